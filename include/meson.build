@@ -1,0 +1,2 @@
+install_headers('neap.h')
+install_subdir('neap', install_dir: get_option('includedir'))

@@ -1,0 +1,19 @@
+/* neap: trains neural networks in a fixed number of bytes. This header gathers the whole API. */
+#ifndef NEAP_H
+#define NEAP_H
+
+#include "neap/autodiff.h"
+#include "neap/base.h"
+#include "neap/check.h"
+#include "neap/context.h"
+#include "neap/init.h"
+#include "neap/layer.h"
+#include "neap/layers.h"
+#include "neap/nn.h"
+#include "neap/ops.h"
+#include "neap/optim.h"
+#include "neap/random.h"
+#include "neap/reversible.h"
+#include "neap/tensor.h"
+
+#endif

@@ -1,0 +1,81 @@
+/* The ops of neural networks, on floats. neap_apply_X is the op behind the layer neap_X, with the
+ * weights as arguments. Results and failures are as in ops.h. */
+#ifndef NEAP_NN_H
+#define NEAP_NN_H
+
+#include "random.h"
+#include "tensor.h"
+
+NEAP_BEGIN_DECLARATIONS
+
+/* x [.., in], weight [out, in] and bias [out] or NEAP_NONE give [.., out]. */
+NEAP_API neap_tensor neap_apply_linear(neap_tensor x, neap_tensor weight, neap_tensor bias);
+
+/* indices [..] (int32, int64 or uint8) and table [rows, width] give [.., width]. */
+NEAP_API neap_tensor neap_apply_embedding(neap_tensor indices, neap_tensor table);
+
+/* Normalise the last axis of x [.., width]. scale and shift are [width] or NEAP_NONE. */
+NEAP_API neap_tensor neap_apply_layer_norm(neap_tensor x, neap_tensor scale, neap_tensor shift,
+                                           double eps);
+NEAP_API neap_tensor neap_apply_rms_norm(neap_tensor x, neap_tensor scale, double eps);
+
+/* Zeroes each element with probability `rate` and scales the rest by 1 / (1 - rate), in eval mode
+ * too. The mask is never kept: backward draws it again from the key. */
+NEAP_API neap_tensor neap_apply_dropout(neap_tensor x, double rate, neap_key key);
+
+NEAP_API neap_tensor neap_softmax(neap_tensor x, int axis);
+NEAP_API neap_tensor neap_log_softmax(neap_tensor x, int axis);
+
+typedef struct neap_apply_attention_options {
+    size_t size;
+    neap_tensor key_mask; /* bool [batch, keys]: true for a real key, false for padding */
+    double scale;         /* of the scores; 0 for 1 / sqrt(width) */
+    bool causal; /* the last query sees every key, the one before it one fewer, and so on */
+} neap_apply_attention_options;
+#define NEAP_APPLY_ATTENTION_OPTIONS(...) NEAP_OPTIONS_(neap_apply_attention_options, __VA_ARGS__)
+NEAP_API void neap_apply_attention_defaults(neap_apply_attention_options *options, size_t size);
+
+/* neap_apply_attention(query, key, value, options...). query [batch, heads, queries, width] with
+ * key and value [batch, heads, keys, width] gives the query's shape. Scores are streamed and never
+ * held whole. A query that may see no key gives zeros. */
+#define neap_apply_attention(...) \
+    NEAP_CALL3_(neap_apply_attention_with, NEAP_APPLY_ATTENTION_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_tensor neap_apply_attention_with(neap_tensor query, neap_tensor key,
+                                               neap_tensor value,
+                                               const neap_apply_attention_options *options);
+
+typedef enum neap_reduction { NEAP_REDUCE_MEAN, NEAP_REDUCE_SUM, NEAP_REDUCE_NONE } neap_reduction;
+
+typedef struct neap_cross_entropy_options {
+    size_t size;
+    int64_t ignore_index; /* a target that adds nothing and is left out of the mean */
+    neap_reduction reduction;
+} neap_cross_entropy_options;
+#define NEAP_CROSS_ENTROPY_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_cross_entropy_options, .ignore_index = -100, __VA_ARGS__)
+NEAP_API void neap_cross_entropy_defaults(neap_cross_entropy_options *options, size_t size);
+
+/* neap_cross_entropy(logits, targets, options...), for logits [.., classes] and targets [..]
+ * (int32, int64 or uint8). The mean over no targets is 0. */
+#define neap_cross_entropy(...) \
+    NEAP_CALL2_(neap_cross_entropy_with, NEAP_CROSS_ENTROPY_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_tensor neap_cross_entropy_with(neap_tensor logits, neap_tensor targets,
+                                             const neap_cross_entropy_options *options);
+
+typedef struct neap_squared_error_options {
+    size_t size;
+    neap_tensor weights; /* shaped like the prediction's leading axes: [batch] weighs examples */
+    neap_reduction reduction;
+} neap_squared_error_options;
+#define NEAP_SQUARED_ERROR_OPTIONS(...) NEAP_OPTIONS_(neap_squared_error_options, __VA_ARGS__)
+NEAP_API void neap_squared_error_defaults(neap_squared_error_options *options, size_t size);
+
+/* neap_squared_error(prediction, target, options...), for two tensors of one shape. The mean
+ * divides by the elements' total weight, and is 0 when that is 0. */
+#define neap_squared_error(...) \
+    NEAP_CALL2_(neap_squared_error_with, NEAP_SQUARED_ERROR_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_tensor neap_squared_error_with(neap_tensor prediction, neap_tensor target,
+                                             const neap_squared_error_options *options);
+
+NEAP_END_DECLARATIONS
+#endif

@@ -1,0 +1,98 @@
+/* Optimizers and the training step. The formulas and defaults are PyTorch's. */
+#ifndef NEAP_OPTIM_H
+#define NEAP_OPTIM_H
+
+#include "layer.h"
+
+NEAP_BEGIN_DECLARATIONS
+
+typedef struct neap_optim neap_optim;
+
+typedef enum neap_method { NEAP_SGD, NEAP_ADAM, NEAP_ADAMW, NEAP_RMSPROP } neap_method;
+
+/* Setting a field that the method does not use is an error. */
+typedef struct neap_optim_options {
+    size_t size;
+    neap_method method;
+    /* Calls of neap_train_step per update. Their gradients are averaged. */
+    int accumulate;
+    double lr;
+    double weight_decay; /* AdamW shrinks the weight; the others add to its gradient */
+    double momentum;     /* SGD and RMSprop */
+    double beta1, beta2; /* Adam and AdamW */
+    double rho;          /* RMSprop: the decay of its mean square */
+    double eps;          /* all but SGD */
+    double clip_norm;    /* scales gradients down to this global norm; 0 for no clipping */
+    /* Update s, from 1, runs at min(1, s / warmup_steps) of the rate. */
+    int64_t warmup_steps;
+    /* After the warm-up, the rate falls along a cosine, to reach final_lr_fraction of itself once
+     * this many updates are done in all. 0 keeps it constant. */
+    int64_t cosine_steps;
+    double final_lr_fraction;
+    bool nesterov;        /* SGD */
+    bool eps_inside_root; /* RMSprop: sqrt(v + eps) as in Keras, not sqrt(v) + eps */
+} neap_optim_options;
+#define NEAP_OPTIM_OPTIONS_(...) \
+    NEAP_OPTIONS_(neap_optim_options, .accumulate = 1, .lr = 1e-3, __VA_ARGS__)
+#define NEAP_SGD_OPTIONS(...) NEAP_OPTIM_OPTIONS_(.method = NEAP_SGD, __VA_ARGS__)
+#define NEAP_ADAM_OPTIONS(...) \
+    NEAP_OPTIM_OPTIONS_(.method = NEAP_ADAM, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, __VA_ARGS__)
+#define NEAP_ADAMW_OPTIONS(...)                                                          \
+    NEAP_OPTIM_OPTIONS_(.method = NEAP_ADAMW, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, \
+                        .weight_decay = 0.01, __VA_ARGS__)
+#define NEAP_RMSPROP_OPTIONS(...) \
+    NEAP_OPTIM_OPTIONS_(.method = NEAP_RMSPROP, .lr = 1e-2, .rho = 0.99, .eps = 1e-8, __VA_ARGS__)
+NEAP_API void neap_optim_defaults(neap_optim_options *options, size_t size, neap_method method);
+
+/* neap_adamw(layer, options...) and its kin train the parameters that are now at or below the
+ * layer. Gradients and moments are allocated here, not in the first step. The context owns the
+ * optimizer. NULL on failure, which every call takes. NULL options mean AdamW's defaults. */
+#define neap_sgd(...) NEAP_CALL1_(neap_optim_with, NEAP_SGD_OPTIONS, __VA_ARGS__, )
+#define neap_adam(...) NEAP_CALL1_(neap_optim_with, NEAP_ADAM_OPTIONS, __VA_ARGS__, )
+#define neap_adamw(...) NEAP_CALL1_(neap_optim_with, NEAP_ADAMW_OPTIONS, __VA_ARGS__, )
+#define neap_rmsprop(...) NEAP_CALL1_(neap_optim_with, NEAP_RMSPROP_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_optim *neap_optim_with(neap_layer *layer, const neap_optim_options *options);
+
+#define NEAP_UNCHANGED (-1.0)
+
+typedef struct neap_group_options {
+    size_t size;
+    double lr_scale; /* multiplies the optimizer's scheduled rate */
+    double weight_decay;
+} neap_group_options;
+#define NEAP_GROUP_OPTIONS(...)                                                                   \
+    NEAP_OPTIONS_(neap_group_options, .lr_scale = NEAP_UNCHANGED, .weight_decay = NEAP_UNCHANGED, \
+                  __VA_ARGS__)
+NEAP_API void neap_group_defaults(neap_group_options *options, size_t size);
+
+/* neap_group(optim, pattern, options...) gives their own settings to the parameters whose names
+ * match a shell pattern, such as "*.bias". Returns how many did; none is an error. */
+#define neap_group(...) NEAP_CALL2_(neap_group_with, NEAP_GROUP_OPTIONS, __VA_ARGS__, )
+NEAP_API int neap_group_with(neap_optim *optim, const char *pattern,
+                             const neap_group_options *options);
+
+/* Returns a loss of one element. Fetch the batch before the step, not here: on a GPU this is called
+ * a second time if a stream outgrew its range. */
+typedef neap_tensor neap_loss_function(void *user);
+
+/* Forward, backward and neap_update, in a scope of their own. Returns the loss, or NaN on an error,
+ * in which case no weight or state has changed. */
+NEAP_API double neap_train_step(neap_optim *optim, neap_loss_function *loss, void *user);
+
+/* Updates each parameter that has a gradient, forgets the gradients, and advances the context's
+ * step. If a gradient is not finite the update is skipped, which is not an error: no weight or
+ * moment changes, and neap_skipped_updates counts it. */
+NEAP_API neap_status neap_update(neap_optim *optim);
+
+NEAP_API int64_t neap_applied_updates(const neap_optim *optim);
+NEAP_API int64_t neap_skipped_updates(const neap_optim *optim);
+
+/* The global norm of the last update's gradients, before clipping. */
+NEAP_API double neap_gradient_norm(const neap_optim *optim);
+
+/* The rate that the next update will use, and the base rate that the schedule multiplies. */
+NEAP_API double neap_lr(const neap_optim *optim);
+NEAP_API void neap_set_lr(neap_optim *optim, double lr);
+
+NEAP_END_DECLARATIONS
+#endif
