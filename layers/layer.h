@@ -1,0 +1,74 @@
+/* The inside of a layer, for the folders that define kinds of layer or read the tree. */
+#ifndef NEAP_LAYERS_LAYER_H
+#define NEAP_LAYERS_LAYER_H
+
+#include "neap/layers.h"
+#include "tensor/context.h"
+
+/* What a layer takes and gives. */
+struct signature {
+    int inputs, outputs, side_inputs;
+    neap_independence independent;
+};
+
+struct layer_type {
+    const char *name;
+    size_t data_bytes; /* of the layer's own zeroed `data` */
+    /* `inputs` has NEAP_MAX_PORTS entries, and those past `count` are NEAP_NONE. NULL for a layer
+     * that cannot be called. */
+    void (*forward)(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs);
+    /* For containers, whose signature follows from their children. Others set layer->signature. */
+    struct signature (*derive_signature)(const neap_layer *layer);
+};
+
+struct member {
+    char *name;
+    struct tensor *tensor;
+    bool is_parameter;
+};
+
+/* A number on the host that is saved with the weights, as metadata. */
+struct setting {
+    const char *name; /* NULL if the layer has none */
+    int value, low, high;
+};
+
+struct neap_layer {
+    neap_ctx *ctx;
+    const struct layer_type *type;
+    void *data;
+    neap_layer *parent, **children;
+    struct member *members;
+    int child_count, member_count, nesting;
+    char *path;
+    const char *name; /* the end of the path */
+    uint64_t path_hash;
+    struct signature signature;
+    struct setting setting;
+    int policy;                             /* a neap_policy, for reversible/ */
+    int route[NEAP_MAX_PORTS], route_count; /* -1 without a route */
+    uint64_t counted_frame, call_count;     /* how often that frame has called this layer */
+    bool is_builtin_part;                   /* takes no more children */
+};
+
+/* The context of a layer that may be NULL, or NULL unless it is healthy. */
+neap_ctx *layer_healthy_context(const neap_layer *layer);
+
+/* A new child with one input and one output, or NULL. */
+neap_layer *layer_new(neap_layer *parent, const char *name, const struct layer_type *type);
+
+/* Ends a builder: returns the layer, or takes it out of the tree and returns NULL if an error
+ * sticks, so that a failed builder leaves its name free. Accepts NULL. */
+neap_layer *layer_finish(neap_layer *layer);
+
+/* Fails with "parent/name: text", for a layer that is not made yet. Returns NULL. */
+neap_layer *layer_refuse(const neap_layer *parent, const char *name, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+struct signature layer_signature(const neap_layer *layer);
+
+/* Calls `visitor` for each setting at or below the layer, named as neap_visit names weights. */
+typedef void setting_visitor(const char *name, struct setting *setting, void *user);
+void layer_visit_settings(neap_layer *layer, setting_visitor *visitor, void *user);
+
+#endif

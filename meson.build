@@ -1,0 +1,57 @@
+project(
+  'neap', 'c',
+  version: '0.1.0',
+  meson_version: '>=1.0.1',
+  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=3'],
+)
+
+cc = meson.get_compiler('c')
+
+# Exactness needs arithmetic that is the same wherever a loop is inlined or vectorised, so the
+# compiler may not fuse multiplies and adds; kernels ask for that by name. Integer tensors wrap.
+arithmetic_args = ['-ffp-contract=off', '-fno-math-errno', '-fwrapv']
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  arithmetic_args,
+  cc.get_supported_arguments(
+    '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla', '-Wundef',
+    '-Wno-unused-parameter',
+  ),
+  language: 'c',
+)
+
+public_include = include_directories('include')
+private_include = include_directories('.', 'include')
+libm = cc.find_library('m')
+
+# Each folder adds to these.
+library_sources = []
+library_dependencies = [libm]
+library_parts = []
+library_args = ['-DNEAP_VERSION_TEXT="@0@"'.format(meson.project_version())]
+
+subdir('include')
+subdir('tensor')
+subdir('autodiff')
+subdir('layers')
+subdir('reversible')
+subdir('optim')
+subdir('io')
+
+libneap = shared_library(
+  'neap',
+  library_sources,
+  c_args: library_args,
+  include_directories: private_include,
+  dependencies: library_dependencies,
+  link_whole: library_parts,
+  gnu_symbol_visibility: 'hidden',
+  version: meson.project_version(),
+  install: true,
+)
+neap = declare_dependency(link_with: libneap, include_directories: public_include, dependencies: libm)
+
+subdir('cli')
+subdir('examples')
+subdir('bench')
+subdir('tests')

@@ -1,0 +1,39 @@
+/* The arena: every tensor byte of a context, in one range of device addresses. A block goes to the
+ * best-fitting gap, or else to the top. Placement never depends on the budget, which only refuses.
+ * The bookkeeping stays on the host, because a GPU's memory is not ours to read. */
+#ifndef NEAP_TENSOR_ARENA_H
+#define NEAP_TENSOR_ARENA_H
+
+#include "neap/context.h"
+#include "tensor/backend.h"
+
+enum { ARENA_BINS = 64, ARENA_TALLIES = NEAP_MEMORY_WORKING + 1 };
+
+struct block {
+    size_t offset, bytes;
+    struct block *below, *above;   /* neighbours by address */
+    struct block *previous, *next; /* gaps of the same bin */
+    neap_memory_kind kind;
+    bool is_gap;
+};
+
+struct arena {
+    struct device *device;
+    char *base;
+    size_t capacity, held;
+    struct block *top;              /* never a gap */
+    struct block *bins[ARENA_BINS]; /* gaps, by the logarithm of their size */
+    int64_t live[ARENA_TALLIES], peak[ARENA_TALLIES];
+};
+
+/* Reserves up to `limit` bytes. False if the device has no addresses to give. */
+bool arena_open(struct arena *arena, struct device *device, size_t limit);
+void arena_close(struct arena *arena);
+
+/* NULL on failure, with *needed set to what the arena would have had to hold, or to 0 if it was the
+ * host that ran out. */
+struct block *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kind kind,
+                             size_t *needed);
+void arena_free(struct arena *arena, struct block *block);
+
+#endif

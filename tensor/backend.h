@@ -1,0 +1,70 @@
+/* The back-end interface: what a device provides. A back end sees only this header and those that
+ * it includes, so it can be built as a plug-in. */
+#ifndef NEAP_TENSOR_BACKEND_H
+#define NEAP_TENSOR_BACKEND_H
+
+#include "tensor/kernels.h"
+
+enum { DEVICE_NAME_BYTES = 32, DEVICE_TEXT_BYTES = 256 };
+
+struct device;
+
+/* A kernel never allocates. `scratch`, which may be NULL, says how many bytes `run` needs, from the
+ * sizes in the arguments alone, so that a step can be measured without running it. The bytes come
+ * from the arena, aligned and uninitialised, and later kernels reuse them. */
+#define KERNEL_ENTRY(name, arguments)                                                     \
+    struct {                                                                              \
+        size_t (*scratch)(const struct device *device, const struct arguments *args);     \
+        void (*run)(struct device * device, const struct arguments *args, void *scratch); \
+    } name; /* NOLINT(bugprone-macro-parentheses) */
+struct kernels {
+    FOR_EACH_KERNEL(KERNEL_ENTRY)
+};
+#undef KERNEL_ENTRY
+
+/* A back end embeds this in its own struct. Calls take effect in the order they are made. One that
+ * fails writes `failure`, and the context turns that into its sticky error and clears it. */
+struct device {
+    const struct backend *backend;
+    struct kernels kernels;
+    char name[DEVICE_NAME_BYTES];
+    char description[DEVICE_TEXT_BYTES];
+    char failure[DEVICE_TEXT_BYTES];
+    int64_t memory_bytes;
+    int64_t chunk_rows; /* the default for reversible stacks */
+    size_t alignment;   /* of every block in the arena; a power of two */
+    size_t granule;     /* the arena grows by multiples of this; a power of two */
+    int threads;
+    /* Calls only queue work, and memory is not the host's. Otherwise every call has finished when
+     * it returns, and the host may read and write the arena directly. */
+    bool queued;
+};
+
+struct device_request {
+    const char *variant; /* what follows the colon in the device's name, or NULL */
+    int threads;         /* 0 for every core */
+    bool tf32;
+};
+
+struct backend {
+    /* NULL on failure, with the cause in `why`. */
+    struct device *(*open)(const struct device_request *request, char why[DEVICE_TEXT_BYTES]);
+    /* Also gives back the reserved range. */
+    void (*close)(struct device *device);
+
+    /* The arena is one range of addresses, reserved once and backed with memory as it grows, so
+     * that any two free neighbours can merge. `reserve` may lower *bytes, and returns NULL if there
+     * is nothing to be had. `commit` backs the first `bytes` of the range, a multiple of the
+     * granule, and returns false if memory is short. Neither writes `failure` for lack of memory.
+     */
+    void *(*reserve)(struct device *device, size_t *bytes);
+    bool (*commit)(struct device *device, size_t bytes);
+
+    /* The host's bytes may be reused as soon as `upload` returns. Those of `download` arrive by the
+     * time `synchronize` returns, and must stay valid until then. */
+    void (*upload)(struct device *device, void *to, const void *host, size_t bytes);
+    void (*download)(struct device *device, void *host, const void *from, size_t bytes);
+    void (*synchronize)(struct device *device);
+};
+
+#endif

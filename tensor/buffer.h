@@ -1,0 +1,19 @@
+/* Buffers: counted references to blocks of the arena. */
+#ifndef NEAP_TENSOR_BUFFER_H
+#define NEAP_TENSOR_BUFFER_H
+
+#include "neap/context.h"
+
+struct buffer {
+    struct block *block; /* NULL if empty */
+    char *data;
+    size_t bytes;
+    int64_t references;
+    uint64_t version; /* rises when the user or an optimizer overwrites it */
+};
+
+/* NULL on failure, with an error that gives the sizes. */
+struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind);
+void buffer_release(neap_ctx *ctx, struct buffer *buffer);
+
+#endif

@@ -1,0 +1,65 @@
+/* The inside of a context. */
+#ifndef NEAP_TENSOR_CONTEXT_H
+#define NEAP_TENSOR_CONTEXT_H
+
+#include "neap/context.h"
+#include "tensor/arena.h"
+#include "tensor/error.h"
+#include "tensor/frame.h"
+#include "tensor/handle.h"
+#include "tensor/sync.h"
+
+enum { MESSAGE_BYTES = 1024 };
+
+/* Embedded in whatever the context frees when it closes, newest first. */
+struct resource {
+    struct resource *next;
+    void (*destroy)(struct resource *resource);
+};
+
+/* The state of autodiff/, which only that folder interprets. */
+struct tape {
+    uint64_t clock;   /* stamps nodes in order of creation */
+    uint64_t region;  /* of the sub-tape being recorded, or 0 */
+    uint64_t horizon; /* in a replay, the time of the first pass; otherwise 0 */
+    uint64_t epoch;   /* advancing it forgets every variable's gradient */
+    struct node *queue, *dying;
+    bool destroying;
+    bool probing; /* gradients go to the checker's probes and nowhere else */
+};
+
+struct neap_ctx {
+    struct device *device;
+    void *plugin; /* the library that holds the device's code, or NULL */
+    struct arena arena;
+    struct handles handles;
+    struct sync sync;
+    struct tape tape;
+    struct frame *frame, top_frame;
+    uint64_t frame_count;
+    struct resource *resources;
+    struct tree *tree; /* the state of layers/, made on demand */
+
+    int64_t budget, step;
+    uint64_t seed;
+    neap_dtype dtype;
+    bool guard_memory, opened;
+
+    neap_status status;
+    char message[MESSAGE_BYTES];
+};
+
+/* Whether calls may go ahead. */
+static inline bool is_healthy(const neap_ctx *ctx) {
+    return ctx && ctx->status == NEAP_OK;
+}
+
+void context_own(neap_ctx *ctx, struct resource *resource, void (*destroy)(struct resource *));
+
+/* The struct of type `type` whose `member` the pointer points at. */
+#define CONTAINER_OF(pointer, type, member) \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
+#endif

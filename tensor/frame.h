@@ -1,0 +1,35 @@
+/* Frames: what the running call knows besides its arguments. A replay restores its first pass's
+ * frame, and so sees the same keys and mode. Frames live on the C stack. */
+#ifndef NEAP_TENSOR_FRAME_H
+#define NEAP_TENSOR_FRAME_H
+
+#include "neap/random.h"
+
+/* The part of the global batch that a call sees: `count` examples, after `first` others. */
+struct window {
+    int64_t first, count;
+};
+
+struct frame {
+    struct frame *parent;
+    uint64_t id;
+    const char *path; /* of the running layer, or "" */
+    const char *op;   /* the running op, or NULL */
+    neap_key key;
+    struct window window;
+    bool training;
+    bool replaying; /* rebuilding activations during backward */
+    bool retrying;  /* repeating a pass that overflowed */
+};
+
+/* Makes `frame` current, as a copy of `like` with an identity of its own. */
+void frame_enter(neap_ctx *ctx, struct frame *frame, const struct frame *like);
+void frame_leave(neap_ctx *ctx);
+
+/* The window of `count` rows from row `first`, out of the `rows` that `whole` covers. */
+struct window window_part(struct window whole, int64_t rows, int64_t first, int64_t count);
+
+/* The global index of the first of `count` things that are spread evenly over the window. */
+uint64_t window_offset(struct window window, int64_t count);
+
+#endif

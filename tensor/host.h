@@ -1,0 +1,24 @@
+/* What the devices that compute in the host's own memory share. */
+#ifndef NEAP_TENSOR_HOST_H
+#define NEAP_TENSOR_HOST_H
+
+#include "tensor/backend.h"
+
+extern const struct backend reference_backend, cpu_backend;
+
+/* A single-threaded device with the reference kernels, for the caller to name and improve on. NULL
+ * on failure, with the cause in `why`. */
+struct device *host_open(const struct backend *backend, char why[DEVICE_TEXT_BYTES]);
+
+void host_close(struct device *device);
+void *host_reserve(struct device *device, size_t *bytes);
+bool host_commit(struct device *device, size_t bytes);
+void host_transfer(struct device *device, void *to, const void *from, size_t bytes);
+void host_synchronize(struct device *device);
+
+/* The rest of a host back end's initialiser, after `.open`. */
+#define HOST_BACKEND_CALLS                                                                        \
+    .close = host_close, .reserve = host_reserve, .commit = host_commit, .upload = host_transfer, \
+    .download = host_transfer, .synchronize = host_synchronize
+
+#endif

@@ -1,0 +1,309 @@
+/* Every kernel's arguments and contract. tensor/reference/ is the same contract as code.
+ *
+ * Arguments are checked before they get here, and no extent is zero. Pointers are the device's,
+ * aligned only to their element. Arrays are dense and row-major unless they come with strides,
+ * which count elements and are never negative. `dtype` is f32 or f64 unless the contract says more.
+ * Outputs start uninitialised and overlap no input, unless the contract says otherwise.
+ *
+ * A kernel's bits must depend on its sizes, strides and values and on the thread count alone: not
+ * on addresses, timing, or which optional outputs are wanted. Exact reversal rests on this. */
+#ifndef NEAP_TENSOR_KERNELS_H
+#define NEAP_TENSOR_KERNELS_H
+
+#include "neap/random.h"
+#include "neap/tensor.h"
+#include "tensor/fault.h"
+#include "tensor/pointwise.h"
+
+/* The index space of a strided kernel, of rank 1 or more, with axes merged wherever every operand
+ * allows. A dense or scalar operand thus has rank 1 and a stride of 1 or 0. */
+struct walk {
+    int rank;
+    int64_t count;
+    int64_t dims[NEAP_MAX_RANK];
+};
+
+struct strided {
+    void *data;
+    int64_t strides[NEAP_MAX_RANK];
+};
+
+/* out = value, converted as by store_real. Any dtype. */
+struct fill_args {
+    neap_dtype dtype;
+    int64_t count;
+    double value;
+    void *out;
+};
+
+/* out = x, converted as by convert_element. Any two dtypes. */
+struct copy_args {
+    neap_dtype out_dtype, x_dtype;
+    struct walk walk;
+    struct strided out, x;
+};
+
+enum map_part { MAP_VALUE, MAP_DX, MAP_DY };
+
+/* out = one expression of a row in pointwise.h. An operand that the expression does not read is a
+ * duplicate of one that it does. `out` may be the very same elements as an input. The values of the
+ * arithmetic rows also take int32, int64 and uint8, computed in int64 and wrapped. */
+struct map_args {
+    neap_dtype dtype;
+    enum pointwise_op op;
+    enum map_part part;
+    double p, q;
+    struct walk walk;
+    struct strided out, x, y, z, g;
+};
+
+enum relation { RELATION_EQUAL, RELATION_NOT_EQUAL, RELATION_LESS, RELATION_LESS_EQUAL };
+
+/* bool out = x `relation` y. Any dtype. */
+struct compare_args {
+    neap_dtype dtype;
+    enum relation relation;
+    struct walk walk;
+    struct strided out, x, y;
+};
+
+/* out = condition ? x : y, with a bool condition. Any dtype. */
+struct where_args {
+    neap_dtype dtype;
+    struct walk walk;
+    struct strided out, condition, x, y;
+};
+
+enum reduce_op { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX, REDUCE_ARGMIN };
+
+/* Reduces x [outer, length, inner] to out [outer, inner]. Sums take floats and int64, and the
+ * others any dtype. NaN is more extreme than any number, the first extreme wins, and positions are
+ * int64. */
+struct reduce_args {
+    neap_dtype dtype;
+    enum reduce_op op;
+    bool accumulate; /* float sums only: out += the sum */
+    int64_t outer, length, inner;
+    const void *x;
+    void *out;
+};
+
+/* Element (i, j) is at i * leading + j, or at j * leading + i if transposed. `leading` is at least
+ * the length of the dense axis. A batch stride may be 0. */
+struct matrix {
+    const void *data;
+    int64_t leading, batch_stride;
+    bool transposed;
+};
+
+/* out [batches, m, n] = a [m, k] times b [k, n], plus bias [n] or plus out; never both. */
+struct matmul_args {
+    neap_dtype dtype;
+    bool accumulate;
+    int64_t batches, m, n, k;
+    struct matrix a, b;
+    const void *bias; /* or NULL */
+    void *out;
+};
+
+/* Between table [outer, size, inner] and picked [outer, picks, inner]. The indices (int32, int64 or
+ * uint8) are [outer, picks, inner], or [outer, picks] if they pick whole rows, as embeddings do.
+ *   gather:      picked[o, p, i] = table[o, index, i], for any dtype.
+ *   scatter_add: table[o, index, i] += picked[o, p, i], in an order fixed by the indices.
+ * An index outside [0, size) makes gather write 0 and raise FAULT_INDEX; scatter_add skips it. */
+struct gather_args {
+    neap_dtype dtype, index_dtype;
+    bool whole_rows;
+    int64_t outer, size, picks, inner;
+    const void *indices;
+    void *table, *picked;
+    struct fault_target fault;
+};
+
+/* Over the rows of [rows, width]. softmax writes y from x; softmax_backward writes dx from y and
+ * dy. */
+struct softmax_args {
+    neap_dtype dtype;
+    bool logarithm;
+    int64_t rows, width;
+    const void *x, *dy;
+    void *y, *dx;
+};
+
+/* y = (x - mean) * rstd * scale + shift over the rows of [rows, width], where rstd is
+ * 1 / sqrt(mean((x - mean)^2) + eps), and the mean counts as 0 unless `centered`.
+ *   norm:          writes y, and each row's mean and rstd to statistics [rows, 2].
+ *   norm_backward: reads x, scale, statistics and dy; writes dx, and adds to dscale and dshift.
+ * scale, shift, dx, dscale and dshift may each be NULL. */
+struct norm_args {
+    neap_dtype dtype;
+    bool centered;
+    int64_t rows, width;
+    double eps;
+    const void *x, *scale, *shift, *dy;
+    void *y, *statistics, *dx, *dscale, *dshift;
+};
+
+/* out[i] = 0 if random_word(key, first + i) < threshold, and x[i] * scale otherwise. */
+struct dropout_args {
+    neap_dtype dtype;
+    int64_t count;
+    neap_key key;
+    uint64_t first;
+    uint32_t threshold;
+    double scale;
+    const void *x;
+    void *out;
+};
+
+enum distribution { DISTRIBUTION_UNIFORM, DISTRIBUTION_NORMAL, DISTRIBUTION_INTEGERS };
+
+/* out[i] = offset + scale * the (first + i)-th value of the distribution, as random_values in
+ * philox.h defines it. Integers come in any dtype. */
+struct random_args {
+    neap_dtype dtype;
+    enum distribution distribution;
+    int64_t count;
+    neap_key key;
+    uint64_t first;
+    double offset, scale;
+    void *out;
+};
+
+/* For logits [rows, classes] and targets [rows] (int32, int64 or uint8):
+ *   cross_entropy:          writes losses [rows] and each row's log-sum-exp.
+ *   cross_entropy_backward: writes dlogits from log_sums and dlosses [rows].
+ * An ignored row has loss 0 and gradient 0, whatever its logits. So has a row whose target is out
+ * of range, for which the forward kernel raises FAULT_INDEX. */
+struct cross_entropy_args {
+    neap_dtype dtype, target_dtype;
+    int64_t rows, classes, ignore_index;
+    const void *logits, *targets, *dlosses;
+    void *losses, *log_sums, *dlogits;
+    struct fault_target fault;
+};
+
+/* [batch, heads, steps, width], dense in the last axis. */
+struct heads {
+    void *data;
+    int64_t batch_stride, head_stride, step_stride;
+};
+
+/* out = softmax(scale * query key^T) value, without holding all scores. Query i sees key j if
+ * key_mask (bool [batch, keys], or NULL) allows j and, when causal, j <= i + keys - queries.
+ *   attention:          writes out, and log_sums [batch, heads, queries], the log-sum-exp of each
+ *                       query's visible scores. With none visible, both are 0.
+ *   attention_backward: reads those and dout, and writes dquery, dkey and dvalue. */
+struct attention_args {
+    neap_dtype dtype;
+    bool causal;
+    int64_t batch, heads, queries, keys, width;
+    double scale;
+    const void *key_mask;
+    void *log_sums;
+    struct heads query, key, value, out, dout, dquery, dkey, dvalue;
+};
+
+/* Adds delta to a stream in place, or takes it out again. fixed_point.h has the arithmetic.
+ *
+ * With f32 deltas the stream is int32, and stream[i] += or -= quantize(delta[i]), wrapping.
+ * *checksum, unless NULL, gains checksum_term(first + i, the value without the delta) for every i.
+ * When adding, the launch's peak is the largest stream_magnitude. It raises the fault that
+ * peak_fault names, and *peak rises to it unless a fault from another site is already recorded.
+ *
+ * With f64 deltas the stream is f64, and a sum that is not finite raises FAULT_NOT_FINITE. */
+struct stream_add_args {
+    neap_dtype dtype;
+    bool subtract;
+    int fraction_bits;
+    int64_t count, first;
+    const void *delta;
+    void *stream;
+    uint32_t *checksum, *peak;
+    struct fault_target fault;
+};
+
+/* out = scale * (stream + other), each converted to `dtype` first. `other` may be NULL. Streams are
+ * int32 for f32, and f64 for f64. */
+struct stream_read_args {
+    neap_dtype dtype;
+    int64_t count;
+    double scale;
+    const void *stream, *other;
+    void *out;
+};
+
+/* Raises FAULT_MISMATCH unless |actual - expected| <= tolerance * (1 + |expected|) for each of a
+ * few elements, which are int32 or f64. */
+struct verify_args {
+    neap_dtype dtype;
+    int64_t count;
+    double tolerance;
+    const void *expected, *actual;
+    struct fault_target fault;
+};
+
+enum update_rule { UPDATE_SGD, UPDATE_ADAM, UPDATE_RMSPROP };
+
+/* One parameter's part in an update. A moment that the rule does not use is NULL. */
+struct update_item {
+    int64_t count;
+    const void *gradient;
+    void *weight, *first_moment, *second_moment;
+    double lr, l2, keep;
+    double first_correction, second_correction;
+};
+
+/* `items` is the host's, and is valid only during the call.
+ *   square_sum: writes the sum of every gradient's squares to *square_sum, without overflow for
+ * f32. update:     does nothing if a fault is recorded or *square_sum is not finite. Otherwise,
+ * with g = gradient * clip_factor(clip_norm, *square_sum) + l2 * weight, weight = weight * keep -
+ * lr * direction, where for moments m and v SGD      m = beta1 m + g; direction = nesterov ? g +
+ * beta1 m : m; or g without m Adam     m = beta1 m + (1 - beta1) g; v = beta2 v + (1 - beta2) g^2;
+ *              direction = (m / first_correction) / (sqrt(v / second_correction) + eps)
+ *     RMSprop  v as for Adam; d = g / (eps_inside_root ? sqrt(v + eps) : sqrt(v) + eps);
+ *              direction = m = beta1 m + d; or d without m */
+struct update_args {
+    neap_dtype dtype;
+    enum update_rule rule;
+    bool nesterov, eps_inside_root;
+    double beta1, beta2, eps, clip_norm;
+    int64_t item_count;
+    const struct update_item *items;
+    double *square_sum;
+    const struct fault *fault;
+};
+
+/* PyTorch's rule, with its guard against dividing by zero. */
+KERNEL_INLINE double clip_factor(double clip_norm, double square_sum) {
+    double factor = clip_norm / (sqrt(square_sum) + 1e-6);
+    return clip_norm > 0 && factor < 1 ? factor : 1;
+}
+
+#define FOR_EACH_KERNEL(KERNEL)                        \
+    KERNEL(fill, fill_args)                            \
+    KERNEL(copy, copy_args)                            \
+    KERNEL(map, map_args)                              \
+    KERNEL(compare, compare_args)                      \
+    KERNEL(where, where_args)                          \
+    KERNEL(reduce, reduce_args)                        \
+    KERNEL(matmul, matmul_args)                        \
+    KERNEL(gather, gather_args)                        \
+    KERNEL(scatter_add, gather_args)                   \
+    KERNEL(softmax, softmax_args)                      \
+    KERNEL(softmax_backward, softmax_args)             \
+    KERNEL(norm, norm_args)                            \
+    KERNEL(norm_backward, norm_args)                   \
+    KERNEL(dropout, dropout_args)                      \
+    KERNEL(random, random_args)                        \
+    KERNEL(cross_entropy, cross_entropy_args)          \
+    KERNEL(cross_entropy_backward, cross_entropy_args) \
+    KERNEL(attention, attention_args)                  \
+    KERNEL(attention_backward, attention_args)         \
+    KERNEL(stream_add, stream_add_args)                \
+    KERNEL(stream_read, stream_read_args)              \
+    KERNEL(verify, verify_args)                        \
+    KERNEL(square_sum, update_args)                    \
+    KERNEL(update, update_args)
+
+#endif

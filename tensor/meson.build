@@ -1,0 +1,15 @@
+library_sources += files(
+  'host.c',
+  'reference/attention.c',
+  'reference/device.c',
+  'reference/elementwise.c',
+  'reference/gather.c',
+  'reference/matmul.c',
+  'reference/norm.c',
+  'reference/reduce.c',
+  'reference/softmax.c',
+  'reference/stream.c',
+  'reference/update.c',
+)
+
+subdir('cpu')

@@ -1,0 +1,80 @@
+/* The pointwise ops, one row each, which every back end compiles:
+ *
+ *     ROW(name, value, what dx reads, dx, what dy reads, dy)
+ *
+ * x and y are the operands, z is the value, g is the gradient for z, and p and q are the op's
+ * scalar arguments. The tape keeps just what a derivative reads. A back end declares those six
+ * names in its own number type, which may be a vector, and defines K (a constant in that type),
+ * WHERE, IS_NAN, ABS, EXP, LOG, SQRT, POW, SIN, COS, TANH and ERF. Conditions combine with & and |.
+ */
+#ifndef NEAP_TENSOR_POINTWISE_H
+#define NEAP_TENSOR_POINTWISE_H
+
+enum pointwise_reads {
+    READS_G = 0, /* nothing but g, p and q */
+    READS_X = 1,
+    READS_Y = 2,
+    READS_XY = 3,
+    READS_Z = 4,
+    READS_YZ = 6,
+    READS_XYZ = 7,
+    PASSES_G = 8,   /* the derivative is g itself, so no kernel runs */
+    NO_OPERAND = 16 /* the op is unary */
+};
+
+/* clang-format off */
+#define SIGMOID(v) (K(1) / (K(1) + EXP(-(v))))
+#define NORMAL_CDF(v) (K(0.5) + K(0.5) * ERF((v) * K(0.7071067811865476)))
+#define NORMAL_PDF(v) (K(0.3989422804014327) * EXP(K(-0.5) * (v) * (v)))
+/* (1 + tanh(u)) / 2 is sigmoid(2u), which costs one exponential. */
+#define GELU_GATE(v) SIGMOID((v) * (K(1.5957691216057308) + K(0.07135481627260025) * (v) * (v)))
+#define GELU_GATE_RATE(v) (K(1.5957691216057308) + K(0.21406444881780075) * (v) * (v))
+#define SHARE_IF_LARGER(a, b) WHERE((a) > (b), g, WHERE((a) == (b), K(0.5) * g, K(0)))
+#define POW_SLOPE(base, power) WHERE((power) == K(0), K(0), g * (power) * POW(base, (power) - K(1)))
+
+/* The values of these are also defined on integers. */
+#define FOR_EACH_ARITHMETIC_OP(ROW)                                                                \
+    ROW(add,        x + y,  PASSES_G, g,     PASSES_G,   g)                                        \
+    ROW(sub,        x - y,  PASSES_G, g,     READS_G,    -g)                                       \
+    ROW(mul,        x * y,  READS_Y,  g * y, READS_X,    g * x)                                    \
+    ROW(neg,        -x,     READS_G,  -g,    NO_OPERAND, g)                                        \
+    ROW(add_scalar, x + p,  PASSES_G, g,     NO_OPERAND, g)                                        \
+    ROW(mul_scalar, x * p,  READS_G,  g * p, NO_OPERAND, g)                                        \
+    ROW(square,     x * x,  READS_X,  K(2) * g * x, NO_OPERAND, g)                                 \
+    ROW(abs,        ABS(x), READS_X,  WHERE(x > K(0), g, WHERE(x < K(0), -g, K(0))), NO_OPERAND, g)\
+    ROW(maximum,    WHERE((x > y) | IS_NAN(x), x, y),                                              \
+                    READS_XY, SHARE_IF_LARGER(x, y), READS_XY, SHARE_IF_LARGER(y, x))              \
+    ROW(minimum,    WHERE((x < y) | IS_NAN(x), x, y),                                              \
+                    READS_XY, SHARE_IF_LARGER(y, x), READS_XY, SHARE_IF_LARGER(x, y))              \
+    ROW(clamp,      WHERE(x < p, p, WHERE(x > q, q, x)),                                           \
+                    READS_X, WHERE((x >= p) & (x <= q), g, K(0)), NO_OPERAND, g)
+
+#define FOR_EACH_FLOAT_OP(ROW)                                                                     \
+    ROW(div,        x / y,      READS_Y, g / y,                READS_YZ,   -g * z / y)             \
+    ROW(exp,        EXP(x),     READS_Z, g * z,                NO_OPERAND, g)                      \
+    ROW(log,        LOG(x),     READS_X, g / x,                NO_OPERAND, g)                      \
+    ROW(sqrt,       SQRT(x),    READS_Z, K(0.5) * g / z,       NO_OPERAND, g)                      \
+    ROW(sin,        SIN(x),     READS_X, g * COS(x),           NO_OPERAND, g)                      \
+    ROW(cos,        COS(x),     READS_X, -g * SIN(x),          NO_OPERAND, g)                      \
+    ROW(tanh,       TANH(x),    READS_Z, g * (K(1) - z * z),   NO_OPERAND, g)                      \
+    ROW(sigmoid,    SIGMOID(x), READS_Z, g * z * (K(1) - z),   NO_OPERAND, g)                      \
+    ROW(pow_scalar, POW(x, p),  READS_X, POW_SLOPE(x, p),      NO_OPERAND, g)                      \
+    ROW(pow,        POW(x, y),  READS_XY, POW_SLOPE(x, y),                                         \
+                    READS_XYZ, WHERE((x == K(0)) & (y >= K(0)), K(0), g * z * LOG(x)))             \
+    ROW(relu,       WHERE(x < K(0), K(0), x), READS_Z, WHERE(z > K(0), g, K(0)), NO_OPERAND, g)    \
+    ROW(gelu,       x * NORMAL_CDF(x),                                                             \
+                    READS_X, g * (NORMAL_CDF(x) + x * NORMAL_PDF(x)), NO_OPERAND, g)               \
+    ROW(gelu_tanh,  x * GELU_GATE(x),                                                              \
+                    READS_X, g * GELU_GATE(x) * (K(1) + x * (K(1) - GELU_GATE(x)) * GELU_GATE_RATE(x)), \
+                    NO_OPERAND, g)                                                                 \
+    ROW(silu,       x * SIGMOID(x),                                                                \
+                    READS_X, g * SIGMOID(x) * (K(1) + x * (K(1) - SIGMOID(x))), NO_OPERAND, g)
+/* clang-format on */
+
+#define FOR_EACH_POINTWISE_OP(ROW) FOR_EACH_ARITHMETIC_OP(ROW) FOR_EACH_FLOAT_OP(ROW)
+
+#define POINTWISE_NAME(name, ...) POINTWISE_##name,
+enum pointwise_op { FOR_EACH_POINTWISE_OP(POINTWISE_NAME) POINTWISE_OP_COUNT };
+#undef POINTWISE_NAME
+
+#endif

@@ -1,0 +1,63 @@
+/* Tensors as the library sees them: strided views of shared buffers.
+ *
+ * A function that returns a tensor puts it in the current scope. On failure it sets the error and
+ * returns NULL, and given NULL it returns NULL, so that calls nest. Nothing here is recorded. */
+#ifndef NEAP_TENSOR_TENSOR_H
+#define NEAP_TENSOR_TENSOR_H
+
+#include "neap/context.h"
+#include "tensor/buffer.h"
+#include "tensor/shape.h"
+
+/* Where a value came from. autodiff/ embeds this in its nodes. */
+struct origin {
+    int64_t references;
+    void (*destroy)(struct origin *origin);
+};
+
+enum { OWNER_LIBRARY = -1, OWNER_NOBODY = -2 };
+
+struct tensor {
+    neap_ctx *ctx;
+    struct buffer *buffer;
+    neap_dtype dtype;
+    neap_shape shape;
+    int64_t strides[NEAP_MAX_RANK], offset, count;
+
+    struct origin *origin; /* NULL unless a gradient can flow */
+    int port;              /* which of the origin's outputs this is */
+
+    uint32_t slot, generation;
+    int owner; /* a scope's depth, or one of the above */
+    struct tensor *newer, *older;
+};
+
+/* Dense, and uninitialised or filled. Refuses a bad dtype or shape. */
+struct tensor *tensor_new(neap_ctx *ctx, neap_dtype dtype, neap_shape shape);
+struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
+                                  neap_memory_kind kind);
+struct tensor *tensor_full(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, double value);
+struct tensor *tensor_like(const struct tensor *x);
+
+/* Another view of the same elements, without or with x's origin. */
+struct tensor *tensor_view(const struct tensor *x);
+struct tensor *tensor_alias(const struct tensor *x);
+
+/* A view that outlives scopes, until tensor_release. */
+struct tensor *tensor_hold(const struct tensor *x);
+
+void origin_release(struct origin *origin);
+
+/* The device's address of the first element; NULL for NULL. */
+void *tensor_data(const struct tensor *x);
+
+bool tensor_is_dense(const struct tensor *x);
+
+/* Dense, and the only view of its buffer, so that writing to it disturbs nothing. */
+bool tensor_is_exclusive(const struct tensor *x);
+
+/* Between a dense tensor and host memory. A download has arrived after context_synchronize. */
+void tensor_upload(struct tensor *to, const void *host);
+void tensor_download(void *host, const struct tensor *from);
+
+#endif
