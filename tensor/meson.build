@@ -1,5 +1,6 @@
 library_sources += files(
   'host.c',
+  'plugin.c',
   'reference/attention.c',
   'reference/device.c',
   'reference/elementwise.c',
@@ -11,5 +12,7 @@ library_sources += files(
   'reference/stream.c',
   'reference/update.c',
 )
+
+library_dependencies += dependency('dl')
 
 subdir('cpu')
