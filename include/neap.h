@@ -4,8 +4,10 @@
 
 #include "neap/autodiff.h"
 #include "neap/base.h"
+#include "neap/batcher.h"
 #include "neap/check.h"
 #include "neap/context.h"
+#include "neap/files.h"
 #include "neap/init.h"
 #include "neap/layer.h"
 #include "neap/layers.h"
