@@ -1,0 +1,38 @@
+criterion = dependency('criterion', required: get_option('tests'))
+tests_wanted = not get_option('tests').disabled()
+summary(
+  'tests',
+  criterion.found() ? 'yes' : tests_wanted ? 'no: Criterion was not found' : 'no: disabled',
+)
+if not criterion.found()
+  subdir_done()
+endif
+
+# What a suite links: the library, Criterion and "tests/support/support.h".
+test_support = declare_dependency(
+  link_with: static_library(
+    'test_support',
+    files('support/expect.c', 'support/harness.c', 'support/values.c'),
+    include_directories: private_include,
+    dependencies: [neap, criterion],
+  ),
+  include_directories: private_include,
+  dependencies: [neap, criterion],
+)
+
+# Tests run side by side, so idle threads must not spin. Undefined behaviour must end its test.
+test_environment = {
+  'OMP_WAIT_POLICY': 'passive',
+  'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
+}
+
+# Each folder adds its name and sources, and becomes the program test_NAME.
+test_suites = {}
+
+
+test_programs = {}
+foreach name, sources : test_suites
+  program = executable('test_' + name, sources, dependencies: test_support)
+  test_programs += {name: program}
+  test(name, program, args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600)
+endforeach
