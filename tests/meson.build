@@ -1,12 +1,9 @@
 criterion = dependency('criterion', required: get_option('tests'))
-tests_wanted = not get_option('tests').disabled()
-summary(
-  'tests',
-  criterion.found() ? 'yes' : tests_wanted ? 'no: Criterion was not found' : 'no: disabled',
-)
 if not criterion.found()
+  summary('tests', get_option('tests').disabled() ? 'no: disabled' : 'no: Criterion was not found')
   subdir_done()
 endif
+summary('tests', 'yes')
 
 # What a suite links: the library, Criterion and "tests/support/support.h".
 test_support = declare_dependency(
