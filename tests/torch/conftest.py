@@ -1,0 +1,39 @@
+"""Finds the neap command for the comparisons with PyTorch, and reports each case as TAP."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# The oracle is the model that the benchmarks time.
+sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--neap", type=Path, required=True, help="the command under test")
+    parser.addoption("--tap", type=Path, help="write a line for each case to this file")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    lines = {"passed": "ok - {}", "skipped": "ok - {} # SKIP"}
+    lines |= dict.fromkeys(("failed", "error"), "not ok - {}")
+    if path := config.getoption("--tap"):
+        with path.open("w") as tap:
+            for outcome, line in lines.items():
+                for report in terminalreporter.stats.get(outcome, []):
+                    print(line.format(report.nodeid), file=tap)
+
+
+@pytest.fixture
+def neap_train(pytestconfig):
+    """Runs `neap train WORKLOAD`, and returns the loss of each step and the closing line."""
+
+    def train(workload, *arguments):
+        command = [pytestconfig.getoption("--neap"), "train", workload, "--json", *arguments]
+        output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=300).stdout
+        *steps, summary = map(json.loads, output.splitlines())
+        return [step["loss"] for step in steps], summary
+
+    return train
