@@ -1,18 +1,23 @@
 /* The `cpu` device: picks an instruction set and a number of threads. */
+#include "tensor/cpu/onednn.h"
 #include "tensor/cpu/parallel.h"
+#include "tensor/cpu/table.h"
 #include "tensor/host.h"
 
 struct instruction_set {
     const char *variant, *title;
     bool present;
+    const struct kernels *kernels;
 };
 
 enum { INSTRUCTION_SETS = 3 };
 
 #ifdef __x86_64__
 #define CPU_HAS(feature) (__builtin_cpu_supports(feature) != 0)
+#define ON_X86(kernels) (kernels)
 #else
 #define CPU_HAS(feature) false
+#define ON_X86(kernels) NULL
 #endif
 
 /* The set that `variant` names, or the best one present for NULL. */
@@ -22,9 +27,9 @@ static bool choose(const char *variant, struct instruction_set *chosen,
     bool avx512 = avx2 && CPU_HAS("avx512f") && CPU_HAS("avx512dq") && CPU_HAS("avx512bw") &&
                   CPU_HAS("avx512vl");
     const struct instruction_set best_first[INSTRUCTION_SETS] = {
-        {"avx512", "AVX-512", avx512},
-        {"avx2", "AVX2 with FMA", avx2},
-        {"baseline", "baseline instructions", true},
+        {"avx512", "AVX-512", avx512, ON_X86(&avx512_kernels)},
+        {"avx2", "AVX2 with FMA", avx2, ON_X86(&avx2_kernels)},
+        {"baseline", "baseline instructions", true, &baseline_kernels},
     };
     for (int i = 0; i < INSTRUCTION_SETS; i++) {
         *chosen = best_first[i];
@@ -47,10 +52,13 @@ static struct device *cpu_open(const struct device_request *request, char why[DE
     struct device *device = host_open(&cpu_backend, why);
     if (!device)
         return NULL;
+    device->kernels = *set.kernels;
     device->threads = threads_to_use(request->threads);
     (void)snprintf(device->name, sizeof device->name, "cpu%s%s", request->variant ? ":" : "",
                    request->variant ? set.variant : "");
-    (void)snprintf(device->description, sizeof device->description, "%s", set.title);
+    char library[DEVICE_NAME_BYTES];
+    onednn_describe(library, sizeof library);
+    (void)snprintf(device->description, sizeof device->description, "%s, %s", set.title, library);
     return device;
 }
 

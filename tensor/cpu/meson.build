@@ -1,6 +1,52 @@
 openmp = dependency('openmp', required: false)
+# Debian's oneDNN has no pkg-config file.
+onednn = cc.find_library('dnnl', has_headers: ['dnnl.h'], required: get_option('onednn'))
+onednn_args = ['-DHAVE_ONEDNN=@0@'.format(onednn.found().to_int())]
 
-library_sources += files('device.c', 'parallel.c')
-library_dependencies += openmp
+tuned_sources = files(
+  'attention.c',
+  'attention_backward.c',
+  'blocked.c',
+  'elements.c',
+  'gather.c',
+  'map.c',
+  'matmul.c',
+  'multiply.c',
+  'norm.c',
+  'pack.c',
+  'random.c',
+  'reduce.c',
+  'softmax.c',
+  'stream.c',
+  'table.c',
+  'update.c',
+  'walk.c',
+)
 
-summary('CPU threads', openmp.found() ? 'OpenMP' : 'one, as OpenMP was not found')
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'],
+  }
+endif
+
+foreach name, flags : instruction_sets
+  library_parts += static_library(
+    'cpu_' + name,
+    tuned_sources,
+    c_args: [flags, onednn_args, '-DINSTRUCTION_SET=' + name],
+    include_directories: private_include,
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+  )
+endforeach
+
+library_sources += files('device.c', 'onednn.c', 'parallel.c')
+library_dependencies += [openmp, onednn]
+library_args += onednn_args
+
+summary({
+  'CPU threads': openmp.found() ? 'OpenMP' : 'one, as OpenMP was not found',
+  'CPU matrix products': onednn.found() ? 'oneDNN and our own' : 'our own, without oneDNN',
+})

@@ -1,0 +1,135 @@
+/* What attention's two passes share. A task holds a tile of queries, and streams blocks of keys
+ * past it. Scores are kept as [key, query], with queries in the lanes: keys and values are then
+ * broadcast from where they lie, whatever their width, and softmax never looks across lanes. */
+#ifndef NEAP_TENSOR_CPU_ATTENTION_H
+#define NEAP_TENSOR_CPU_ATTENTION_H
+
+#include "tensor/cpu/multiply.h"
+#include "tensor/cpu/vector_math.h"
+
+enum { TILE_QUERIES = 64, BLOCK_KEYS = 8 * TILE_ROWS };
+
+struct attention {
+    const struct attention_args *args;
+    float *scratch;
+};
+
+struct query_tile {
+    const struct attention_args *args;
+    int64_t head; /* counted across the batch */
+    int64_t first, count;
+};
+
+/* Neighbouring keys, none of them masked. The tile's first `blind` queries see none of them. */
+struct key_block {
+    int64_t first, count, blind;
+};
+
+static inline int64_t tiles_per_head(const struct attention_args *args) {
+    return divide_up(args->queries, TILE_QUERIES);
+}
+
+static inline struct query_tile tile_at(const struct attention_args *args, int64_t head,
+                                        int64_t index) {
+    int64_t first = index * TILE_QUERIES;
+    return (struct query_tile){args, head, first, least(TILE_QUERIES, args->queries - first)};
+}
+
+/* How many tasks are worthwhile for at most `jobs` pieces of the work. */
+static inline int attention_tasks(const struct device *device, const struct attention_args *args,
+                                  int64_t jobs) {
+    int64_t queries = args->batch * args->heads * args->queries;
+    return (int)least(jobs, tasks_for(device, queries, args->keys * divide_up(args->width, 8)));
+}
+
+/* The tile's head in one of the arguments, from `step` on. */
+static inline struct rows head_rows(struct query_tile tile, const struct heads *of, int64_t step) {
+    int64_t batch = tile.head / tile.args->heads, head = tile.head % tile.args->heads;
+    float *data = (float *)of->data + batch * of->batch_stride + head * of->head_stride;
+    return (struct rows){data + step * of->step_stride, of->step_stride};
+}
+
+static inline float *log_sums_of(struct query_tile tile) {
+    return (float *)tile.args->log_sums + tile.head * tile.args->queries + tile.first;
+}
+
+/* Takes [rows, TILE_QUERIES] from a task's scratch. */
+static inline struct rows take_tile(float **scratch, int64_t rows) {
+    struct rows tile = {*scratch, TILE_QUERIES};
+    *scratch += rows * TILE_QUERIES;
+    return tile;
+}
+
+/* The first query, counted within the tile, that may see a key. It can be negative. */
+static inline int64_t first_to_see(struct query_tile tile, int64_t key) {
+    const struct attention_args *args = tile.args;
+    return args->causal ? key - (args->keys - args->queries) - tile.first : 0;
+}
+
+/* Moves on from a block, or from one of all zeros to the first. False past the last. */
+static inline bool next_block(struct query_tile tile, struct key_block *block) {
+    const struct attention_args *args = tile.args;
+    const uint8_t *mask = args->key_mask;
+    int64_t end = least(args->keys, args->causal ? tile.count - first_to_see(tile, 0) : INT64_MAX);
+    int64_t first = block->first + block->count, count = 0;
+    int64_t mask_row = tile.head / args->heads * args->keys;
+    while (mask && first < end && !mask[mask_row + first])
+        first++;
+    while (count < least(BLOCK_KEYS, end - first) && (!mask || mask[mask_row + first + count]))
+        count++;
+    *block = (struct key_block){first, count, most(0, first_to_see(tile, first)) / LANES * LANES};
+    return count > 0;
+}
+
+/* For a matrix [width, query]. */
+static inline void scale_tile(struct query_tile tile, struct rows matrix, float scale) {
+    for (int64_t i = 0; i < tile.args->width * TILE_QUERIES; i += TILE_QUERIES)
+        for (int64_t j = i; j < i + tile.count; j += LANES)
+            store(matrix.data + j, scale * load(matrix.data + j));
+}
+
+/* to [width, query] = the tile's rows in `from`. */
+static inline void pack_tile(struct query_tile tile, struct rows to, struct rows from) {
+    TUNED(transpose)(to, from, tile.count, tile.args->width);
+    TUNED(pad_rows)(to, tile.args->width, tile.count);
+}
+
+/* out [key, query] = the block's rows of `keys` times packed [width, query]. */
+static inline void dot_with_keys(struct query_tile tile, struct key_block block, struct rows out,
+                                 const struct heads *keys, struct rows packed) {
+    TUNED(multiply)
+    (&(struct product){.m = block.count,
+                       .n = round_up(tile.count, LANES) - block.blind,
+                       .k = tile.args->width,
+                       .a = head_rows(tile, keys, block.first),
+                       .b = rows_from(packed, 0, block.blind),
+                       .out = rows_from(out, 0, block.blind)});
+}
+
+/* sums [width, query] += the block's rows of `values`, weighted by weights [key, query]. */
+static inline void add_weighted(struct query_tile tile, struct key_block block, struct rows sums,
+                                const struct heads *values, struct rows weights) {
+    TUNED(multiply)
+    (&(struct product){.m = tile.args->width,
+                       .n = round_up(tile.count, LANES) - block.blind,
+                       .k = block.count,
+                       .a = head_rows(tile, values, block.first),
+                       .a_transposed = true,
+                       .b = rows_from(weights, 0, block.blind),
+                       .start = rows_from(sums, 0, block.blind),
+                       .out = rows_from(sums, 0, block.blind)});
+}
+
+/* The block's scores, with -infinity where a key comes after a query. */
+static inline void find_scores(struct query_tile tile, struct key_block block, struct rows scores,
+                               struct rows queries) {
+    dot_with_keys(tile, block, scores, &tile.args->key, queries);
+    for (int64_t key = 0; key < block.count; key++) {
+        float *row = rows_from(scores, key, 0).data;
+        int64_t hidden = first_to_see(tile, block.first + key);
+        for (int64_t j = block.blind; j < hidden; j += LANES)
+            store(row + j, keep_up_to(splat(-INFINITY), hidden - j, load(row + j)));
+    }
+}
+
+#endif

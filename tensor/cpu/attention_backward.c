@@ -1,0 +1,140 @@
+/* Attention's backward pass, which works the weights out again from their log-sums. A task takes
+ * whole heads, since every query adds to the gradients of the keys and values that it sees. */
+#include "tensor/cpu/attention.h"
+#include "tensor/cpu/row.h"
+
+/* One tile's operands. Queries are scaled in both layouts. */
+struct workspace {
+    struct rows queries, douts, dqueries; /* [width, query] */
+    struct rows query_rows, dout_rows;    /* [query, width] */
+    struct rows weights, dscores;         /* [key, query] */
+    struct rows mean_dweights;            /* [1, query] */
+};
+
+static int64_t padded_width(const struct attention_args *args) {
+    return round_up(args->width, LANES);
+}
+
+static int64_t floats_per_task(const struct attention_args *args) {
+    return (3 * args->width + 2 * (padded_width(args) + BLOCK_KEYS) + 1) * TILE_QUERIES;
+}
+
+static struct workspace lay_out(const struct attention_args *args, float *scratch) {
+    struct workspace space;
+    int64_t padded = padded_width(args);
+    space.queries = take_tile(&scratch, args->width);
+    space.douts = take_tile(&scratch, args->width);
+    space.dqueries = take_tile(&scratch, args->width);
+    space.query_rows = (struct rows){take_tile(&scratch, padded).data, padded};
+    space.dout_rows = (struct rows){take_tile(&scratch, padded).data, padded};
+    space.weights = take_tile(&scratch, BLOCK_KEYS);
+    space.dscores = take_tile(&scratch, BLOCK_KEYS);
+    space.mean_dweights = take_tile(&scratch, 1);
+    return space;
+}
+
+static int backward_tasks(const struct device *device, const struct attention_args *args) {
+    return attention_tasks(device, args, args->batch * args->heads);
+}
+
+size_t TUNED(attention_backward_scratch)(const struct device *device,
+                                         const struct attention_args *args) {
+    int64_t count = backward_tasks(device, args) * floats_per_task(args);
+    return args->dtype == NEAP_F32 ? (size_t)count * sizeof(float) : 0;
+}
+
+static void prepare(struct query_tile tile, const struct workspace *space) {
+    const struct attention_args *args = tile.args;
+    struct rows query = head_rows(tile, &args->query, tile.first);
+    struct rows out = head_rows(tile, &args->out, tile.first);
+    struct rows dout = head_rows(tile, &args->dout, tile.first);
+    float scale = (float)args->scale;
+    memset(space->mean_dweights.data, 0, TILE_QUERIES * sizeof(float));
+    for (int64_t i = 0; i < tile.count; i++) {
+        floats dot = splat(0);
+        for (int64_t j = 0, left = args->width; left > 0; j += LANES, left -= LANES) {
+            floats gradient = load_up_to(rows_from(dout, i, j).data, left);
+            dot = multiply_add(gradient, load_up_to(rows_from(out, i, j).data, left), dot);
+            store(rows_from(space->dout_rows, i, j).data, gradient);
+            store(rows_from(space->query_rows, i, j).data,
+                  scale * load_up_to(rows_from(query, i, j).data, left));
+        }
+        space->mean_dweights.data[i] = sum_of_lanes(dot);
+    }
+    pack_tile(tile, space->queries, space->query_rows);
+    pack_tile(tile, space->douts, space->dout_rows);
+    memset(space->dqueries.data, 0, (size_t)args->width * TILE_QUERIES * sizeof(float));
+}
+
+/* Turns scores into weights, and the weights' gradients into the scores'. */
+static void differentiate(struct query_tile tile, struct key_block block,
+                          const struct workspace *space) {
+    float *weights = space->weights.data, *dscores = space->dscores.data;
+    for (int64_t query = block.blind; query < tile.count; query += LANES) {
+        floats log_sum = load_up_to(log_sums_of(tile) + query, tile.count - query);
+        floats mean = load(space->mean_dweights.data + query);
+        for (int64_t at = query; at < block.count * TILE_QUERIES; at += TILE_QUERIES) {
+            floats weight = exp_weight(load(weights + at) - log_sum);
+            store(weights + at, weight);
+            store(dscores + at, weight * (load(dscores + at) - mean));
+        }
+    }
+}
+
+/* The block's rows of `gradient` += factors [key, query] times rows [query, width]. */
+static void add_to_keys(struct query_tile tile, struct key_block block,
+                        const struct heads *gradient, struct rows factors, struct rows rows) {
+    struct rows out = head_rows(tile, gradient, block.first);
+    TUNED(multiply)
+    (&(struct product){.m = block.count,
+                       .n = tile.args->width,
+                       .k = tile.count - block.blind,
+                       .a = rows_from(factors, 0, block.blind),
+                       .b = rows_from(rows, block.blind, 0),
+                       .start = out,
+                       .out = out});
+}
+
+static void attend_backward(struct query_tile tile, const struct workspace *space) {
+    const struct attention_args *args = tile.args;
+    prepare(tile, space);
+    for (struct key_block block = {0}; next_block(tile, &block);) {
+        find_scores(tile, block, space->weights, space->queries);
+        dot_with_keys(tile, block, space->dscores, &args->value, space->douts);
+        differentiate(tile, block, space);
+        add_to_keys(tile, block, &args->dvalue, space->weights, space->dout_rows);
+        add_to_keys(tile, block, &args->dkey, space->dscores, space->query_rows);
+        add_weighted(tile, block, space->dqueries, &args->key, space->dscores);
+    }
+    scale_tile(tile, space->dqueries, (float)args->scale);
+    TUNED(transpose)
+    (head_rows(tile, &args->dquery, tile.first), space->dqueries, args->width, tile.count);
+}
+
+static void clear_keys(struct query_tile tile, const struct heads *gradient) {
+    struct rows rows = head_rows(tile, gradient, 0);
+    for (int64_t key = 0; key < tile.args->keys; key++)
+        memset(rows_from(rows, key, 0).data, 0, (size_t)tile.args->width * sizeof(float));
+}
+
+static void attention_backward_task(const void *attention, struct task task) {
+    const struct attention *job = attention;
+    const struct attention_args *args = job->args;
+    struct workspace space = lay_out(args, job->scratch + task.index * floats_per_task(args));
+    struct range heads = share_of(task, args->batch * args->heads, 1);
+    for (int64_t head = heads.first; head < heads.end; head++) {
+        clear_keys(tile_at(args, head, 0), &args->dkey);
+        clear_keys(tile_at(args, head, 0), &args->dvalue);
+        for (int64_t index = 0; index < tiles_per_head(args); index++)
+            attend_backward(tile_at(args, head, index), &space);
+    }
+}
+
+void TUNED(attention_backward)(struct device *device, const struct attention_args *args,
+                               void *scratch) {
+    if (args->dtype == NEAP_F32)
+        run_tasks(device, backward_tasks(device, args), attention_backward_task,
+                  &(struct attention){args, scratch});
+    else
+        reference_attention_backward(device, args, scratch);
+}

@@ -1,0 +1,13 @@
+/* The adapter for oneDNN, versions 2 and 3. */
+#ifndef NEAP_TENSOR_CPU_ONEDNN_H
+#define NEAP_TENSOR_CPU_ONEDNN_H
+
+#include "tensor/cpu/piece.h"
+
+/* "oneDNN 2.6.3", or that it was left out. */
+void onednn_describe(char *text, size_t bytes);
+
+/* An f32 product, on the calling thread alone. Returns NULL, or the cause of a failure. */
+const char *onednn_multiply(const struct piece *piece);
+
+#endif
