@@ -96,8 +96,9 @@ static void multiply_f64_row(const struct piece *piece, const struct f64_panel *
     doubles sums[F64_VECTORS] = {{0}};
     for (int64_t l = panel->depths.first; l < panel->depths.end; l++) {
         double a = ((const double *)piece->a.data)[offset_in(&piece->a, i, l)];
-        UNROLLED for (int j = 0; j < F64_VECTORS; j++) sums[j] +=
-            a * panel->b[l - panel->depths.first][j];
+        UNROLLED
+        for (int j = 0; j < F64_VECTORS; j++)
+            sums[j] += a * panel->b[l - panel->depths.first][j];
     }
     double row[F64_COLUMNS], *out = (double *)piece->out + i * piece->out_stride;
     memcpy(row, sums, sizeof row);

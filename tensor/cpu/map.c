@@ -1,4 +1,11 @@
 /* Compiles each expression in pointwise.h into a loop over vectors. */
+
+/* On x86, gcc interleaves independent instructions only if asked to. Before version 12, asking
+ * here would drop the command line's other options. */
+#if __GNUC__ >= 12 && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "tensor/cpu/vector_math.h"
 #include "tensor/cpu/walk.h"
 
@@ -24,7 +31,18 @@ VECTOR_INLINE void map_block(expression *compute, const struct map_args *args,
     const float *z = block->inputs[2], *g = block->inputs[3];
     float *out = block->out;
     floats p = K(args->p), q = K(args->q);
-    for (int64_t i = 0, left = block->count; left > 0; i += LANES, left -= LANES) {
+    int64_t i = 0, count = block->count;
+    /* An exponential is a long chain of steps, which only other vectors' steps can fill. */
+    for (; i + CHAINED_LANES <= count; i += CHAINED_LANES) {
+        floats results[CHAINS];
+        UNROLLED
+        for (int64_t chain = 0, at = i; chain < CHAINS; chain++, at += LANES)
+            results[chain] = compute(load(x + at), load(y + at), load(z + at), load(g + at), p, q);
+        UNROLLED
+        for (int64_t chain = 0; chain < CHAINS; chain++)
+            store(out + i + chain * LANES, results[chain]);
+    }
+    for (int64_t left = count - i; left > 0; i += LANES, left -= LANES) {
         floats result = compute(load_up_to(x + i, left), load_up_to(y + i, left),
                                 load_up_to(z + i, left), load_up_to(g + i, left), p, q);
         store_up_to(out + i, result, left);

@@ -127,9 +127,8 @@ static void matmul_task(const void *matmul, struct task task) {
             failure = onednn_multiply(&piece);
         else if (args->dtype == NEAP_F32)
             TUNED(blocked_f32)
-            (&piece, plan.packed_columns, job->scratch + task.index * plan.scratch_floats);
-        else
-            TUNED(blocked_f64)(&piece);
+        (&piece, plan.packed_columns, job->scratch + task.index * plan.scratch_floats);
+        else TUNED(blocked_f64)(&piece);
     }
     job->failures[task.index] = failure;
 }

@@ -11,8 +11,10 @@ VECTOR_INLINE void multiply_tile(const struct product *p, int64_t row, int64_t c
     struct rows out = rows_from(p->out, row, column);
 
     floats sums[TILE_ROWS][TILE_VECTORS];
-    UNROLLED for (int64_t i = 0; i < rows; i++) {
-        UNROLLED for (int64_t j = 0; j < vectors; j++) {
+    UNROLLED
+    for (int64_t i = 0; i < rows; i++) {
+        UNROLLED
+        for (int64_t j = 0; j < vectors; j++) {
             sums[i][j] = splat(0);
             if (j * LANES % CACHE_LINE == 0)
                 __builtin_prefetch(out.data + i * out.stride + j * LANES, 1);
@@ -22,18 +24,24 @@ VECTOR_INLINE void multiply_tile(const struct product *p, int64_t row, int64_t c
 #pragma GCC unroll 4
     for (int64_t left = p->k; left > 0; left--, a += a_step, b += b_step) {
         floats across[TILE_VECTORS];
-        UNROLLED for (int64_t j = 0; j < vectors; j++) across[j] = load(b + j * LANES);
-        UNROLLED for (int64_t i = 0; i < rows; i++) {
+        UNROLLED
+        for (int64_t j = 0; j < vectors; j++)
+            across[j] = load(b + j * LANES);
+        UNROLLED
+        for (int64_t i = 0; i < rows; i++) {
             floats down = splat(a[i * a_row]);
-            UNROLLED for (int64_t j = 0; j < vectors; j++) sums[i][j] =
-                multiply_add(down, across[j], sums[i][j]);
+            UNROLLED
+            for (int64_t j = 0; j < vectors; j++)
+                sums[i][j] = multiply_add(down, across[j], sums[i][j]);
         }
     }
 
     struct rows start = p->start;
     int64_t in_last = p->n - column - (int64_t)(vectors - 1) * LANES;
-    UNROLLED for (int64_t i = 0; i < rows; i++) {
-        UNROLLED for (int64_t j = 0; j < vectors; j++) {
+    UNROLLED
+    for (int64_t i = 0; i < rows; i++) {
+        UNROLLED
+        for (int64_t j = 0; j < vectors; j++) {
             int64_t count = j == vectors - 1 ? in_last : LANES;
             floats sum = sums[i][j];
             if (start.data)

@@ -6,8 +6,10 @@ void TUNED(copy_to_panels)(float *to, struct rows from, int64_t rows, int64_t co
         const float *row = from.data + i * from.stride;
         for (int64_t panel = 0; panel < columns; panel += TILE_COLUMNS) {
             float *packed = to + panel * rows + i * TILE_COLUMNS;
-            UNROLLED for (int64_t j = 0; j < TILE_COLUMNS; j += LANES) if (panel + j < columns)
-                store(packed + j, load_up_to(row + panel + j, columns - panel - j));
+            UNROLLED
+            for (int64_t j = 0; j < TILE_COLUMNS; j += LANES)
+                if (panel + j < columns)
+                    store(packed + j, load_up_to(row + panel + j, columns - panel - j));
         }
     }
 }
@@ -15,8 +17,9 @@ void TUNED(copy_to_panels)(float *to, struct rows from, int64_t rows, int64_t co
 /* From [LANES, 4] to [4, LANES]. The loads do the shuffling between quads. */
 VECTOR_INLINE void transpose_four_columns(struct rows to, struct rows from) {
     floats row[4];
-    UNROLLED for (int64_t i = 0; i < 4; i++) row[i] =
-        load_quads(from.data + i * from.stride, 4 * from.stride);
+    UNROLLED
+    for (int64_t i = 0; i < 4; i++)
+        row[i] = load_quads(from.data + i * from.stride, 4 * from.stride);
     floats even_low = zip_low(row[0], row[2]), even_high = zip_high(row[0], row[2]);
     floats odd_low = zip_low(row[1], row[3]), odd_high = zip_high(row[1], row[3]);
     store(to.data, zip_low(even_low, odd_low));

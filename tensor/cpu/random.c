@@ -53,15 +53,20 @@ static bool next_batch(struct batch *batch, neap_key key, uint64_t first, int64_
     for (int64_t i = 0; i < needed; i += (int64_t)INTERLEAVED * WORDS_PER_GROUP) {
         struct group groups[INTERLEAVED];
         uint64_t key_low = key.stream, key_high = key.stream >> 32;
-        UNROLLED for (int64_t n = 0; n < INTERLEAVED; n++) groups[n] =
-            start_group(key, (word + (uint64_t)(i + n * WORDS_PER_GROUP)) / PHILOX_WORDS);
-        UNROLLED for (int round = 0; round < PHILOX_ROUNDS; round++) {
-            UNROLLED for (int n = 0; n < INTERLEAVED; n++) groups[n] =
-                mix(groups[n], key_low, key_high);
+        UNROLLED
+        for (int64_t n = 0; n < INTERLEAVED; n++)
+            groups[n] =
+                start_group(key, (word + (uint64_t)(i + n * WORDS_PER_GROUP)) / PHILOX_WORDS);
+        UNROLLED
+        for (int round = 0; round < PHILOX_ROUNDS; round++) {
+            UNROLLED
+            for (int n = 0; n < INTERLEAVED; n++)
+                groups[n] = mix(groups[n], key_low, key_high);
             key_low += PHILOX_INCREMENT_0;
             key_high += PHILOX_INCREMENT_1;
         }
-        UNROLLED for (int64_t n = 0; n < INTERLEAVED; n++)
+        UNROLLED
+        for (int64_t n = 0; n < INTERLEAVED; n++)
             store_group(batch->words + i + n * WORDS_PER_GROUP, groups[n]);
     }
     return element < end;
@@ -98,7 +103,9 @@ void TUNED(dropout)(struct device *device, const struct dropout_args *args, void
 /* atanh(s) / s, from the square of an s below 0.18. */
 VECTOR_INLINE doubles atanh_series(doubles square) {
     doubles sum = {0};
-    UNROLLED for (int odd = 19; odd > 0; odd -= 2) sum = sum * square + 1.0 / odd;
+    UNROLLED
+    for (int odd = 19; odd > 0; odd -= 2)
+        sum = sum * square + 1.0 / odd;
     return sum;
 }
 
@@ -119,7 +126,9 @@ VECTOR_INLINE doubles negated_log(doubles x) {
 /* Taylor's series for cos(x) if `last` is even, and for sin(x) / x if it is odd. */
 VECTOR_INLINE doubles taylor_series(doubles square, int last) {
     doubles sum = (doubles){0} + 1;
-    UNROLLED for (int n = last; n > 1; n -= 2) sum = 1 - sum * (square * (1.0 / (n * (n - 1))));
+    UNROLLED
+    for (int n = last; n > 1; n -= 2)
+        sum = 1 - sum * (square * (1.0 / (n * (n - 1))));
     return sum;
 }
 
@@ -148,10 +157,13 @@ static void make_normal(const struct random_args *args, const uint32_t *drawn, i
     for (int64_t i = 0; i < count; i += LANES) {
         wide_words pairs = (wide_words)load(drawn + i);
         doubles radius = 2 * negated_log(1 - to_doubles((pairs & UINT32_MAX) >> 8) * 0x1p-24);
-        UNROLLED for (int lane = 0; lane < WIDE_LANES; lane++) radius[lane] = sqrt(radius[lane]);
+        UNROLLED
+        for (int lane = 0; lane < WIDE_LANES; lane++)
+            radius[lane] = sqrt(radius[lane]);
         struct direction unit = direction_of(pairs >> 40);
         doubles x = offset + scale * radius * unit.cosine, y = offset + scale * radius * unit.sine;
-        UNROLLED for (int64_t lane = 0; lane < WIDE_LANES; lane++) {
+        UNROLLED
+        for (int64_t lane = 0; lane < WIDE_LANES; lane++) {
             values[i + 2 * lane] = (float)x[lane];
             values[i + 2 * lane + 1] = (float)y[lane];
         }

@@ -7,15 +7,14 @@
 /* A sum in f32 takes at most this many terms before it is added to one in f64. */
 enum { TERMS_IN_F32 = 64 };
 
-/* Chains of additions that a loop keeps going at once, to hide their latency. */
-enum { CHAINS = 4, CHAINED_LANES = CHAINS * LANES };
-
 VECTOR_INLINE float sum_of_lanes(floats x) {
     typedef float quad __attribute__((vector_size(16)));
     quad quads[QUADS];
     memcpy(quads, &x, sizeof x);
     quad sum = quads[0];
-    UNROLLED for (int i = 1; i < QUADS; i++) sum += quads[i];
+    UNROLLED
+    for (int i = 1; i < QUADS; i++)
+        sum += quads[i];
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
@@ -29,8 +28,9 @@ VECTOR_INLINE double row_sum(term_function *term, const void *row, int64_t width
         int64_t end = least(width, j + (int64_t)TERMS_IN_F32 * CHAINED_LANES);
         floats sums[CHAINS] = {{0}};
         for (; j + CHAINED_LANES <= end; j += CHAINED_LANES) {
-            UNROLLED for (int64_t chain = 0; chain < CHAINS; chain++) sums[chain] +=
-                term(row, j + chain * LANES, LANES);
+            UNROLLED
+            for (int64_t chain = 0; chain < CHAINS; chain++)
+                sums[chain] += term(row, j + chain * LANES, LANES);
         }
         for (; j < end; j += LANES)
             sums[0] += keep_up_to(term(row, j, end - j), end - j, splat(0));

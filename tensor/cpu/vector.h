@@ -66,6 +66,9 @@ typedef VECTOR_OF(uint64_t) wide_words;
 
 #define SIGN_BIT INT32_MIN
 
+/* Chains of arithmetic that a loop keeps going at once, to hide their latency. */
+enum { CHAINS = 4, CHAINED_LANES = CHAINS * LANES };
+
 VECTOR_INLINE floats splat(float value) {
     return value - (floats){0}; /* adding would lose the sign of -0 */
 }

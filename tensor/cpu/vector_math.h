@@ -20,7 +20,9 @@ enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127 };
 
 VECTOR_INLINE floats polynomial(floats x, const float *coefficients, size_t count) {
     floats sum = splat(coefficients[0]);
-    UNROLLED for (size_t i = 1; i < count; i++) sum = multiply_add(sum, x, splat(coefficients[i]));
+    UNROLLED
+    for (size_t i = 1; i < count; i++)
+        sum = multiply_add(sum, x, splat(coefficients[i]));
     return sum;
 }
 
