@@ -35,11 +35,11 @@ static void pack_panels(float *to, struct rows from, bool transposed, int64_t k,
 }
 
 /* For a product whose `a` is transposed. Read in place, each of its columns would be a new page. */
-static void multiply_turning(struct product whole, float *scratch) {
+static void multiply_turning(struct product whole, struct rows turned) {
     for (int64_t row = 0; row < whole.m; row += HEIGHT) {
         struct product part = whole;
         part.m = least(HEIGHT, whole.m - row);
-        part.a = (struct rows){scratch, turned_stride(whole.k)};
+        part.a = turned;
         part.a_transposed = false;
         part.out = rows_from(whole.out, row, 0);
         if (whole.start.data)
@@ -68,7 +68,7 @@ void TUNED(blocked_f32)(const struct piece *piece, int64_t columns, float *scrat
             pack_panels(scratch, stored_from(&piece->b, depth, column), piece->b.transposed,
                         block.k, block.n);
             if (block.a_transposed)
-                multiply_turning(block, turned);
+                multiply_turning(block, (struct rows){turned, turned_stride(block.k)});
             else
                 TUNED(multiply)(&block);
         }

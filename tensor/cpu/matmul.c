@@ -61,7 +61,9 @@ static struct plan make_plan(const struct device *device, const struct matmul_ar
     /* With few rows or columns, the time goes into reading the other operand. */
     int64_t outputs = args->batches * (args->m + ROWS_PER_PACKING) * round_up(args->n, LANES);
     struct plan plan = {
-        .tasks = tasks_for(device, outputs, divide_up(args->k, MULTIPLY_ADDS_PER_ELEMENT))};
+        .tasks = tasks_for(device, outputs, divide_up(args->k, MULTIPLY_ADDS_PER_ELEMENT)),
+        .down = 1,
+        .across = 1};
     choose_grid(&plan, args);
     plan.onednn = HAVE_ONEDNN && args->dtype == NEAP_F32 && suits_onednn(args);
     if (args->dtype == NEAP_F32 && !plan.onednn) {

@@ -38,7 +38,14 @@
 #endif
 
 #define VECTOR_INLINE static inline __attribute__((always_inline))
+
+/* For loops whose count is a constant once they are inlined. Given a number, clang would unroll
+ * them in part before that, and leave their arrays in memory. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 #define VECTOR_OF(type) type __attribute__((vector_size(LANES * 4)))
 typedef VECTOR_OF(float) floats;
