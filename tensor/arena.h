@@ -11,6 +11,7 @@ enum { ARENA_BINS = 64, ARENA_TALLIES = NEAP_MEMORY_WORKING + 1 };
 
 struct block {
     size_t offset, bytes;
+    size_t requested;              /* before rounding up to the alignment */
     struct block *below, *above;   /* neighbours by address */
     struct block *previous, *next; /* gaps of the same bin */
     neap_memory_kind kind;

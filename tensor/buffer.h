@@ -16,4 +16,7 @@ struct buffer {
 struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind);
 void buffer_release(neap_ctx *ctx, struct buffer *buffer);
 
+/* In a context that guards its memory, fails if the bytes around any buffer have changed. */
+void buffers_check_guards(neap_ctx *ctx);
+
 #endif

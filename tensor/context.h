@@ -19,10 +19,11 @@ struct resource {
 
 /* The state of autodiff/, which only that folder interprets. */
 struct tape {
-    uint64_t clock;   /* stamps nodes in order of creation */
-    uint64_t region;  /* of the sub-tape being recorded, or 0 */
-    uint64_t horizon; /* in a replay, the time of the first pass; otherwise 0 */
-    uint64_t epoch;   /* advancing it forgets every variable's gradient */
+    uint64_t clock;         /* stamps nodes in order of creation */
+    uint64_t region;        /* of the sub-tape being recorded, or 0 */
+    uint64_t horizon;       /* in a replay, the time of the first pass; otherwise 0 */
+    uint64_t epoch;         /* advancing it forgets every variable's gradient */
+    int64_t gradients_held; /* by variables, in this epoch */
     struct node *queue, *dying;
     bool destroying;
     bool probing; /* gradients go to the checker's probes and nowhere else */
@@ -37,10 +38,12 @@ struct neap_ctx {
     struct tape tape;
     struct frame *frame, top_frame;
     uint64_t frame_count;
+    struct shadowed_counter *shadowed;
+    size_t shadowed_count;
     struct resource *resources;
     struct tree *tree; /* the state of layers/, made on demand */
 
-    int64_t budget, step;
+    int64_t budget;
     uint64_t seed;
     neap_dtype dtype;
     bool guard_memory, opened;
@@ -52,6 +55,11 @@ struct neap_ctx {
 /* Whether calls may go ahead. */
 static inline bool is_healthy(const neap_ctx *ctx) {
     return ctx && ctx->status == NEAP_OK;
+}
+
+static inline void discard_gradients(neap_ctx *ctx) {
+    ctx->tape.epoch++;
+    ctx->tape.gradients_held = 0;
 }
 
 void context_own(neap_ctx *ctx, struct resource *resource, void (*destroy)(struct resource *));

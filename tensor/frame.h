@@ -10,9 +10,22 @@ struct window {
     int64_t first, count;
 };
 
+/* How often one frame has called something, in eval mode and in train mode. The modes count apart,
+ * so that evaluating between steps does not change training's random numbers. */
+struct call_counter {
+    uint64_t frame, calls[2];
+};
+
+/* What a counter held for an outer frame, to put back when the inner one ends. */
+struct shadowed_counter {
+    struct call_counter *counter, value;
+};
+
 struct frame {
     struct frame *parent;
     uint64_t id;
+    int depth;
+    size_t first_shadowed;
     const char *path; /* of the running layer, or "" */
     const char *op;   /* the running op, or NULL */
     neap_key key;
@@ -25,6 +38,9 @@ struct frame {
 /* Makes `frame` current, as a copy of `like` with an identity of its own. */
 void frame_enter(neap_ctx *ctx, struct frame *frame, const struct frame *like);
 void frame_leave(neap_ctx *ctx);
+
+/* Counts a call from the current frame, and returns how many came before it. */
+uint64_t frame_count_call(neap_ctx *ctx, struct call_counter *counter);
 
 /* The window of `count` rows from row `first`, out of the `rows` that `whole` covers. */
 struct window window_part(struct window whole, int64_t rows, int64_t first, int64_t count);

@@ -36,7 +36,7 @@ struct fill_args {
     void *out;
 };
 
-/* out = x, converted as by convert_element. Any two dtypes. */
+/* out = x, converted as by convert_element. Any two dtypes. Needs no scratch. */
 struct copy_args {
     neap_dtype out_dtype, x_dtype;
     struct walk walk;

@@ -18,8 +18,11 @@ enum pointwise_reads {
     READS_Z = 4,
     READS_YZ = 6,
     READS_XYZ = 7,
-    PASSES_G = 8,   /* the derivative is g itself, so no kernel runs */
-    NO_OPERAND = 16 /* the op is unary */
+    PASSES_G = 8, /* the derivative is g itself, so no kernel runs */
+    /* In place of what dy reads: there is no y, and the op takes no scalar, p, or p and q. */
+    UNARY = 16,
+    UNARY_P = UNARY,
+    UNARY_PQ = UNARY
 };
 
 /* clang-format off */
@@ -37,38 +40,38 @@ enum pointwise_reads {
     ROW(add,        x + y,  PASSES_G, g,     PASSES_G,   g)                                        \
     ROW(sub,        x - y,  PASSES_G, g,     READS_G,    -g)                                       \
     ROW(mul,        x * y,  READS_Y,  g * y, READS_X,    g * x)                                    \
-    ROW(neg,        -x,     READS_G,  -g,    NO_OPERAND, g)                                        \
-    ROW(add_scalar, x + p,  PASSES_G, g,     NO_OPERAND, g)                                        \
-    ROW(mul_scalar, x * p,  READS_G,  g * p, NO_OPERAND, g)                                        \
-    ROW(square,     x * x,  READS_X,  K(2) * g * x, NO_OPERAND, g)                                 \
-    ROW(abs,        ABS(x), READS_X,  WHERE(x > K(0), g, WHERE(x < K(0), -g, K(0))), NO_OPERAND, g)\
+    ROW(neg,        -x,     READS_G,  -g,    UNARY,      g)                                        \
+    ROW(add_scalar, x + p,  PASSES_G, g,     UNARY_P,    g)                                        \
+    ROW(mul_scalar, x * p,  READS_G,  g * p, UNARY_P,    g)                                        \
+    ROW(square,     x * x,  READS_X,  K(2) * g * x, UNARY, g)                                      \
+    ROW(abs,        ABS(x), READS_X,  WHERE(x > K(0), g, WHERE(x < K(0), -g, K(0))), UNARY, g)     \
     ROW(maximum,    WHERE((x > y) | IS_NAN(x), x, y),                                              \
                     READS_XY, SHARE_IF_LARGER(x, y), READS_XY, SHARE_IF_LARGER(y, x))              \
     ROW(minimum,    WHERE((x < y) | IS_NAN(x), x, y),                                              \
                     READS_XY, SHARE_IF_LARGER(y, x), READS_XY, SHARE_IF_LARGER(x, y))              \
     ROW(clamp,      WHERE(x < p, p, WHERE(x > q, q, x)),                                           \
-                    READS_X, WHERE((x >= p) & (x <= q), g, K(0)), NO_OPERAND, g)
+                    READS_X, WHERE((x >= p) & (x <= q), g, K(0)), UNARY_PQ, g)
 
 #define FOR_EACH_FLOAT_OP(ROW)                                                                     \
     ROW(div,        x / y,      READS_Y, g / y,                READS_YZ,   -g * z / y)             \
-    ROW(exp,        EXP(x),     READS_Z, g * z,                NO_OPERAND, g)                      \
-    ROW(log,        LOG(x),     READS_X, g / x,                NO_OPERAND, g)                      \
-    ROW(sqrt,       SQRT(x),    READS_Z, K(0.5) * g / z,       NO_OPERAND, g)                      \
-    ROW(sin,        SIN(x),     READS_X, g * COS(x),           NO_OPERAND, g)                      \
-    ROW(cos,        COS(x),     READS_X, -g * SIN(x),          NO_OPERAND, g)                      \
-    ROW(tanh,       TANH(x),    READS_Z, g * (K(1) - z * z),   NO_OPERAND, g)                      \
-    ROW(sigmoid,    SIGMOID(x), READS_Z, g * z * (K(1) - z),   NO_OPERAND, g)                      \
-    ROW(pow_scalar, POW(x, p),  READS_X, POW_SLOPE(x, p),      NO_OPERAND, g)                      \
+    ROW(exp,        EXP(x),     READS_Z, g * z,                UNARY,      g)                      \
+    ROW(log,        LOG(x),     READS_X, g / x,                UNARY,      g)                      \
+    ROW(sqrt,       SQRT(x),    READS_Z, K(0.5) * g / z,       UNARY,      g)                      \
+    ROW(sin,        SIN(x),     READS_X, g * COS(x),           UNARY,      g)                      \
+    ROW(cos,        COS(x),     READS_X, -g * SIN(x),          UNARY,      g)                      \
+    ROW(tanh,       TANH(x),    READS_Z, g * (K(1) - z * z),   UNARY,      g)                      \
+    ROW(sigmoid,    SIGMOID(x), READS_Z, g * z * (K(1) - z),   UNARY,      g)                      \
+    ROW(pow_scalar, POW(x, p),  READS_X, POW_SLOPE(x, p),      UNARY_P,    g)                      \
     ROW(pow,        POW(x, y),  READS_XY, POW_SLOPE(x, y),                                         \
                     READS_XYZ, WHERE((x == K(0)) & (y >= K(0)), K(0), g * z * LOG(x)))             \
-    ROW(relu,       WHERE(x < K(0), K(0), x), READS_Z, WHERE(z > K(0), g, K(0)), NO_OPERAND, g)    \
+    ROW(relu,       WHERE(x < K(0), K(0), x), READS_Z, WHERE(z > K(0), g, K(0)), UNARY, g)         \
     ROW(gelu,       x * NORMAL_CDF(x),                                                             \
-                    READS_X, g * (NORMAL_CDF(x) + x * NORMAL_PDF(x)), NO_OPERAND, g)               \
+                    READS_X, g * (NORMAL_CDF(x) + x * NORMAL_PDF(x)), UNARY, g)                    \
     ROW(gelu_tanh,  x * GELU_GATE(x),                                                              \
-                    READS_X, g * GELU_GATE(x) * (K(1) + x * (K(1) - GELU_GATE(x)) * GELU_GATE_RATE(x)), \
-                    NO_OPERAND, g)                                                                 \
+                    READS_X, g * GELU_GATE(x) * (K(1) + x * (K(1) - GELU_GATE(x)) * GELU_GATE_RATE(x)),\
+                    UNARY, g)                                                                      \
     ROW(silu,       x * SIGMOID(x),                                                                \
-                    READS_X, g * SIGMOID(x) * (K(1) + x * (K(1) - SIGMOID(x))), NO_OPERAND, g)
+                    READS_X, g * SIGMOID(x) * (K(1) + x * (K(1) - SIGMOID(x))), UNARY, g)
 /* clang-format on */
 
 #define FOR_EACH_POINTWISE_OP(ROW) FOR_EACH_ARITHMETIC_OP(ROW) FOR_EACH_FLOAT_OP(ROW)

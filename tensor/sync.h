@@ -16,6 +16,7 @@ struct sync {
     struct mirror fault_mirror;
     struct fault fault;    /* as of the last synchronisation */
     bool unverified_grads; /* a backward pass has run since then */
+    bool expects_overflow; /* someone is ready to run the pass again with a wider range */
 };
 
 /* Allocates `bytes` of zeros on the device, mirrored at `host`, until the context closes. */
@@ -26,13 +27,18 @@ void mirrors_close(neap_ctx *ctx);
 /* Where a kernel of the running op records a fault. */
 struct fault_target fault_target(neap_ctx *ctx);
 
-/* Waits for the device, and turns its fault into the sticky error. An overflow is no error: it
- * stays in sync.fault, for whoever can run the pass again. Returns whether the context is healthy.
- */
+/* Waits for the device, and turns its fault into the sticky error. An expected overflow is no
+ * error, and stays in sync.fault. Returns whether the context is healthy. */
 bool context_synchronize(neap_ctx *ctx);
+
+/* Forgets the recorded fault, here and on the device. */
+void fault_clear(neap_ctx *ctx);
 
 /* Turns a failure that the device has noted into the sticky error. */
 void device_check(neap_ctx *ctx);
+
+/* Copies bytes on the device even while an error sticks, to undo what a failed call changed. */
+void copy_regardless(neap_ctx *ctx, void *to, void *from, size_t bytes);
 
 /* launch_NAME finds the kernel its scratch and runs it, unless an error sticks. */
 #define DECLARE_LAUNCH(name, arguments) \

@@ -39,6 +39,9 @@ struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape sh
 struct tensor *tensor_full(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, double value);
 struct tensor *tensor_like(const struct tensor *x);
 
+/* Sets every element of a dense tensor, and returns it. */
+struct tensor *tensor_fill(struct tensor *x, double value);
+
 /* Another view of the same elements, without or with x's origin. */
 struct tensor *tensor_view(const struct tensor *x);
 struct tensor *tensor_alias(const struct tensor *x);

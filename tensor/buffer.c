@@ -1,0 +1,95 @@
+/* Buffers, and the guard bytes that a context may put around them. */
+#include "tensor/buffer.h"
+
+#include "tensor/context.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    GUARD_BYTES = 256, /* a multiple of every device's alignment */
+    GUARD_PATTERN = 0xA5,
+    NAN_PATTERN = 0xFF
+};
+
+static size_t guard_bytes(const neap_ctx *ctx) {
+    return ctx->guard_memory ? GUARD_BYTES : 0;
+}
+
+static void fill_bytes(neap_ctx *ctx, void *bytes, size_t count, int pattern) {
+    launch_fill(ctx,
+                &(struct fill_args){
+                    .dtype = NEAP_U8, .count = (int64_t)count, .value = pattern, .out = bytes});
+}
+
+static void check_guards(neap_ctx *ctx, const struct block *block) {
+    if (!ctx->guard_memory || !is_healthy(ctx))
+        return;
+    struct device *device = ctx->device;
+    const char *start = ctx->arena.base + block->offset;
+    uint8_t guards[2 * GUARD_BYTES] = {0};
+    device->backend->download(device, guards, start, GUARD_BYTES);
+    device->backend->download(device, guards + GUARD_BYTES, start + block->requested - GUARD_BYTES,
+                              GUARD_BYTES);
+    device->backend->synchronize(device);
+    device_check(ctx);
+    for (int i = 0; i < COUNT_OF(guards); i++)
+        if (guards[i] != GUARD_PATTERN)
+            fail(ctx, NEAP_ERROR_DEVICE, "a kernel wrote %s a tensor of %zu bytes",
+                 i < GUARD_BYTES ? "before the start of" : "past the end of",
+                 block->requested - sizeof guards);
+}
+
+void buffers_check_guards(neap_ctx *ctx) {
+    for (const struct block *block = ctx->arena.top; ctx->guard_memory && block;
+         block = block->below)
+        if (!block->is_gap)
+            check_guards(ctx, block);
+}
+
+static void refuse(neap_ctx *ctx, size_t bytes, size_t needed) {
+    device_check(ctx);
+    if (needed == 0)
+        fail(ctx, NEAP_ERROR_MEMORY, "the host is out of memory");
+    else if (needed > (size_t)ctx->budget)
+        fail_op(ctx, NEAP_ERROR_MEMORY,
+                "needs %zu bytes, which would take the arena to %zu, over the budget of %" PRId64,
+                bytes, needed, ctx->budget);
+    else
+        fail_op(ctx, NEAP_ERROR_MEMORY,
+                "needs %zu bytes, which would take the arena to %zu, but %s is out of memory",
+                bytes, needed, ctx->device->name);
+}
+
+struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind) {
+    struct buffer *buffer = is_healthy(ctx) ? host_allocate(ctx, 1, sizeof *buffer) : NULL;
+    if (!buffer)
+        return NULL;
+    *buffer = (struct buffer){.bytes = bytes, .references = 1};
+    if (bytes == 0)
+        return buffer;
+
+    size_t guard = guard_bytes(ctx), needed;
+    buffer->block = arena_allocate(&ctx->arena, bytes + 2 * guard, kind, &needed);
+    if (!buffer->block) {
+        refuse(ctx, bytes, needed);
+        free(buffer);
+        return NULL;
+    }
+    buffer->data = ctx->arena.base + buffer->block->offset + guard;
+    if (guard) {
+        fill_bytes(ctx, buffer->data - guard, bytes + 2 * guard, GUARD_PATTERN);
+        fill_bytes(ctx, buffer->data, bytes, NAN_PATTERN);
+    }
+    return buffer;
+}
+
+void buffer_release(neap_ctx *ctx, struct buffer *buffer) {
+    if (!buffer || --buffer->references > 0)
+        return;
+    if (buffer->block) {
+        check_guards(ctx, buffer->block);
+        arena_free(&ctx->arena, buffer->block);
+    }
+    free(buffer);
+}

@@ -1,0 +1,98 @@
+/* What every public op does before and after its own work. */
+#include "tensor/call.h"
+
+#include "tensor/element.h"
+
+#include <inttypes.h>
+
+struct tensor *call_optional(struct call *call, neap_tensor handle) {
+    if (!handle.ctx)
+        return NULL;
+    if (!call->ctx)
+        call->ctx = handle.ctx;
+    if (handle.ctx == call->ctx)
+        return resolve(handle, call->op);
+    fail(call->ctx, NEAP_ERROR_HANDLE, "%s got a tensor from another context", call->op);
+    return NULL;
+}
+
+struct tensor *call_operand(struct call *call, neap_tensor handle) {
+    call->lacks_operand |= !handle.ctx;
+    return call_optional(call, handle);
+}
+
+bool call_begin(struct call *call) {
+    neap_ctx *ctx = call->ctx;
+    if (call->lacks_operand)
+        return fail(ctx, NEAP_ERROR_HANDLE, "%s got NEAP_NONE where it needs a tensor", call->op);
+    if (!is_healthy(ctx))
+        return false;
+    call->scope = scope_open(ctx, is_recording(ctx));
+    if (!call->scope)
+        return false;
+    call->outer_op = ctx->frame->op;
+    if (!call->outer_op) /* an op made of others answers for them */
+        ctx->frame->op = call->op;
+    return true;
+}
+
+neap_status call_end_many(struct call *call, struct tensor *const *results, int count,
+                          neap_tensor *handles) {
+    neap_ctx *ctx = call->ctx;
+    bool succeeded = call->scope && is_healthy(ctx);
+    for (int i = 0; i < count; i++)
+        handles[i] = succeeded ? handle_of(results[i]) : failed_handle(ctx);
+    if (call->scope) {
+        scope_return(ctx, call->scope, results, succeeded ? count : 0);
+        ctx->frame->op = call->outer_op;
+    }
+    return ctx ? ctx->status : NEAP_ERROR_HANDLE;
+}
+
+neap_tensor call_end(struct call *call, struct tensor *result) {
+    neap_tensor handle;
+    call_end_many(call, &result, 1, &handle);
+    return handle;
+}
+
+neap_tensor call_end_handle(struct call *call, neap_tensor result) {
+    return call_end(call, resolve(result, call->op));
+}
+
+neap_status call_end_status(struct call *call) {
+    return call_end_many(call, NULL, 0, NULL);
+}
+
+bool require_float(const struct tensor *x) {
+    return is_float(x->dtype) ||
+           fail_op(x->ctx, NEAP_ERROR_DTYPE, "wants f32 or f64, got %s", neap_dtype_name(x->dtype));
+}
+
+bool require_indices(const struct tensor *x, const char *role) {
+    return (!is_float(x->dtype) && x->dtype != NEAP_BOOL) ||
+           fail_op(x->ctx, NEAP_ERROR_DTYPE, "wants %s of int32, int64 or uint8, got %s", role,
+                   neap_dtype_name(x->dtype));
+}
+
+bool require_dtype(const struct tensor *x, neap_dtype dtype, const char *role) {
+    return x->dtype == dtype || fail_op(x->ctx, NEAP_ERROR_DTYPE, "wants %s of %s, got %s", role,
+                                        neap_dtype_name(dtype), neap_dtype_name(x->dtype));
+}
+
+bool require_shape(const struct tensor *x, neap_shape shape, const char *role) {
+    return shape_equal(x->shape, shape) ||
+           fail_op(x->ctx, NEAP_ERROR_SHAPE, "wants %s of shape %s, got %s", role,
+                   SHAPE_TEXT(shape), SHAPE_TEXT(x->shape));
+}
+
+bool require_same_dtype(const struct tensor *x, const struct tensor *y) {
+    return !y || x->dtype == y->dtype ||
+           fail_op(x->ctx, NEAP_ERROR_DTYPE, "got %s and %s: convert one with neap_cast",
+                   neap_dtype_name(x->dtype), neap_dtype_name(y->dtype));
+}
+
+bool require_width(const struct tensor *x, int64_t width) {
+    return shape_last(x->shape) == width ||
+           fail_op(x->ctx, NEAP_ERROR_SHAPE, "wants [.., %" PRId64 "], got %s", width,
+                   SHAPE_TEXT(x->shape));
+}

@@ -1,0 +1,48 @@
+/* The way into and out of a public op:
+ *
+ *     struct call call = {.op = "matmul"};
+ *     struct tensor *a = call_operand(&call, x), *b = call_operand(&call, y);
+ *     return call_end(&call, call_begin(&call) ? matmul(a, b) : NULL);
+ *
+ * Between begin and end the operands are valid, errors carry the op's name, and a scope frees every
+ * tensor but the result. */
+#ifndef NEAP_TENSOR_CALL_H
+#define NEAP_TENSOR_CALL_H
+
+#include "tensor/context.h"
+
+struct call {
+    const char *op;
+    neap_ctx *ctx; /* taken from the operands, unless set */
+    const char *outer_op;
+    int scope;
+    bool lacks_operand;
+};
+
+struct tensor *call_operand(struct call *call, neap_tensor handle);
+
+/* NULL for NEAP_NONE. */
+struct tensor *call_optional(struct call *call, neap_tensor handle);
+
+bool call_begin(struct call *call);
+
+/* These are also right after a call_begin that failed. A result must be new, not an operand. */
+neap_tensor call_end(struct call *call, struct tensor *result);
+neap_tensor call_end_handle(struct call *call, neap_tensor result); /* for an op made of others */
+neap_status call_end_many(struct call *call, struct tensor *const *results, int count,
+                          neap_tensor *handles);
+neap_status call_end_status(struct call *call);
+
+/* Checks on operands. `role` is how the message refers to one. */
+bool require_float(const struct tensor *x);
+bool require_indices(const struct tensor *x, const char *role);
+bool require_dtype(const struct tensor *x, neap_dtype dtype, const char *role);
+bool require_shape(const struct tensor *x, neap_shape shape, const char *role);
+
+/* A NULL `y`, which is an absent option, passes. */
+bool require_same_dtype(const struct tensor *x, const struct tensor *y);
+
+/* That x is [.., width]. */
+bool require_width(const struct tensor *x, int64_t width);
+
+#endif

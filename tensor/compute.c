@@ -1,0 +1,179 @@
+/* Turns tensors into the arguments of the elementwise and reducing kernels. */
+#include "tensor/compute.h"
+
+#include "tensor/context.h"
+#include "tensor/view.h"
+
+struct binding {
+    struct strided *operand;
+    const struct tensor *tensor;
+};
+
+static bool continues_axis(const struct binding *bindings, int count, int walked, int rank,
+                           int axis, int64_t dim) {
+    for (int i = 0; i < count; i++)
+        if (bindings[i].operand->strides[walked] !=
+            broadcast_stride(bindings[i].tensor, rank, axis) * dim)
+            return false;
+    return true;
+}
+
+/* Lays the operands over the shape of the first, which is the output. False if there is no work. */
+static bool bind(struct walk *walk, const struct binding *bindings, int count) {
+    for (int i = 0; i < count; i++) {
+        if (!bindings[i].tensor)
+            return false;
+        *bindings[i].operand = (struct strided){tensor_data(bindings[i].tensor), {1}};
+    }
+    neap_shape shape = bindings[0].tensor->shape;
+    *walk = (struct walk){.count = bindings[0].tensor->count};
+    for (int axis = 0; axis < shape.rank; axis++) {
+        int64_t dim = shape.dims[axis];
+        if (dim == 1)
+            continue;
+        if (walk->rank > 0 &&
+            continues_axis(bindings, count, walk->rank - 1, shape.rank, axis, dim))
+            walk->dims[walk->rank - 1] *= dim;
+        else
+            walk->dims[walk->rank++] = dim;
+        for (int i = 0; i < count; i++)
+            bindings[i].operand->strides[walk->rank - 1] =
+                broadcast_stride(bindings[i].tensor, shape.rank, axis);
+    }
+    if (walk->rank == 0)
+        walk->dims[walk->rank++] = 1;
+    return walk->count > 0;
+}
+
+struct tensor *tensor_copy_into(struct tensor *out, const struct tensor *x) {
+    if (!out || !x)
+        return NULL;
+    struct copy_args args = {.out_dtype = out->dtype, .x_dtype = x->dtype};
+    const struct binding bindings[] = {{&args.out, out}, {&args.x, x}};
+    if (bind(&args.walk, bindings, COUNT_OF(bindings)))
+        launch_copy(out->ctx, &args);
+    return out;
+}
+
+struct tensor *tensor_cast(const struct tensor *x, neap_dtype dtype) {
+    return x ? tensor_copy_into(tensor_new(x->ctx, dtype, x->shape), x) : NULL;
+}
+
+struct tensor *tensor_copy(const struct tensor *x) {
+    return tensor_copy_into(tensor_like(x), x);
+}
+
+static const struct tensor *either(const struct tensor *preferred, const struct tensor *otherwise) {
+    return preferred ? preferred : otherwise;
+}
+
+struct tensor *tensor_evaluate(struct tensor *out, struct expression expression) {
+    if (!out)
+        return NULL;
+    struct map_args args = {.dtype = out->dtype,
+                            .op = expression.op,
+                            .part = expression.part,
+                            .p = expression.p,
+                            .q = expression.q};
+    const struct tensor *stand_in = expression.part == MAP_VALUE ? expression.x : expression.g;
+    const struct binding bindings[] = {{&args.out, out},
+                                       {&args.x, either(expression.x, stand_in)},
+                                       {&args.y, either(expression.y, stand_in)},
+                                       {&args.z, either(expression.z, stand_in)},
+                                       {&args.g, stand_in}};
+    if (bind(&args.walk, bindings, COUNT_OF(bindings)))
+        launch_map(out->ctx, &args);
+    return out;
+}
+
+struct tensor *tensor_add_into(struct tensor *out, const struct tensor *x) {
+    return tensor_evaluate(out, (struct expression){.op = POINTWISE_add, .x = out, .y = x});
+}
+
+struct tensor *tensor_combine(enum pointwise_op op, const struct tensor *x,
+                              const struct tensor *y) {
+    return tensor_evaluate(tensor_like(x), (struct expression){.op = op, .x = x, .y = y});
+}
+
+struct tensor *tensor_scale(const struct tensor *x, double factor) {
+    return tensor_evaluate(tensor_like(x),
+                           (struct expression){.op = POINTWISE_mul_scalar, .x = x, .p = factor});
+}
+
+struct tensor *tensor_compare(neap_shape shape, enum relation relation, const struct tensor *x,
+                              const struct tensor *y) {
+    if (!x)
+        return NULL;
+    struct tensor *out = tensor_new(x->ctx, NEAP_BOOL, shape);
+    struct compare_args args = {.dtype = x->dtype, .relation = relation};
+    const struct binding bindings[] = {{&args.out, out}, {&args.x, x}, {&args.y, y}};
+    if (bind(&args.walk, bindings, COUNT_OF(bindings)))
+        launch_compare(x->ctx, &args);
+    return out;
+}
+
+struct tensor *tensor_where(neap_shape shape, const struct tensor *condition,
+                            const struct tensor *x, const struct tensor *y) {
+    if (!x)
+        return NULL;
+    struct tensor *out = tensor_new(x->ctx, x->dtype, shape);
+    struct where_args args = {.dtype = x->dtype};
+    const struct binding bindings[] = {
+        {&args.out, out}, {&args.condition, condition}, {&args.x, x}, {&args.y, y}};
+    if (bind(&args.walk, bindings, COUNT_OF(bindings)))
+        launch_where(x->ctx, &args);
+    return out;
+}
+
+/* The kernel reduces one run of adjacent axes. This moves the set's axes together, after those of
+ * the others that come before its last, and gives the three extents. */
+static struct tensor *gather_axes(const struct tensor *x, axis_set axes, struct reduce_args *args) {
+    int order[NEAP_MAX_RANK], placed = 0, end = 0;
+    while (axes >> end)
+        end++;
+    args->outer = args->length = 1;
+    args->inner = shape_span(x->shape, end, x->shape.rank);
+    for (int axis = 0; axis < end; axis++) {
+        if (!(axes >> axis & 1)) {
+            order[placed++] = axis;
+            args->outer *= x->shape.dims[axis];
+        }
+    }
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        if (axis >= end || axes >> axis & 1)
+            order[placed++] = axis;
+        if (axes >> axis & 1)
+            args->length *= x->shape.dims[axis];
+    }
+    return tensor_dense(tensor_permute(x, order));
+}
+
+struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set axes) {
+    if (!x)
+        return NULL;
+    neap_shape shape = x->shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (axes >> axis & 1)
+            shape.dims[axis] = 1;
+    bool gives_positions = op == REDUCE_ARGMAX || op == REDUCE_ARGMIN;
+    struct tensor *out = tensor_new(x->ctx, gives_positions ? NEAP_I64 : x->dtype, shape);
+    if (x->count == 0)
+        return tensor_fill(out, 0);
+
+    struct reduce_args args = {.dtype = x->dtype, .op = op, .out = tensor_data(out)};
+    struct tensor *lined_up = gather_axes(x, axes, &args);
+    args.x = tensor_data(lined_up);
+    launch_reduce(x->ctx, &args);
+    tensor_release(lined_up);
+    return out;
+}
+
+struct tensor *tensor_sum_to(const struct tensor *x, neap_shape shape) {
+    if (!x)
+        return NULL;
+    axis_set axes = 0;
+    for (int axis = 0, own = shape.rank - x->shape.rank; axis < x->shape.rank; axis++, own++)
+        if (x->shape.dims[axis] != (own < 0 ? 1 : shape.dims[own]))
+            axes |= 1U << axis;
+    return tensor_reshape(axes ? tensor_reduce(REDUCE_SUM, x, axes) : x, shape);
+}

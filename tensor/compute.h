@@ -1,0 +1,45 @@
+/* Elementwise work and reductions on whole tensors, which ops and their derivatives share. Dtypes
+ * and shapes are already checked, inputs broadcast to the output, and NULL gives NULL. */
+#ifndef NEAP_TENSOR_COMPUTE_H
+#define NEAP_TENSOR_COMPUTE_H
+
+#include "tensor/kernels.h"
+#include "tensor/tensor.h"
+
+/* These write to `out`, which may have any strides, and return it. */
+struct tensor *tensor_copy_into(struct tensor *out, const struct tensor *x);
+struct tensor *tensor_add_into(struct tensor *out, const struct tensor *x);
+
+/* Dense copies. */
+struct tensor *tensor_copy(const struct tensor *x);
+struct tensor *tensor_cast(const struct tensor *x, neap_dtype dtype);
+
+/* An expression of pointwise.h with its operands. Those that it does not read may be NULL. */
+struct expression {
+    enum pointwise_op op;
+    enum map_part part;
+    double p, q;
+    const struct tensor *x, *y, *z, *g;
+};
+
+struct tensor *tensor_evaluate(struct tensor *out, struct expression expression);
+
+/* The value of a binary op, and x * factor, in x's shape. */
+struct tensor *tensor_combine(enum pointwise_op op, const struct tensor *x, const struct tensor *y);
+struct tensor *tensor_scale(const struct tensor *x, double factor);
+
+struct tensor *tensor_compare(neap_shape shape, enum relation relation, const struct tensor *x,
+                              const struct tensor *y);
+struct tensor *tensor_where(neap_shape shape, const struct tensor *condition,
+                            const struct tensor *x, const struct tensor *y);
+
+/* Bit i stands for axis i. */
+typedef unsigned axis_set;
+
+/* Leaves the reduced axes with size 1. Only a sum may reduce no elements. */
+struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set axes);
+
+/* Undoes broadcasting from `shape` by summing. */
+struct tensor *tensor_sum_to(const struct tensor *x, neap_shape shape);
+
+#endif

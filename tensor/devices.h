@@ -1,0 +1,14 @@
+/* Opens devices by name. */
+#ifndef NEAP_TENSOR_DEVICES_H
+#define NEAP_TENSOR_DEVICES_H
+
+#include "tensor/backend.h"
+
+/* NULL on failure, with the cause in `why`. The name's variant replaces the request's. */
+struct device *device_open(const char *name, struct device_request request, void **plugin,
+                           char why[DEVICE_TEXT_BYTES]);
+
+/* Accepts NULL for either. */
+void device_close(struct device *device, void *plugin);
+
+#endif

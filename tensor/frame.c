@@ -1,0 +1,78 @@
+/* Frames, and the public calls that read or change the current one. */
+#include "tensor/frame.h"
+
+#include "tensor/context.h"
+
+#include <inttypes.h>
+
+void frame_enter(neap_ctx *ctx, struct frame *frame, const struct frame *like) {
+    *frame = *like;
+    frame->parent = ctx->frame;
+    frame->id = ++ctx->frame_count;
+    frame->depth = ctx->frame->depth + 1;
+    frame->first_shadowed = ctx->shadowed_count;
+    frame->op = NULL;
+    ctx->frame = frame;
+}
+
+void frame_leave(neap_ctx *ctx) {
+    while (ctx->shadowed_count > ctx->frame->first_shadowed) {
+        const struct shadowed_counter *shadowed = &ctx->shadowed[--ctx->shadowed_count];
+        *shadowed->counter = shadowed->value;
+    }
+    ctx->frame = ctx->frame->parent;
+}
+
+static bool shadow(neap_ctx *ctx, struct call_counter *counter) {
+    struct shadowed_counter *all = host_grow(ctx, ctx->shadowed, ctx->shadowed_count, sizeof *all);
+    if (!all)
+        return false;
+    ctx->shadowed = all;
+    all[ctx->shadowed_count++] = (struct shadowed_counter){counter, *counter};
+    return true;
+}
+
+uint64_t frame_count_call(neap_ctx *ctx, struct call_counter *counter) {
+    const struct frame *frame = ctx->frame;
+    if (counter->frame != frame->id) {
+        if (frame->parent && !shadow(ctx, counter))
+            return 0;
+        *counter = (struct call_counter){.frame = frame->id};
+    }
+    return counter->calls[frame->training]++;
+}
+
+uint64_t window_offset(struct window window, int64_t count) {
+    uint64_t first = (uint64_t)window.first, share = (uint64_t)window.count;
+    return (uint64_t)count / share * first + (uint64_t)count % share * first / share;
+}
+
+struct window window_part(struct window whole, int64_t rows, int64_t first, int64_t count) {
+    return (struct window){(int64_t)window_offset(whole, rows) + first, count};
+}
+
+void neap_set_training(neap_ctx *ctx, bool training) {
+    if (ctx)
+        ctx->frame->training = training;
+}
+
+bool neap_is_training(const neap_ctx *ctx) {
+    return ctx && ctx->frame->training;
+}
+
+int64_t neap_step(const neap_ctx *ctx) {
+    return ctx ? (int64_t)ctx->frame->key.step : 0;
+}
+
+void neap_set_step(neap_ctx *ctx, int64_t step) {
+    if (!is_healthy(ctx))
+        return;
+    if (step < 0) {
+        fail(ctx, NEAP_ERROR_ARGUMENT, "the step cannot be negative, got %" PRId64, step);
+    } else if (ctx->frame != &ctx->top_frame) {
+        fail(ctx, NEAP_ERROR_ARGUMENT, "the step cannot change while a layer or a loss is running");
+    } else {
+        ctx->top_frame.key.step = (uint64_t)step;
+        ctx->top_frame.id = ++ctx->frame_count; /* layers count their calls afresh */
+    }
+}

@@ -1,0 +1,227 @@
+/* The table of tensors, and scopes. */
+#include "tensor/handle.h"
+
+#include "tensor/context.h"
+
+#include <stdlib.h>
+
+enum { PAGE_ENTRIES = 128 };
+
+static struct tensor *entry_at(const struct handles *handles, uint32_t slot) {
+    return &handles->pages[slot / PAGE_ENTRIES][slot % PAGE_ENTRIES];
+}
+
+bool handles_open(neap_ctx *ctx) {
+    ctx->handles.scopes = host_allocate(ctx, 1, sizeof(struct scope));
+    if (!ctx->handles.scopes)
+        return false;
+    ctx->handles.scopes[0] = (struct scope){.recording = true, .internal = true};
+    return true;
+}
+
+static void link_to_scope(struct tensor *tensor, int depth) {
+    struct scope *scope = &tensor->ctx->handles.scopes[depth];
+    tensor->owner = depth;
+    tensor->newer = NULL;
+    tensor->older = scope->newest;
+    if (scope->newest)
+        scope->newest->newer = tensor;
+    scope->newest = tensor;
+}
+
+struct tensor *tensor_adopt(struct tensor *tensor) {
+    if (!tensor || tensor->owner < 0)
+        return tensor;
+    if (tensor->newer)
+        tensor->newer->older = tensor->older;
+    else
+        tensor->ctx->handles.scopes[tensor->owner].newest = tensor->older;
+    if (tensor->older)
+        tensor->older->newer = tensor->newer;
+    tensor->owner = OWNER_LIBRARY;
+    return tensor;
+}
+
+static void move_to_scope(struct tensor *tensor, int depth) {
+    link_to_scope(tensor_adopt(tensor), depth);
+}
+
+static struct tensor *new_entry(neap_ctx *ctx) {
+    struct handles *handles = &ctx->handles;
+    if (handles->used == UINT32_MAX) {
+        fail(ctx, NEAP_ERROR_OVERFLOW, "too many tensors are alive: close scopes or drop them");
+        return NULL;
+    }
+    if (handles->used % PAGE_ENTRIES == 0) {
+        size_t count = handles->used / PAGE_ENTRIES;
+        struct tensor **pages = host_grow(ctx, handles->pages, count, sizeof(struct tensor *));
+        if (!pages)
+            return NULL;
+        handles->pages = pages;
+        pages[count] = host_allocate(ctx, PAGE_ENTRIES, sizeof(struct tensor));
+        if (!pages[count])
+            return NULL;
+    }
+    struct tensor *entry = entry_at(handles, handles->used);
+    entry->slot = handles->used++;
+    return entry;
+}
+
+struct tensor *handle_take(neap_ctx *ctx) {
+    struct handles *handles = &ctx->handles;
+    struct tensor *entry = handles->unused;
+    if (entry)
+        handles->unused = entry->older;
+    else
+        entry = new_entry(ctx);
+    if (!entry)
+        return NULL;
+    /* Generation 0 is kept for failed handles. */
+    uint32_t generation = entry->generation == UINT32_MAX ? 1 : entry->generation + 1;
+    *entry = (struct tensor){.ctx = ctx, .slot = entry->slot, .generation = generation};
+    link_to_scope(entry, handles->depth);
+    return entry;
+}
+
+void tensor_release(struct tensor *tensor) {
+    if (!tensor)
+        return;
+    neap_ctx *ctx = tensor_adopt(tensor)->ctx;
+    struct origin *origin = tensor->origin;
+    buffer_release(ctx, tensor->buffer);
+    tensor->owner = OWNER_NOBODY;
+    tensor->older = ctx->handles.unused;
+    ctx->handles.unused = tensor;
+    origin_release(origin);
+}
+
+static struct tensor *find(neap_tensor handle) {
+    if (!handle.ctx || handle.slot >= handle.ctx->handles.used)
+        return NULL;
+    struct tensor *entry = entry_at(&handle.ctx->handles, handle.slot);
+    return entry->generation == handle.generation && entry->owner != OWNER_NOBODY ? entry : NULL;
+}
+
+struct tensor *resolve(neap_tensor handle, const char *op) {
+    struct tensor *tensor = find(handle);
+    if (!tensor && handle.generation == 0)
+        fail(handle.ctx, NEAP_ERROR_HANDLE, "%s got the result of a call that failed", op);
+    else if (!tensor)
+        fail(handle.ctx, NEAP_ERROR_HANDLE,
+             "%s got a stale handle: the tensor was dropped, or its scope has closed", op);
+    return tensor;
+}
+
+neap_tensor handle_of(const struct tensor *tensor) {
+    return tensor ? (neap_tensor){tensor->ctx, tensor->slot, tensor->generation} : NEAP_NONE;
+}
+
+bool neap_is_none(neap_tensor x) {
+    return !x.ctx;
+}
+
+bool neap_is_live(neap_tensor x) {
+    return find(x) != NULL;
+}
+
+neap_tensor neap_keep(neap_tensor x) {
+    struct tensor *tensor = resolve(x, "keep");
+    if (tensor && tensor->owner > 0)
+        move_to_scope(tensor, 0);
+    return x;
+}
+
+void neap_drop(neap_tensor x) {
+    struct tensor *tensor = resolve(x, "drop");
+    if (tensor && tensor->owner == OWNER_LIBRARY)
+        fail(x.ctx, NEAP_ERROR_HANDLE, "drop got a tensor that belongs to a layer");
+    else
+        tensor_release(tensor);
+}
+
+int scope_open(neap_ctx *ctx, bool recording) {
+    struct handles *handles = &ctx->handles;
+    if (handles->depth == handles->deepest) {
+        size_t count = (size_t)handles->deepest + 1;
+        struct scope *scopes = host_grow(ctx, handles->scopes, count, sizeof *scopes);
+        if (!scopes)
+            return 0;
+        handles->scopes = scopes;
+        handles->deepest++;
+    }
+    handles->scopes[++handles->depth] =
+        (struct scope){.id = ++handles->scope_count, .recording = recording, .internal = true};
+    return handles->depth;
+}
+
+static void empty_scope(struct scope *scope) {
+    while (scope->newest)
+        tensor_release(scope->newest);
+}
+
+void scope_close(neap_ctx *ctx, int depth) {
+    struct handles *handles = &ctx->handles;
+    for (; depth > 0 && handles->depth >= depth; handles->depth--)
+        empty_scope(&handles->scopes[handles->depth]);
+}
+
+void scope_return(neap_ctx *ctx, int depth, struct tensor *const *results, int count) {
+    for (int i = 0; depth > 0 && i < count; i++)
+        if (results[i] && results[i]->owner >= depth)
+            move_to_scope(results[i], depth - 1);
+    scope_close(ctx, depth);
+}
+
+bool is_recording(const neap_ctx *ctx) {
+    return ctx->handles.scopes[ctx->handles.depth].recording;
+}
+
+neap_scope scope_open_public(neap_ctx *ctx, bool recording) {
+    if (!ctx || !ctx->opened || !scope_open(ctx, recording && is_recording(ctx)))
+        return (neap_scope){.ctx = ctx};
+    struct scope *scope = &ctx->handles.scopes[ctx->handles.depth];
+    scope->internal = false;
+    return (neap_scope){ctx, scope->id};
+}
+
+neap_scope neap_scope_open(neap_ctx *ctx) {
+    return scope_open_public(ctx, true);
+}
+
+/* 0 for a scope that never opened or may not close. */
+static int depth_of(neap_scope scope) {
+    if (!scope.ctx || scope.id == 0)
+        return 0;
+    const struct handles *handles = &scope.ctx->handles;
+    for (int depth = handles->depth; !handles->scopes[depth].internal; depth--)
+        if (handles->scopes[depth].id == scope.id)
+            return depth;
+    fail(scope.ctx, NEAP_ERROR_HANDLE,
+         "the scope has closed already, or was opened outside the running callback");
+    return 0;
+}
+
+void neap_scope_close(neap_scope scope) {
+    neap_scope_return(scope, NEAP_NONE);
+}
+
+neap_tensor neap_scope_return(neap_scope scope, neap_tensor result) {
+    int depth = depth_of(scope);
+    if (depth == 0)
+        return result;
+    struct tensor *tensor = result.ctx == scope.ctx ? resolve(result, "scope_return") : NULL;
+    scope_return(scope.ctx, depth, &tensor, 1);
+    return result;
+}
+
+void handles_close(neap_ctx *ctx) {
+    struct handles *handles = &ctx->handles;
+    if (!handles->scopes)
+        return;
+    scope_close(ctx, 1);
+    empty_scope(&handles->scopes[0]);
+    for (uint32_t slot = 0; slot < handles->used; slot += PAGE_ENTRIES)
+        free(entry_at(handles, slot));
+    free(handles->pages);
+    free(handles->scopes);
+}

@@ -1,0 +1,15 @@
+/* Random keys and draws inside the library. */
+#ifndef NEAP_TENSOR_RANDOM_H
+#define NEAP_TENSOR_RANDOM_H
+
+#include "tensor/kernels.h"
+#include "tensor/tensor.h"
+
+/* Extends a hash by a text, to fold names into keys. */
+uint64_t hash_text(uint64_t hash, const char *text);
+
+/* Fills a dense tensor, and returns it. Only the dtype, count and output of `draw` are left to set.
+ */
+struct tensor *tensor_draw(struct tensor *out, struct random_args draw);
+
+#endif

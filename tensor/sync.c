@@ -1,0 +1,135 @@
+/* Kernel launches, synchronisation, and the errors that faults become. */
+#include "tensor/sync.h"
+
+#include "tensor/context.h"
+
+#include <inttypes.h>
+
+bool mirror_open(neap_ctx *ctx, struct mirror *mirror, void *host, size_t bytes) {
+    *mirror = (struct mirror){.next = ctx->sync.mirrors,
+                              .buffer = buffer_new(ctx, bytes, NEAP_MEMORY_WORKSPACE),
+                              .host = host};
+    if (!mirror->buffer)
+        return false;
+    mirror_clear(ctx, mirror);
+    if (!is_healthy(ctx)) {
+        buffer_release(ctx, mirror->buffer);
+        return false;
+    }
+    ctx->sync.mirrors = mirror;
+    return true;
+}
+
+void mirror_clear(neap_ctx *ctx, struct mirror *mirror) {
+    const struct buffer *buffer = mirror->buffer;
+    memset(mirror->host, 0, buffer->bytes);
+    launch_fill(ctx, &(struct fill_args){
+                         .dtype = NEAP_U8, .count = (int64_t)buffer->bytes, .out = buffer->data});
+}
+
+void mirrors_close(neap_ctx *ctx) {
+    for (struct mirror *mirror = ctx->sync.mirrors; mirror; mirror = mirror->next)
+        buffer_release(ctx, mirror->buffer);
+    ctx->sync.mirrors = NULL;
+}
+
+struct fault_target fault_target(neap_ctx *ctx) {
+    void *record = ctx->sync.fault_mirror.buffer->data;
+    return (struct fault_target){record, {ctx->frame->path, ctx->frame->op}};
+}
+
+void fault_clear(neap_ctx *ctx) {
+    mirror_clear(ctx, &ctx->sync.fault_mirror);
+}
+
+void device_check(neap_ctx *ctx) {
+    struct device *device = ctx->device;
+    if (device->failure[0] == '\0')
+        return;
+    fail(ctx, NEAP_ERROR_DEVICE, "%s: %s", device->name, device->failure);
+    device->failure[0] = '\0';
+}
+
+static bool is_error(const neap_ctx *ctx, const struct fault *fault) {
+    return fault->code != FAULT_NONE &&
+           !(fault->code == FAULT_OVERFLOW && ctx->sync.expects_overflow);
+}
+
+static void report_fault(neap_ctx *ctx, const struct fault *fault) {
+    const char *path = fault->site.path, *op = fault->site.op;
+    switch (fault->code) {
+    case FAULT_INDEX:
+        fail_at(ctx, path, NEAP_ERROR_INDEX,
+                "%s got the index %" PRId64 ", which is out of the range [0, %" PRId64 ")", op,
+                fault->value, fault->limit);
+        break;
+    case FAULT_NOT_FINITE:
+        fail_at(ctx, path, NEAP_ERROR_NOT_FINITE, "%s is not finite (NaN or infinity)", op);
+        break;
+    default: /* a mismatch, or an overflow in a replay whose first pass had none */
+        fail_at(ctx, path, NEAP_ERROR_REPLAY,
+                "the replay does not match the first pass: a callback is impure, or something that "
+                "it reads changed between forward and backward");
+    }
+}
+
+bool context_synchronize(neap_ctx *ctx) {
+    struct device *device = ctx->device;
+    struct sync *sync = &ctx->sync;
+    for (const struct mirror *mirror = sync->mirrors; mirror; mirror = mirror->next)
+        device->backend->download(device, mirror->host, mirror->buffer->data,
+                                  mirror->buffer->bytes);
+    device->backend->synchronize(device);
+    device_check(ctx);
+    if (sync->fault.code != FAULT_NONE && sync->unverified_grads)
+        discard_gradients(ctx);
+    sync->unverified_grads = false;
+    if (is_error(ctx, &sync->fault))
+        report_fault(ctx, &sync->fault);
+    return is_healthy(ctx);
+}
+
+neap_status neap_synchronize(neap_ctx *ctx) {
+    if (is_healthy(ctx) && context_synchronize(ctx))
+        buffers_check_guards(ctx);
+    return neap_error(ctx);
+}
+
+/* False if the kernel must not run. */
+static bool begin_launch(neap_ctx *ctx, size_t scratch_bytes, struct buffer **scratch) {
+    *scratch = scratch_bytes ? buffer_new(ctx, scratch_bytes, NEAP_MEMORY_WORKSPACE) : NULL;
+    return scratch_bytes == 0 || *scratch;
+}
+
+static void end_launch(neap_ctx *ctx, struct buffer *scratch) {
+    device_check(ctx);
+    buffer_release(ctx, scratch);
+    /* Where looking costs nothing, a fault stops the very call that raised it. */
+    if (!ctx->device->queued && ctx->opened && is_error(ctx, fault_target(ctx).record))
+        context_synchronize(ctx);
+}
+
+void copy_regardless(neap_ctx *ctx, void *to, void *from, size_t bytes) {
+    struct copy_args args = {.out_dtype = NEAP_U8,
+                             .x_dtype = NEAP_U8,
+                             .walk = {.rank = 1, .count = (int64_t)bytes, .dims = {(int64_t)bytes}},
+                             .out = {to, {1}},
+                             .x = {from, {1}}};
+    if (bytes > 0)
+        ctx->device->kernels.copy.run(ctx->device, &args, NULL);
+    device_check(ctx);
+}
+
+#define DEFINE_LAUNCH(name, arguments)                                                       \
+    void launch_##name(neap_ctx *ctx, const struct arguments *args) {                        \
+        if (!is_healthy(ctx))                                                                \
+            return;                                                                          \
+        const struct kernels *kernels = &ctx->device->kernels;                               \
+        size_t bytes = kernels->name.scratch ? kernels->name.scratch(ctx->device, args) : 0; \
+        struct buffer *scratch;                                                              \
+        if (!begin_launch(ctx, bytes, &scratch))                                             \
+            return;                                                                          \
+        kernels->name.run(ctx->device, args, scratch ? scratch->data : NULL);                \
+        end_launch(ctx, scratch);                                                            \
+    }
+FOR_EACH_KERNEL(DEFINE_LAUNCH)

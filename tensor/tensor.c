@@ -1,0 +1,158 @@
+/* Makes tensors and views of them, and answers questions about them. */
+#include "tensor/tensor.h"
+
+#include "tensor/context.h"
+
+static const struct {
+    const char *name;
+    size_t size;
+} dtypes[] = {
+    [NEAP_F32] = {"f32", 4},   [NEAP_F64] = {"f64", 8},  [NEAP_I32] = {"int32", 4},
+    [NEAP_I64] = {"int64", 8}, [NEAP_U8] = {"uint8", 1}, [NEAP_BOOL] = {"bool", 1},
+};
+
+const char *neap_dtype_name(neap_dtype dtype) {
+    return (unsigned)dtype < COUNT_OF(dtypes) ? dtypes[dtype].name : "?";
+}
+
+size_t neap_dtype_size(neap_dtype dtype) {
+    return (unsigned)dtype < COUNT_OF(dtypes) ? dtypes[dtype].size : 0;
+}
+
+struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
+                                  neap_memory_kind kind) {
+    if (neap_dtype_size(dtype) == 0)
+        fail_op(ctx, NEAP_ERROR_DTYPE, "got %d, which is not a dtype", (int)dtype);
+    if (!is_healthy(ctx) || !shape_check(ctx, shape))
+        return NULL;
+    struct tensor *tensor = handle_take(ctx);
+    if (!tensor)
+        return NULL;
+    tensor->dtype = dtype;
+    tensor->shape = shape_leading(shape, shape.rank);
+    tensor->count = 1;
+    for (int axis = shape.rank - 1; axis >= 0; axis--) {
+        tensor->strides[axis] = tensor->count;
+        tensor->count *= shape.dims[axis];
+    }
+    tensor->buffer = buffer_new(ctx, (size_t)tensor->count * neap_dtype_size(dtype), kind);
+    if (tensor->buffer)
+        return tensor;
+    tensor_release(tensor);
+    return NULL;
+}
+
+struct tensor *tensor_new(neap_ctx *ctx, neap_dtype dtype, neap_shape shape) {
+    return tensor_new_of_kind(ctx, dtype, shape, NEAP_MEMORY_ACTIVATIONS);
+}
+
+struct tensor *tensor_like(const struct tensor *x) {
+    return x ? tensor_new(x->ctx, x->dtype, x->shape) : NULL;
+}
+
+struct tensor *tensor_fill(struct tensor *x, double value) {
+    if (x && x->count > 0)
+        launch_fill(x->ctx, &(struct fill_args){x->dtype, x->count, value, tensor_data(x)});
+    return x;
+}
+
+struct tensor *tensor_full(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, double value) {
+    return tensor_fill(tensor_new(ctx, dtype, shape), value);
+}
+
+struct tensor *tensor_view(const struct tensor *x) {
+    struct tensor *view = x ? handle_take(x->ctx) : NULL;
+    if (!view)
+        return NULL;
+    view->buffer = x->buffer;
+    view->buffer->references++;
+    view->dtype = x->dtype;
+    view->shape = x->shape;
+    memcpy(view->strides, x->strides, sizeof view->strides);
+    view->offset = x->offset;
+    view->count = x->count;
+    return view;
+}
+
+struct tensor *tensor_alias(const struct tensor *x) {
+    struct tensor *alias = tensor_view(x);
+    if (alias && x->origin) {
+        alias->origin = x->origin;
+        alias->origin->references++;
+        alias->port = x->port;
+    }
+    return alias;
+}
+
+struct tensor *tensor_hold(const struct tensor *x) {
+    return tensor_adopt(tensor_view(x));
+}
+
+void origin_release(struct origin *origin) {
+    if (origin && --origin->references == 0)
+        origin->destroy(origin);
+}
+
+void *tensor_data(const struct tensor *x) {
+    if (!x || x->count == 0)
+        return NULL;
+    return x->buffer->data + (size_t)x->offset * neap_dtype_size(x->dtype);
+}
+
+bool tensor_is_dense(const struct tensor *x) {
+    int64_t stride = 1;
+    for (int axis = x->shape.rank - 1; axis >= 0 && x->count > 0; axis--) {
+        if (x->shape.dims[axis] != 1 && x->strides[axis] != stride)
+            return false;
+        stride *= x->shape.dims[axis];
+    }
+    return true;
+}
+
+bool tensor_is_exclusive(const struct tensor *x) {
+    return x->buffer->references == 1 && tensor_is_dense(x);
+}
+
+static size_t dense_bytes(const struct tensor *x) {
+    return x && is_healthy(x->ctx) ? (size_t)x->count * neap_dtype_size(x->dtype) : 0;
+}
+
+void tensor_upload(struct tensor *to, const void *host) {
+    if (dense_bytes(to) == 0)
+        return;
+    struct device *device = to->ctx->device;
+    device->backend->upload(device, tensor_data(to), host, dense_bytes(to));
+    device_check(to->ctx);
+}
+
+void tensor_download(void *host, const struct tensor *from) {
+    if (dense_bytes(from) == 0)
+        return;
+    struct device *device = from->ctx->device;
+    device->backend->download(device, host, tensor_data(from), dense_bytes(from));
+}
+
+neap_dtype neap_dtype_of(neap_tensor x) {
+    const struct tensor *tensor = resolve(x, "dtype_of");
+    return tensor ? tensor->dtype : NEAP_F32;
+}
+
+neap_shape neap_shape_of(neap_tensor x) {
+    const struct tensor *tensor = resolve(x, "shape_of");
+    return tensor ? tensor->shape : NEAP_SCALAR;
+}
+
+int neap_rank(neap_tensor x) {
+    const struct tensor *tensor = resolve(x, "rank");
+    return tensor ? tensor->shape.rank : 0;
+}
+
+int64_t neap_dim(neap_tensor x, int axis) {
+    const struct tensor *tensor = resolve(x, "dim");
+    return tensor && shape_axis(x.ctx, tensor->shape, &axis) ? tensor->shape.dims[axis] : 0;
+}
+
+int64_t neap_count(neap_tensor x) {
+    const struct tensor *tensor = resolve(x, "count");
+    return tensor ? tensor->count : 0;
+}

@@ -1,0 +1,101 @@
+/* Views. */
+#include "tensor/view.h"
+
+#include "tensor/compute.h"
+
+#include <string.h>
+
+/* Finds strides under which x's elements, in order, have the new shape. Going from the last axis,
+ * each run of x's axes that is evenly spaced in memory must be covered by whole new axes. */
+static bool restride(const struct tensor *x, neap_shape shape, int64_t *strides) {
+    int old_axis = x->shape.rank - 1;
+    int64_t left_in_run = 1, stride = 1;
+    for (int axis = shape.rank - 1; axis >= 0; axis--) {
+        while (x->count > 0 && left_in_run % shape.dims[axis] != 0) {
+            int64_t old_dim = x->shape.dims[old_axis], old_stride = x->strides[old_axis--];
+            if (left_in_run == 1)
+                stride = old_stride;
+            else if (old_dim != 1 && old_stride != stride * left_in_run)
+                return false;
+            left_in_run *= old_dim;
+        }
+        strides[axis] = stride;
+        stride *= shape.dims[axis];
+        left_in_run /= x->count > 0 ? shape.dims[axis] : 1;
+    }
+    return true;
+}
+
+struct tensor *tensor_reshape(const struct tensor *x, neap_shape shape) {
+    if (!x)
+        return NULL;
+    int64_t strides[NEAP_MAX_RANK] = {0};
+    struct tensor *result = restride(x, shape, strides) ? tensor_view(x) : tensor_copy(x);
+    if (!result)
+        return NULL;
+    restride(result, shape, strides);
+    memcpy(result->strides, strides, sizeof strides);
+    result->shape = shape_leading(shape, shape.rank);
+    return result;
+}
+
+struct tensor *tensor_rows(const struct tensor *x) {
+    if (!x)
+        return NULL;
+    int64_t rows = shape_span(x->shape, 0, x->shape.rank - 1);
+    return tensor_reshape(x, NEAP_SHAPE(rows, shape_last(x->shape)));
+}
+
+struct tensor *tensor_permute(const struct tensor *x, const int *order) {
+    struct tensor *view = tensor_view(x);
+    for (int axis = 0; view && axis < x->shape.rank; axis++) {
+        view->shape.dims[axis] = x->shape.dims[order[axis]];
+        view->strides[axis] = x->strides[order[axis]];
+    }
+    return view;
+}
+
+struct tensor *tensor_transpose(const struct tensor *x, int axis, int other_axis) {
+    int order[NEAP_MAX_RANK];
+    for (int i = 0; i < NEAP_MAX_RANK; i++)
+        order[i] = i;
+    order[axis] = other_axis;
+    order[other_axis] = axis;
+    return tensor_permute(x, order);
+}
+
+int64_t broadcast_stride(const struct tensor *x, int rank, int axis) {
+    int own = axis - (rank - x->shape.rank);
+    return own >= 0 && x->shape.dims[own] != 1 ? x->strides[own] : 0;
+}
+
+struct tensor *tensor_broadcast(const struct tensor *x, neap_shape shape) {
+    struct tensor *view = tensor_view(x);
+    if (!view)
+        return NULL;
+    for (int axis = 0; axis < shape.rank; axis++)
+        view->strides[axis] = broadcast_stride(x, shape.rank, axis);
+    view->shape = shape_leading(shape, shape.rank);
+    view->count = shape_count(shape);
+    return view;
+}
+
+struct tensor *tensor_slice_step(const struct tensor *x, int axis, int64_t start, int64_t count,
+                                 int64_t step) {
+    struct tensor *view = tensor_view(x);
+    if (!view)
+        return NULL;
+    view->offset += start * x->strides[axis];
+    view->strides[axis] *= count > 1 ? step : 1;
+    view->shape.dims[axis] = count;
+    view->count = shape_count(view->shape);
+    return view;
+}
+
+struct tensor *tensor_slice(const struct tensor *x, int axis, int64_t start, int64_t count) {
+    return tensor_slice_step(x, axis, start, count, 1);
+}
+
+struct tensor *tensor_dense(const struct tensor *x) {
+    return x && tensor_is_dense(x) ? tensor_view(x) : tensor_copy(x);
+}

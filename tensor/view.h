@@ -1,0 +1,28 @@
+/* Rearranges tensors by their strides. Arguments are already checked, and NULL gives NULL. */
+#ifndef NEAP_TENSOR_VIEW_H
+#define NEAP_TENSOR_VIEW_H
+
+#include "tensor/tensor.h"
+
+/* The same elements in the same order. Copies if no strides can express that. */
+struct tensor *tensor_reshape(const struct tensor *x, neap_shape shape);
+
+/* [.., width] as [rows, width]. */
+struct tensor *tensor_rows(const struct tensor *x);
+
+struct tensor *tensor_permute(const struct tensor *x, const int *order);
+struct tensor *tensor_transpose(const struct tensor *x, int axis, int other_axis);
+struct tensor *tensor_broadcast(const struct tensor *x, neap_shape shape);
+
+/* The stride of x along an axis of a shape of that rank to which it broadcasts. */
+int64_t broadcast_stride(const struct tensor *x, int rank, int axis);
+
+/* `count` elements along an axis, from `start`, adjacent or `step` apart. */
+struct tensor *tensor_slice(const struct tensor *x, int axis, int64_t start, int64_t count);
+struct tensor *tensor_slice_step(const struct tensor *x, int axis, int64_t start, int64_t count,
+                                 int64_t step);
+
+/* A view if x is dense, and otherwise a dense copy. */
+struct tensor *tensor_dense(const struct tensor *x);
+
+#endif
