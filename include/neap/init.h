@@ -8,7 +8,7 @@
 NEAP_BEGIN_DECLARATIONS
 
 typedef enum neap_init_kind {
-    NEAP_INIT_DEFAULT, /* whatever the layer documents, which is PyTorch's choice */
+    NEAP_INIT_DEFAULT, /* the layer's own choice; otherwise uniform within 1 / sqrt(fan-in) */
     NEAP_INIT_CONSTANT,
     NEAP_INIT_UNIFORM,
     NEAP_INIT_NORMAL,

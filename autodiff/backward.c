@@ -1,0 +1,180 @@
+/* Runs the tape in reverse. Nodes run strictly from newest to oldest, which fixes the order in
+ * which gradients add, and each is freed as soon as it has run. */
+#include "autodiff/backward.h"
+
+#include "autodiff/variable.h"
+#include "neap/autodiff.h"
+#include "tensor/call.h"
+#include "tensor/compute.h"
+
+/* Joins two skew heaps whose newest node is on top. They need no memory but the nodes' own links.
+ */
+static struct node *merge(struct node *a, struct node *b) {
+    struct node *top = NULL, **link = &top;
+    while (a && b) {
+        struct node *newer = a->time > b->time ? a : b;
+        b = newer == a ? b : a;
+        a = newer->right;
+        newer->right = newer->left;
+        *link = newer;
+        link = &newer->left;
+    }
+    *link = a ? a : b;
+    return top;
+}
+
+/* The place for an edge's gradient, with its node queued to run. NULL on failure. */
+static struct port *reach(struct edge edge) {
+    struct node *node = edge.node;
+    struct tape *tape = &node->ctx->tape;
+    if (node->is_spent) {
+        fail_at(node->ctx, node->path, NEAP_ERROR_ARGUMENT,
+                "%s was freed by an earlier backward pass: compute it again, or detach it",
+                node->type->name);
+        return NULL;
+    }
+    if (node->type->backward && !node->is_queued) {
+        node->is_queued = true;
+        node->origin.references++;
+        node->left = node->right = NULL;
+        tape->queue = merge(tape->queue, node);
+    }
+    return &node->outputs[edge.port];
+}
+
+static void replace_gradient(struct port *port, struct tensor *gradient) {
+    if (!gradient)
+        return;
+    tensor_release(port->gradient);
+    port->gradient = tensor_adopt(gradient);
+}
+
+struct tensor *accumulator(struct node *node, int input) {
+    if (!wants(node, input) || !is_healthy(node->ctx))
+        return NULL;
+    struct edge edge = node->inputs[input];
+    if (is_variable(edge.node))
+        return variable_accumulator(edge.node);
+    struct port *port = reach(edge);
+    if (port && !port->gradient)
+        replace_gradient(port, tensor_full(node->ctx, port->dtype, port->shape, 0));
+    else if (port && !tensor_is_exclusive(port->gradient))
+        replace_gradient(port, tensor_copy(port->gradient));
+    return is_healthy(node->ctx) ? port->gradient : NULL;
+}
+
+void give(struct node *node, int input, const struct tensor *gradient) {
+    if (!gradient || !wants(node, input) || !is_healthy(node->ctx))
+        return;
+    struct edge edge = node->inputs[input];
+    struct tensor *share = tensor_sum_to(gradient, input_port(node, input)->shape);
+    struct port *port = is_variable(edge.node) ? NULL : reach(edge);
+    if (port && !port->gradient) {
+        replace_gradient(port, share);
+        return;
+    }
+    if (port && !tensor_is_exclusive(port->gradient))
+        replace_gradient(port, tensor_combine(POINTWISE_add, port->gradient, share));
+    else
+        tensor_add_into(accumulator(node, input), share);
+    tensor_release(share);
+}
+
+static bool check_saved(const struct node *node) {
+    for (int slot = 0; slot < node->type->saved_count; slot++) {
+        const struct saved *kept = &node->saved[slot];
+        if (kept->tensor && kept->tensor->buffer->version != kept->version)
+            return fail_op(node->ctx, NEAP_ERROR_ARGUMENT,
+                           "needs a tensor %s for its gradient, but that was overwritten after the "
+                           "forward pass",
+                           SHAPE_TEXT(kept->tensor->shape));
+    }
+    return true;
+}
+
+static void run_node(struct node *node) {
+    neap_ctx *ctx = node->ctx;
+    struct frame frame;
+    frame_enter(ctx, &frame, ctx->frame);
+    frame.path = node->path;
+    frame.op = node->type->name;
+    int scope = scope_open(ctx, false);
+    if (is_healthy(ctx) && check_saved(node))
+        node->type->backward(node);
+    scope_close(ctx, scope);
+    frame_leave(ctx);
+}
+
+struct node *backward_root(neap_ctx *ctx, const struct tensor *const *outputs, int count) {
+    static const struct node_type root_type = {.name = "backward"};
+    return node_new(ctx, &root_type, outputs, count, 0);
+}
+
+void backward_run(struct node *root, const struct tensor *const *gradients) {
+    neap_ctx *ctx = root->ctx;
+    struct node *outer_queue = ctx->tape.queue;
+    ctx->tape.queue = NULL;
+
+    int scope = scope_open(ctx, false);
+    for (int i = 0; i < root->input_count; i++)
+        give(root, i, gradients[i]);
+    scope_close(ctx, scope);
+
+    /* After an error this still runs, to free the gradients that are waiting. */
+    while (ctx->tape.queue) {
+        struct node *node = ctx->tape.queue;
+        ctx->tape.queue = merge(node->left, node->right);
+        run_node(node);
+        node_spend(node);
+        node_release(node);
+    }
+    ctx->tape.queue = outer_queue;
+}
+
+static bool check_output(const struct tensor *output) {
+    neap_ctx *ctx = output->ctx;
+    if (ctx->tape.region != 0)
+        return fail_op(ctx, NEAP_ERROR_ARGUMENT,
+                       "cannot run inside a block, which may be replayed");
+    if (!needs_gradient(output))
+        return fail_op(ctx, NEAP_ERROR_ARGUMENT,
+                       "got a tensor that depends on no trainable variable: it is detached, was "
+                       "made without gradients, or everything is frozen");
+    const struct node *node = node_of(output);
+    /* Checked ahead, so that a repeated call leaves the first one's gradients in place. */
+    return !node->is_spent || reach((struct edge){node_of(output), output->port});
+}
+
+static void backward_from(const struct tensor *output, const struct tensor *gradient) {
+    neap_ctx *ctx = output->ctx;
+    struct node *root = gradient && check_output(output) ? backward_root(ctx, &output, 1) : NULL;
+    if (!root)
+        return;
+    ctx->sync.unverified_grads = ctx->device->queued;
+    backward_run(root, &gradient);
+    node_release(root);
+    if (!is_healthy(ctx))
+        discard_gradients(ctx); /* some gradients have arrived and others have not */
+}
+
+neap_status neap_backward(neap_tensor loss) {
+    struct call call = {.op = "backward"};
+    const struct tensor *output = call_operand(&call, loss);
+    if (call_begin(&call) && require_float(output)) {
+        if (output->count == 1)
+            backward_from(output, tensor_fill(tensor_like(output), 1));
+        else
+            fail_op(call.ctx, NEAP_ERROR_SHAPE, "wants a loss of one element, got %s",
+                    SHAPE_TEXT(output->shape));
+    }
+    return call_end_status(&call);
+}
+
+neap_status neap_backward_from(neap_tensor output, neap_tensor gradient) {
+    struct call call = {.op = "backward"};
+    const struct tensor *y = call_operand(&call, output), *dy = call_operand(&call, gradient);
+    if (call_begin(&call) && require_float(y) && require_same_dtype(y, dy) &&
+        require_shape(dy, y->shape, "a gradient"))
+        backward_from(y, dy);
+    return call_end_status(&call);
+}

@@ -1,0 +1,42 @@
+/* The backward pass, and the calls with which a derivative takes part in it. */
+#ifndef NEAP_AUTODIFF_BACKWARD_H
+#define NEAP_AUTODIFF_BACKWARD_H
+
+#include "autodiff/node.h"
+
+/* The gradient for an output, with any strides. NULL only for some of several outputs. */
+static inline const struct tensor *output_gradient(const struct node *node, int port) {
+    return node->outputs[port].gradient;
+}
+
+/* Frees it early, in a derivative that goes on long after it has read it. */
+static inline void drop_output_gradient(struct node *node, int port) {
+    tensor_release(node->outputs[port].gradient);
+    node->outputs[port].gradient = NULL;
+}
+
+/* NULL if the op saved nothing there. No derivative runs if a saved tensor has been overwritten. */
+static inline const struct tensor *saved(const struct node *node, int slot) {
+    return node->saved[slot].tensor;
+}
+
+/* The dtype and shape of an input that the node wants. */
+static inline const struct port *input_port(const struct node *node, int input) {
+    return &node->inputs[input].node->outputs[node->inputs[input].port];
+}
+
+/* Adds to the gradient of an input, summing over the axes that it was broadcast along. Does nothing
+ * if the input is not wanted, or for NULL. */
+void give(struct node *node, int input, const struct tensor *gradient);
+
+/* The dense tensor that gathers an input's gradient, for a kernel to add to. NULL if not wanted. */
+struct tensor *accumulator(struct node *node, int input);
+
+/* A node whose inputs are `outputs`, for backward_run to start from. The caller releases it. */
+struct node *backward_root(neap_ctx *ctx, const struct tensor *const *outputs, int count);
+
+/* Sends one gradient, or NULL, to each input of the root, and runs every node that they reach,
+ * newest first. Passes nest: a derivative may run one of its own. */
+void backward_run(struct node *root, const struct tensor *const *gradients);
+
+#endif

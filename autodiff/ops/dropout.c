@@ -1,0 +1,44 @@
+/* Dropout. The derivative is the same op with the same key, so no mask is kept. */
+#include "autodiff/backward.h"
+#include "neap/nn.h"
+#include "tensor/call.h"
+#include "tensor/element.h"
+#include "tensor/view.h"
+
+static struct tensor *masked(const struct tensor *x, struct dropout_args args) {
+    args.x = tensor_data(tensor_dense(x));
+    struct tensor *out = tensor_like(x);
+    args.out = tensor_data(out);
+    if (x->count > 0)
+        launch_dropout(x->ctx, &args);
+    return out;
+}
+
+static void dropout_backward(struct node *node) {
+    give(node, 0, masked(output_gradient(node, 0), *(const struct dropout_args *)node->data));
+}
+
+static const struct node_type dropout_type = {
+    .name = "dropout", .data_bytes = sizeof(struct dropout_args), .backward = dropout_backward};
+
+static struct tensor *dropout(const struct tensor *x, double rate, neap_key key) {
+    if (!(rate >= 0 && rate <= 1))
+        fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "wants a rate from 0 to 1, got %g", rate);
+    if (!is_healthy(x->ctx) || !require_float(x))
+        return NULL;
+    struct dropout_args args = {.dtype = x->dtype,
+                                .count = x->count,
+                                .key = key,
+                                .first = window_offset(x->ctx->frame->window, x->count),
+                                .threshold = (uint32_t)saturate(rate * 0x1p32, 0, UINT32_MAX),
+                                .scale = rate < 1 ? 1 / (1 - rate) : 0};
+    struct tensor *out = masked(x, args);
+    save_data(RECORD(&dropout_type, out, x), &args);
+    return out;
+}
+
+neap_tensor neap_apply_dropout(neap_tensor x, double rate, neap_key key) {
+    struct call call = {.op = "dropout"};
+    const struct tensor *tensor = call_operand(&call, x);
+    return call_end(&call, call_begin(&call) ? dropout(tensor, rate, key) : NULL);
+}

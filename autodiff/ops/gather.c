@@ -1,0 +1,94 @@
+/* Ops that pick by index: gather and embedding. */
+#include "autodiff/backward.h"
+#include "neap/nn.h"
+#include "neap/ops.h"
+#include "tensor/call.h"
+#include "tensor/view.h"
+
+enum { INDICES, SAVED_COUNT };
+
+static void gather_backward(struct node *node) {
+    struct gather_args args = *(const struct gather_args *)node->data;
+    args.indices = tensor_data(saved(node, INDICES));
+    args.table = tensor_data(accumulator(node, 0));
+    args.picked = tensor_data(tensor_dense(output_gradient(node, 0)));
+    if (args.table && args.picked)
+        launch_scatter_add(node->ctx, &args);
+}
+
+static const struct node_type gather_type = {"gather", SAVED_COUNT, sizeof(struct gather_args),
+                                             gather_backward, NULL};
+static const struct node_type embedding_type = {"embedding", SAVED_COUNT,
+                                                sizeof(struct gather_args), gather_backward, NULL};
+
+/* `args` comes with its extents. */
+static struct tensor *pick(const struct node_type *type, const struct tensor *table,
+                           const struct tensor *indices, neap_shape shape,
+                           struct gather_args args) {
+    neap_ctx *ctx = table->ctx;
+    if (!require_indices(indices, "indices"))
+        return NULL;
+    if (args.size == 0 && indices->count > 0) {
+        fail_op(ctx, NEAP_ERROR_INDEX, "has nothing to pick from in %s", SHAPE_TEXT(table->shape));
+        return NULL;
+    }
+    struct tensor *out = tensor_new(ctx, table->dtype, shape);
+    const struct tensor *dense_indices = tensor_dense(indices);
+    args.dtype = table->dtype;
+    args.index_dtype = indices->dtype;
+    args.indices = tensor_data(dense_indices);
+    args.table = tensor_data(tensor_dense(table));
+    args.picked = tensor_data(out);
+    args.fault = fault_target(ctx);
+    if (args.picked)
+        launch_gather(ctx, &args);
+
+    struct node *node = RECORD(type, out, table);
+    save_data(node, &args);
+    save(node, INDICES, dense_indices);
+    return out;
+}
+
+static struct tensor *gather(const struct tensor *x, int axis, const struct tensor *indices) {
+    if (!shape_axis(x->ctx, x->shape, &axis))
+        return NULL;
+    neap_shape shape = x->shape;
+    if (indices->shape.rank == shape.rank)
+        shape.dims[axis] = indices->shape.dims[axis];
+    if (!require_shape(indices, shape, "indices"))
+        return NULL;
+    struct gather_args args = {.outer = shape_span(shape, 0, axis),
+                               .size = x->shape.dims[axis],
+                               .picks = shape.dims[axis],
+                               .inner = shape_span(shape, axis + 1, shape.rank)};
+    return pick(&gather_type, x, indices, shape, args);
+}
+
+neap_tensor neap_gather(neap_tensor x, int axis, neap_tensor indices) {
+    struct call call = {.op = "gather"};
+    const struct tensor *table = call_operand(&call, x), *picks = call_operand(&call, indices);
+    return call_end(&call, call_begin(&call) ? gather(table, axis, picks) : NULL);
+}
+
+static struct tensor *embed(const struct tensor *indices, const struct tensor *table) {
+    if (table->shape.rank != 2 || indices->shape.rank == NEAP_MAX_RANK) {
+        fail_op(table->ctx, NEAP_ERROR_SHAPE,
+                "wants indices of a rank below %d and a table [rows, width], got %s and %s",
+                NEAP_MAX_RANK, SHAPE_TEXT(indices->shape), SHAPE_TEXT(table->shape));
+        return NULL;
+    }
+    neap_shape shape = indices->shape;
+    shape.dims[shape.rank++] = table->shape.dims[1];
+    struct gather_args args = {.whole_rows = true,
+                               .outer = 1,
+                               .size = table->shape.dims[0],
+                               .picks = indices->count,
+                               .inner = table->shape.dims[1]};
+    return pick(&embedding_type, table, indices, shape, args);
+}
+
+neap_tensor neap_apply_embedding(neap_tensor indices, neap_tensor table) {
+    struct call call = {.op = "embedding"};
+    const struct tensor *picks = call_operand(&call, indices), *rows = call_operand(&call, table);
+    return call_end(&call, call_begin(&call) ? embed(picks, rows) : NULL);
+}

@@ -1,0 +1,66 @@
+/* The linear op. Its weight and bias gradients add straight into their accumulators. */
+#include "autodiff/backward.h"
+#include "neap/nn.h"
+#include "tensor/call.h"
+#include "tensor/product.h"
+#include "tensor/view.h"
+
+enum { X, WEIGHT, BIAS };
+
+static void add_column_sums(struct tensor *sums, const struct tensor *rows) {
+    if (!sums || !rows || rows->count == 0)
+        return;
+    launch_reduce(rows->ctx, &(struct reduce_args){.dtype = rows->dtype,
+                                                   .op = REDUCE_SUM,
+                                                   .accumulate = true,
+                                                   .outer = 1,
+                                                   .length = rows->shape.dims[0],
+                                                   .inner = rows->shape.dims[1],
+                                                   .x = tensor_data(rows),
+                                                   .out = tensor_data(sums)});
+}
+
+static void linear_backward(struct node *node) {
+    const struct tensor *dy = tensor_dense(tensor_rows(output_gradient(node, 0)));
+    add_column_sums(accumulator(node, BIAS), dy);
+    tensor_product_into(accumulator(node, WEIGHT), tensor_transpose(dy, 0, 1), saved(node, X));
+    if (wants(node, X)) {
+        const struct tensor *dx = tensor_product(dy, saved(node, WEIGHT), NULL);
+        give(node, X, tensor_reshape(dx, input_port(node, X)->shape));
+    }
+}
+
+static const struct node_type linear_type = {
+    .name = "linear", .saved_count = WEIGHT + 1, .backward = linear_backward};
+
+static bool check(const struct tensor *x, const struct tensor *weight, const struct tensor *bias) {
+    if (weight->shape.rank != 2)
+        return fail_op(x->ctx, NEAP_ERROR_SHAPE, "wants a weight [out, in], got %s",
+                       SHAPE_TEXT(weight->shape));
+    return require_float(x) && require_same_dtype(x, weight) && require_same_dtype(x, bias) &&
+           require_width(x, weight->shape.dims[1]) &&
+           (!bias || require_shape(bias, shape_leading(weight->shape, 1), "a bias"));
+}
+
+static struct tensor *linear(const struct tensor *x, const struct tensor *weight,
+                             const struct tensor *bias) {
+    if (!check(x, weight, bias))
+        return NULL;
+    neap_shape shape = x->shape;
+    shape.dims[shape.rank - 1] = weight->shape.dims[0];
+    const struct tensor *rows = tensor_rows(x);
+    struct tensor *y =
+        tensor_reshape(tensor_product(rows, tensor_transpose(weight, 0, 1), bias), shape);
+
+    struct node *node = RECORD(&linear_type, y, x, weight, bias);
+    save(node, X, wants(node, WEIGHT) ? rows : NULL);
+    save(node, WEIGHT, wants(node, X) ? weight : NULL);
+    return y;
+}
+
+neap_tensor neap_apply_linear(neap_tensor x, neap_tensor weight, neap_tensor bias) {
+    struct call call = {.op = "linear"};
+    const struct tensor *input = call_operand(&call, x), *w = call_operand(&call, weight);
+    const struct tensor *b = call_optional(&call, bias);
+    return call_end(&call, call_begin(&call) ? linear(input, w, b) : NULL);
+}

@@ -1,0 +1,92 @@
+/* The matrix product, with NumPy's rules for vectors and batches. */
+#include "autodiff/backward.h"
+#include "neap/ops.h"
+#include "tensor/call.h"
+#include "tensor/product.h"
+#include "tensor/view.h"
+
+enum { LEFT, RIGHT, SAVED_COUNT };
+
+/* The kernel sees [.., m, k] and [.., k, n] with equal leading axes. */
+struct plan {
+    neap_shape left, right, product, result;
+    bool is_folded; /* one matrix on the right, so the left's batches count as more rows */
+};
+
+static struct tensor *flipped(const struct tensor *x) {
+    return x ? tensor_transpose(x, x->shape.rank - 2, x->shape.rank - 1) : NULL;
+}
+
+static void matmul_backward(struct node *node) {
+    const struct plan *plan = node->data;
+    const struct tensor *g = tensor_reshape(output_gradient(node, 0), plan->product);
+    if (wants(node, LEFT)) {
+        const struct tensor *dleft = tensor_product(g, flipped(saved(node, RIGHT)), NULL);
+        give(node, LEFT,
+             plan->is_folded ? tensor_reshape(dleft, input_port(node, LEFT)->shape) : dleft);
+    }
+    if (!wants(node, RIGHT))
+        return;
+    const struct tensor *left = flipped(saved(node, LEFT));
+    if (plan->is_folded)
+        tensor_product_into(tensor_reshape(accumulator(node, RIGHT), plan->right), left, g);
+    else
+        give(node, RIGHT, tensor_product(left, g, NULL));
+}
+
+static const struct node_type matmul_type = {.name = "matmul",
+                                             .saved_count = SAVED_COUNT,
+                                             .data_bytes = sizeof(struct plan),
+                                             .backward = matmul_backward};
+
+static neap_shape appended(neap_shape shape, int64_t dim) {
+    shape.dims[shape.rank++] = dim;
+    return shape;
+}
+
+static bool make_plan(neap_ctx *ctx, neap_shape x, neap_shape y, struct plan *plan) {
+    if (x.rank == 0 || y.rank == 0 || shape_last(x) != y.dims[y.rank > 1 ? y.rank - 2 : 0])
+        return fail_op(ctx, NEAP_ERROR_SHAPE, "wants [.., m, k] and [.., k, n], got %s and %s",
+                       SHAPE_TEXT(x), SHAPE_TEXT(y));
+    int64_t m = x.rank > 1 ? x.dims[x.rank - 2] : 1, k = shape_last(x);
+    int64_t n = y.rank > 1 ? shape_last(y) : 1;
+    neap_shape batch = shape_leading(x, x.rank > 2 ? x.rank - 2 : 0);
+    if (y.rank > 2 && !shape_broadcast(ctx, &batch, shape_leading(y, y.rank - 2)))
+        return false;
+    plan->result = x.rank > 1 ? appended(batch, m) : batch;
+    plan->result = y.rank > 1 ? appended(plan->result, n) : plan->result;
+
+    plan->is_folded = y.rank <= 2;
+    if (plan->is_folded) {
+        m *= shape_count(batch);
+        batch = NEAP_SCALAR;
+    }
+    plan->left = appended(appended(batch, m), k);
+    plan->right = appended(appended(batch, k), n);
+    plan->product = appended(appended(batch, m), n);
+    return shape_check(ctx, plan->left) && shape_check(ctx, plan->right);
+}
+
+static struct tensor *matmul(const struct tensor *x, const struct tensor *y) {
+    struct plan plan;
+    if (!require_float(x) || !require_same_dtype(x, y) ||
+        !make_plan(x->ctx, x->shape, y->shape, &plan))
+        return NULL;
+    const struct tensor *left =
+        plan.is_folded ? tensor_reshape(x, plan.left) : tensor_broadcast(x, plan.left);
+    const struct tensor *right =
+        plan.is_folded ? tensor_reshape(y, plan.right) : tensor_broadcast(y, plan.right);
+    struct tensor *out = tensor_reshape(tensor_product(left, right, NULL), plan.result);
+
+    struct node *node = RECORD(&matmul_type, out, x, y);
+    save_data(node, &plan);
+    save(node, LEFT, wants(node, RIGHT) ? left : NULL);
+    save(node, RIGHT, wants(node, LEFT) ? right : NULL);
+    return out;
+}
+
+neap_tensor neap_matmul(neap_tensor x, neap_tensor y) {
+    struct call call = {.op = "matmul"};
+    const struct tensor *a = call_operand(&call, x), *b = call_operand(&call, y);
+    return call_end(&call, call_begin(&call) ? matmul(a, b) : NULL);
+}

@@ -1,0 +1,41 @@
+/* Sub-tapes. */
+#include "autodiff/subtape.h"
+
+#include "autodiff/backward.h"
+
+void subtape_begin(neap_ctx *ctx, struct subtape *subtape, struct tensor *const *inputs,
+                   const bool *wanted, int count) {
+    static const struct node_type entry_type = {.name = "a block's input"};
+    *subtape = (struct subtape){.outer_region = ctx->tape.region};
+    ctx->tape.region = ++ctx->tape.clock;
+    subtape->entry = node_new(ctx, &entry_type, NULL, 0, count);
+    for (int i = 0; subtape->entry && i < count; i++)
+        if (wanted[i])
+            node_attach(subtape->entry, i, inputs[i]);
+}
+
+void subtape_end(neap_ctx *ctx, struct subtape *subtape, const struct tensor *const *outputs,
+                 int count) {
+    bool is_needed = false;
+    for (int i = 0; i < count; i++)
+        is_needed |= needs_gradient(outputs[i]);
+    if (is_needed)
+        subtape->root = backward_root(ctx, outputs, count);
+    ctx->tape.region = subtape->outer_region;
+}
+
+void subtape_backward(struct subtape *subtape, const struct tensor *const *gradients) {
+    if (subtape->root)
+        backward_run(subtape->root, gradients);
+}
+
+const struct tensor *subtape_input_gradient(const struct subtape *subtape, int input) {
+    const struct node *entry = subtape->entry;
+    return entry && input < entry->output_count ? output_gradient(entry, input) : NULL;
+}
+
+void subtape_free(struct subtape *subtape) {
+    node_release(subtape->root);
+    node_release(subtape->entry);
+    *subtape = (struct subtape){0};
+}

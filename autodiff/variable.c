@@ -1,0 +1,152 @@
+/* Variables and their gradients. */
+#include "autodiff/variable.h"
+
+#include "neap/autodiff.h"
+#include "tensor/call.h"
+#include "tensor/compute.h"
+
+/* The gradient's memory stays from step to step, and is zeroed when it is first needed again. */
+struct variable {
+    struct tensor *gradient, *probe;
+    neap_memory_kind gradient_kind;
+    bool is_trainable, is_zeroed;
+    uint64_t zeroed_epoch, zeroed_version;
+    uint64_t thawed_time;
+};
+
+static struct variable *state_of(const struct node *node) {
+    return node->data;
+}
+
+static void release_variable(struct node *node) {
+    variable_forget_gradient(node);
+    tensor_release(state_of(node)->gradient);
+}
+
+static const struct node_type variable_type = {
+    .name = "variable", .data_bytes = sizeof(struct variable), .release = release_variable};
+
+struct tensor *variable_make(struct tensor *x, neap_memory_kind gradient_kind) {
+    struct node *node = x ? node_new(x->ctx, &variable_type, NULL, 0, 1) : NULL;
+    if (!node)
+        return NULL;
+    *state_of(node) = (struct variable){.gradient_kind = gradient_kind, .is_trainable = true};
+    node_attach(node, 0, x);
+    node_release(node);
+    return x;
+}
+
+bool is_variable(const struct node *node) {
+    return node && node->type == &variable_type;
+}
+
+bool require_variable(const struct tensor *x) {
+    return is_variable(node_of(x)) ||
+           fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
+                   "wants a variable: a layer's parameter, or the result of neap_variable");
+}
+
+bool variable_collects(const struct node *variable) {
+    const struct variable *state = state_of(variable);
+    const struct tape *tape = &variable->ctx->tape;
+    if (tape->probing)
+        return state->probe != NULL;
+    /* One that was frozen for the first pass stays so for the replay, as on a stored tape. */
+    return state->is_trainable && (tape->horizon == 0 || state->thawed_time < tape->horizon);
+}
+
+void variable_set_trainable(struct node *variable, bool trainable) {
+    struct variable *state = state_of(variable);
+    if (trainable && !state->is_trainable)
+        state->thawed_time = variable->ctx->tape.clock;
+    state->is_trainable = trainable;
+}
+
+bool variable_reserve_gradient(struct node *variable) {
+    struct variable *state = state_of(variable);
+    const struct port *value = &variable->outputs[0];
+    if (!state->gradient)
+        state->gradient = tensor_adopt(
+            tensor_new_of_kind(variable->ctx, value->dtype, value->shape, state->gradient_kind));
+    return state->gradient != NULL;
+}
+
+static bool is_current(const struct node *variable) {
+    const struct variable *state = state_of(variable);
+    return state->is_zeroed && state->zeroed_epoch == variable->ctx->tape.epoch;
+}
+
+static struct tensor *current_gradient(struct node *variable) {
+    struct variable *state = state_of(variable);
+    if (!is_healthy(variable->ctx) || !variable_reserve_gradient(variable))
+        return NULL;
+    if (!is_current(variable)) {
+        tensor_fill(state->gradient, 0);
+        variable->ctx->tape.gradients_held++;
+        state->is_zeroed = true;
+        state->zeroed_epoch = variable->ctx->tape.epoch;
+        state->zeroed_version = ++state->gradient->buffer->version;
+    }
+    return state->gradient;
+}
+
+struct tensor *variable_accumulator(struct node *variable) {
+    if (variable->ctx->tape.probing)
+        return state_of(variable)->probe;
+    struct tensor *gradient = current_gradient(variable);
+    if (gradient)
+        gradient->buffer->version++;
+    return gradient;
+}
+
+struct tensor *variable_gradient(const struct node *variable) {
+    const struct variable *state = state_of(variable);
+    bool has_arrived =
+        is_current(variable) && state->gradient->buffer->version != state->zeroed_version;
+    return has_arrived ? state->gradient : NULL;
+}
+
+void variable_forget_gradient(struct node *variable) {
+    variable->ctx->tape.gradients_held -= is_current(variable);
+    state_of(variable)->is_zeroed = false;
+}
+
+void variable_set_probe(struct node *variable, struct tensor *probe) {
+    state_of(variable)->probe = probe;
+}
+
+neap_tensor neap_variable(neap_tensor x) {
+    struct call call = {.op = "variable"};
+    const struct tensor *value = call_operand(&call, x);
+    bool can_go_on = call_begin(&call) && require_float(value);
+    return call_end(&call,
+                    can_go_on ? variable_make(tensor_copy(value), NEAP_MEMORY_ACTIVATIONS) : NULL);
+}
+
+/* Begins a call whose operand must be a variable. */
+static struct node *begin_on_variable(struct call *call, neap_tensor variable) {
+    const struct tensor *x = call_operand(call, variable);
+    return call_begin(call) && require_variable(x) ? node_of(x) : NULL;
+}
+
+void neap_set_trainable(neap_tensor variable, bool trainable) {
+    struct call call = {.op = "set_trainable"};
+    struct node *node = begin_on_variable(&call, variable);
+    if (node)
+        variable_set_trainable(node, trainable);
+    call_end_status(&call);
+}
+
+neap_tensor neap_grad(neap_tensor variable) {
+    struct call call = {.op = "grad"};
+    struct node *node = begin_on_variable(&call, variable);
+    return call_end(&call, node ? tensor_view(current_gradient(node)) : NULL);
+}
+
+void neap_zero_grad(neap_tensor variable) {
+    struct call call = {.op = "zero_grad"};
+    struct node *node = begin_on_variable(&call, variable);
+    if (node)
+        variable_forget_gradient(node);
+    call_end_status(&call);
+}
