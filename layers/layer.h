@@ -47,8 +47,8 @@ struct neap_layer {
     struct setting setting;
     int policy;                             /* a neap_policy, for reversible/ */
     int route[NEAP_MAX_PORTS], route_count; /* -1 without a route */
-    uint64_t counted_frame, call_count;     /* how often that frame has called this layer */
-    bool is_builtin_part;                   /* takes no more children */
+    struct call_counter calls;
+    bool is_builtin_part; /* takes no more children */
 };
 
 /* The context of a layer that may be NULL, or NULL unless it is healthy. */
@@ -65,7 +65,20 @@ neap_layer *layer_finish(neap_layer *layer);
 neap_layer *layer_refuse(const neap_layer *parent, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* Fails unless a size such as a layer's width is at least 1. */
+bool layer_check_size(const neap_layer *parent, const char *name, const char *what, int64_t size);
+
 struct signature layer_signature(const neap_layer *layer);
+
+/* How many of its container's side inputs must exist for the layer to get all that it can use. */
+int layer_sides_wanted(const neap_layer *layer, struct signature signature);
+
+/* Which of its container's side inputs is the layer's index-th, or -1 if none is. */
+int layer_side_source(const neap_layer *layer, struct signature signature, int index);
+
+/* Calls a child with its inputs and its share of its container's side inputs. */
+void layer_call_child(neap_layer *child, const neap_tensor *inputs, int input_count,
+                      const neap_tensor *sides, int side_count, neap_tensor *outputs);
 
 /* Calls `visitor` for each setting at or below the layer, named as neap_visit names weights. */
 typedef void setting_visitor(const char *name, struct setting *setting, void *user);

@@ -1,0 +1,15 @@
+library_sources += files(
+  'attempt.c',
+  'call.c',
+  'callback.c',
+  'dropout.c',
+  'embedding.c',
+  'init.c',
+  'journal.c',
+  'linear.c',
+  'members.c',
+  'norm.c',
+  'sequential.c',
+  'transformer.c',
+  'tree.c',
+)

@@ -1,0 +1,45 @@
+/* Attempts. */
+#include "layers/attempt.h"
+
+#include "layers/tree.h"
+
+void watcher_add(neap_ctx *ctx, struct watcher *watcher) {
+    watcher->next = ctx->tree->watchers;
+    ctx->tree->watchers = watcher;
+}
+
+/* Returns whether the work must be done again. */
+static bool try_once(neap_ctx *ctx, void (*work)(void *user), void *user) {
+    size_t mark = journal_open(ctx);
+    ctx->sync.expects_overflow = true;
+    work(user);
+    bool overflowed = context_synchronize(ctx) && ctx->sync.fault.code == FAULT_OVERFLOW;
+    ctx->sync.expects_overflow = false;
+    journal_close(ctx, mark, !overflowed);
+
+    for (struct watcher *watcher = ctx->tree->watchers; watcher; watcher = watcher->next)
+        watcher->end_attempt(watcher);
+    if (overflowed)
+        fault_clear(ctx);
+    return overflowed && is_healthy(ctx);
+}
+
+void attempt(neap_ctx *ctx, void (*work)(void *user), void *user) {
+    /* A replay has the ranges with which its first pass succeeded. */
+    if (ctx->sync.expects_overflow || ctx->tape.horizon != 0) {
+        work(user);
+        return;
+    }
+    bool was_retrying = ctx->frame->retrying;
+    size_t mark = journal_open(ctx);
+    while (try_once(ctx, work, user))
+        ctx->frame->retrying = true;
+    journal_close(ctx, mark, is_healthy(ctx));
+    ctx->frame->retrying = was_retrying;
+}
+
+void finish_step(neap_ctx *ctx) {
+    for (struct watcher *watcher = ctx->tree->watchers; watcher; watcher = watcher->next)
+        watcher->end_step(watcher);
+    neap_set_step(ctx, neap_step(ctx) + 1);
+}

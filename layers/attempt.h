@@ -1,0 +1,28 @@
+/* Runs work again when a stream overflows, until every range is wide enough.
+ *
+ * Only the outermost attempt repeats. That is usually one stack's forward pass. On a GPU it is the
+ * whole training step, so that the host need not wait for the device in the middle of one. */
+#ifndef NEAP_LAYERS_ATTEMPT_H
+#define NEAP_LAYERS_ATTEMPT_H
+
+#include "tensor/context.h"
+
+/* Something that follows the values that pass through it. */
+struct watcher {
+    struct watcher *next;
+    /* Called after each attempt, with mirrors up to date. It must widen its range or fail if it was
+     * the one that overflowed. */
+    void (*end_attempt)(struct watcher *watcher);
+    void (*end_step)(struct watcher *watcher);
+};
+
+void watcher_add(neap_ctx *ctx, struct watcher *watcher);
+
+/* `work` starts afresh each time, and its changes to layers' state count once, or not at all if it
+ * fails. The outermost attempt ends with a synchronisation. */
+void attempt(neap_ctx *ctx, void (*work)(void *user), void *user);
+
+/* Tells the watchers, and advances the context's step. */
+void finish_step(neap_ctx *ctx);
+
+#endif

@@ -1,0 +1,70 @@
+/* Layers that run a user's function. */
+#include "layers/layer.h"
+#include "tensor/options.h"
+
+DEFINE_OPTIONS(callback, NEAP_CALLBACK_OPTIONS)
+
+struct callback {
+    neap_forward *forward;
+    void *user;
+};
+
+static void run_callback(neap_layer *layer, const neap_tensor *inputs, int count,
+                         neap_tensor *outputs) {
+    const struct callback *callback = layer->data;
+    callback->forward(layer, inputs, outputs, callback->user);
+}
+
+static const struct layer_type callback_type = {"callback", sizeof(struct callback), run_callback,
+                                                NULL};
+
+static bool is_port_count(int count, int least) {
+    return count >= least && count <= NEAP_MAX_PORTS;
+}
+
+neap_layer *neap_callback_with(neap_layer *parent, const char *name, neap_forward *forward,
+                               const neap_callback_options *given) {
+    neap_callback_options options;
+    read_callback_options(neap_layer_context(parent), given, &options);
+    if (!forward)
+        return layer_refuse(parent, name, "the forward function is NULL");
+    if (!is_port_count(options.inputs, 0) || !is_port_count(options.side_inputs, 0) ||
+        !is_port_count(options.inputs + options.side_inputs, 0) ||
+        !is_port_count(options.outputs, 1))
+        return layer_refuse(
+            parent, name,
+            "a layer has up to %d inputs, side inputs included, and 1 to %d outputs; "
+            "got %d inputs, %d side inputs and %d outputs",
+            NEAP_MAX_PORTS, NEAP_MAX_PORTS, options.inputs, options.side_inputs, options.outputs);
+    if ((unsigned)options.independent > NEAP_INDEPENDENT_ROWS)
+        return layer_refuse(parent, name, "independent is %d, which is not a neap_independence",
+                            (int)options.independent);
+    neap_layer *layer = layer_new(parent, name, &callback_type);
+    if (layer) {
+        layer->signature = (struct signature){options.inputs, options.outputs, options.side_inputs,
+                                              options.independent};
+        *(struct callback *)layer->data = (struct callback){forward, options.user};
+    }
+    return layer;
+}
+
+static void run_activation(neap_layer *layer, const neap_tensor *inputs, int count,
+                           neap_tensor *outputs) {
+    neap_activation_function *const *function = layer->data;
+    outputs[0] = (*function)(inputs[0]);
+}
+
+static const struct layer_type activation_type = {"activation", sizeof(neap_activation_function *),
+                                                  run_activation, NULL};
+
+neap_layer *neap_activation(neap_layer *parent, const char *name,
+                            neap_activation_function *function) {
+    if (!function)
+        return layer_refuse(parent, name, "the activation function is NULL");
+    neap_layer *layer = layer_new(parent, name, &activation_type);
+    if (layer) {
+        layer->signature.independent = NEAP_INDEPENDENT_ROWS;
+        *(neap_activation_function **)layer->data = function;
+    }
+    return layer;
+}

@@ -1,0 +1,63 @@
+/* The layer norm and RMS norm layers. */
+#include "layers/layer.h"
+#include "neap/nn.h"
+#include "tensor/call.h"
+#include "tensor/options.h"
+
+DEFINE_OPTIONS(norm, NEAP_NORM_OPTIONS)
+
+struct norm {
+    neap_tensor scale, shift;
+    int64_t width;
+    double eps;
+    bool centered;
+};
+
+static void forward(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs) {
+    const struct norm *norm = layer->data;
+    /* Without weights, the op would take any width. */
+    struct call call = {.op = layer->type->name};
+    const struct tensor *x = call_operand(&call, inputs[0]);
+    if (call_begin(&call))
+        require_width(x, norm->width);
+    call_end_status(&call);
+
+    if (norm->centered)
+        outputs[0] = neap_apply_layer_norm(inputs[0], norm->scale, norm->shift, norm->eps);
+    else
+        outputs[0] = neap_apply_rms_norm(inputs[0], norm->scale, norm->eps);
+}
+
+static const struct layer_type layer_norm_type = {"layer_norm", sizeof(struct norm), forward, NULL};
+static const struct layer_type rms_norm_type = {"rms_norm", sizeof(struct norm), forward, NULL};
+
+static neap_layer *build(const struct layer_type *type, neap_layer *parent, const char *name,
+                         int64_t width, const neap_norm_options *given) {
+    neap_norm_options options;
+    read_norm_options(neap_layer_context(parent), given, &options);
+    layer_check_size(parent, name, "the width", width);
+    if (!(options.eps >= 0 && isfinite(options.eps)))
+        return layer_refuse(parent, name, "eps must be finite and 0 or more, got %g", options.eps);
+    neap_layer *layer = layer_new(parent, name, type);
+    if (!layer)
+        return NULL;
+    layer->signature.independent = NEAP_INDEPENDENT_ROWS;
+
+    struct norm *norm = layer->data;
+    *norm = (struct norm){.width = width, .eps = options.eps, .centered = type == &layer_norm_type};
+    if (options.affine)
+        norm->scale = neap_parameter(layer, "weight", NEAP_SHAPE(width), NEAP_CONSTANT(1));
+    if (options.affine && options.bias && norm->centered)
+        norm->shift = neap_parameter(layer, "bias", NEAP_SHAPE(width), NEAP_CONSTANT(0));
+    return layer_finish(layer);
+}
+
+neap_layer *neap_layer_norm_with(neap_layer *parent, const char *name, int64_t width,
+                                 const neap_norm_options *options) {
+    return build(&layer_norm_type, parent, name, width, options);
+}
+
+neap_layer *neap_rms_norm_with(neap_layer *parent, const char *name, int64_t width,
+                               const neap_norm_options *options) {
+    return build(&rms_norm_type, parent, name, width, options);
+}

@@ -1,0 +1,21 @@
+/* What a context keeps for its layers besides the layers themselves. */
+#ifndef NEAP_LAYERS_TREE_H
+#define NEAP_LAYERS_TREE_H
+
+#include "layers/journal.h"
+#include "layers/layer.h"
+
+struct tree {
+    struct resource resource;
+    neap_layer *root;
+    struct journal journal;
+    struct watcher *watchers;
+};
+
+/* Frees a layer's parameters and state. */
+void members_free(neap_layer *layer);
+
+/* Fails unless a new child or member of the layer may have that name. */
+bool layer_check_name(const neap_layer *layer, const char *name);
+
+#endif
