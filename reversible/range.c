@@ -1,0 +1,106 @@
+/* Makes a stack's range follow its values. */
+#include "reversible/range.h"
+
+#include "layers/journal.h"
+#include "tensor/fixed_point.h"
+
+/* In bits of a stream's 31. A new range leaves the peak a factor of 8 to grow. It is given up when
+ * less than a factor of 4 is left, and bits come back one a step while a factor of 64 is. */
+enum { CHOSEN_BITS = 28, CROWDED_BITS = 29, SPARSE_BITS = 25 };
+
+int range_bits(const struct range *range) {
+    int saved = range->stack->setting.value;
+    return range->pinned || saved > range->finest ? range->finest : saved;
+}
+
+/* The least n for which the peak is below 2^n. */
+static int integer_bits(uint32_t peak) {
+    int exponent;
+    (void)frexpf(peak_value(peak), &exponent);
+    return exponent;
+}
+
+static int bits_for(uint32_t peak) {
+    int bits = CHOSEN_BITS - integer_bits(peak);
+    return bits > 0 ? bits : 0;
+}
+
+static void widen(struct range *range) {
+    neap_ctx *ctx = range->stack->ctx;
+    int bits = range_bits(range), fewest = range->pinned ? bits : 0;
+    if (peak_fault(range->attempt_peak, stream_units(fewest)) == FAULT_NONE) {
+        range->given_up_at[bits] = ++ctx->tape.clock;
+        journal_set(ctx, &range->stack->setting, bits_for(range->attempt_peak));
+        return;
+    }
+    struct fault_site site = ctx->sync.fault.site;
+    fail_at(ctx, site.path, NEAP_ERROR_NOT_FINITE,
+            "%s takes a stream to %g, beyond the %s range of %g", site.op,
+            peak_value(range->attempt_peak), range->pinned ? "pinned" : "widest",
+            ldexp(1, 31 - fewest));
+}
+
+static void end_attempt(struct watcher *watcher) {
+    struct range *range = CONTAINER_OF(watcher, struct range, watcher);
+    neap_ctx *ctx = range->stack->ctx;
+    bool was_used = range->is_in_attempt;
+    range->is_in_attempt = false;
+    if (!was_used || !is_healthy(ctx))
+        return;
+    if (peak_fault(range->attempt_peak, stream_units(range_bits(range))) != FAULT_NONE) {
+        widen(range);
+    } else if (ctx->sync.fault.code == FAULT_NONE && range->is_training) {
+        range->has_trained = true;
+        if (range->attempt_peak > range->step_peak)
+            range->step_peak = range->attempt_peak;
+    }
+}
+
+static void end_step(struct watcher *watcher) {
+    struct range *range = CONTAINER_OF(watcher, struct range, watcher);
+    int bits = range_bits(range), used = integer_bits(range->step_peak) + bits;
+    if (range->has_trained && !range->pinned) {
+        if (used > CROWDED_BITS && range->step_peak > 0)
+            range->stack->setting.value = bits_for(range->step_peak);
+        else if (used <= SPARSE_BITS && bits < range->finest)
+            range->stack->setting.value = bits + 1;
+    }
+    range->step_peak = 0;
+    range->has_trained = false;
+}
+
+void range_open(struct range *range, neap_layer *stack, int finest, bool pinned) {
+    *range = (struct range){.watcher = {.end_attempt = end_attempt, .end_step = end_step},
+                            .stack = stack,
+                            .finest = finest,
+                            .pinned = pinned};
+    stack->setting = (struct setting){
+        .name = "fraction_bits", .value = finest, .low = 0, .high = NEAP_MAX_FRACTION_BITS};
+    if (mirror_open(stack->ctx, &range->mirror, &range->attempt_peak, sizeof range->attempt_peak))
+        watcher_add(stack->ctx, &range->watcher);
+}
+
+/* What a stack inside another's branch had when the outer one first ran. */
+static int bits_at(const struct range *range, uint64_t time) {
+    for (int bits = range->finest; bits > range_bits(range); bits--)
+        if (range->given_up_at[bits] > time)
+            return bits;
+    return range_bits(range);
+}
+
+int range_begin_pass(struct range *range) {
+    neap_ctx *ctx = range->stack->ctx;
+    if (ctx->tape.horizon != 0)
+        return bits_at(range, ctx->tape.horizon);
+    if (!range->is_in_attempt) {
+        mirror_clear(ctx, &range->mirror);
+        range->is_in_attempt = true;
+        range->is_training = false;
+    }
+    range->is_training |= ctx->frame->training && !ctx->frame->replaying;
+    return range_bits(range);
+}
+
+uint32_t *range_peak(const struct range *range) {
+    return (void *)range->mirror.buffer->data;
+}
