@@ -1,0 +1,7 @@
+library_sources += files(
+  'optim.c',
+  'options.c',
+  'schedule.c',
+  'train_step.c',
+  'update.c',
+)
