@@ -13,7 +13,7 @@ static neap_optim_options defaults_of(neap_method method) {
     case NEAP_ADAM: return *NEAP_ADAM_OPTIONS();
     case NEAP_ADAMW: return *NEAP_ADAMW_OPTIONS();
     case NEAP_RMSPROP: return *NEAP_RMSPROP_OPTIONS();
-    default: return *NEAP_OPTIM_OPTIONS_(.method = method); /* refused when it is used */
+    default: return *NEAP_OPTIM_OPTIONS_(method, 0, ); /* refused when it is used */
     }
     /* NOLINTEND(bugprone-branch-clone) */
 }

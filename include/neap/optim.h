@@ -32,16 +32,16 @@ typedef struct neap_optim_options {
     bool nesterov;        /* SGD */
     bool eps_inside_root; /* RMSprop: sqrt(v + eps) as in Keras, not sqrt(v) + eps */
 } neap_optim_options;
-#define NEAP_OPTIM_OPTIONS_(...) \
-    NEAP_OPTIONS_(neap_optim_options, .accumulate = 1, .lr = 1e-3, __VA_ARGS__)
-#define NEAP_SGD_OPTIONS(...) NEAP_OPTIM_OPTIONS_(.method = NEAP_SGD, __VA_ARGS__)
+#define NEAP_OPTIM_OPTIONS_(which, rate, ...) \
+    NEAP_OPTIONS_(neap_optim_options, .method = (which), .accumulate = 1, .lr = (rate), __VA_ARGS__)
+#define NEAP_SGD_OPTIONS(...) NEAP_OPTIM_OPTIONS_(NEAP_SGD, 1e-3, __VA_ARGS__)
 #define NEAP_ADAM_OPTIONS(...) \
-    NEAP_OPTIM_OPTIONS_(.method = NEAP_ADAM, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, __VA_ARGS__)
-#define NEAP_ADAMW_OPTIONS(...)                                                          \
-    NEAP_OPTIM_OPTIONS_(.method = NEAP_ADAMW, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, \
+    NEAP_OPTIM_OPTIONS_(NEAP_ADAM, 1e-3, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, __VA_ARGS__)
+#define NEAP_ADAMW_OPTIONS(...)                                                      \
+    NEAP_OPTIM_OPTIONS_(NEAP_ADAMW, 1e-3, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, \
                         .weight_decay = 0.01, __VA_ARGS__)
 #define NEAP_RMSPROP_OPTIONS(...) \
-    NEAP_OPTIM_OPTIONS_(.method = NEAP_RMSPROP, .lr = 1e-2, .rho = 0.99, .eps = 1e-8, __VA_ARGS__)
+    NEAP_OPTIM_OPTIONS_(NEAP_RMSPROP, 1e-2, .rho = 0.99, .eps = 1e-8, __VA_ARGS__)
 NEAP_API void neap_optim_defaults(neap_optim_options *options, size_t size, neap_method method);
 
 /* neap_adamw(layer, options...) and its kin train the parameters that are now at or below the
