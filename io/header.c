@@ -1,0 +1,92 @@
+/* Builds, searches and frees headers, and holds the checks that every call on a file shares. */
+#include "io/header.h"
+
+#include "io/json.h"
+#include "tensor/context.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+void header_free(struct header *header) {
+    for (int64_t i = 0; i < header->entry_count; i++)
+        free(header->entries[i].name);
+    for (int64_t i = 0; i < header->note_count; i++) {
+        free(header->notes[i].key);
+        free(header->notes[i].value);
+    }
+    free(header->entries);
+    free(header->notes);
+    *header = (struct header){.ctx = header->ctx, .path = header->path};
+}
+
+bool header_add_entry(struct header *header, const char *name, struct entry entry) {
+    struct entry *entries =
+        host_grow(header->ctx, header->entries, (size_t)header->entry_count, sizeof *entries);
+    if (!entries)
+        return false;
+    header->entries = entries;
+    entry.name = host_duplicate(header->ctx, name);
+    entries[header->entry_count++] = entry;
+    return entry.name != NULL;
+}
+
+bool header_add_note(struct header *header, const char *prefix, const char *key,
+                     const char *value) {
+    struct note *notes =
+        host_grow(header->ctx, header->notes, (size_t)header->note_count, sizeof *notes);
+    if (!notes)
+        return false;
+    header->notes = notes;
+    size_t key_bytes = strlen(prefix) + strlen(key) + 1;
+    struct note note = {host_allocate(header->ctx, key_bytes, 1),
+                        host_duplicate(header->ctx, value)};
+    if (note.key)
+        (void)snprintf(note.key, key_bytes, "%s%s", prefix, key);
+    notes[header->note_count++] = note;
+    return note.key && note.value;
+}
+
+const char *header_note(const struct header *header, const char *prefix, const char *key) {
+    size_t length = strlen(prefix);
+    for (int64_t i = 0; i < header->note_count; i++) {
+        const struct note *note = &header->notes[i];
+        if (strncmp(note->key, prefix, length) == 0 && strcmp(note->key + length, key) == 0)
+            return note->value;
+    }
+    return NULL;
+}
+
+int64_t entry_bytes(const struct entry *entry) {
+    int64_t bytes = entry->type->bytes;
+    bool is_empty = false;
+    for (int axis = 0; axis < entry->shape.rank; axis++) {
+        if (entry->shape.dims[axis] == 0)
+            is_empty = true;
+        else if (__builtin_mul_overflow(bytes, entry->shape.dims[axis], &bytes))
+            return -1;
+    }
+    return is_empty ? 0 : bytes;
+}
+
+bool parse_note_integer(const char *text, int64_t *value) {
+    char *end = NULL;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    return errno == 0 && end != text && *end == '\0';
+}
+
+bool fail_errno(neap_ctx *ctx, const char *path, const char *action) {
+    char reason[128];
+    return fail_at(ctx, path, NEAP_ERROR_FILE, "cannot %s: %s", action,
+                   strerror_r(errno, reason, sizeof reason));
+}
+
+bool can_use_path(neap_ctx *ctx, const char *path) {
+    if (!is_healthy(ctx))
+        return false;
+    if (!path || !*path)
+        return fail(ctx, NEAP_ERROR_ARGUMENT, "a file's path cannot be %s",
+                    path ? "empty" : "NULL");
+    return check_json_support(ctx, path);
+}

@@ -1,0 +1,159 @@
+/* Loads a layer's tree from a file. Every check runs before the first weight changes. */
+#include "neap/files.h"
+
+#include "io/pieces.h"
+#include "io/reader.h"
+#include "layers/layer.h"
+#include "tensor/options.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct load {
+    neap_ctx *ctx;
+    const char *path;
+    struct reader reader;
+    neap_load_options options;
+    bool *is_claimed; /* for each entry of the file: whether the layer has a weight of that name */
+    char *first_missing;
+    int64_t missing_count;
+    int64_t piece_bytes; /* of the largest piece on its way to a weight */
+};
+
+DEFINE_OPTIONS(load, NEAP_LOAD_OPTIONS)
+
+/* Floats may round. Integers must keep their values, so they only widen. */
+static bool converts(neap_dtype from, neap_dtype to) {
+    if (dtype_holds_floats(from) || dtype_holds_floats(to))
+        return dtype_holds_floats(from) && dtype_holds_floats(to);
+    return from == to || neap_dtype_size(from) < neap_dtype_size(to);
+}
+
+static bool check_form(const struct load *load, const struct entry *entry, neap_tensor weight) {
+    neap_shape shape = neap_shape_of(weight);
+    neap_dtype dtype = neap_dtype_of(weight);
+    if (!shape_equal(entry->shape, shape))
+        return fail_at(load->ctx, load->path, NEAP_ERROR_SHAPE, "%s is %s, but the model wants %s",
+                       entry->name, SHAPE_TEXT(entry->shape), SHAPE_TEXT(shape));
+    if (!reader_check_type(&load->reader, entry))
+        return false;
+    if (!converts(entry->type->dtype, dtype))
+        return fail_at(load->ctx, load->path, NEAP_ERROR_DTYPE, "%s is %s, but the model wants %s",
+                       entry->name, entry->type->name, stored_type_of(dtype)->name);
+    return true;
+}
+
+static void claim_entry(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    struct load *load = user;
+    const struct entry *entry = reader_find(&load->reader, name);
+    if (!entry) {
+        if (load->missing_count++ == 0)
+            load->first_missing = host_duplicate(load->ctx, name);
+    } else if (check_form(load, entry, weight)) {
+        load->is_claimed[entry - load->reader.header.entries] = true;
+        int64_t count = neap_count(weight) < PIECE_ELEMENTS ? neap_count(weight) : PIECE_ELEMENTS;
+        int64_t bytes = count * (int64_t)neap_dtype_size(entry->type->dtype);
+        load->piece_bytes = bytes > load->piece_bytes ? bytes : load->piece_bytes;
+    }
+}
+
+static void fail_names(const struct load *load, const char *verb, const char *first, int64_t count,
+                       const char *cause) {
+    char others[48] = "";
+    if (count > 1)
+        (void)snprintf(others, sizeof others, " and %" PRId64 " more", count - 1);
+    FAIL_FILE(&load->reader.header, "%s %s%s, which the model %s", verb, first, others, cause);
+}
+
+static void check_names(const struct load *load) {
+    const struct header *header = &load->reader.header;
+    if (load->first_missing && !load->options.allow_missing)
+        fail_names(load, "lacks", load->first_missing, load->missing_count, "needs");
+    const char *first_extra = NULL;
+    int64_t extra_count = 0;
+    for (int64_t i = 0; i < header->entry_count; i++)
+        if (!load->is_claimed[i] && extra_count++ == 0)
+            first_extra = header->entries[i].name;
+    if (first_extra && !load->options.allow_extra)
+        fail_names(load, "holds", first_extra, extra_count, "has no place for");
+}
+
+/* State is not checked, since a mask may well hold infinities. */
+static void check_values(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    struct load *load = user;
+    const struct entry *entry = is_parameter ? reader_find(&load->reader, name) : NULL;
+    int64_t total = entry ? neap_count(weight) : 0;
+    neap_dtype dtype = neap_dtype_of(weight);
+    for (int64_t first = 0; first < total && is_healthy(load->ctx); first += PIECE_ELEMENTS) {
+        int64_t count = total - first < PIECE_ELEMENTS ? total - first : PIECE_ELEMENTS;
+        if (!reader_fetch(&load->reader, entry, first, count))
+            return;
+        int64_t bad = find_not_finite(load->reader.piece, entry->type->dtype, count, dtype);
+        if (bad >= 0)
+            fail_at(load->ctx, load->path, NEAP_ERROR_NOT_FINITE,
+                    "element %" PRId64 " of %s is not finite in %s", first + bad, name,
+                    neap_dtype_name(dtype));
+    }
+}
+
+/* The file's value, or the present one if the file has none or a bad one. */
+static int read_setting(const struct load *load, const char *name, const struct setting *setting) {
+    const char *text = header_note(&load->reader.header, SETTING_KEY_PREFIX, name);
+    int64_t value = 0;
+    if (!text)
+        return setting->value;
+    if (parse_note_integer(text, &value) && value >= setting->low && value <= setting->high)
+        return (int)value;
+    FAIL_FILE(&load->reader.header, "the setting %s is %s, but the model takes %d to %d", name,
+              text, setting->low, setting->high);
+    return setting->value;
+}
+
+static void check_setting(const char *name, struct setting *setting, void *user) {
+    (void)read_setting(user, name, setting);
+}
+
+static void load_setting(const char *name, struct setting *setting, void *user) {
+    setting->value = read_setting(user, name, setting);
+}
+
+static void load_weight(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    struct load *load = user;
+    const struct entry *entry = reader_find(&load->reader, name);
+    if (entry)
+        reader_copy(&load->reader, entry, weight);
+}
+
+static bool check_file(struct load *load, neap_layer *layer) {
+    neap_ctx *ctx = load->ctx;
+    load->is_claimed = host_allocate(ctx, (size_t)load->reader.header.entry_count, sizeof(bool));
+    if (!load->is_claimed)
+        return false;
+    neap_visit(layer, claim_entry, load);
+    check_names(load);
+    layer_visit_settings(layer, check_setting, load);
+    if (!is_healthy(ctx))
+        return false;
+    neap_visit(layer, check_values, load);
+    /* A budget with no room for a piece must say so now, not halfway through. */
+    neap_drop(neap_zeros(ctx, NEAP_U8, NEAP_SHAPE(load->piece_bytes)));
+    return neap_synchronize(ctx) == NEAP_OK;
+}
+
+neap_status neap_load_with(neap_layer *layer, const char *path, const neap_load_options *options) {
+    neap_ctx *ctx = neap_layer_context(layer);
+    struct load load = {.ctx = ctx, .path = path};
+    if (!layer)
+        return NEAP_ERROR_ARGUMENT;
+    if (!is_healthy(ctx) || !read_load_options(ctx, options, &load.options))
+        return neap_error(ctx);
+    if (reader_open(&load.reader, ctx, path) && check_file(&load, layer)) {
+        neap_visit(layer, load_weight, &load);
+        if (is_healthy(ctx))
+            layer_visit_settings(layer, load_setting, &load);
+    }
+    reader_close(&load.reader);
+    free(load.is_claimed);
+    free(load.first_missing);
+    return neap_error(ctx);
+}

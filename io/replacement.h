@@ -1,0 +1,28 @@
+/* Writes a file so that a failure, a full disk or a kill leaves the previous one whole. */
+#ifndef NEAP_IO_REPLACEMENT_H
+#define NEAP_IO_REPLACEMENT_H
+
+#include "neap/base.h"
+
+#include <limits.h>
+
+struct replacement {
+    neap_ctx *ctx;
+    const char *path;
+    char target[PATH_MAX];    /* the path, with symbolic links followed */
+    char temporary[PATH_MAX]; /* empty when a pipe or a device is written to directly */
+    int descriptor;
+};
+
+/* On failure there is nothing to finish. */
+bool replacement_begin(struct replacement *file, neap_ctx *ctx, const char *path);
+
+bool replacement_write(struct replacement *file, const void *bytes, size_t count);
+
+/* Puts the new file in place, or removes it if an error sticks. */
+void replacement_finish(struct replacement *file);
+
+/* Fails if replacement_begin would, and leaves no trace. */
+void replacement_rehearse(neap_ctx *ctx, const char *path);
+
+#endif

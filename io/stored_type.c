@@ -1,0 +1,84 @@
+/* The table of files' element types, with the conversions of those that neap lacks. */
+#include "io/stored_type.h"
+
+#include "tensor/context.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+static float from_half(uint16_t bits) {
+    int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
+    float magnitude = (float)fraction * 0x1p-24F;
+    if (exponent == 0x1F)
+        magnitude = fraction ? NAN : INFINITY;
+    else if (exponent > 0)
+        magnitude = ldexpf((float)(fraction | 0x400), exponent - 25);
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+/* From the last element down, so that none is overwritten before it is read. */
+#define DEFINE_WIDEN(name, From, To, expression)                            \
+    static void name(void *elements, int64_t count) {                       \
+        for (size_t i = (size_t)count; i-- > 0;) {                          \
+            From x;                                                         \
+            memcpy(&x, (char *)elements + i * sizeof x, sizeof x);          \
+            To wide = (expression);                                         \
+            memcpy((char *)elements + i * sizeof wide, &wide, sizeof wide); \
+        }                                                                   \
+    }
+
+DEFINE_WIDEN(widen_f16, uint16_t, float, from_half(x))
+DEFINE_WIDEN(widen_bf16, uint16_t, uint32_t, (uint32_t)x << 16)
+DEFINE_WIDEN(widen_i8, uint8_t, int32_t, x < 0x80 ? x : x - 0x100)
+DEFINE_WIDEN(widen_i16, int16_t, int32_t, x)
+DEFINE_WIDEN(widen_u16, uint16_t, int32_t, x)
+DEFINE_WIDEN(widen_u32, uint32_t, int64_t, x)
+DEFINE_WIDEN(widen_bool, uint8_t, bool, x != 0)
+
+/* neap's own dtypes come first, each at its number. */
+static const struct stored_type stored_types[] = {
+    [NEAP_F32] = {"F32", 4, NEAP_F32, true, NULL},
+    [NEAP_F64] = {"F64", 8, NEAP_F64, true, NULL},
+    [NEAP_I32] = {"I32", 4, NEAP_I32, true, NULL},
+    [NEAP_I64] = {"I64", 8, NEAP_I64, true, NULL},
+    [NEAP_U8] = {"U8", 1, NEAP_U8, true, NULL},
+    [NEAP_BOOL] = {"BOOL", 1, NEAP_BOOL, true, widen_bool},
+    {"F16", 2, NEAP_F32, true, widen_f16},
+    {"BF16", 2, NEAP_F32, true, widen_bf16},
+    {"I8", 1, NEAP_I32, true, widen_i8},
+    {"I16", 2, NEAP_I32, true, widen_i16},
+    {"U16", 2, NEAP_I32, true, widen_u16},
+    {"U32", 4, NEAP_I64, true, widen_u32},
+    {.name = "U64", .bytes = 8},
+    {.name = "C64", .bytes = 8},
+    {.name = "F8_E4M3", .bytes = 1},
+    {.name = "F8_E5M2", .bytes = 1},
+    {.name = "F8_E8M0", .bytes = 1},
+};
+
+const struct stored_type *stored_type_named(const char *name) {
+    for (int i = 0; i < COUNT_OF(stored_types); i++)
+        if (strcmp(stored_types[i].name, name) == 0)
+            return &stored_types[i];
+    return NULL;
+}
+
+const struct stored_type *stored_type_of(neap_dtype dtype) {
+    return &stored_types[dtype];
+}
+
+bool dtype_holds_floats(neap_dtype dtype) {
+    return dtype == NEAP_F32 || dtype == NEAP_F64;
+}
+
+int64_t find_not_finite(const void *elements, neap_dtype dtype, int64_t count, neap_dtype target) {
+    double largest = target == NEAP_F32 ? FLT_MAX : DBL_MAX;
+    for (int64_t i = 0; i < count && dtype_holds_floats(dtype); i++) {
+        double value =
+            dtype == NEAP_F32 ? ((const float *)elements)[i] : ((const double *)elements)[i];
+        if (!(fabs(value) <= largest))
+            return i;
+    }
+    return -1;
+}

@@ -1,0 +1,29 @@
+/* The element types of files, and how each becomes one of neap's dtypes. */
+#ifndef NEAP_IO_STORED_TYPE_H
+#define NEAP_IO_STORED_TYPE_H
+
+#include "neap/tensor.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Files are little-endian, and are read and written without swapping bytes."
+#endif
+
+struct stored_type {
+    const char *name; /* as safetensors spells it */
+    int64_t bytes;
+    neap_dtype dtype; /* holds every value exactly */
+    bool is_readable; /* the others can only be listed, and have no dtype */
+    /* Converts in place, in a buffer with room for the result. NULL if the bits are the same. */
+    void (*widen)(void *elements, int64_t count);
+};
+
+/* NULL for a name that the format does not have. */
+const struct stored_type *stored_type_named(const char *name);
+const struct stored_type *stored_type_of(neap_dtype dtype);
+
+bool dtype_holds_floats(neap_dtype dtype);
+
+/* The position of the first element that would not be finite as a `target`, or -1. */
+int64_t find_not_finite(const void *elements, neap_dtype dtype, int64_t count, neap_dtype target);
+
+#endif
