@@ -1,0 +1,39 @@
+# The path from bindir to libdir, so that the command finds its library wherever the two are put.
+bin_parts = (get_option('prefix') / get_option('bindir')).split('/')
+lib_parts = (get_option('prefix') / get_option('libdir')).split('/')
+shared_parts = 0
+foreach part : bin_parts
+  if shared_parts == lib_parts.length() or part != lib_parts[shared_parts]
+    break
+  endif
+  shared_parts += 1
+endforeach
+library_path = '$ORIGIN'
+foreach i : range(shared_parts, bin_parts.length())
+  library_path += '/..'
+endforeach
+foreach i : range(shared_parts, lib_parts.length())
+  library_path += '/' + lib_parts[i]
+endforeach
+
+neap_command = executable(
+  'neap',
+  'arguments.c',
+  'corpus.c',
+  'devices.c',
+  'help.c',
+  'lm.c',
+  'lm_sample.c',
+  'lm_train.c',
+  'main.c',
+  'options.c',
+  'output.c',
+  'progress.c',
+  'report.c',
+  'spelling.c',
+  'text.c',
+  'train.c',
+  dependencies: neap,
+  install: true,
+  install_rpath: library_path,
+)

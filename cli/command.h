@@ -1,0 +1,50 @@
+/* A command, such as "train lm": what help says of it, which options it takes, and what it does. */
+#ifndef NEAP_CLI_COMMAND_H
+#define NEAP_CLI_COMMAND_H
+
+#include "options.h"
+
+#include <neap.h>
+
+struct preset {
+    const char *option, *value;
+};
+
+struct command {
+    const char *verb;
+    const char *model; /* the second word, or NULL */
+    const char *summary, *description, *examples;
+    const struct preset *presets; /* its own defaults, ending with a zeroed one; or NULL */
+    int audience;
+    /* Returns the exit status. If that is 0 and an error sticks, the caller reports the error. The
+     * context is NULL for a command without --device. */
+    int (*run)(neap_ctx *ctx, struct settings *settings);
+};
+
+extern const struct command train_lm_command, sample_command, devices_command;
+
+/* Ends with NULL. */
+extern const struct command *const commands[];
+
+struct command_name {
+    char text[48];
+};
+
+/* "neap train lm". */
+struct command_name command_name(const struct command *command);
+
+bool takes_option(const struct command *command, const struct option *option);
+
+/* The option's default under this command, or NULL. */
+const char *default_of(const struct command *command, const struct option *option);
+
+/* Fills `settings` from the defaults and the arguments, which end with NULL. Stops early at --help.
+ * Returns the exit status, having said what is wrong. */
+int parse_arguments(const struct command *command, char **arguments, struct settings *settings);
+
+/* Help for the whole program, for a verb that takes a model, and for one command. */
+void print_overview(FILE *stream);
+void print_models(const char *verb);
+void print_command_help(const struct command *command);
+
+#endif

@@ -1,0 +1,34 @@
+/* The lm model: a reversible transformer over bytes. */
+#ifndef NEAP_CLI_LM_H
+#define NEAP_CLI_LM_H
+
+#include "options.h"
+
+#include <neap.h>
+
+enum { LM_VOCABULARY = 256, LM_METADATA_COUNT = 2 };
+
+struct lm {
+    neap_layer *tokens, *blocks, *norm, *head;
+    neap_tensor positions;
+    char heads[24];
+    neap_metadata metadata[LM_METADATA_COUNT]; /* what the weights' shapes do not tell */
+};
+
+/* Settles the sizes in `settings`. Those not given come from the file, unless `path` is NULL, and
+ * those given must agree with it. Returns the exit status. */
+int lm_settle_sizes(neap_ctx *ctx, const char *path, struct settings *settings);
+
+double lm_parameter_count(const struct settings *settings);
+
+/* Refuses a run that needs more bytes than the device has, and names the options that would help.
+ * Returns the exit status. */
+int lm_check_fit(neap_ctx *ctx, double bytes, const char *advice);
+
+/* Builds the model at the context's root. */
+void lm_build(struct lm *lm, neap_ctx *ctx, const struct settings *settings);
+
+/* Bytes [batch, steps] give the logits of each next byte, [batch, steps, 256]. */
+neap_tensor lm_logits(const struct lm *lm, neap_tensor bytes);
+
+#endif

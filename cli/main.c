@@ -1,0 +1,113 @@
+/* The neap command: finds the command that was asked for, opens its device and runs it. */
+#include "command.h"
+#include "output.h"
+#include "spelling.h"
+
+#include <string.h>
+
+enum { MAX_MODELS = 8 };
+
+const struct command *const commands[] = {&train_lm_command, &sample_command, &devices_command,
+                                          NULL};
+
+static bool is_word(const char *argument, const char *word) {
+    return argument && strcmp(argument, word) == 0;
+}
+
+static bool asks_for_help(const char *argument) {
+    return is_word(argument, "--help") || is_word(argument, "-h");
+}
+
+/* A kind of device that neap has never heard of is wrong usage, and an absent one is a failure. */
+static int refuse_device(const neap_ctx *ctx, const char *name) {
+    size_t length = strcspn(name, ":");
+    neap_device_info device = {.size = sizeof device};
+    for (int i = 0; neap_list_device(i, &device); i++)
+        if (strlen(device.name) == length && strncmp(device.name, name, length) == 0)
+            return failure("--device: %s", neap_message(ctx));
+    return misuse("--device: %s", neap_message(ctx));
+}
+
+static int run_on_device(const struct command *command, struct settings *settings) {
+    neap_ctx *ctx = neap_open(.device = settings->device, .seed = settings->seed,
+                              .threads = (int)settings->threads);
+    int status =
+        neap_error(ctx) ? refuse_device(ctx, settings->device) : command->run(ctx, settings);
+    if (status == 0 && neap_error(ctx))
+        status = failure("%s", neap_message(ctx));
+    neap_close(ctx);
+    return status;
+}
+
+static int run_command(const struct command *command, char **arguments, bool wants_help) {
+    struct settings settings;
+    int status = wants_help ? 0 : parse_arguments(command, arguments, &settings);
+    if (status != 0)
+        return status;
+    if (wants_help || settings.help) {
+        print_command_help(command);
+        return 0;
+    }
+    return settings.device ? run_on_device(command, &settings) : command->run(NULL, &settings);
+}
+
+/* For a verb whose next word is a model. */
+static int choose_model(const char *verb, char **arguments, bool wants_help) {
+    const char *word = arguments[0];
+    const char *models[MAX_MODELS + 1] = {NULL};
+    int count = 0;
+    for (const struct command *const *command = commands; *command; command++) {
+        if (!is_word(verb, (*command)->verb))
+            continue;
+        if (is_word(word, (*command)->model))
+            return run_command(*command, arguments + 1, wants_help);
+        if (count < MAX_MODELS)
+            models[count++] = (*command)->model;
+    }
+    if (asks_for_help(word) || (wants_help && !word)) {
+        print_models(verb);
+        return 0;
+    }
+    if (!word || word[0] == '-')
+        return misuse("%s needs a model first: %s", verb, list_phrase(models).text);
+    return misuse("unknown model '%s'; %s takes %s", word, verb, list_phrase(models).text);
+}
+
+static int choose_command(char **arguments, bool wants_help) {
+    const char *word = arguments[0];
+    struct guess guess = {.typed = word};
+    for (const struct command *const *command = commands; *command; command++) {
+        if (is_word(word, (*command)->verb))
+            return (*command)->model ? choose_model(word, arguments + 1, wants_help)
+                                     : run_command(*command, arguments + 1, wants_help);
+        guess_consider(&guess, (*command)->verb);
+    }
+    guess_consider(&guess, "--version");
+    guess_consider(&guess, "--help");
+    return misuse("unknown %s '%s'%s", word[0] == '-' ? "option" : "command", word,
+                  guess.best ? guess_phrase(&guess, "").text : "; see neap --help");
+}
+
+static int run(char **arguments) {
+    const char *word = arguments[0];
+    if (!word) {
+        print_overview(stderr);
+        return STATUS_MISUSE;
+    }
+    if (is_word(word, "--version")) {
+        printf("neap %s\n", neap_version());
+        return 0;
+    }
+    if (!is_word(word, "help") && !asks_for_help(word))
+        return choose_command(arguments, false);
+    if (arguments[1])
+        return choose_command(arguments + 1, true);
+    print_overview(stdout);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    prepare_output();
+    int status = run(argc > 0 ? argv + 1 : argv);
+    return status ? status : flush_output();
+}

@@ -1,0 +1,100 @@
+/* Every option of every command. A new one is a row here and a field in struct settings. */
+#include "options.h"
+
+#include <neap.h>
+
+#define MAX_STEPS INT64_C(1000000000000)
+#define MAX_COUNT INT64_C(1000000000)
+
+static const char *const optimizers[] = {"adamw", "adam", "sgd", "rmsprop", NULL};
+static const char *const schedules[] = {"constant", "cosine", NULL};
+static const char *const policies[] = {"store", "recompute", "reverse", NULL};
+
+#define FIELD(field, option_kind) .offset = offsetof(struct settings, field), .kind = (option_kind)
+#define COUNT(field, low, high) FIELD(field, OPTION_COUNT), .least = (low), .most = (high)
+#define CHOICE(field, list) FIELD(field, OPTION_CHOICE), .choices = (list)
+#define UNDER(title, who) .heading = (title), .audience = (who)
+
+/* In the order of help, so rows with one heading stay together. */
+const struct option option_table[] = {
+    {"data", "FILE", FIELD(data, OPTION_NAME), UNDER("Files", FOR_TRAIN), .required = true,
+     .help = "what to learn from; - for standard input"},
+    {"init", "FILE", FIELD(init, OPTION_NAME), UNDER("Files", FOR_TRAIN),
+     .help = "start from these safetensors weights, which also give the sizes that you leave out"},
+    {"save", "FILE", FIELD(save, OPTION_NAME), UNDER("Files", FOR_TRAIN),
+     .help = "write the trained weights here, as safetensors"},
+
+    {"model", "FILE", FIELD(model, OPTION_NAME), UNDER("Model", FOR_SAMPLE), .required = true,
+     .help = "safetensors weights, from neap train lm or PyTorch"},
+    {"depth", "N", COUNT(depth, 1, MAX_DEPTH), UNDER("Model", FOR_TRAIN),
+     .help = "reversible blocks"},
+    {"width", "N", COUNT(width, 1, MAX_WIDTH), UNDER("Model", FOR_LM),
+     .help = "features at each position"},
+    {"heads", "N", COUNT(heads, 1, MAX_WIDTH), UNDER("Model", FOR_LM | FOR_SAMPLE), .fallback = "4",
+     .help = "attention heads, which divide the width; neap's files record them, PyTorch's do not"},
+    {"context", "N", COUNT(context, 1, MAX_CONTEXT), UNDER("Model", FOR_LM),
+     .help = "bytes that the model sees at once"},
+    {"dropout", "P", FIELD(dropout, OPTION_FRACTION), UNDER("Model", FOR_TRAIN), .fallback = "0",
+     .help = "the share of each branch's output that is dropped"},
+
+    {"steps", "N", COUNT(steps, 0, MAX_STEPS), UNDER("Training", FOR_TRAIN),
+     .help = "updates; 0 only evaluates and saves"},
+    {"epochs", "N", COUNT(epochs, 0, MAX_COUNT), UNDER("Training", FOR_TRAIN),
+     .help = "passes over the data, in place of --steps"},
+    {"batch", "N", COUNT(batch, 1, MAX_COUNT), UNDER("Training", FOR_TRAIN),
+     .help = "examples in a step"},
+    {"optimizer", "NAME", CHOICE(optimizer, optimizers), UNDER("Training", FOR_TRAIN),
+     .fallback = "adamw"},
+    {"lr", "X", FIELD(lr, OPTION_NUMBER), UNDER("Training", FOR_TRAIN), .fallback = "1e-3",
+     .help = "the learning rate"},
+    {"warmup", "N", COUNT(warmup, 0, MAX_STEPS), UNDER("Training", FOR_TRAIN), .fallback = "0",
+     .help = "steps over which the rate rises"},
+    {"schedule", "NAME", CHOICE(schedule, schedules), UNDER("Training", FOR_TRAIN),
+     .fallback = "constant", .help = "the rate after the warm-up, which may fall to 0"},
+    {"weight-decay", "X", FIELD(weight_decay, OPTION_NUMBER), UNDER("Training", FOR_TRAIN),
+     .help = "on every weight (default: 0.01 for adamw, else 0)"},
+    {"momentum", "X", FIELD(momentum, OPTION_FRACTION), UNDER("Training", FOR_TRAIN),
+     .fallback = "0", .help = "for sgd and rmsprop"},
+    {"clip", "X", FIELD(clip, OPTION_NUMBER), UNDER("Training", FOR_TRAIN), .fallback = "0",
+     .help = "the largest global norm of the gradients; 0 for no clipping"},
+    {"val-fraction", "X", FIELD(val_fraction, OPTION_FRACTION), UNDER("Training", FOR_TRAIN),
+     .help = "the end of the data that is held out and scored; 0 skips evaluation"},
+    {"no-shuffle", NULL, FIELD(no_shuffle, OPTION_FLAG), UNDER("Training", FOR_TRAIN),
+     .help = "take examples in the file's order"},
+
+    {"prompt", "TEXT", FIELD(prompt, OPTION_TEXT), UNDER("Sampling", FOR_SAMPLE),
+     .help = "the text to continue (default: the start of a line)"},
+    {"length", "N", COUNT(length, 0, MAX_COUNT), UNDER("Sampling", FOR_SAMPLE), .fallback = "256",
+     .help = "bytes to add"},
+    {"temperature", "X", FIELD(temperature, OPTION_NUMBER), UNDER("Sampling", FOR_SAMPLE),
+     .fallback = "0.8", .help = "lower is more predictable; 0 always takes the likeliest byte"},
+    {"top-k", "N", COUNT(top_k, 0, MAX_COUNT), UNDER("Sampling", FOR_SAMPLE), .fallback = "0",
+     .help = "draw from only the N likeliest bytes; 0 for all"},
+
+    {"memory", "POLICY", CHOICE(memory, policies), UNDER("Memory", FOR_TRAIN),
+     .fallback = "reverse", .help = "how blocks get their activations back, with equal results"},
+    {"chunk-rows", "N", COUNT(chunk_rows, 1, MAX_COUNT), UNDER("Memory", FOR_TRAIN),
+     .help = "rows in each chunk of a branch (default: the device's own)"},
+
+    {"device", "NAME", FIELD(device, OPTION_NAME), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
+     .fallback = "cpu", .help = "cpu, reference or cuda[:N]; see neap devices"},
+    {"threads", "N", COUNT(threads, 1, NEAP_MAX_THREADS), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
+     .help = "on the CPU (default: every core)"},
+    {"seed", "N", FIELD(seed, OPTION_SEED), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
+     .fallback = "0", .help = "decides every random choice"},
+    {"json", NULL, FIELD(json, OPTION_FLAG), UNDER("General", FOR_ALL),
+     .help = "print JSON lines, and nothing else"},
+    {"help", NULL, FIELD(help, OPTION_FLAG), UNDER("General", FOR_ALL), .help = "print this"},
+};
+
+const int option_count = COUNT_OF(option_table);
+
+_Static_assert(COUNT_OF(option_table) <= MAX_OPTIONS, "settings.given needs more room");
+
+bool is_given(const struct settings *settings, const void *field) {
+    size_t offset = (size_t)((const char *)field - (const char *)settings);
+    for (int i = 0; i < option_count; i++)
+        if (option_table[i].offset == offset)
+            return settings->given[i];
+    return false;
+}

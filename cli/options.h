@@ -1,0 +1,67 @@
+/* The command's options: one table, from which parsing, checking and help all follow. */
+#ifndef NEAP_CLI_OPTIONS_H
+#define NEAP_CLI_OPTIONS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+
+enum { MAX_OPTIONS = 64, MAX_DEPTH = 10000, MAX_WIDTH = 1 << 20, MAX_CONTEXT = 1 << 24 };
+
+/* The order of these is that of the option's choices. */
+enum optimizer { OPTIMIZER_ADAMW, OPTIMIZER_ADAM, OPTIMIZER_SGD, OPTIMIZER_RMSPROP };
+enum schedule { SCHEDULE_CONSTANT, SCHEDULE_COSINE };
+enum memory { MEMORY_STORE, MEMORY_RECOMPUTE, MEMORY_REVERSE };
+
+/* A field for each option. One that is not given and has no default is zero. */
+struct settings {
+    const char *data, *init, *save, *model, *prompt, *device;
+    int64_t steps, epochs, batch, warmup;
+    int64_t depth, width, heads, context;
+    int64_t threads, chunk_rows;
+    int64_t length, top_k;
+    uint64_t seed;
+    double lr, weight_decay, momentum, clip, dropout, val_fraction, temperature;
+    int optimizer, schedule, memory;
+    bool no_shuffle, json, help;
+    bool given[MAX_OPTIONS]; /* by position in the table */
+};
+
+/* Who takes an option. A command belongs to one or more of these. */
+enum audience { FOR_TRAIN = 1, FOR_LM = 2, FOR_SAMPLE = 4, FOR_DEVICES = 8, FOR_ALL = 0xFF };
+
+/* Each kind has its C type in struct settings. */
+enum option_kind {
+    OPTION_FLAG,     /* bool */
+    OPTION_TEXT,     /* const char *, and anything goes */
+    OPTION_NAME,     /* const char *, not empty: a path or a device */
+    OPTION_CHOICE,   /* int */
+    OPTION_COUNT,    /* int64_t, from `least` to `most` */
+    OPTION_SEED,     /* uint64_t */
+    OPTION_NUMBER,   /* double, finite and not negative */
+    OPTION_FRACTION, /* double, from 0 to below 1 */
+};
+
+struct option {
+    const char *name; /* without the dashes */
+    const char *placeholder;
+    size_t offset;
+    const char *heading; /* in help */
+    const char *help;
+    const char *fallback; /* the default, as a user would type it; a command may have its own */
+    const char *const *choices; /* ends with NULL */
+    int64_t least, most;
+    enum option_kind kind;
+    int audience;
+    bool required;
+};
+
+extern const struct option option_table[];
+extern const int option_count;
+
+/* Whether the user set this field of `settings`. */
+bool is_given(const struct settings *settings, const void *field);
+
+#endif

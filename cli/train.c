@@ -1,0 +1,149 @@
+/* Runs a workload: steps, evaluation and saving, with a reason for every way that they can stop. */
+#include "train.h"
+
+#include "output.h"
+#include "report.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <sys/stat.h>
+
+static bool is_same_file(const char *path, const char *other_path) {
+    struct stat a, b;
+    return stat(path, &a) == 0 && stat(other_path, &b) == 0 && S_ISREG(a.st_mode) &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static bool is_adam(const struct settings *settings) {
+    return settings->optimizer == OPTIMIZER_ADAMW || settings->optimizer == OPTIMIZER_ADAM;
+}
+
+int check_training(neap_ctx *ctx, const struct settings *settings) {
+    if (is_given(settings, &settings->steps) && is_given(settings, &settings->epochs))
+        return misuse("--steps and --epochs both say where training ends: give one");
+    if (settings->momentum > 0 && is_adam(settings))
+        return misuse("--momentum is for --optimizer sgd or rmsprop");
+    if (settings->save && is_same_file(settings->save, settings->data))
+        return misuse("--save would overwrite %s, which is the --data", settings->save);
+    if (settings->save && neap_check_save_path(ctx, settings->save) != NEAP_OK)
+        return failure("--save %s", neap_message(ctx));
+    return 0;
+}
+
+double training_bytes(const struct settings *settings, double parameters) {
+    int moments = (settings->optimizer == OPTIMIZER_RMSPROP) + (settings->momentum > 0);
+    return parameters * sizeof(float) * (2 + (is_adam(settings) ? 2 : moments));
+}
+
+static neap_optim *make_optimizer(const struct workload *workload,
+                                  const struct settings *settings) {
+    static const neap_method methods[] = {[OPTIMIZER_ADAMW] = NEAP_ADAMW,
+                                          [OPTIMIZER_ADAM] = NEAP_ADAM,
+                                          [OPTIMIZER_SGD] = NEAP_SGD,
+                                          [OPTIMIZER_RMSPROP] = NEAP_RMSPROP};
+    neap_optim_options options;
+    neap_optim_defaults(&options, sizeof options, methods[settings->optimizer]);
+    options.lr = settings->lr;
+    options.momentum = settings->momentum;
+    options.clip_norm = settings->clip;
+    options.warmup_steps = settings->warmup;
+    if (is_given(settings, &settings->weight_decay))
+        options.weight_decay = settings->weight_decay;
+    if (settings->schedule == SCHEDULE_COSINE && workload->steps > settings->warmup)
+        options.cosine_steps = workload->steps;
+    return neap_optim_with(workload->root, &options);
+}
+
+static int stop_diverged(struct report *report, const char *cause) {
+    report_pause(report);
+    int64_t step = neap_batch_number(report->workload->training) + 1;
+    if (step == 0)
+        return failure("the starting weights cannot be evaluated: %s", cause);
+    return failure("training diverged at step %" PRId64 ": %s; try a lower --lr, a longer --warmup "
+                   "or --clip 1",
+                   step, cause);
+}
+
+static int stop_on_error(struct report *report) {
+    neap_ctx *ctx = report->workload->ctx;
+    report_pause(report);
+    if (neap_error(ctx) == NEAP_ERROR_NOT_FINITE)
+        return stop_diverged(report, neap_message(ctx));
+    if (neap_error(ctx) == NEAP_ERROR_MEMORY)
+        return failure("%s; try a smaller --batch or model, or --memory reverse",
+                       neap_message(ctx));
+    return failure("%s", neap_message(ctx));
+}
+
+static int run_steps(struct report *report, neap_optim *optim) {
+    const struct workload *workload = report->workload;
+    int status = 0;
+    for (int64_t step = 0; step < workload->steps && status == 0; step++) {
+        neap_next_batch(workload->training);
+        double loss = neap_train_step(optim, workload->loss, workload->user);
+        if (neap_error(workload->ctx))
+            status = stop_on_error(report);
+        else if (!isfinite(loss))
+            status = stop_diverged(report, "the loss is not finite");
+        else if (neap_skipped_updates(optim) > 0)
+            status = stop_diverged(report, "a gradient is not finite");
+        else
+            status = report_step(report, loss);
+    }
+    return status;
+}
+
+static int evaluate(struct report *report, struct score *total) {
+    const struct workload *workload = report->workload;
+    int status = 0;
+    neap_set_training(workload->ctx, false);
+    while (status == 0 && neap_next_batch(workload->validation)) {
+        neap_scope scope = neap_no_grad(workload->ctx);
+        struct score score = workload->score(workload->user);
+        neap_scope_close(scope);
+        total->loss += score.loss;
+        total->correct += score.correct;
+        total->count += score.count;
+        if (neap_error(workload->ctx))
+            status = stop_on_error(report);
+        else if (!isfinite(total->loss))
+            status = stop_diverged(report, "the validation loss is not finite");
+        else
+            status = report_validation(report, total);
+    }
+    return status;
+}
+
+/* Last, so that a run that went wrong never replaces a good file. */
+static int save(struct report *report, const char *path) {
+    const struct workload *workload = report->workload;
+    neap_status status = neap_save(workload->root, path, .metadata = workload->metadata,
+                                   .metadata_count = workload->metadata_count);
+    return status == NEAP_OK ? 0 : stop_on_error(report);
+}
+
+int train(const struct workload *workload, const struct settings *settings) {
+    static const neap_policy policies[] = {[MEMORY_STORE] = NEAP_POLICY_STORE,
+                                           [MEMORY_RECOMPUTE] = NEAP_POLICY_RECOMPUTE,
+                                           [MEMORY_REVERSE] = NEAP_POLICY_REVERSE};
+    neap_set_policy(workload->root, policies[settings->memory]);
+    if (settings->init)
+        neap_load(workload->root, settings->init);
+    neap_optim *optim = workload->steps > 0 ? make_optimizer(workload, settings) : NULL;
+    if (neap_error(workload->ctx))
+        return failure("%s", neap_message(workload->ctx));
+
+    struct report report;
+    struct score score = {0};
+    int status = report_begin(&report, workload, settings->json);
+    if (status == 0)
+        status = run_steps(&report, optim);
+    if (status == 0)
+        status = evaluate(&report, &score);
+    if (status == 0 && settings->save)
+        status = save(&report, settings->save);
+    if (status == 0)
+        report_end(&report, &score, settings->save);
+    report_free(&report);
+    return status;
+}

@@ -1,0 +1,44 @@
+/* The training loop that every model shares. A model's file checks the settings with
+ * check_training, fills in a workload, and hands it to train. */
+#ifndef NEAP_CLI_TRAIN_H
+#define NEAP_CLI_TRAIN_H
+
+#include "options.h"
+
+#include <neap.h>
+
+/* Sums over the predictions that were scored. */
+struct score {
+    double loss;
+    int64_t correct, count;
+};
+
+struct workload {
+    neap_ctx *ctx;
+    neap_layer *root;
+    const char *description; /* of the model and its data, for the first line of output */
+    const char *unit;        /* what speed is counted in */
+    int64_t units_per_example;
+    int64_t steps;
+    neap_batcher *training;
+    neap_batcher *validation; /* NULL for no evaluation */
+    const neap_metadata *metadata;
+    int metadata_count;
+
+    /* The mean loss of the current training batch, and the score of the current validation batch.
+     */
+    neap_loss_function *loss;
+    struct score (*score)(void *user);
+    void *user;
+};
+
+/* What can be refused before any work is done. Returns the exit status, like a command's run. */
+int check_training(neap_ctx *ctx, const struct settings *settings);
+
+/* What the weights take with their gradients and the optimizer's state. */
+double training_bytes(const struct settings *settings, double parameters);
+
+/* Loads --init, trains, evaluates, saves and reports. Returns the exit status, likewise. */
+int train(const struct workload *workload, const struct settings *settings);
+
+#endif
