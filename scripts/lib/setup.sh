@@ -6,7 +6,7 @@ TEST_PACKAGES=(libcriterion-dev)
 CLANG_PACKAGES=(clang libomp-dev)
 # Other versions format and warn differently. clang-tidy reads omp.h.
 LLVM_VERSION=14
-LINT_PACKAGES=(git shellcheck "clang-format-$LLVM_VERSION" "clang-tidy-$LLVM_VERSION"
+LINT_PACKAGES=(git jq shellcheck "clang-format-$LLVM_VERSION" "clang-tidy-$LLVM_VERSION"
     "libomp-$LLVM_VERSION-dev")
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
