@@ -33,3 +33,6 @@ foreach name, sources : test_suites
   test_programs += {name: program}
   test(name, program, args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600)
 endforeach
+
+subdir('io')
+subdir('cli')

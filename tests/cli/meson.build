@@ -1,0 +1,10 @@
+program = executable(
+  'test_cli',
+  files('run.c', 'sampling.c', 'terminal.c', 'training.c', 'usage.c'),
+  c_args: '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
+  dependencies: folder_support,
+)
+test(
+  'cli', program,
+  args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600, depends: neap_command,
+)

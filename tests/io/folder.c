@@ -1,0 +1,79 @@
+/* Makes and removes the tests' folders and files. */
+#include "tests/io/folder.h"
+
+#include <dirent.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* Each test has a process of its own. */
+static char folder[PATH_MAX];
+
+static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    return remove(path);
+}
+
+void remove_folder(void) {
+    if (folder[0])
+        nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+void require_files(void) {
+    if (!HAS_JANSSON)
+        skip_test("this build has no Jansson");
+}
+
+const char *path_of(const char *name) {
+    if (!folder[0]) {
+        const char *parent = getenv("TMPDIR");
+        (void)snprintf(folder, sizeof folder, "%s/neap-test-XXXXXX", parent ? parent : "/tmp");
+        cr_assert(mkdtemp(folder));
+    }
+    return text("%s/%s", folder, name);
+}
+
+int count_files(void) {
+    DIR *directory = opendir(path_of(""));
+    cr_assert(directory);
+    int count = 0;
+    while (directory && readdir(directory))
+        count++;
+    if (directory)
+        closedir(directory);
+    return count - 2;
+}
+
+struct bytes read_bytes(const char *path) {
+    struct stat status = {0};
+    cr_assert(stat(path, &status) == 0, "%s is missing", path);
+    char *bytes = scratch((size_t)status.st_size + 1);
+    FILE *file = fopen(path, "rb");
+    cr_assert(file);
+    size_t length = fread(bytes, 1, (size_t)status.st_size, file);
+    cr_assert(fclose(file) == 0);
+    return (struct bytes){bytes, length};
+}
+
+bool same_bytes(struct bytes a, struct bytes b) {
+    return a.length == b.length && memcmp(a.at, b.at, a.length) == 0;
+}
+
+const char *write_bytes(const char *name, struct bytes bytes) {
+    const char *path = path_of(name);
+    FILE *file = fopen(path, "wb");
+    cr_assert(file);
+    cr_assert(fwrite(bytes.at, 1, bytes.length, file) == bytes.length);
+    cr_assert(fclose(file) == 0);
+    return path;
+}
+
+const char *write_safetensors(const char *name, const char *header, struct bytes data) {
+    uint64_t length = strlen(header);
+    char *bytes = scratch(sizeof length + length + data.length);
+    memcpy(bytes, &length, sizeof length);
+    for (size_t i = 0; i < length; i++)
+        bytes[sizeof length + i] = (char)(header[i] == '\'' ? '"' : header[i]);
+    memcpy(bytes + sizeof length + length, data.at, data.length);
+    return write_bytes(name, (struct bytes){bytes, sizeof length + length + data.length});
+}

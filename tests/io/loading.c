@@ -1,0 +1,174 @@
+/* Loading a layer's tree: all of it, or on any fault none of it. */
+#include "tests/io/folder.h"
+
+FOLDER_SUITE(loading);
+
+static neap_layer *make_stack(neap_ctx *ctx) {
+    neap_layer *stack = neap_reversible(neap_root(ctx), "body");
+    neap_layer *block = neap_coupling(stack, NULL);
+    neap_mlp(block, "f", 4, 8);
+    neap_mlp(block, "g", 4, 8);
+    return stack;
+}
+
+/* "weight" [1, 2], "bias" [1] and the int32 state "count" [1]. */
+static neap_layer *make_small(neap_ctx *ctx) {
+    require_files();
+    neap_layer *layer = neap_linear(neap_root(ctx), NULL, 2, 1);
+    neap_state(layer, "count", VECTOR(ctx, NEAP_I32, 3));
+    return layer;
+}
+
+/* Leaves out what is NEAP_NONE. */
+static const char *save_small(neap_tensor weight, neap_tensor bias, neap_tensor count,
+                              neap_tensor extra) {
+    neap_named_tensor all[] = {
+        {"weight", weight}, {"bias", bias}, {"count", count}, {"extra", extra}};
+    int kept = 0;
+    for (int i = 0; i < LENGTH(all); i++)
+        if (!neap_is_none(all[i].tensor))
+            all[kept++] = all[i];
+    neap_save_tensors(weight.ctx, path_of("small"), all, kept);
+    return path_of("small");
+}
+
+TEST(loading, a_tree_comes_back_under_pytorchs_names) {
+    require_files();
+    neap_ctx *other = OPEN(.seed = 99);
+    make_stack(ctx);
+    make_stack(other);
+    cr_assert_not(same_bits(weights_of(neap_root(other)), weights_of(neap_root(ctx))));
+    neap_save(neap_root(ctx), path_of("tree"));
+    cr_expect_eq(neap_load(neap_root(other), path_of("tree")), NEAP_OK);
+    EXPECT_SAME_BITS(weights_of(neap_root(other)), weights_of(neap_root(ctx)));
+    close_context(other);
+
+    neap_file *file = neap_file_open(ctx, path_of("tree"));
+    EXPECT_SHAPE(neap_file_read(file, "body.0.g.up.weight"), 8, 4);
+    cr_expect(neap_file_list(file, 11, NULL) && !neap_file_list(file, 12, NULL));
+}
+
+TEST(loading, a_stacks_fraction_bits_travel_as_metadata) {
+    require_files();
+    neap_layer *stack = make_stack(ctx);
+    neap_optim *sgd = neap_sgd(stack);
+    neap_backward(neap_mean(neap_call(stack, neap_full(ctx, NEAP_F32, NEAP_SHAPE(1, 4), 1e6))));
+    neap_update(sgd);
+    int bits = neap_fraction_bits(stack);
+    cr_assert(bits >= 0 && bits < 20);
+    neap_save(neap_root(ctx), path_of("tree"));
+    cr_expect_str_eq(
+        neap_file_metadata(neap_file_open(ctx, path_of("tree")), "neap.setting.body.fraction_bits"),
+        text("%d", bits));
+
+    neap_ctx *other = OPEN();
+    neap_layer *loaded = make_stack(other);
+    neap_load(neap_root(other), path_of("tree"));
+    cr_expect_eq(neap_fraction_bits(loaded), bits);
+    close_context(other);
+}
+
+TEST(loading, a_setting_is_optional_but_must_make_sense) {
+    require_files();
+    neap_layer *stack = make_stack(ctx);
+    neap_load(stack, write_safetensors("none", "{}", LITERAL("")), .allow_missing = true);
+    cr_expect_eq(neap_fraction_bits(stack), 20);
+    const char *path = write_safetensors(
+        "bad", "{'__metadata__':{'neap.setting.fraction_bits':'64'}}", LITERAL(""));
+    EXPECT_REFUSED(neap_load(stack, path, .allow_missing = true), FILE, "fraction_bits is 64");
+    cr_expect_eq(neap_fraction_bits(stack), 20);
+}
+
+TEST(loading, floats_convert_and_integers_widen) {
+    neap_layer *layer = make_small(ctx);
+    const char *path =
+        write_safetensors("mixed",
+                          "{'weight':{'dtype':'F16','shape':[1,2],'data_offsets':[0,4]},"
+                          "'bias':{'dtype':'BF16','shape':[1],'data_offsets':[4,6]},"
+                          "'count':{'dtype':'U16','shape':[1],'data_offsets':[6,8]}}",
+                          ARRAY(uint16_t, 0x3C00, 0xC000, 0x4040, 50000));
+    neap_load(layer, path);
+    EXPECT_SAME_BITS(weights_of(layer), LIST(1, -2, 3, 50000));
+    neap_load(layer, save_small(TENSOR(ctx, NEAP_F64, NEAP_SHAPE(1, 2), 0.1, 4),
+                                VECTOR(ctx, NEAP_F64, 5), VECTOR(ctx, NEAP_U8, 6), NEAP_NONE));
+    EXPECT_SAME_BITS(weights_of(layer), LIST((float)0.1, 4, 5, 6));
+}
+
+TEST(loading, a_file_that_does_not_fit_changes_no_weight) {
+    neap_layer *layer = make_small(ctx);
+    struct values before = weights_of(layer);
+    neap_tensor weight = neap_ones(ctx, NEAP_F32, NEAP_SHAPE(1, 2)), none = NEAP_NONE;
+    neap_tensor bias = VECTOR(ctx, NEAP_F32, 1), count = VECTOR(ctx, NEAP_I32, 1);
+    const struct {
+        neap_tensor bias, count, extra;
+        neap_status status;
+        const char *cause;
+    } cases[] = {
+        {none, none, none, NEAP_ERROR_FILE, "lacks bias and 1 more"},
+        {bias, count, bias, NEAP_ERROR_FILE, "holds extra"},
+        {weight, count, none, NEAP_ERROR_SHAPE, "bias is [1, 2], but the model wants [1]"},
+        {count, count, none, NEAP_ERROR_DTYPE, "bias is I32, but the model wants F32"},
+        {bias, bias, none, NEAP_ERROR_DTYPE, "count is F32"},
+        {bias, VECTOR(ctx, NEAP_I64, 1), none, NEAP_ERROR_DTYPE, "count is I64"},
+        {VECTOR(ctx, NEAP_F32, NAN), count, none, NEAP_ERROR_NOT_FINITE, "element 0 of bias"},
+        {VECTOR(ctx, NEAP_F64, 1e39), count, none, NEAP_ERROR_NOT_FINITE, "not finite in f32"},
+    };
+    for (int i = 0; i < LENGTH(cases); i++) {
+        const char *path = save_small(weight, cases[i].bias, cases[i].count, cases[i].extra);
+        cr_expect_eq(neap_load(layer, path), cases[i].status);
+        EXPECT_ERROR(ctx, cases[i].status, path, cases[i].cause);
+        EXPECT_SAME_BITS(weights_of(layer), before);
+    }
+    struct bytes cut = read_bytes(save_small(weight, bias, count, none));
+    cut.length -= 4;
+    EXPECT_REFUSED(neap_load(layer, write_bytes("cut", cut)), FILE, "16 bytes of data", "has 12");
+    EXPECT_SAME_BITS(weights_of(layer), before);
+}
+
+TEST(loading, missing_and_extra_tensors_can_each_be_allowed) {
+    neap_layer *layer = make_small(ctx);
+    neap_tensor bias = VECTOR(ctx, NEAP_F32, 2);
+    const char *path =
+        save_small(neap_ones(ctx, NEAP_F32, NEAP_SHAPE(1, 2)), bias, NEAP_NONE, bias);
+    EXPECT_REFUSED(neap_load(layer, path, .allow_missing = true), FILE, "holds extra");
+    EXPECT_REFUSED(neap_load(layer, path, .allow_extra = true), FILE, "lacks count");
+    neap_load(layer, path, .allow_missing = true, .allow_extra = true);
+    EXPECT_SAME_BITS(weights_of(layer), LIST(1, 1, 2, 3));
+}
+
+TEST(loading, state_may_hold_infinities) {
+    require_files();
+    neap_tensor mask = neap_state(neap_root(ctx), "mask", VECTOR(ctx, NEAP_F32, 0, -INFINITY));
+    neap_save(neap_root(ctx), path_of("mask"));
+    neap_assign(mask, neap_scalar_like(mask, 1));
+    neap_load(neap_root(ctx), path_of("mask"));
+    EXPECT_VALUES(mask, 0, -INFINITY);
+}
+
+TEST(loading, a_large_weight_loads_in_a_small_part_of_its_size) {
+    require_files();
+    neap_layer *layer = neap_linear(neap_root(ctx), "wide", 700, 700);
+    struct values saved = weights_of(layer);
+    neap_save(layer, path_of("wide"));
+    neap_assign(neap_weight(layer, "weight"), neap_scalar(ctx, NEAP_F32, 0));
+    neap_reset_peaks(ctx);
+    neap_load(layer, path_of("wide"));
+    cr_expect_lt(neap_peak_bytes(ctx, NEAP_MEMORY_WORKING),
+                 neap_live_bytes(ctx, NEAP_MEMORY_WEIGHTS) / 8);
+    EXPECT_SAME_BITS(weights_of(layer), saved);
+}
+
+TEST(loading, a_budget_with_no_room_to_load_changes_no_weight) {
+    require_files();
+    neap_ctx *tight = OPEN(.seed = 5, .budget = NEAP_KIB(128));
+    neap_ctx *both[] = {ctx, tight};
+    for (int i = 0; i < LENGTH(both); i++) {
+        neap_parameter(neap_root(both[i]), "small", NEAP_SHAPE(4), NEAP_CONSTANT(i));
+        neap_parameter(neap_root(both[i]), "large", NEAP_SHAPE(25000), NEAP_CONSTANT(i));
+    }
+    neap_save(neap_root(ctx), path_of("weights"));
+    neap_load(neap_root(tight), path_of("weights"));
+    EXPECT_ERROR(tight, NEAP_ERROR_MEMORY, "budget");
+    EXPECT_VALUES(neap_weight(neap_root(tight), "small"), 1, 1, 1, 1);
+    close_context(tight);
+}
