@@ -1,7 +1,7 @@
 """`neap train lm` against PyTorch, from the same weights and the same batches."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
 import torch
@@ -16,7 +16,7 @@ SMALL = Size(depth=4, width=128, heads=4, context=128, batch=16)
 ODD = Size(depth=3, width=51, heads=3, context=37, batch=5)
 
 OPTIMIZERS = {
-    "sgd": lambda weights, lr: torch.optim.SGD(weights, lr, momentum=0.9),
+    "sgd": torch.optim.SGD,
     "adam": torch.optim.Adam,
     "adamw": torch.optim.AdamW,
     "rmsprop": torch.optim.RMSprop,
@@ -29,11 +29,13 @@ class Case:
     optimizer: str = "adamw"
     lr: float = 3e-3
     warmup: int = 5
+    extra: dict = field(default_factory=dict)  # settings that have one name on both sides
     neap_only: tuple = ()  # options that must not change the result
 
     def options(self):
-        settings = f"--optimizer={self.optimizer}", f"--lr={self.lr}", f"--warmup={self.warmup}"
-        return [*self.size.options(), *settings, *self.neap_only]
+        settings = {"optimizer": self.optimizer, "lr": self.lr, "warmup": self.warmup} | self.extra
+        options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+        return [*self.size.options(), *options, *self.neap_only]
 
 
 CASES = {
@@ -54,9 +56,13 @@ CASES = {
     "three_threads": Case(neap_only=("--threads=3",)),
     "reference_device": Case(neap_only=("--device=reference",)),
     "no_warm_up": Case(warmup=0),
-    "sgd": Case(optimizer="sgd", lr=0.1),
+    "sgd": Case(optimizer="sgd", lr=0.3),
+    "sgd_with_momentum": Case(optimizer="sgd", lr=0.1, extra={"momentum": 0.9}),
     "adam": Case(optimizer="adam"),
+    "adam_with_decay": Case(optimizer="adam", extra={"weight_decay": 0.01}),
+    "adamw_with_strong_decay": Case(extra={"weight_decay": 2.0}),
     "rmsprop": Case(optimizer="rmsprop", lr=1e-3),
+    "rmsprop_with_momentum": Case(optimizer="rmsprop", lr=3e-4, extra={"momentum": 0.9}),
 }
 
 
@@ -83,7 +89,7 @@ def windows_of(text, context):
 
 
 def train(model, case, text):
-    optimizer = OPTIMIZERS[case.optimizer](model.parameters(), case.lr)
+    optimizer = OPTIMIZERS[case.optimizer](model.parameters(), case.lr, **case.extra)
     warm_up = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda done: min(1, (done + 1) / max(case.warmup, 1))
     )
