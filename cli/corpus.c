@@ -76,7 +76,8 @@ static int read_descriptor(int descriptor, struct corpus *corpus) {
     if (status.st_size > MAX_CORPUS_BYTES)
         return refuse_size(corpus);
     /* With one byte to spare, the read that finds the end needs no more room. */
-    return read_to_end(descriptor, status.st_size > 0 ? status.st_size + 1 : FIRST_PIPE_BYTES, corpus);
+    return read_to_end(descriptor, status.st_size > 0 ? status.st_size + 1 : FIRST_PIPE_BYTES,
+                       corpus);
 }
 
 int read_corpus(const char *path, struct corpus *corpus) {

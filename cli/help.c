@@ -16,7 +16,8 @@ struct command_name command_name(const struct command *command) {
 /* From a cursor that is at `indent`, and with a newline at the end. */
 static void print_wrapped(const char *text, int indent) {
     for (int column = indent; *text;) {
-        int length = (int)strcspn(text, " ");
+        int length = *text == '(' ? (int)strcspn(text, ")") : 0; /* keeps a default on one line */
+        length += (int)strcspn(text + length, " ");
         if (column > indent && column + 1 + length >= PAGE_COLUMNS)
             column = printf("\n%*s", indent, "") - 1;
         printf("%s%.*s", column > indent ? " " : "", length, text);

@@ -139,7 +139,7 @@ static int train_on(neap_ctx *ctx, const struct corpus *corpus, const struct set
     char description[DESCRIPTION_BYTES];
     (void)snprintf(description, sizeof description,
                    "lm of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64
-                   ", learning from %s",
+                   ", on %s of data",
                    settings->depth, settings->width, settings->heads, settings->context,
                    bytes_figure((double)run.training.length).text);
     struct workload workload = {.ctx = ctx,

@@ -50,7 +50,7 @@ const struct option option_table[] = {
     {"warmup", "N", COUNT(warmup, 0, MAX_STEPS), UNDER("Training", FOR_TRAIN), .fallback = "0",
      .help = "steps over which the rate rises"},
     {"schedule", "NAME", CHOICE(schedule, schedules), UNDER("Training", FOR_TRAIN),
-     .fallback = "constant", .help = "the rate after the warm-up, which may fall to 0"},
+     .fallback = "constant", .help = "the rate after the warm-up"},
     {"weight-decay", "X", FIELD(weight_decay, OPTION_NUMBER), UNDER("Training", FOR_TRAIN),
      .help = "on every weight (default: 0.01 for adamw, else 0)"},
     {"momentum", "X", FIELD(momentum, OPTION_FRACTION), UNDER("Training", FOR_TRAIN),
