@@ -11,6 +11,18 @@ library_sources += files(
 )
 
 jansson = dependency('jansson', version: '>=2.11', required: get_option('jansson'))
-library_sources += files(jansson.found() ? 'json_jansson.c' : 'json_absent.c')
-library_dependencies += jansson
+
+# Built even where it goes unused, so that the compiler and the linter always see it.
+json_absent = static_library(
+  'json_absent',
+  'json_absent.c',
+  include_directories: private_include,
+  gnu_symbol_visibility: 'hidden',
+)
+if jansson.found()
+  library_sources += files('json_jansson.c')
+  library_dependencies += jansson
+else
+  library_parts += json_absent
+endif
 summary('safetensors files', jansson.found() ? 'Jansson' : 'left out: they need Jansson')
