@@ -42,11 +42,12 @@ static int refuse_size(const struct corpus *corpus) {
                    bytes_figure((double)MAX_CORPUS_BYTES).text);
 }
 
-static int read_to_end(int descriptor, int64_t capacity, struct corpus *corpus) {
+static int read_to_end(int descriptor, int64_t expected, struct corpus *corpus) {
     for (int64_t allocated = 0; corpus->length <= MAX_CORPUS_BYTES;) {
         if (corpus->length == allocated) {
-            allocated = allocated < capacity ? capacity : 2 * allocated;
-            allocated = allocated > MAX_CORPUS_BYTES ? MAX_CORPUS_BYTES + 1 : allocated;
+            /* With one byte to spare, the read that finds the end needs no more room. */
+            int64_t wanted = allocated <= expected ? expected : 2 * allocated;
+            allocated = (wanted < MAX_CORPUS_BYTES ? wanted : MAX_CORPUS_BYTES) + 1;
             uint8_t *grown = realloc(corpus->bytes, (size_t)allocated);
             if (!grown)
                 return failure("%s: the host has no memory to read it into", corpus->name);
@@ -75,9 +76,7 @@ static int read_descriptor(int descriptor, struct corpus *corpus) {
                        corpus->name);
     if (status.st_size > MAX_CORPUS_BYTES)
         return refuse_size(corpus);
-    /* With one byte to spare, the read that finds the end needs no more room. */
-    return read_to_end(descriptor, status.st_size > 0 ? status.st_size + 1 : FIRST_PIPE_BYTES,
-                       corpus);
+    return read_to_end(descriptor, status.st_size > 0 ? status.st_size : FIRST_PIPE_BYTES, corpus);
 }
 
 int read_corpus(const char *path, struct corpus *corpus) {

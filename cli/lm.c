@@ -87,8 +87,9 @@ static int64_t count_blocks(const neap_file *file) {
 static int read_table_shape(const neap_file *file, const char *path, const char *name,
                             neap_shape *shape) {
     neap_file_entry entry = {.size = sizeof entry};
-    if (!neap_file_find(file, name, &entry))
-        return failure("%s: lacks %s, which the weights of an lm have", path, name);
+    if (!neap_file_find(file, name, &entry)) /* a glimpse of the names shows a stray prefix */
+        return failure("%s: lacks %s, which an lm needs; its first tensor is %s", path, name,
+                       neap_file_list(file, 0, &entry) ? entry.name : "missing too");
     if (entry.shape.rank != 2)
         return failure("%s: %s has %d axes, but an lm's has 2", path, name, entry.shape.rank);
     *shape = entry.shape;

@@ -66,7 +66,8 @@ typedef struct neap_file neap_file;
 /* Reads and checks the header. NULL on failure, which every call takes. */
 NEAP_API neap_file *neap_file_open(neap_ctx *ctx, const char *path);
 
-/* Optional, since the context owns the file. A closed file has no entries and no metadata. */
+/* Frees the header and the descriptor early; the context does so when it closes. A closed file has
+ * no entries and no metadata. */
 NEAP_API void neap_file_close(neap_file *file);
 
 typedef struct neap_file_entry {
@@ -78,7 +79,7 @@ typedef struct neap_file_entry {
 } neap_file_entry;
 
 /* Describe a tensor, by its position in order of name or by its name. False, without an error, past
- * the last one or for a name that is not there. */
+ * the last one or for a name that is not there. `entry` may be NULL. */
 NEAP_API bool neap_file_list(const neap_file *file, int64_t index, neap_file_entry *entry);
 NEAP_API bool neap_file_find(const neap_file *file, const char *name, neap_file_entry *entry);
 

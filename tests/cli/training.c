@@ -103,6 +103,9 @@ TEST(training, epochs_count_the_windows_that_do_not_overlap) {
 }
 
 TEST(training, a_pipe_trains_like_a_file) {
+    const char *line = TINY "--json --val-fraction 0 --data";
+    struct values from_file = field(output_of(text("seq 500000 >long; %s long", line)), "loss");
+    EXPECT_SAME_BITS(field(output_of(text("seq 500000 | %s /dev/stdin", line)), "loss"), from_file);
     EXPECT_SAME_BITS(field(output_of("cat text | " TINY "--json --data -"), "loss"), losses_of(""));
 }
 

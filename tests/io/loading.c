@@ -162,7 +162,7 @@ TEST(loading, a_budget_with_no_room_to_load_changes_no_weight) {
     require_files();
     neap_ctx *tight = OPEN(.seed = 5, .budget = NEAP_KIB(128));
     neap_ctx *both[] = {ctx, tight};
-    for (int i = 0; i < LENGTH(both); i++) {
+    for (int i = 0; i < 2; i++) {
         neap_parameter(neap_root(both[i]), "small", NEAP_SHAPE(4), NEAP_CONSTANT(i));
         neap_parameter(neap_root(both[i]), "large", NEAP_SHAPE(25000), NEAP_CONSTANT(i));
     }
