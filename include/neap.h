@@ -7,6 +7,7 @@
 #include "neap/batcher.h"
 #include "neap/check.h"
 #include "neap/context.h"
+#include "neap/custom_op.h"
 #include "neap/files.h"
 #include "neap/init.h"
 #include "neap/layer.h"

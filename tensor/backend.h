@@ -65,6 +65,10 @@ struct backend {
     void (*upload)(struct device *device, void *to, const void *host, size_t bytes);
     void (*download)(struct device *device, void *host, const void *from, size_t bytes);
     void (*synchronize)(struct device *device);
+
+    /* For users' own kernels: makes the device current, and returns the queue that its work runs
+     * on. NULL in a back end without one. */
+    void *(*stream)(struct device *device);
 };
 
 #endif

@@ -22,7 +22,7 @@ static void fill_bytes(neap_ctx *ctx, void *bytes, size_t count, int pattern) {
                     .dtype = NEAP_U8, .count = (int64_t)count, .value = pattern, .out = bytes});
 }
 
-static void check_guards(neap_ctx *ctx, const struct block *block) {
+static void check_guards(neap_ctx *ctx, const struct block *block, const char *writer) {
     if (!ctx->guard_memory || !is_healthy(ctx))
         return;
     struct device *device = ctx->device;
@@ -35,7 +35,7 @@ static void check_guards(neap_ctx *ctx, const struct block *block) {
     device_check(ctx);
     for (int i = 0; i < COUNT_OF(guards); i++)
         if (guards[i] != GUARD_PATTERN)
-            fail(ctx, NEAP_ERROR_DEVICE, "a kernel wrote %s a tensor of %zu bytes",
+            fail(ctx, NEAP_ERROR_DEVICE, "%s wrote %s a tensor of %zu bytes", writer,
                  i < GUARD_BYTES ? "before the start of" : "past the end of",
                  block->requested - sizeof guards);
 }
@@ -44,7 +44,12 @@ void buffers_check_guards(neap_ctx *ctx) {
     for (const struct block *block = ctx->arena.top; ctx->guard_memory && block;
          block = block->below)
         if (!block->is_gap)
-            check_guards(ctx, block);
+            check_guards(ctx, block, "a kernel");
+}
+
+void buffer_check_guards(neap_ctx *ctx, const struct buffer *buffer) {
+    if (buffer->block)
+        check_guards(ctx, buffer->block, ctx->frame->op);
 }
 
 static void refuse(neap_ctx *ctx, size_t bytes, size_t needed) {
@@ -88,7 +93,7 @@ void buffer_release(neap_ctx *ctx, struct buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
     if (buffer->block) {
-        check_guards(ctx, buffer->block);
+        check_guards(ctx, buffer->block, "a kernel");
         arena_free(&ctx->arena, buffer->block);
     }
     free(buffer);

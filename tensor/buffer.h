@@ -19,4 +19,7 @@ void buffer_release(neap_ctx *ctx, struct buffer *buffer);
 /* In a context that guards its memory, fails if the bytes around any buffer have changed. */
 void buffers_check_guards(neap_ctx *ctx);
 
+/* The same for one buffer that the running op has just written. The error names the op. */
+void buffer_check_guards(neap_ctx *ctx, const struct buffer *buffer);
+
 #endif

@@ -25,6 +25,7 @@ struct tape {
     uint64_t epoch;         /* advancing it forgets every variable's gradient */
     int64_t gradients_held; /* by variables, in this epoch */
     struct node *queue, *dying;
+    const char *narrow_op; /* a user's op that ran in f32 under the checker, for want of f64 */
     bool destroying;
     bool probing; /* gradients go to the checker's probes and nowhere else */
 };

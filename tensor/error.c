@@ -54,7 +54,8 @@ bool fail_op(neap_ctx *ctx, neap_status status, const char *format, ...) {
 void neap_fail(neap_ctx *ctx, const char *format, ...) {
     va_list values;
     va_start(values, format);
-    raise_error(ctx, NEAP_ERROR_USER, running_path(ctx), NULL, format ? format : "failed", values);
+    raise_error(ctx, NEAP_ERROR_USER, running_path(ctx), ctx ? ctx->frame->op : NULL,
+                format ? format : "failed", values);
     va_end(values);
 }
 

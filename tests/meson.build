@@ -25,6 +25,7 @@ test_environment = {
 
 # Each folder adds its name and sources, and becomes the program test_NAME.
 test_suites = {}
+subdir('checks')
 
 
 test_programs = {}

@@ -1,8 +1,13 @@
-/* Checks a function's gradients against finite differences. */
+/* Checks gradients against finite differences, and reversible layers against their inverses.
+ *
+ * A check runs on copies, in the context's present mode and on its device. Weights, gradients,
+ * state, streams' ranges and random numbers end as they began, also after an error. Every call that
+ * it makes sees the same random keys. neap/criterion.h turns checks into test assertions. */
 #ifndef NEAP_CHECK_H
 #define NEAP_CHECK_H
 
-#include "tensor.h"
+#include "custom_op.h"
+#include "layer.h"
 
 NEAP_BEGIN_DECLARATIONS
 
@@ -15,42 +20,74 @@ typedef enum neap_verdict {
 
 /* The worst comparison. */
 typedef struct neap_check_report {
-    size_t size;     /* set this to sizeof(neap_check_report) before the call */
-    int tensor;      /* which one: the inputs count first, then the parameters */
-    int64_t element; /* row-major, or -1 for a random direction through the tensor */
+    size_t size; /* set this to sizeof(neap_check_report) before the call */
+    /* Which one: the inputs count first, then .parameters, then the model's. -1 for an output. */
+    int tensor;
+    neap_dtype dtype; /* the precision that the check had */
+    int64_t element;  /* row-major, or -1 for a random direction through the tensor */
+    /* The value under test, and what it should be: a gradient and its finite difference, say, or a
+     * rebuilt input and the real one. */
     double analytic, numeric;
     double error; /* |analytic - numeric| as a multiple of what the tolerances allow */
+    double step, relative_tolerance, absolute_tolerance;
     int64_t comparisons;
-    char text[256]; /* the verdict and all of the above, as a sentence */
+    char name[256];  /* "input 0", or a weight's dotted name below the model */
+    char text[1024]; /* the verdict and all of the above, as a sentence */
 } neap_check_report;
 
 typedef neap_tensor neap_function(const neap_tensor *inputs, void *user);
 
 typedef struct neap_check_options {
     size_t size;
-    void *user;
+    void *user; /* for a function */
     neap_check_report *report;
-    /* f64 variables that the function uses besides its inputs, such as the weights of a layer in a
-     * context opened with .dtype = NEAP_F64. Their values and gradients end as they began. */
+    /* The layer whose weights are copied and, unless frozen, checked. A layer under test is its own
+     * model by default: name one above it if it uses weights from elsewhere. */
+    neap_layer *model;
+    /* Moves each element of the copied parameters by up to this fraction of its tensor's root mean
+     * square, or of 1 if that is 0. Initial zeros and ones hide mistakes. */
+    double perturbation;
+    /* Variables outside the model to check too. They are moved in place, so must be f64 already. */
     const neap_tensor *parameters;
     int parameter_count;
+    bool keep_dtypes;     /* copies f32 as f32, for code that cannot run in f64 */
     int64_t max_elements; /* a larger tensor is checked along random directions instead */
     double step;          /* scaled up for elements larger than 1 */
     double relative_tolerance, absolute_tolerance;
+    /* In place of those three, if any part runs in f32. */
+    double f32_step, f32_relative_tolerance, f32_absolute_tolerance;
 } neap_check_options;
-#define NEAP_CHECK_OPTIONS(...)                                          \
-    NEAP_OPTIONS_(neap_check_options, .max_elements = 256, .step = 1e-6, \
-                  .relative_tolerance = 1e-5, .absolute_tolerance = 1e-8, __VA_ARGS__)
+#define NEAP_CHECK_OPTIONS(...)                                                               \
+    NEAP_OPTIONS_(neap_check_options, .perturbation = 0.1, .max_elements = 256, .step = 1e-6, \
+                  .relative_tolerance = 1e-5, .absolute_tolerance = 1e-8, .f32_step = 1e-3,   \
+                  .f32_relative_tolerance = 2e-3, .f32_absolute_tolerance = 1e-4, __VA_ARGS__)
 NEAP_API void neap_check_defaults(neap_check_options *options, size_t size);
 
-/* neap_check_gradients(ctx, function, inputs, count, options...). The function gets f64 copies of
- * the float inputs and the others as they are, and may return any shape: its outputs are weighted
- * at random, so that errors cannot cancel. Every call of it sees the same random keys. */
-#define neap_check_gradients(...) \
-    NEAP_CALL4_(neap_check_gradients_with, NEAP_CHECK_OPTIONS, __VA_ARGS__, )
+/* neap_check_gradients(ctx, subject, inputs, count, options...), where the subject is a
+ * neap_function, a neap_op or a neap_layer. It gets f64 copies of the float inputs and the others
+ * as they are. All its float outputs are weighted at random, so that errors cannot cancel. An op
+ * without f64 runs in f32, wherever it is called, and the f32 step and tolerances then apply. */
+#define neap_check_gradients(...) NEAP_CHECK_GRADIENTS_(__VA_ARGS__, )
 NEAP_API neap_verdict neap_check_gradients_with(neap_ctx *ctx, neap_function *function,
                                                 const neap_tensor *inputs, int count,
                                                 const neap_check_options *options);
+NEAP_API neap_verdict neap_check_op_gradients_with(neap_ctx *ctx, const neap_op *op,
+                                                   const neap_tensor *inputs, int count,
+                                                   const neap_check_options *options);
+NEAP_API neap_verdict neap_check_layer_gradients_with(neap_ctx *ctx, neap_layer *layer,
+                                                      const neap_tensor *inputs, int count,
+                                                      const neap_check_options *options);
+
+/* The rest is private. */
+/* clang-format off */
+#define NEAP_CHECK_GRADIENTS_(ctx, subject, ...)                       \
+    NEAP_CALL4_(_Generic((subject),                                    \
+                         neap_layer *: neap_check_layer_gradients_with, \
+                         neap_op *: neap_check_op_gradients_with,       \
+                         const neap_op *: neap_check_op_gradients_with, \
+                         default: neap_check_gradients_with),           \
+                NEAP_CHECK_OPTIONS, ctx, subject, __VA_ARGS__)
+/* clang-format on */
 
 NEAP_END_DECLARATIONS
 #endif

@@ -1,6 +1,6 @@
 /* Finite differences of a user's function, with its outputs weighted at random into one number. */
-#ifndef NEAP_AUTODIFF_DIFFERENCE_H
-#define NEAP_AUTODIFF_DIFFERENCE_H
+#ifndef NEAP_AUTODIFF_CHECK_DIFFERENCE_H
+#define NEAP_AUTODIFF_CHECK_DIFFERENCE_H
 
 #include "neap/check.h"
 #include "tensor/context.h"
@@ -10,20 +10,33 @@ struct subject {
     neap_function *function;
     const neap_tensor *inputs;
     void *user;
+    bool may_give_f32;
+
+    neap_dtype precision; /* f32 if any part is */
     neap_shape output_shape;
     double *weights, *center, *outputs; /* one per output element */
 };
 
-/* Calls the function once, takes its outputs there as the center, and sends the weights backward.
- */
+/* Calls the function, takes its outputs as the center, and sends the weights backward. */
 bool subject_open(struct subject *subject);
 void subject_close(struct subject *subject);
 
-/* A dense f64 tensor that the function reads, and a line through its values. */
+/* Calls the function again, and leaves what it gave in `outputs`. */
+bool subject_evaluate(struct subject *subject);
+
+/* The relative rounding of one operation. */
+double subject_epsilon(const struct subject *subject);
+
+/* A dense float tensor that the function reads, and a line through its values. */
 struct line {
     struct tensor *tensor;
-    double *origin, *direction, *moved;
+    double *origin, *direction;
+    void *moved; /* room for the tensor's elements */
 };
+
+/* Puts the tensor at `distance` along the line. Works while an error sticks, so that it can always
+ * be put back. */
+void line_move(const struct line *line, double distance);
 
 struct difference {
     double slope; /* central */
@@ -37,5 +50,8 @@ struct difference difference_along(struct subject *subject, const struct line *l
 /* Fills `values` with numbers of either sign and of a size from 0.5 to 1, so that none hides a
  * term. */
 void draw_weights(double *values, int64_t count, uint64_t seed);
+
+/* The float ones among several outputs, end to end, as the one output of a function. */
+neap_tensor join_outputs(neap_ctx *ctx, const neap_tensor *outputs, int count);
 
 #endif

@@ -1,0 +1,130 @@
+/* Users' ops over raw buffers. */
+#include "autodiff/custom/op.h"
+
+#include "tensor/call.h"
+#include "tensor/element.h"
+#include "tensor/options.h"
+#include "tensor/view.h"
+
+#include <inttypes.h>
+
+static neap_buffer buffer_of(const struct tensor *x, neap_buffer outline) {
+    outline.data = tensor_data(x);
+    return outline;
+}
+
+/* Runs a callback, and then looks at the guards of the tensors that it may write, or NULLs. */
+static void run_kernel(neap_kernel *kernel, neap_kernel_call call, struct tensor *const *written,
+                       int count) {
+    neap_ctx *ctx = call.ctx;
+    struct device *device = ctx->device;
+    struct buffer *scratch = buffer_new(ctx, (size_t)call.scratch_bytes, NEAP_MEMORY_WORKSPACE);
+    if (!scratch)
+        return;
+    call.scratch = scratch->data;
+    call.stream = device->backend->stream ? device->backend->stream(device) : NULL;
+    device_check(ctx);
+    if (is_healthy(ctx))
+        kernel(&call);
+    for (int i = 0; i < count; i++)
+        if (written[i])
+            buffer_check_guards(ctx, written[i]->buffer);
+    buffer_check_guards(ctx, scratch);
+    buffer_release(ctx, scratch);
+}
+
+/* Leaves the outputs' shapes and dtypes, and the scratch that is wanted, in the call. */
+static bool plan_outputs(const neap_op *op, const struct tensor *const *inputs,
+                         neap_kernel_call *call) {
+    for (int i = 0; i < op->options.outputs; i++)
+        call->outputs[i] = outline_of(inputs[0]);
+    if (op->options.shape_rule) {
+        neap_kernel_call question = *call;
+        op->options.shape_rule(&question);
+        call->scratch_bytes = question.scratch_bytes;
+    } else {
+        for (int i = 1; i < op->options.inputs; i++)
+            require_shape(inputs[i], inputs[0]->shape, "every input");
+    }
+    if (call->scratch_bytes < 0)
+        fail_op(op->ctx, NEAP_ERROR_ARGUMENT, "asked for %" PRId64 " bytes of scratch",
+                call->scratch_bytes);
+    return is_healthy(op->ctx);
+}
+
+static void raw_forward(const neap_op *op, const struct tensor *const *inputs,
+                        struct tensor **outputs) {
+    neap_buffer in[NEAP_MAX_OPERANDS], out[NEAP_MAX_OPERANDS];
+    neap_kernel_call call = {
+        .ctx = op->ctx, .user = op->options.user, .inputs = in, .outputs = out};
+    for (int i = 0; i < op->options.inputs; i++)
+        in[i] = outline_of(inputs[i]);
+    if (!plan_outputs(op, inputs, &call))
+        return;
+
+    for (int i = 0; i < op->options.inputs; i++)
+        in[i].data = tensor_data(tensor_dense(inputs[i]));
+    for (int i = 0; i < op->options.outputs; i++) {
+        outputs[i] = tensor_new(op->ctx, out[i].dtype, out[i].shape);
+        if (!outputs[i])
+            return;
+        out[i] = buffer_of(outputs[i], outline_of(outputs[i]));
+    }
+    run_kernel(op->raw.forward, call, outputs, op->options.outputs);
+
+    struct application *application = op_record(op, inputs, outputs);
+    if (application)
+        application->scratch_bytes = call.scratch_bytes;
+}
+
+static void raw_backward(struct node *node) {
+    const struct application *application = node->data;
+    const neap_op *op = application->op;
+    if (!op->raw.backward) {
+        fail_op(op->ctx, NEAP_ERROR_ARGUMENT,
+                "has no backward function: give it one, or detach its inputs");
+        return;
+    }
+    neap_buffer values[2 * NEAP_MAX_OPERANDS], gradients[2 * NEAP_MAX_OPERANDS];
+    struct tensor *input_gradients[NEAP_MAX_OPERANDS] = {0};
+    int inputs = node->input_count;
+    uint32_t wanted = 0;
+    for (int i = 0; i < inputs + node->output_count; i++) {
+        neap_buffer outline = application->operands[i];
+        values[i] = buffer_of(tensor_dense(saved(node, i)), outline);
+        if (i >= inputs) {
+            gradients[i] = buffer_of(tensor_dense(op_output_gradient(node, i - inputs)), outline);
+            continue;
+        }
+        if (is_float(outline.dtype))
+            input_gradients[i] = tensor_full(op->ctx, outline.dtype, outline.shape, 0);
+        gradients[i] = buffer_of(input_gradients[i], outline);
+        wanted |= wants(node, i) ? NEAP_BIT(i) : 0;
+    }
+    neap_kernel_call call = {.ctx = op->ctx,
+                             .user = op->options.user,
+                             .inputs = values,
+                             .outputs = values + inputs,
+                             .output_gradients = gradients + inputs,
+                             .input_gradients = gradients,
+                             .scratch_bytes = application->scratch_bytes,
+                             .wanted = wanted};
+    run_kernel(op->raw.backward, call, input_gradients, inputs);
+    for (int i = 0; i < inputs; i++)
+        give(node, i, input_gradients[i]);
+}
+
+void neap_raw_op_defaults(neap_op_options *options, size_t size) {
+    options_export(options, size, NEAP_RAW_OP_OPTIONS());
+}
+
+neap_op *neap_raw_op_with(neap_ctx *ctx, const char *name, neap_kernel *forward,
+                          neap_kernel *backward, const neap_op_options *options) {
+    static const struct op_kind raw_kind = {raw_forward, raw_backward};
+    neap_op *op = op_new(ctx, name, &raw_kind, forward != NULL, NEAP_RAW_OP_OPTIONS(), options);
+    if (op) {
+        op->raw.forward = forward;
+        op->raw.backward = backward;
+    }
+    return op;
+}
