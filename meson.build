@@ -51,6 +51,17 @@ libneap = shared_library(
 )
 neap = declare_dependency(link_with: libneap, include_directories: public_include, dependencies: libm)
 
+# Here, because libneap looks for it in its own folder.
+if have_cuda
+  cuda_plugin = custom_target(
+    input: cuda_objects,
+    output: 'libneap-cuda.so',
+    command: [nvcc, nvcc_args, '@INPUT@', nvcc_link_args, '-o', '@OUTPUT@'],
+    install: true,
+    install_dir: get_option('libdir'),
+  )
+endif
+
 subdir('cli')
 subdir('examples')
 subdir('bench')

@@ -34,3 +34,4 @@ library_sources += files(
 library_dependencies += dependency('dl')
 
 subdir('cpu')
+subdir('cuda')

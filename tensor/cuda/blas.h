@@ -1,0 +1,39 @@
+/* The adapter to cuBLASLt, in that library's own column-major terms. */
+#ifndef NEAP_TENSOR_CUDA_BLAS_H
+#define NEAP_TENSOR_CUDA_BLAS_H
+
+#include "tensor/cuda/gpu.h"
+
+namespace neap_cuda {
+
+/* Every pointer of a product has this alignment, so that addresses never choose the algorithm. */
+constexpr size_t BLAS_ALIGNMENT = 16;
+
+struct blas_layout {
+    int64_t rows, columns, leading, batch_stride;
+};
+
+/* All that chooses an algorithm. It has no padding, so that it can be compared as bytes. */
+struct blas_problem {
+    blas_layout a, b, out;
+    size_t workspace_bytes;
+    int32_t batches;
+    bool is_f64, transposes_a, transposes_b, has_bias;
+};
+
+struct blas_operands {
+    const void *a, *b, *bias;
+    void *out, *workspace;
+    bool accumulate;
+};
+
+bool blas_open(gpu *gpu);
+void blas_close(gpu *gpu);
+
+/* out = a b, plus out or a bias for each row. False if cuBLASLt has no algorithm for the problem,
+ * which is no failure, and also if it failed. */
+bool blas_multiply(gpu *gpu, const blas_problem &problem, const blas_operands &operands);
+
+} // namespace neap_cuda
+
+#endif

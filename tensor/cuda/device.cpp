@@ -1,0 +1,163 @@
+/* The plug-in's entry: finds a GPU, opens it, and presents it to the library as a device. */
+#include "tensor/cuda/blas.h"
+#include "tensor/plugin_entry.h"
+
+#include <climits>
+#include <cstdlib>
+
+namespace neap_cuda {
+namespace {
+
+/* Enough rows for a transformer's products to fill the largest GPUs several times over. */
+constexpr int64_t CHUNK_ROWS = 16384;
+constexpr int BLOCKS_PER_MULTIPROCESSOR = 32;
+
+/* The current GPU is a setting of the calling thread, so every call from the library sets it. */
+gpu *enter(device *base) {
+    auto *self = static_cast<gpu *>(base);
+    return CALL(self, cudaSetDevice, self->ordinal) ? self : nullptr;
+}
+
+template <typename Arguments, void (*RUN)(gpu *, const Arguments &, void *)>
+void run_entry(device *base, const Arguments *args, void *scratch) {
+    if (gpu *self = enter(base))
+        RUN(self, *args, scratch);
+}
+
+template <typename Arguments, size_t (*SCRATCH)(const gpu *, const Arguments &)>
+size_t scratch_entry(const device *base, const Arguments *args) {
+    return SCRATCH(static_cast<const gpu *>(base), *args);
+}
+
+kernels kernel_table() {
+    kernels table = {};
+#define SET_RUN(name, arguments) table.name.run = run_entry<arguments, run_##name>;
+#define SET_SCRATCH(name, arguments) table.name.scratch = scratch_entry<arguments, name##_scratch>;
+    FOR_EACH_KERNEL(SET_RUN)
+    FOR_EACH_KERNEL_WITH_SCRATCH(SET_SCRATCH)
+    return table;
+}
+
+bool read_ordinal(gpu *gpu, const char *variant) {
+    if (!variant)
+        return true;
+    size_t digits = strspn(variant, "0123456789");
+    if (digits == 0 || variant[digits] != '\0')
+        return fail(gpu, "cuda takes a GPU's number after the colon, as in cuda:0");
+    gpu->ordinal = int(smaller<long long>(strtoll(variant, nullptr, 10), INT_MAX));
+    return true;
+}
+
+/* The runtime has one status for a driver that is absent and one that is old. */
+bool explain_driver(gpu *gpu) {
+    int version = 0;
+    if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0)
+        return fail(gpu, "no NVIDIA driver is installed");
+    return fail(gpu, "the NVIDIA driver is too old: it runs CUDA %d.%d, and this build needs %d",
+                version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+}
+
+bool find_gpu(gpu *gpu) {
+    int count = 0;
+    cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaErrorInsufficientDriver)
+        return explain_driver(gpu);
+    if (status == cudaErrorStubLibrary)
+        return fail(gpu, "no NVIDIA driver is loaded: the libcuda found is the toolkit's stub");
+    if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0))
+        return fail(gpu, "no GPU: the NVIDIA driver finds none%s",
+                    getenv("CUDA_VISIBLE_DEVICES") ? " that CUDA_VISIBLE_DEVICES allows" : "");
+    if (!check(gpu, "cudaGetDeviceCount", status))
+        return false;
+    return gpu->ordinal < count ||
+           fail(gpu, "no GPU %d: the NVIDIA driver finds %d, numbered from 0", gpu->ordinal, count);
+}
+
+bool describe(gpu *gpu) {
+    cudaDeviceProp properties;
+    if (!CALL(gpu, cudaGetDeviceProperties, &properties, gpu->ordinal))
+        return false;
+    (void)snprintf(gpu->name, sizeof gpu->name, "cuda:%d", gpu->ordinal);
+    (void)snprintf(gpu->description, sizeof gpu->description, "%.128s, sm_%d%d%s", properties.name,
+                   properties.major, properties.minor, gpu->tf32 ? ", TF32 products" : "");
+    gpu->memory_bytes = int64_t(properties.totalGlobalMem);
+    gpu->most_blocks = int64_t(properties.multiProcessorCount) * BLOCKS_PER_MULTIPROCESSOR;
+
+    cudaError_t status = probe_kernels();
+    if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
+        return fail(gpu, "this build has no code for the %.128s: add %d%d to -Dgpu_architectures",
+                    properties.name, properties.major, properties.minor);
+    return check(gpu, "cudaFuncGetAttributes", status);
+}
+
+/* Nobody is left to hear of a failure here, and each part is worth releasing regardless. */
+void close_gpu(device *base) {
+    auto *self = static_cast<gpu *>(base);
+    if (self->stream && enter(self)) {
+        CALL(self, cudaStreamSynchronize, self->stream);
+        blas_close(self);
+        transfers_close(self);
+        memory_close(self);
+        CALL(self, cudaStreamDestroy, self->stream);
+    }
+    free(self);
+}
+
+device *open_gpu(const device_request *request, char why[DEVICE_TEXT_BYTES]);
+
+void *reserve_entry(device *base, size_t *bytes) {
+    gpu *self = enter(base);
+    return self ? memory_reserve(self, bytes) : nullptr;
+}
+
+bool commit_entry(device *base, size_t bytes) {
+    gpu *self = enter(base);
+    return self && memory_commit(self, bytes);
+}
+
+void upload_entry(device *base, void *to, const void *host, size_t bytes) {
+    if (gpu *self = enter(base))
+        upload(self, to, host, bytes);
+}
+
+void download_entry(device *base, void *host, const void *from, size_t bytes) {
+    if (gpu *self = enter(base))
+        download(self, host, from, bytes);
+}
+
+/* Even after a failure, so that no download outlives its destination. */
+void synchronize_entry(device *base) {
+    enter(base);
+    synchronize(static_cast<gpu *>(base));
+}
+
+const backend cuda_backend = {open_gpu,     close_gpu,      reserve_entry,    commit_entry,
+                              upload_entry, download_entry, synchronize_entry};
+
+device *open_gpu(const device_request *request, char why[DEVICE_TEXT_BYTES]) {
+    auto *self = static_cast<gpu *>(calloc(1, sizeof(gpu)));
+    if (!self) {
+        (void)snprintf(why, DEVICE_TEXT_BYTES, "the host is out of memory");
+        return nullptr;
+    }
+    self->backend = &cuda_backend;
+    self->kernels = kernel_table();
+    self->chunk_rows = CHUNK_ROWS;
+    self->alignment = ARENA_ALIGNMENT;
+    self->threads = 1;
+    self->queued = true;
+    self->tf32 = request->tf32;
+    if (read_ordinal(self, request->variant) && find_gpu(self) && enter(self) && describe(self) &&
+        CALL(self, cudaStreamCreateWithFlags, &self->stream, cudaStreamNonBlocking) &&
+        memory_open(self) && blas_open(self))
+        return self;
+    memcpy(why, self->failure, DEVICE_TEXT_BYTES);
+    close_gpu(self);
+    return nullptr;
+}
+
+} // namespace
+} // namespace neap_cuda
+
+extern "C" NEAP_API const plugin_entry PLUGIN_ENTRY = {NEAP_VERSION_TEXT, sizeof(device),
+                                                       &neap_cuda::cuda_backend};

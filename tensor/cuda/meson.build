@@ -1,0 +1,83 @@
+# The plug-in. nvcc is called by hand, since meson's own support misses changes to headers. It also
+# links, so the plug-in takes nothing from the C compiler or its flags.
+cuda_host_sources = [
+  'blas.cpp', 'device.cpp', 'matmul.cpp', 'memory.cpp', 'status.cpp', 'transfer.cpp',
+]
+cuda_kernel_sources = [
+  'attention.cu', 'copy.cu', 'gather.cu', 'map.cu', 'norm.cu', 'random.cu', 'reduce.cu',
+  'softmax.cu', 'sort.cu', 'stream.cu', 'update.cu',
+]
+cuda_folder = meson.current_source_dir()
+have_cuda = false
+
+nvcc = find_program('nvcc', required: get_option('cuda'))
+if not nvcc.found()
+  summary('cuda', get_option('cuda').disabled() ? 'no: disabled' : 'no: nvcc is not on PATH')
+  subdir_done()
+endif
+
+# Code for each architecture, and the last one's PTX, which the driver compiles for later GPUs.
+architectures = get_option('gpu_architectures')
+assert(architectures.length() > 0, 'gpu_architectures is empty')
+nvcc_args = ['-std=c++17']
+foreach number : architectures
+  nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(number)
+endforeach
+nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
+nvcc_link_args = ['-shared', '-lcublasLt', '-Xlinker=--no-undefined,--exclude-libs=ALL']
+
+nvcc_probe = run_command(
+  nvcc, nvcc_args, nvcc_link_args, '-Xcompiler=-fPIC', '--verbose', files('probe.cu'),
+  '-o', meson.current_build_dir() / 'probe.so',
+  check: false,
+)
+toolkit = ''
+complaints = []
+foreach line : nvcc_probe.stderr().split('\n')
+  if line.startswith('#$ TOP=')
+    toolkit = line.substring(7).strip()
+  elif line != '' and not line.startswith('#')
+    complaints += line
+  endif
+endforeach
+if nvcc_probe.returncode() != 0
+  reason = 'nvcc cannot build the CUDA plug-in:\n' + '\n'.join(complaints)
+  assert(not get_option('cuda').enabled(), reason)
+  message(reason)
+  summary('cuda', 'no: nvcc cannot build it; see above')
+  subdir_done()
+endif
+have_cuda = true
+summary('cuda', 'yes: sm_' + ', sm_'.join(architectures))
+
+# A toolkit is often outside the loader's path. A distribution's own has no folder, and needs none.
+fs = import('fs')
+foreach folder : toolkit == '' ? [] : [toolkit / 'lib64', toolkit / 'lib']
+  if fs.exists(folder / 'libcublasLt.so')
+    nvcc_link_args += '-Xlinker=--enable-new-dtags,-rpath,' + folder
+    break
+  endif
+endforeach
+
+# As on the CPU, a multiply and an add are fused only where a kernel asks for it.
+nvcc_compile_args = [
+  '-O2', '--fmad=false', '-DNDEBUG', '--generate-line-info', '-Xptxas=--warn-on-spills',
+  '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wno-unused-parameter,-Wno-unknown-pragmas',
+  '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
+  '-DNEAP_VERSION_TEXT="@0@"'.format(meson.project_version()),
+]
+if get_option('werror')
+  nvcc_compile_args += ['--Werror=all-warnings', '-Xptxas=--warning-as-error', '-Xcompiler=-Werror']
+endif
+
+cuda_objects = []
+foreach source : cuda_host_sources + cuda_kernel_sources
+  cuda_objects += custom_target(
+    input: source,
+    output: '@PLAINNAME@.o',
+    depfile: '@PLAINNAME@.d',
+    command: [
+      nvcc, nvcc_args, nvcc_compile_args, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
+endforeach

@@ -1,0 +1,110 @@
+/* The kernels of reversible streams. */
+#include "tensor/cuda/kernel.cuh"
+#include "tensor/fixed_point.h"
+
+namespace neap_cuda {
+namespace {
+
+struct tally {
+    uint32_t checksum, peak;
+};
+
+DEVICE_INLINE tally tally_of_block(tally own) {
+    return {across_block(own.checksum, add()), across_block(own.peak, keep_larger())};
+}
+
+KERNEL add_fixed_point_kernel(IN_PLACE stream_add_args args, tally *of_blocks) {
+    float units = stream_units(args.fraction_bits);
+    tally own = {0, 0};
+    for_each_pack(args.count, [&](int64_t first, int size) {
+        pack<uint32_t> stream = load<uint32_t>(args.stream, first, size);
+        pack<float> delta = load<float>(args.delta, first, size);
+        FOR_EACH_IN_PACK (i) {
+            uint32_t before = stream.at[i], change = quantize(delta.at[i], units);
+            stream.at[i] = args.subtract ? before - change : before + change;
+            if (i < size)
+                own.checksum +=
+                    checksum_term(args.first + first + i, args.subtract ? stream.at[i] : before);
+            if (!args.subtract)
+                own.peak = larger(own.peak, stream_magnitude(int32_t(before), delta.at[i], units));
+        }
+        store(args.stream, first, size, stream);
+    });
+    own = tally_of_block(own);
+    if (threadIdx.x == 0)
+        of_blocks[blockIdx.x] = own;
+}
+
+/* A kernel of its own, because the fault depends on the peak of the whole launch: a block that saw
+ * an overflow must not hide the NaN that another saw. */
+KERNEL report_kernel(IN_PLACE stream_add_args args, const tally *of_blocks, int64_t blocks) {
+    tally own = {0, 0};
+    for_each_index(blocks, [&](int64_t block) {
+        own = {own.checksum + of_blocks[block].checksum, larger(own.peak, of_blocks[block].peak)};
+    });
+    own = tally_of_block(own);
+    if (threadIdx.x == 0)
+        stream_add_report(&args, own.checksum, own.peak);
+}
+
+KERNEL add_doubles_kernel(IN_PLACE stream_add_args args) {
+    auto *stream = static_cast<double *>(args.stream);
+    const auto *delta = static_cast<const double *>(args.delta);
+    for_each_index(args.count, [&](int64_t i) {
+        stream[i] += args.subtract ? -delta[i] : delta[i];
+        if (!args.subtract && !isfinite(stream[i]))
+            raise_fault(args.fault, FAULT_NOT_FINITE);
+    });
+}
+
+template <typename T, typename Stored> KERNEL read_kernel(IN_PLACE stream_read_args args) {
+    T scale = T(args.scale);
+    for_each_pack(args.count, [&](int64_t first, int size) {
+        pack<Stored> stream = load<Stored>(args.stream, first, size);
+        pack<Stored> other = args.other ? load<Stored>(args.other, first, size) : stream;
+        pack<T> out;
+        FOR_EACH_IN_PACK (i)
+            out.at[i] = scale * (args.other ? T(stream.at[i]) + T(other.at[i]) : T(stream.at[i]));
+        store(args.out, first, size, out);
+    });
+}
+
+KERNEL verify_kernel(IN_PLACE verify_args args) {
+    for_each_index(args.count, [&](int64_t i) {
+        double expected = load_real(args.dtype, args.expected, i);
+        double error = fabs(load_real(args.dtype, args.actual, i) - expected);
+        if (!(error <= args.tolerance * (1 + fabs(expected))))
+            raise_fault(args.fault, FAULT_MISMATCH);
+    });
+}
+
+} // namespace
+
+size_t stream_add_scratch(const gpu *gpu, const stream_add_args &args) {
+    return args.dtype == NEAP_F64 ? 0
+                                  : size_t(grid_of_packs(gpu, args.count).blocks) * sizeof(tally);
+}
+
+void run_stream_add(gpu *gpu, const stream_add_args &args, void *scratch) {
+    if (args.dtype == NEAP_F64) {
+        launch(gpu, &add_doubles_kernel, grid_of_threads(gpu, args.count), args);
+        return;
+    }
+    auto *of_blocks = static_cast<tally *>(scratch);
+    grid shape = grid_of_packs(gpu, args.count);
+    launch(gpu, &add_fixed_point_kernel, shape, args, of_blocks);
+    if (args.checksum || !args.subtract)
+        launch(gpu, &report_kernel, grid{1}, args, of_blocks, shape.blocks);
+}
+
+void run_stream_read(gpu *gpu, const stream_read_args &args, void *scratch) {
+    launch(gpu,
+           args.dtype == NEAP_F32 ? &read_kernel<float, int32_t> : &read_kernel<double, double>,
+           grid_of_packs(gpu, args.count), args);
+}
+
+void run_verify(gpu *gpu, const verify_args &args, void *scratch) {
+    launch(gpu, &verify_kernel, grid_of_threads(gpu, args.count), args);
+}
+
+} // namespace neap_cuda
