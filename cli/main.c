@@ -30,7 +30,7 @@ static int refuse_device(const neap_ctx *ctx, const char *name) {
 
 static int run_on_device(const struct command *command, struct settings *settings) {
     neap_ctx *ctx = neap_open(.device = settings->device, .seed = settings->seed,
-                              .threads = (int)settings->threads);
+                              .threads = (int)settings->threads, .tf32 = settings->tf32);
     int status =
         neap_error(ctx) ? refuse_device(ctx, settings->device) : command->run(ctx, settings);
     if (status == 0 && neap_error(ctx))

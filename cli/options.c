@@ -80,6 +80,8 @@ const struct option option_table[] = {
      .fallback = "cpu", .help = "cpu, reference or cuda[:N]; see neap devices"},
     {"threads", "N", COUNT(threads, 1, NEAP_MAX_THREADS), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
      .help = "on the CPU (default: every core)"},
+    {"tf32", NULL, FIELD(tf32, OPTION_FLAG), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
+     .help = "on a GPU, multiply matrices faster and with 10-bit precision"},
     {"seed", "N", FIELD(seed, OPTION_SEED), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
      .fallback = "0", .help = "decides every random choice"},
     {"json", NULL, FIELD(json, OPTION_FLAG), UNDER("General", FOR_ALL),

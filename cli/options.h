@@ -25,7 +25,7 @@ struct settings {
     uint64_t seed;
     double lr, weight_decay, momentum, clip, dropout, val_fraction, temperature;
     int optimizer, schedule, memory;
-    bool no_shuffle, json, help;
+    bool no_shuffle, tf32, json, help;
     bool given[MAX_OPTIONS]; /* by position in the table */
 };
 
