@@ -37,3 +37,8 @@ endforeach
 
 subdir('io')
 subdir('cli')
+
+if have_cuda
+  subdir('cuda')
+  subdir('emulator')
+endif

@@ -1,0 +1,108 @@
+/* The command on a GPU, and what it says when there is none. */
+#include "tests/cli/run.h"
+#include "tests/cuda/emulated.h"
+
+FOLDER_SUITE(command);
+
+/* An odd width and two chunks, so that the second chunk's dropout starts inside a Philox block. */
+#define LM                                                                                     \
+    TRAIN "--depth 2 --width 15 --heads 3 --context 7 --batch 2 --chunk-rows 7 --dropout 0.1 " \
+          "--lr 1e-2 --warmup 0 --val-fraction 0.01 --json "
+
+static const char *train(const char *options) {
+    return output_of(text(LM "--device %s %s", test_device(), options));
+}
+
+TEST(command, ten_steps_of_lm_match_the_cpu) {
+    const char *gpu = train("--steps 10"), *cpu = output_of(LM "--steps 10");
+    cr_assert_eq(field(gpu, "loss").count, 10);
+    expect_close(HERE, field(gpu, "loss"), field(cpu, "loss"), 0, 1e-4);
+    expect_close(HERE, field(gpu, "val_loss"), field(cpu, "val_loss"), 0, 1e-4);
+}
+
+TEST(command, every_memory_policy_saves_the_same_bits) {
+    require_files();
+    train("--memory store --save store");
+    train("--memory recompute --save recompute");
+    train("--memory reverse --save reverse");
+    cr_expect(same_bytes(read_bytes(path_of("store")), read_bytes(path_of("recompute"))));
+    cr_expect(same_bytes(read_bytes(path_of("store")), read_bytes(path_of("reverse"))));
+}
+
+TEST(command, both_orders_of_threads_save_the_same_bits) {
+    require_files();
+    require_emulator();
+    set_emulator("ORDER", "");
+    train("--save forward");
+    set_emulator("ORDER", "reverse");
+    train("--save reverse");
+    cr_expect(same_bytes(read_bytes(path_of("forward")), read_bytes(path_of("reverse"))));
+}
+
+/* A real cuBLAS may keep products this small in f32. */
+TEST(command, tf32_moves_the_loss_a_little) {
+    require_emulator();
+    struct values exact = field(train(""), "loss"), rounded = field(train("--tf32"), "loss");
+    cr_expect_not(same_bits(rounded, exact));
+    expect_close(HERE, rounded, exact, 0, 1e-2);
+}
+
+TEST(command, each_step_of_lm_synchronises_once_with_the_same_launches) {
+    require_emulator();
+    set_emulator("TRACE", "1");
+    struct outcome two = run(LM "--device cuda --val-fraction 0 --steps 2");
+    struct outcome four = run(LM "--device cuda --val-fraction 0 --steps 4");
+    cr_assert_eq(count_lines(four.err) - count_lines(two.err), 2, "%s", four.err);
+    /* The last line is from closing the context. */
+    struct values kernels = field(four.err, "kernels");
+    cr_expect_gt(kernels.at[kernels.count - 2], 0);
+    cr_expect_eq(kernels.at[kernels.count - 2], kernels.at[kernels.count - 3]);
+}
+
+static void expect_missing(const char *environment, const char *what) {
+    EXPECT_HAS(
+        output_of(text("export %s; neap devices | grep '^cuda .*not available'", environment)),
+        what);
+    EXPECT_EXIT(1, text("export %s; " TINY "--device cuda", environment), what);
+}
+
+TEST(command, says_which_of_driver_gpu_and_code_is_missing) {
+    require_emulator();
+    expect_missing("NEAP_EMULATOR_DRIVER=none", "no NVIDIA driver is installed");
+    expect_missing("NEAP_EMULATOR_DRIVER=stub", "no NVIDIA driver is loaded");
+    expect_missing("NEAP_EMULATOR_DRIVER=old", "driver is too old: it runs CUDA 11.4");
+    expect_missing("NEAP_EMULATOR_GPUS=0", "no GPU");
+    expect_missing("NEAP_EMULATOR_CODE=none", "add 90 to -Dgpu_architectures");
+}
+
+TEST(command, says_when_the_plug_in_is_missing_or_is_not_one) {
+    expect_missing("NEAP_CUDA_PLUGIN=absent.so", "no CUDA plug-in at absent.so");
+    expect_missing("NEAP_CUDA_PLUGIN=text", "the CUDA plug-in cannot be loaded");
+    expect_missing("NEAP_CUDA_PLUGIN='" LIBRARY_PATH "'", "some other library");
+    expect_missing("NEAP_CUDA_PLUGIN='" STALE_PLUGIN_PATH "'", "version 0.0.0, but libneap is");
+}
+
+/* With the real plug-in and the real runtime, whether or not this machine has a driver. */
+TEST(command, the_real_plug_in_loads_and_finds_no_driver_or_no_gpu) {
+    struct outcome outcome =
+        run("unset NEAP_CUDA_PLUGIN; export CUDA_VISIBLE_DEVICES=-1; " TINY "--device cuda");
+    cr_expect_eq(outcome.status, 1);
+    cr_expect(strstr(outcome.err, "NVIDIA driver"), "%s", outcome.err);
+}
+
+TEST(command, lists_each_gpu_and_refuses_numbers_that_name_none) {
+    require_emulator();
+    set_emulator("GPUS", "2");
+    EXPECT_HAS(output_of("neap devices"), "cuda:1 ");
+    EXPECT_EXIT(1, TINY "--device cuda:2", "no GPU 2", "finds 2");
+    EXPECT_EXIT(1, TINY "--device cuda:99999999999999999999", "no GPU");
+    EXPECT_EXIT(1, TINY "--device cuda:-1", "a GPU's number");
+    EXPECT_EXIT(1, TINY "--device cuda:", "a GPU's number");
+}
+
+TEST(command, only_a_run_on_cuda_loads_a_cuda_library) {
+    const char *loads = "unset NEAP_CUDA_PLUGIN; export LD_DEBUG=files; " TINY
+                        "--device %s 2>&1 | grep -cE 'file=.*lib(neap-cuda|cuda|cublas)'";
+    cr_expect_str_eq(run(text(loads, "cpu")).out, "0\n");
+    cr_expect_str_neq(run(text(loads, "cuda:99")).out, "0\n");
+}

@@ -1,0 +1,37 @@
+/* Finds the emulator in the plug-in that the library has loaded. */
+#include "tests/cuda/emulated.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+static emulator_counts_function *find_counts(void) {
+    const char *path = getenv("NEAP_CUDA_PLUGIN");
+    void *plugin = path ? dlopen(path, RTLD_NOW | RTLD_NOLOAD) : NULL;
+    emulator_counts_function *function = NULL;
+    if (plugin) {
+        void *address = dlsym(plugin, EMULATOR_COUNTS_NAME);
+        memcpy(&function, &address, sizeof function);
+        dlclose(plugin);
+    }
+    return function;
+}
+
+bool is_emulated(void) {
+    return find_counts() != NULL;
+}
+
+struct emulator_counts read_counts(void) {
+    emulator_counts_function *function = find_counts();
+    if (!function)
+        abort();
+    return function();
+}
+
+void require_emulator(void) {
+    if (!is_emulated())
+        skip_test("it needs the emulator");
+}
+
+void set_emulator(const char *name, const char *value) {
+    cr_assert(setenv(text("NEAP_EMULATOR_%s", name), value, 1) == 0);
+}

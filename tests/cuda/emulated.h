@@ -1,0 +1,17 @@
+/* Controls for tests that need the emulator, and are skipped on a real GPU. */
+#ifndef NEAP_TESTS_CUDA_EMULATED_H
+#define NEAP_TESTS_CUDA_EMULATED_H
+
+#include "tests/emulator/counts.h"
+#include "tests/support/support.h"
+
+/* Both need an open context on the test device. */
+bool is_emulated(void);
+struct emulator_counts read_counts(void);
+
+void require_emulator(void);
+
+/* Sets NEAP_EMULATOR_name. "" is the default. */
+void set_emulator(const char *name, const char *value);
+
+#endif

@@ -1,0 +1,35 @@
+# What is particular to the CUDA back end. It runs on the emulator, and in scripts/gpu-check on a GPU.
+require_a_pass = find_program('require-a-pass')
+stale_plugin = shared_module('stale_plugin', 'stale_plugin.c', include_directories: private_include)
+test_programs += {
+  'cuda': executable(
+    'test_cuda',
+    files('../cli/run.c', 'command.c', 'emulated.c', 'host_code.c', 'kernels.c'),
+    c_args: [
+      '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
+      '-DLIBRARY_PATH="@0@"'.format(libneap.full_path()),
+      '-DSTALE_PLUGIN_PATH="@0@"'.format(stale_plugin.full_path()),
+    ],
+    dependencies: [folder_support, dependency('dl'), dependency('threads')],
+  ),
+}
+cuda_test_needs = [neap_command, cuda_plugin, stale_plugin]
+
+# The programs whose tests take their device from NEAP_TEST_DEVICE.
+device_suites = {}
+foreach name, program : test_programs
+  if name != 'io'
+    device_suites += {name: program}
+  endif
+endforeach
+
+# These never run unless asked for, with `meson test --setup gpu --suite gpu`.
+foreach name, program : device_suites
+  test(
+    name + '-gpu', require_a_pass,
+    args: [program, '--tap', '--jobs=4'], protocol: 'tap', suite: 'gpu', depends: cuda_test_needs,
+    env: test_environment + {'NEAP_TEST_DEVICE': 'cuda'}, timeout: 600,
+  )
+endforeach
+add_test_setup('default', exclude_suites: ['gpu'], is_default: true)
+add_test_setup('gpu')

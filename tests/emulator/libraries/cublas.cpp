@@ -1,0 +1,238 @@
+/* Stands in for cuBLASLt's products. Its one algorithm is as demanding as the caller allows: it
+ * needs all the alignment that was promised, and scribbles on all the workspace that was offered.
+ */
+#include "tests/emulator/libraries/cublas.h"
+
+#include <algorithm>
+#include <vector>
+
+struct cublasLtContext {
+    int gpu;
+};
+
+using namespace emulator;
+
+namespace {
+
+struct problem {
+    matmul_operation operation;
+    matrix_layout a, b, d;
+
+    bool has_bias() const {
+        return operation.epilogue == CUBLASLT_EPILOGUE_BIAS;
+    }
+    int64_t depth() const {
+        return operation.on_a == CUBLAS_OP_N ? a.columns : a.rows;
+    }
+    size_t element_bytes() const {
+        return d.type == CUDA_R_64F ? 8 : 4;
+    }
+    size_t span_bytes(const matrix_layout &of) const {
+        return element_bytes() *
+               size_t((of.batches - 1) * of.batch_stride + (of.columns - 1) * of.leading + of.rows);
+    }
+};
+
+struct algorithm {
+    matmul_preference needs;
+    uintptr_t bias_alignment;
+};
+
+struct operands {
+    const void *a, *b, *c;
+    void *d;
+    double alpha, beta;
+};
+
+problem problem_of(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a,
+                   cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t d) {
+    return {contents_of<matmul_operation>(operation), contents_of<matrix_layout>(a),
+            contents_of<matrix_layout>(b), contents_of<matrix_layout>(d)};
+}
+
+cublasStatus_t check_layout(const matrix_layout &layout, const matrix_layout &d, char name) {
+    REQUIRE(layout.rows >= 1 && layout.rows <= INT32_MAX && layout.columns >= 1 &&
+                layout.columns <= INT32_MAX && layout.batches >= 1 && layout.batches <= 65535,
+            CUBLAS_STATUS_NOT_SUPPORTED, "%c is empty or too large", name);
+    REQUIRE(layout.leading >= layout.rows, CUBLAS_STATUS_INVALID_VALUE,
+            "the leading dimension of %c is less than its rows", name);
+    REQUIRE(layout.type == d.type && layout.batches == d.batches && layout.batch_stride >= 0,
+            CUBLAS_STATUS_INVALID_VALUE, "the type or the batches of %c differ from D's", name);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t check_problem(const problem &given) {
+    const auto &[operation, a, b, d] = given;
+    for (cublasStatus_t status :
+         {check_layout(a, d, 'A'), check_layout(b, d, 'B'), check_layout(d, d, 'D')})
+        if (status != CUBLAS_STATUS_SUCCESS)
+            return status;
+    bool is_single = operation.compute == CUBLAS_COMPUTE_32F ||
+                     operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+    REQUIRE(operation.scale == d.type && d.type == (is_single ? CUDA_R_32F : CUDA_R_64F) &&
+                (is_single || operation.compute == CUBLAS_COMPUTE_64F),
+            CUBLAS_STATUS_NOT_SUPPORTED, "the types do not go together");
+    bool plain_b = operation.on_b == CUBLAS_OP_N;
+    REQUIRE(d.rows == (operation.on_a == CUBLAS_OP_N ? a.rows : a.columns) &&
+                d.columns == (plain_b ? b.columns : b.rows) &&
+                given.depth() == (plain_b ? b.rows : b.columns),
+            CUBLAS_STATUS_INVALID_VALUE, "the shapes do not fit");
+    REQUIRE(d.batches == 1 || d.batch_stride >= d.leading * d.columns, CUBLAS_STATUS_INVALID_VALUE,
+            "the batches of D overlap");
+    REQUIRE(given.has_bias() || operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT,
+            CUBLAS_STATUS_NOT_SUPPORTED, "that epilogue is not emulated");
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t check_memory(const void *first, size_t bytes, uintptr_t alignment,
+                            const char *name) {
+    REQUIRE(is_device_memory(first, bytes), CUBLAS_STATUS_INVALID_VALUE,
+            "%s is not all device memory", name);
+    REQUIRE(reinterpret_cast<uintptr_t>(first) % alignment == 0, CUBLAS_STATUS_NOT_SUPPORTED,
+            "%s is less aligned than was promised", name);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+float to_tf32(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    if ((bits & 0x7F800000U) != 0x7F800000U)
+        bits = (bits + 0x1000U) & ~0x1FFFU;
+    memcpy(&value, &bits, sizeof bits);
+    return value;
+}
+
+/* op(matrix) of one batch, dense and column-major. */
+template <typename T>
+std::vector<double> read_matrix(const T *matrix, const matrix_layout &layout, int32_t op,
+                                bool tf32) {
+    std::vector<double> dense(size_t(layout.rows * layout.columns));
+    for (int64_t j = 0; j < layout.columns; j++) {
+        const T *column = matrix + j * layout.leading;
+        count_access(column, size_t(layout.rows) * sizeof(T), false);
+        for (int64_t i = 0; i < layout.rows; i++)
+            dense[size_t(op == CUBLAS_OP_N ? j * layout.rows + i : i * layout.columns + j)] =
+                tf32 ? to_tf32(float(column[i])) : column[i];
+    }
+    return dense;
+}
+
+/* Nearly all of a product's time, on arrays that are the stand-in's own. */
+__attribute__((no_sanitize("address", "undefined"), noinline)) void
+multiply_column(double *__restrict sums, const double *a, const double *b, int64_t rows,
+                int64_t depth) {
+    for (int64_t k = 0; k < depth; k++)
+        for (int64_t i = 0; i < rows; i++)
+            sums[i] += a[k * rows + i] * b[k];
+}
+
+template <typename T> void multiply(const problem &given, const operands &at, int64_t batch) {
+    const auto &[operation, of_a, of_b, of_d] = given;
+    bool tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+    auto a = read_matrix(static_cast<const T *>(at.a) + batch * of_a.batch_stride, of_a,
+                         operation.on_a, tf32);
+    auto b = read_matrix(static_cast<const T *>(at.b) + batch * of_b.batch_stride, of_b,
+                         operation.on_b, tf32);
+    const T *bias = given.has_bias() ? static_cast<const T *>(operation.bias) : nullptr;
+    std::vector<double> sums;
+    for (int64_t j = 0; j < of_d.columns; j++) {
+        sums.assign(size_t(of_d.rows), 0);
+        multiply_column(sums.data(), a.data(), &b[size_t(j * given.depth())], of_d.rows,
+                        given.depth());
+        int64_t offset = batch * of_d.batch_stride + j * of_d.leading;
+        const T *c = at.beta != 0 ? static_cast<const T *>(at.c) + offset : nullptr;
+        T *d = static_cast<T *>(at.d) + offset;
+        for (size_t i = 0; i < sums.size(); i++)
+            d[i] = T(at.alpha * sums[i] + (c ? at.beta * c[i] : 0) + (bias ? bias[i] : 0));
+        count_access(c, sums.size() * sizeof(T), false);
+        count_access(bias, sums.size() * sizeof(T), false);
+        count_access(d, sums.size() * sizeof(T), true);
+    }
+}
+
+double read_scale(const problem &given, const void *scale) {
+    return given.d.type == CUDA_R_64F ? *static_cast<const double *>(scale)
+                                      : *static_cast<const float *>(scale);
+}
+
+} // namespace
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle) {
+    BEGIN_CALL(CUBLAS_STATUS_INTERNAL_ERROR);
+    *lightHandle = new cublasLtContext{current_gpu()};
+    counts.objects++;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t lightHandle) {
+    BEGIN_CALL(CUBLAS_STATUS_INTERNAL_ERROR);
+    delete lightHandle;
+    counts.objects--;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+const char *cublasLtGetStatusString(cublasStatus_t status) {
+    return status == CUBLAS_STATUS_INTERNAL_ERROR ? "a failure that was asked for"
+                                                  : "a broken contract";
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc, cublasLtMatrixLayout_t Adesc,
+    cublasLtMatrixLayout_t Bdesc, cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
+    cublasLtMatmulPreference_t preference, int requestedAlgoCount,
+    cublasLtMatmulHeuristicResult_t heuristicResultsArray[], int *returnAlgoCount) {
+    BEGIN_CALL(CUBLAS_STATUS_INTERNAL_ERROR);
+    REQUIRE(lightHandle->gpu == current_gpu(), CUBLAS_STATUS_INVALID_VALUE, "another GPU's handle");
+    REQUIRE(requestedAlgoCount >= 1 && Cdesc == Ddesc, CUBLAS_STATUS_INVALID_VALUE,
+            "only a C that is laid out as D is emulated");
+    problem given = problem_of(operationDesc, Adesc, Bdesc, Ddesc);
+    if (cublasStatus_t status = check_problem(given))
+        return status;
+    /* Nothing promises an epilogue for every problem, so callers must be able to do without. */
+    if (given.has_bias() && (given.d.type == CUDA_R_64F || given.d.batches > 1))
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    uintptr_t bias = reinterpret_cast<uintptr_t>(given.operation.bias) | 256;
+    algorithm chosen = {contents_of<matmul_preference>(preference), bias & -bias};
+    heuristicResultsArray[0] = {};
+    heuristicResultsArray[0].workspaceSize = chosen.needs.workspace_bytes;
+    *returnAlgoCount = 1;
+    return put_contents(&heuristicResultsArray[0].algo, chosen);
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
+                              const void *alpha, const void *A, cublasLtMatrixLayout_t Adesc,
+                              const void *B, cublasLtMatrixLayout_t Bdesc, const void *beta,
+                              const void *C, cublasLtMatrixLayout_t Cdesc, void *D,
+                              cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t *algo,
+                              void *workspace, size_t workspaceSizeInBytes, cudaStream_t stream) {
+    BEGIN_CALL(CUBLAS_STATUS_INTERNAL_ERROR);
+    REQUIRE(lightHandle->gpu == current_gpu() && is_usable(stream), CUBLAS_STATUS_INVALID_VALUE,
+            "another GPU's handle or stream");
+    REQUIRE(algo && Cdesc == Ddesc, CUBLAS_STATUS_INVALID_VALUE,
+            "only a chosen algorithm, and a C that is laid out as D, are emulated");
+    problem given = problem_of(computeDesc, Adesc, Bdesc, Ddesc);
+    if (cublasStatus_t status = check_problem(given))
+        return status;
+    algorithm chosen = contents_of<algorithm>(algo);
+    REQUIRE(workspaceSizeInBytes >= chosen.needs.workspace_bytes, CUBLAS_STATUS_INVALID_VALUE,
+            "the workspace is too small for the algorithm");
+    size_t bias_bytes = given.has_bias() ? size_t(given.d.rows) * given.element_bytes() : 0;
+    for (cublasStatus_t status :
+         {check_memory(A, given.span_bytes(given.a), chosen.needs.alignments[0], "A"),
+          check_memory(B, given.span_bytes(given.b), chosen.needs.alignments[1], "B"),
+          check_memory(C, given.span_bytes(given.d), chosen.needs.alignments[2], "C"),
+          check_memory(D, given.span_bytes(given.d), chosen.needs.alignments[3], "D"),
+          check_memory(given.operation.bias, bias_bytes, chosen.bias_alignment, "the bias"),
+          check_memory(workspace, workspaceSizeInBytes, 256, "the workspace")})
+        if (status != CUBLAS_STATUS_SUCCESS)
+            return status;
+
+    operands at = {A, B, C, D, read_scale(given, alpha), read_scale(given, beta)};
+    counts.library_calls++;
+    enqueue(stream, [=] {
+        scribble(workspace, workspaceSizeInBytes);
+        for (int64_t batch = 0; batch < given.d.batches; batch++)
+            (given.d.type == CUDA_R_64F ? multiply<double> : multiply<float>)(given, at, batch);
+    });
+    return CUBLAS_STATUS_SUCCESS;
+}

@@ -1,0 +1,79 @@
+/* The emulated machine, as the stand-ins for CUDA's libraries see it. */
+#ifndef NEAP_TESTS_EMULATOR_MACHINE_H
+#define NEAP_TESTS_EMULATOR_MACHINE_H
+
+#include "emulated_cuda.h"
+#include "tests/emulator/counts.h"
+
+#include <mutex>
+
+namespace emulator {
+
+constexpr size_t MEMORY_BYTES = size_t(4) << 30;
+
+/* calls.cpp */
+
+extern emulator_counts counts;
+
+/* The value of NEAP_EMULATOR_name, or "". */
+const char *setting(const char *name);
+bool setting_is(const char *name, const char *value);
+
+/* Opens every stand-in. It holds the machine's one lock, and returns `failure` if
+ * NEAP_EMULATOR_FAIL names the function. */
+#define BEGIN_CALL(failure) BEGIN_CALL_AS(__func__, failure)
+#define BEGIN_CALL_AS(name, failure)                      \
+    std::lock_guard<std::mutex> held(emulator::one_lock); \
+    if (emulator::must_fail(name))                        \
+    return failure
+extern std::mutex one_lock;
+bool must_fail(const char *function);
+
+/* Refuses a call that breaks its contract, as the real library may or may not. */
+#define REQUIRE(condition, status, ...)                                 \
+    do {                                                                \
+        if (!(condition))                                               \
+            return emulator::complain(__func__, __VA_ARGS__), (status); \
+    } while (false)
+void complain(const char *where, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* devices.cpp */
+
+int current_gpu();
+int gpu_count();
+
+/* streams.cpp */
+
+/* Whether it is a live stream of the current GPU. */
+bool is_usable(cudaStream_t stream);
+
+/* Work runs when its stream is synchronised, and only then can it touch device memory. */
+void enqueue(cudaStream_t stream, std::function<void()> work);
+
+/* memory.cpp */
+
+/* Whether all the bytes are mapped, and open to the current GPU. */
+bool is_device_memory(const void *first, size_t bytes);
+void set_memory_reachable(int gpu, bool reachable);
+void *find_driver_function(const char *name);
+
+/* Makes bytes NaN as floats, and -1 as integers. */
+inline void scribble(void *first, size_t bytes) {
+    memset(first, 0xFF, bytes);
+}
+
+/* traffic.cpp */
+
+void watch_range(const void *first, size_t bytes);
+void forget_range(const void *first);
+void begin_counting_launch();
+void end_counting_launch();
+void count_access(const void *first, size_t bytes, bool writes);
+
+/* threads.cpp */
+
+void run_grid(dim3 grid, dim3 block, const std::function<void()> &thread);
+
+} // namespace emulator
+
+#endif

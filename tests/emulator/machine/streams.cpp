@@ -1,0 +1,154 @@
+/* Streams, and the copies and kernels on them. Nothing runs until a synchronisation, which is the
+ * latest that a GPU may leave it, so a result that is read too early is never there. */
+#include "tests/emulator/machine/machine.h"
+
+#include <cinttypes>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <set>
+#include <vector>
+
+struct CUstream_st {
+    int gpu;
+    std::vector<std::function<void()>> queue;
+};
+
+namespace emulator {
+namespace {
+
+std::set<cudaStream_t> streams;
+std::map<const char *, size_t> pinned_blocks;
+
+bool is_pinned(const void *first, size_t bytes) {
+    const auto *start = static_cast<const char *>(first);
+    auto block = pinned_blocks.upper_bound(start);
+    if (block == pinned_blocks.begin())
+        return false;
+    --block;
+    return start + bytes <= block->first + block->second;
+}
+
+/* A line of JSON with what has happened since the last one. */
+void trace() {
+    static emulator_counts before;
+    (void)fprintf(stderr,
+                  "{\"kernels\": %" PRId64 ", \"library_calls\": %" PRId64
+                  ", \"uploaded_bytes\": %" PRId64 ", \"downloaded_bytes\": %" PRId64
+                  ", \"device_bytes\": %" PRId64 "}\n",
+                  counts.kernels - before.kernels, counts.library_calls - before.library_calls,
+                  counts.uploaded_bytes - before.uploaded_bytes,
+                  counts.downloaded_bytes - before.downloaded_bytes,
+                  EMULATOR_COUNTS_TRAFFIC ? counts.device_bytes - before.device_bytes : -1);
+    before = counts;
+}
+
+void run_queue(cudaStream_t stream) {
+    if (stream->queue.empty())
+        return;
+    set_memory_reachable(stream->gpu, true);
+    for (const auto &work : stream->queue) {
+        begin_counting_launch();
+        work();
+        end_counting_launch();
+    }
+    stream->queue.clear();
+    set_memory_reachable(stream->gpu, false);
+}
+
+} // namespace
+
+bool is_usable(cudaStream_t stream) {
+    return streams.count(stream) > 0 && stream->gpu == current_gpu();
+}
+
+void enqueue(cudaStream_t stream, std::function<void()> work) {
+    stream->queue.push_back(std::move(work));
+}
+
+cudaError_t queue_kernel(const cudaLaunchConfig_t *config, std::function<void()> thread) {
+    BEGIN_CALL_AS("cudaLaunchKernelEx", cudaErrorUnknown);
+    dim3 grid = config->gridDim, block = config->blockDim;
+    REQUIRE(is_usable(config->stream), cudaErrorInvalidResourceHandle, "not this GPU's stream");
+    REQUIRE(grid.x >= 1 && grid.x <= INT32_MAX && block.x >= 1 && block.x <= 1024,
+            cudaErrorInvalidConfiguration, "%u blocks of %u threads", grid.x, block.x);
+    REQUIRE(grid.y * grid.z * block.y * block.z == 1 && config->dynamicSmemBytes == 0 &&
+                config->numAttrs == 0,
+            cudaErrorNotSupported, "only one dimension and static shared memory are emulated");
+    counts.kernels++;
+    enqueue(config->stream, [=, thread = std::move(thread)] { run_grid(grid, block, thread); });
+    return cudaSuccess;
+}
+
+} // namespace emulator
+
+using namespace emulator;
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
+    BEGIN_CALL(cudaErrorUnknown);
+    *pStream = *streams.insert(new CUstream_st{current_gpu(), {}}).first;
+    counts.objects++;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    BEGIN_CALL(cudaErrorUnknown);
+    REQUIRE(streams.count(stream), cudaErrorInvalidResourceHandle, "no such stream");
+    counts.synchronizations++;
+    run_queue(stream);
+    if (*setting("TRACE"))
+        trace();
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+    BEGIN_CALL(cudaErrorUnknown);
+    REQUIRE(streams.erase(stream), cudaErrorInvalidResourceHandle, "no such stream");
+    delete stream;
+    counts.objects--;
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags) {
+    BEGIN_CALL(cudaErrorUnknown);
+    if (posix_memalign(pHost, 256, size) != 0)
+        return cudaErrorMemoryAllocation;
+    pinned_blocks[static_cast<char *>(*pHost)] = size;
+    counts.pinned_bytes += int64_t(size);
+    counts.allocations++;
+    return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void *ptr) {
+    BEGIN_CALL(cudaErrorUnknown);
+    auto block = pinned_blocks.find(static_cast<char *>(ptr));
+    REQUIRE(block != pinned_blocks.end(), cudaErrorInvalidValue, "not pinned memory");
+    counts.pinned_bytes -= int64_t(block->second);
+    pinned_blocks.erase(block);
+    free(ptr);
+    return cudaSuccess;
+}
+
+/* The real one takes pageable memory too, but may then wait for the stream. */
+cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    BEGIN_CALL(cudaErrorUnknown);
+    bool from_host = kind == cudaMemcpyHostToDevice, to_host = kind == cudaMemcpyDeviceToHost;
+    REQUIRE(is_usable(stream), cudaErrorInvalidResourceHandle, "not this GPU's stream");
+    REQUIRE((from_host ? is_pinned : is_device_memory)(src, count), cudaErrorInvalidValue,
+            "the source is not %s memory", from_host ? "pinned" : "device");
+    REQUIRE((to_host ? is_pinned : is_device_memory)(dst, count), cudaErrorInvalidValue,
+            "the destination is not %s memory", to_host ? "pinned" : "device");
+    if (from_host)
+        counts.uploaded_bytes += int64_t(count);
+    if (to_host) {
+        counts.downloaded_bytes += int64_t(count);
+        scribble(dst, count);
+    }
+    enqueue(stream, [=] {
+        count_access(src, count, false);
+        count_access(dst, count, true);
+        memcpy(dst, src, count);
+    });
+    return cudaSuccess;
+}

@@ -1,0 +1,117 @@
+/* Runs a grid. Blocks take turns, and so do a block's warps and a warp's lanes, each going as far
+ * as it can before the next starts. NEAP_EMULATOR_ORDER=reverse turns all three orders round, so
+ * that one order or the other is the worst case for a missing barrier. */
+#include "tests/emulator/machine/fiber.h"
+#include "tests/emulator/machine/machine.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+uint3 threadIdx, blockIdx;
+dim3 blockDim, gridDim;
+
+namespace emulator {
+namespace {
+
+constexpr unsigned WARP = 32, MOST_THREADS = 1024;
+
+enum class stop { finished, barrier, shuffle };
+
+struct thread {
+    fiber stack;
+    stop at = stop::finished;
+    int line = 0;
+    unsigned source_lane = 0;
+    uint64_t offered = 0, received = 0;
+};
+
+thread threads[MOST_THREADS];
+const std::function<void()> *kernel;
+bool is_reversed;
+
+unsigned in_order(unsigned i, unsigned count) {
+    return is_reversed ? count - 1 - i : i;
+}
+
+void stop_at(stop where, int line) {
+    thread &self = threads[threadIdx.x];
+    self.at = where;
+    self.line = line;
+    self.stack.pause();
+}
+
+void run_kernels() {
+    for (;;) {
+        (*kernel)();
+        stop_at(stop::finished, 0);
+    }
+}
+
+[[noreturn]] void give_up(const char *why, int line) {
+    complain("a kernel", "%s, at line %d", why, line);
+    abort();
+}
+
+/* A GPU may hang on what this refuses. */
+stop common_stop(unsigned first, unsigned count) {
+    const thread &leader = threads[first];
+    for (unsigned i = first + 1; i < first + count; i++)
+        if (threads[i].at != leader.at || threads[i].line != leader.line)
+            give_up("only some threads reach a barrier or a shuffle",
+                    std::max(leader.line, threads[i].line));
+    return leader.at;
+}
+
+void run_warp(unsigned first, unsigned lanes) {
+    for (;;) {
+        for (unsigned i = 0; i < lanes; i++) {
+            threadIdx.x = first + in_order(i, lanes);
+            threads[threadIdx.x].stack.resume(run_kernels);
+        }
+        if (common_stop(first, lanes) != stop::shuffle)
+            return;
+        if (lanes != WARP)
+            give_up("a shuffle names lanes that the block lacks", threads[first].line);
+        for (unsigned i = first; i < first + WARP; i++)
+            threads[i].received = threads[first + threads[i].source_lane].offered;
+    }
+}
+
+void run_block() {
+    unsigned warps = (blockDim.x + WARP - 1) / WARP;
+    do {
+        for (unsigned i = 0; i < warps; i++) {
+            unsigned first = in_order(i, warps) * WARP;
+            run_warp(first, std::min(WARP, blockDim.x - first));
+        }
+    } while (common_stop(0, blockDim.x) == stop::barrier);
+}
+
+} // namespace
+
+void wait_for_block(int line) {
+    stop_at(stop::barrier, line);
+}
+
+uint64_t read_from_lane(unsigned mask, uint64_t bits, unsigned lane, int line) {
+    if (mask != 0xFFFFFFFFU || lane >= WARP)
+        give_up("only shuffles within a whole warp are emulated", line);
+    thread &self = threads[threadIdx.x];
+    self.offered = bits;
+    self.source_lane = lane;
+    stop_at(stop::shuffle, line);
+    return self.received;
+}
+
+void run_grid(dim3 grid, dim3 block, const std::function<void()> &thread) {
+    gridDim = grid;
+    blockDim = block;
+    kernel = &thread;
+    is_reversed = setting_is("ORDER", "reverse");
+    for (unsigned i = 0; i < grid.x; i++) {
+        blockIdx.x = in_order(i, grid.x);
+        run_block();
+    }
+}
+
+} // namespace emulator

@@ -1,0 +1,84 @@
+# The emulator: the plug-in's own sources, built by the host compiler, with stand-ins for CUDA.
+have_emulator = (
+  host_machine.cpu_family() == 'x86_64' and add_languages('cpp', native: false, required: false)
+)
+if not have_emulator
+  assert(not get_option('cuda').enabled() or host_machine.cpu_family() != 'x86_64',
+         'the CUDA emulator needs a C++ compiler')
+  summary('emulator', 'no: it needs x86-64 and a C++ compiler')
+  subdir_done()
+endif
+cpp = meson.get_compiler('cpp')
+
+# Traffic is counted through gcc's instrumentation for ThreadSanitizer, which rules out the others.
+counts_traffic = get_option('b_sanitize') == 'none' and cpp.get_id() == 'gcc'
+counting_args = counts_traffic ? [
+  '-fsanitize=thread', '--param=tsan-instrument-func-entry-exit=0',
+] : []
+
+emulator_args = [
+  '-ffp-contract=off', '-fno-math-errno', '-fno-strict-aliasing',
+  '-Wno-unused-parameter', '-Wno-unknown-pragmas', '-Wno-missing-field-initializers',
+  '-DNEAP_VERSION_TEXT="@0@"'.format(meson.project_version()),
+  '-DEMULATOR_COUNTS_TRAFFIC=@0@'.format(counts_traffic.to_int()),
+]
+if toolkit != ''
+  emulator_args += ['-isystem', toolkit / 'include']
+endif
+emulator_build = {
+  'include_directories': [include_directories('include'), private_include],
+  'gnu_symbol_visibility': 'inlineshidden',
+  'override_options': ['cpp_std=c++17'],
+}
+
+kernel_wrappers = []
+host_wrappers = []
+foreach source : cuda_host_sources + cuda_kernel_sources
+  wrapper = configure_file(
+    input: 'source.cpp.in',
+    output: source.underscorify() + '.cpp',
+    configuration: {'source': 'tensor/cuda' / source},
+  )
+  if source in cuda_kernel_sources
+    kernel_wrappers += wrapper
+  else
+    host_wrappers += wrapper
+  endif
+endforeach
+
+emulated_kernels = static_library(
+  'emulated_kernels', kernel_wrappers,
+  cpp_args: emulator_args + counting_args, kwargs: emulator_build,
+)
+emulated_host = static_library(
+  'emulated_host', host_wrappers,
+  files(
+    'libraries/cub_sort.cpp', 'libraries/cublas.cpp', 'libraries/cublas_descriptors.cpp',
+    'machine/calls.cpp', 'machine/devices.cpp', 'machine/fiber.cpp', 'machine/memory.cpp',
+    'machine/streams.cpp', 'machine/threads.cpp', 'machine/traffic.cpp',
+  ),
+  cpp_args: emulator_args, kwargs: emulator_build,
+)
+
+# Linking takes from the archives only what nothing earlier has defined, starting from these.
+emulator_link = {
+  'link_with': [emulated_host, emulated_kernels],
+  'link_args': ['-Wl,-u,neap_plugin_entry', '-Wl,-u,emulator_read_counts', '-Wl,-Bsymbolic'],
+}
+emulator = shared_library('neap-emulator', kwargs: emulator_link)
+
+emulator_environment = test_environment + {
+  'NEAP_TEST_DEVICE': 'cuda', 'NEAP_CUDA_PLUGIN': emulator.full_path(),
+}
+foreach name, program : device_suites
+  foreach order : ['forward', 'reverse']
+    test(
+      '@0@-emulated-@1@'.format(name, order), require_a_pass,
+      args: [program, '--tap'], protocol: 'tap', suite: 'emulator',
+      env: emulator_environment + {'NEAP_EMULATOR_ORDER': order},
+      depends: cuda_test_needs + emulator, timeout: 900,
+    )
+  endforeach
+endforeach
+
+subdir('planted')

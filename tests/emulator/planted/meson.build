@@ -1,0 +1,38 @@
+# Each fault is planted in one of the back end's real sources, and a test that passes without it must
+# then fail for the right reason.
+planted_faults = {
+  'write_past_the_end':
+    ['random.cu', 'kernels/a_key_gives_the_same_bits_as_on_the_cpu', 'wrote past the end'],
+  'missing_barrier':
+    ['reduce.cu', 'kernels/a_block_sums_one_line_after_another', 'in f32: element'],
+  'host_reads_device_memory':
+    ['update.cu', 'host_code/a_step_synchronises_once_and_allocates_nothing', 'CRASH|SEGV'],
+  # The fault record is garbage too, and the host follows its pointers.
+  'read_before_synchronising':
+    ['transfer.cpp', 'host_code/an_array_may_change_as_soon_as_its_upload_returns', 'CRASH|SEGV'],
+  'wrong_leading_dimension':
+    ['matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'leading dimension of D'],
+  'workspace_too_small':
+    ['matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'wrote past the end'],
+}
+
+foreach name, fault : planted_faults
+  source = custom_target(
+    input: [name + '.sed', cuda_folder / fault[0]],
+    output: name + '.cpp',
+    command: [find_program('plant'), '@INPUT@', '@OUTPUT@'],
+  )
+  plugin = shared_library(
+    name, source,
+    cpp_args: emulator_args, build_by_default: false,
+    kwargs: emulator_build + emulator_link + {'override_options': ['cpp_std=c++17', 'optimization=0']},
+  )
+  test(
+    name + '_is_caught', find_program('expect-failure'),
+    args: [fault[2], test_programs['cuda'], '--filter', fault[1]],
+    env: emulator_environment + {
+      'NEAP_CUDA_PLUGIN': plugin.full_path(), 'NEAP_EMULATOR_ORDER': 'reverse',
+    },
+    depends: plugin, suite: 'emulator',
+  )
+endforeach
