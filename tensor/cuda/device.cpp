@@ -131,8 +131,13 @@ void synchronize_entry(device *base) {
     synchronize(static_cast<gpu *>(base));
 }
 
-const backend cuda_backend = {open_gpu,     close_gpu,      reserve_entry,    commit_entry,
-                              upload_entry, download_entry, synchronize_entry};
+void *stream_entry(device *base) {
+    gpu *self = enter(base);
+    return self ? self->stream : nullptr;
+}
+
+const backend cuda_backend = {open_gpu,     close_gpu,      reserve_entry,     commit_entry,
+                              upload_entry, download_entry, synchronize_entry, stream_entry};
 
 device *open_gpu(const device_request *request, char why[DEVICE_TEXT_BYTES]) {
     auto *self = static_cast<gpu *>(calloc(1, sizeof(gpu)));

@@ -27,6 +27,7 @@ if toolkit != ''
 endif
 emulator_build = {
   'include_directories': [include_directories('include'), private_include],
+  'build_by_default': false,
   'gnu_symbol_visibility': 'inlineshidden',
   'override_options': ['cpp_std=c++17'],
 }
@@ -65,7 +66,7 @@ emulator_link = {
   'link_with': [emulated_host, emulated_kernels],
   'link_args': ['-Wl,-u,neap_plugin_entry', '-Wl,-u,emulator_read_counts', '-Wl,-Bsymbolic'],
 }
-emulator = shared_library('neap-emulator', kwargs: emulator_link)
+emulator = shared_library('neap-emulator', build_by_default: false, kwargs: emulator_link)
 
 emulator_environment = test_environment + {
   'NEAP_TEST_DEVICE': 'cuda', 'NEAP_CUDA_PLUGIN': emulator.full_path(),

@@ -24,7 +24,7 @@ foreach name, fault : planted_faults
   )
   plugin = shared_library(
     name, source,
-    cpp_args: emulator_args, build_by_default: false,
+    cpp_args: emulator_args,
     kwargs: emulator_build + emulator_link + {'override_options': ['cpp_std=c++17', 'optimization=0']},
   )
   test(
