@@ -132,8 +132,8 @@ class Rounds:
         return [run.step_ms for run in self.runs[contender]]
 
     def share_of_peak(self, contender: Contender) -> float:
-        rates = [contender.flops(self.size) / 1e6 / ms for ms in self.times(contender)]
-        return median(rate / peak for rate, peak in zip(rates, self.peaks, strict=True))
+        """Of the best round's peak, since one measured in a busy moment would flatter the step."""
+        return contender.flops(self.size) / 1e6 / median(self.times(contender)) / max(self.peaks)
 
     def time_over_reverse(self, contender: Contender) -> float:
         pairs = zip(self.times(contender), self.times(REVERSE), strict=True)
@@ -173,7 +173,8 @@ def measure_speed(runner: Runner, size: Size, count: int, steps: int) -> bool:
     print(f"FLOPs: {FLOPS_FORMULA}")
     print(f"Medians of {count} rounds, each the median of {steps} steps after {WARM_UP_STEPS}")
     rounds = run_rounds(runner, size, count, steps)
-    print("PyTorch", rounds.runs[RIVALS[0]][0].summary["version"])
+    version = rounds.runs[RIVALS[0]][0].summary["version"]
+    print(f"The peak is {max(rounds.peaks)} GFLOP/s, the best round's; PyTorch is {version}")
     print_table(
         ["", "step, ms", "GFLOP", "of peak", f"time / {REVERSE}", "working MiB", "process MiB"],
         [speed_row(runner, rounds, contender) for contender in sorted(CONTENDERS, key=str)],
