@@ -76,9 +76,9 @@ static tile_function *const tiles[TILE_ROWS][TILE_VECTORS] = {FOR_EACH_TILE(TILE
 /* A few rows of `a` stay in the first-level cache while all of `b` streams past from the second. */
 void TUNED(multiply)(const struct product *product) {
     for (int64_t row = 0, rows; row < product->m; row += rows) {
-        /* Two tiles of four rows keep the multipliers busier than one of six and one of two. */
+        /* Heights are evened out, as a low tile has too few sums to keep the multipliers busy. */
         int64_t left = product->m - row;
-        rows = left <= TILE_ROWS ? left : least(TILE_ROWS, divide_up(left, 2));
+        rows = left > 4 * TILE_ROWS ? TILE_ROWS : divide_up(left, divide_up(left, TILE_ROWS));
         for (int64_t column = 0; column < product->n; column += TILE_COLUMNS) {
             int64_t vectors = least(TILE_VECTORS, divide_up(product->n - column, LANES));
             tiles[rows - 1][vectors - 1](product, row, column);
