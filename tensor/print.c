@@ -21,15 +21,19 @@ struct printer {
     int width;
 };
 
-/* The first and last EDGE along an axis. */
-static struct tensor *edges(const struct tensor *x, int axis) {
-    neap_shape shape = x->shape;
-    shape.dims[axis] = (int64_t)2 * EDGE;
-    struct tensor *out = tensor_new(x->ctx, x->dtype, shape);
-    tensor_copy_into(tensor_slice(out, axis, 0, EDGE), tensor_slice(x, axis, 0, EDGE));
-    tensor_copy_into(tensor_slice(out, axis, EDGE, EDGE),
-                     tensor_slice(x, axis, x->shape.dims[axis] - EDGE, EDGE));
-    return out;
+/* Copies the first and last EDGE along each axis that `shown` shortens, from `axis` on. */
+static void copy_edges(struct tensor *shown, const struct tensor *x, int axis) {
+    if (!shown || !x)
+        return;
+    if (axis == x->shape.rank) {
+        tensor_copy_into(shown, x);
+    } else if (shown->shape.dims[axis] == x->shape.dims[axis]) {
+        copy_edges(shown, x, axis + 1);
+    } else {
+        copy_edges(tensor_slice(shown, axis, 0, EDGE), tensor_slice(x, axis, 0, EDGE), axis + 1);
+        copy_edges(tensor_slice(shown, axis, EDGE, EDGE),
+                   tensor_slice(x, axis, x->shape.dims[axis] - EDGE, EDGE), axis + 1);
+    }
 }
 
 static int format_element(const struct printer *printer, int64_t i, char text[ELEMENT_TEXT_BYTES]) {
@@ -88,17 +92,17 @@ static void print_fetched(struct printer *printer, neap_shape shape) {
 }
 
 static void print(const struct tensor *x, FILE *stream) {
-    struct printer printer = {.stream = stream, .dtype = x->dtype};
-    const struct tensor *shown = x;
-    for (int axis = 0; shown && x->count > MOST_SHOWN_WHOLE && axis < x->shape.rank; axis++) {
+    struct printer printer = {.stream = stream, .dtype = x->dtype, .shown = x->shape};
+    for (int axis = 0; x->count > MOST_SHOWN_WHOLE && axis < x->shape.rank; axis++) {
         if (x->shape.dims[axis] > (int64_t)2 * EDGE) {
-            shown = edges(shown, axis);
+            printer.shown.dims[axis] = (int64_t)2 * EDGE;
             printer.shortened |= 1U << axis;
         }
     }
+    struct tensor *shown = tensor_new(x->ctx, x->dtype, printer.shown);
     if (!shown)
         return;
-    printer.shown = shown->shape;
+    copy_edges(shown, x, 0);
     printer.elements = host_allocate(x->ctx, (size_t)shown->count, neap_dtype_size(x->dtype));
     if (printer.elements && tensor_to_host(shown, x->dtype, printer.elements)) {
         print_fetched(&printer, x->shape);
