@@ -174,7 +174,11 @@ neap_status neap_backward_from(neap_tensor output, neap_tensor gradient) {
     struct call call = {.op = "backward"};
     const struct tensor *y = call_operand(&call, output), *dy = call_operand(&call, gradient);
     if (call_begin(&call) && require_float(y) && require_same_dtype(y, dy) &&
-        require_shape(dy, y->shape, "a gradient"))
-        backward_from(y, dy);
+        require_shape(dy, y->shape, "a gradient")) {
+        /* Memory that has been written to may be a variable's gradient, which this pass adds to. */
+        dy = dy->buffer->version > 0 ? tensor_copy(dy) : dy;
+        if (dy)
+            backward_from(y, dy);
+    }
     return call_end_status(&call);
 }
