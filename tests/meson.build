@@ -13,6 +13,7 @@ test_support = declare_dependency(
     include_directories: private_include,
     dependencies: [neap, criterion],
   ),
+  compile_args: '-DINCLUDE_FOLDER="@0@"'.format(meson.project_source_root() / 'include'),
   include_directories: private_include,
   dependencies: [neap, criterion],
 )
@@ -27,10 +28,21 @@ test_environment = {
 test_suites = {}
 subdir('checks')
 
+subdir('tensor')
+subdir('ops')
+subdir('autodiff')
+subdir('layers')
+subdir('reversible')
+subdir('optim')
 
 test_programs = {}
 foreach name, sources : test_suites
-  program = executable('test_' + name, sources, dependencies: test_support)
+  program = executable(
+    'test_' + name,
+    sources,
+    dependencies: test_support,
+    override_options: ['optimization=1'], # Criterion's macros are slow to optimise further
+  )
   test_programs += {name: program}
   test(name, program, args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600)
 endforeach

@@ -36,6 +36,8 @@ bool expect_close(const char *where, struct values actual, struct values expecte
 }
 
 bool expect_same_bits(const char *where, struct values actual, struct values expected) {
+    if (same_bits(actual, expected))
+        return true;
     if (!counts_match(where, actual, expected))
         return false;
     for (int64_t i = 0; i < actual.count; i++)

@@ -140,5 +140,6 @@ double largest_magnitude(struct values values) {
 
 bool same_bits(struct values first, struct values second) {
     return first.count == second.count &&
-           memcmp(first.at, second.at, (size_t)first.count * sizeof(double)) == 0;
+           (first.count == 0 ||
+            memcmp(first.at, second.at, (size_t)first.count * sizeof(double)) == 0);
 }

@@ -1,0 +1,1 @@
+test_suites += {'autodiff': files('checker.c', 'tape.c')}

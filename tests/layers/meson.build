@@ -1,0 +1,1 @@
+test_suites += {'layers': files('calls.c', 'tree.c')}

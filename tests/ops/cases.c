@@ -1,0 +1,108 @@
+/* Compiles cases.def, with the shapes and the helpers that its rows name. */
+#include "tests/ops/cases.h"
+
+static const struct input_lists singles = {
+    {"[]", "[1]", "[0]", "[3,0]", "[7]", "[2,3,5]", "[3,17]", "[2,1,2,1,2,1,2,3]"},
+    {"[70001]", "[131,67]"},
+};
+static const struct input_lists pairs = {
+    {"[] []", "[5] []", "[] [2,3]", "[2,1] [1,3]", "[3,17] [3,17]", "[2,3,4] [4]", "[3,1,4] [2,1]",
+     "[0,3] [3]", "[1] [2,0]"},
+    {"[70001] [70001]", "[131,67] [67]", "[67,1] [3,67,33]"},
+};
+static const struct input_lists choices = {
+    {"?[] [] []", "?[3,5] [3,5] [3,5]", "?[3,1] [5] []", "?[5] [] [2,3,5]", "?[0] [1] [0]"},
+    {"?[70001] [70001] [70001]", "?[131,1] [131,67] [67]"},
+};
+static const struct input_lists cubes = {
+    {"[1,1,1]", "[2,3,5]", "[2,2,17]", "[0,3,2]", "[2,0,3]", "[2,3,0]"},
+    {"[3,131,67]", "[2,3,8209]", "[8209,2,3]"},
+};
+static const struct input_lists filled_cubes = {
+    {"[1,1,1]", "[2,3,5]", "[2,2,17]", "[4,1,3]"},
+    {"[3,131,67]", "[2,3,8209]", "[8209,2,3]"},
+};
+static const struct input_lists cubes_to_square = {{"[2,3,4]"}, {"[3,35,67]"}};
+static const struct input_lists even_rows = {{"[2]", "[3,6]", "[0,4]", "[3,0]"}, {"[131,134]"}};
+static const struct input_lists stretches = {
+    {"[] []", "[] [2,3]", "[3] [2,3]", "[2,1,3] [2,2,4,3]", "[1] [0]"},
+    {"[67] [531,67]", "[531,1] [531,67]"},
+};
+static const struct input_lists joins = {
+    {"[2,1] [2,3] [2,2]", "[2,3,2] [2,0,2] [2,1,2]", "[0,2] [0,1] [0,3]"},
+    {"[131,67] [131,1] [131,33]"},
+};
+static const struct input_lists products = {
+    {"[3,4] [4,5]", "[4] [4]", "[4] [2,4,3]", "[2,3,4] [4]", "[2,1,3,2] [3,2,4]", "[2,3,4] [4,1]",
+     "[0,4] [4,2]", "[3,0] [0,2]", "[0,2,3] [3,2]"},
+    {"[131,67] [67,35]", "[5,33,17] [5,17,65]", "[3,4099] [4099,2]", "[1,259] [259,131]"},
+};
+static const struct input_lists linears = {
+    {"[4] [3,4] [3]", "[5,4] [3,4] [3]", "[2,3,1] [17,1] [17]", "[2,2,5] [1,5] [1]",
+     "[0,5] [3,5] [3]", "[2,0] [3,0] [3]", "[2,3] [0,3] [0]"},
+    {"[3,87,35] [67,35] [67]", "[1,259] [131,259] [131]", "[4099,3] [5,3] [5]"},
+};
+static const struct input_lists gathers = {
+    {"[2,5] 5#[2,1]", "[2,3,4] 3#[2,7,4]", "[2,5] 5#[2,0]", "[0,5] 5#[0,2]"},
+    {"[131,300] 300#[131,67]", "[2,5,33] 5#[2,259,33]"},
+};
+static const struct input_lists lookups = {
+    {"4#[] [4,3]", "4#[9] [4,3]", "5#[2,3] [5,17]", "4#[0] [4,3]", "4#[2] [4,0]"},
+    {"65#[5,131] [65,67]", "1000#[4099] [1000,3]"},
+};
+static const struct input_lists norms = {
+    {"[5] [5] [5]", "[3,17] [17] [17]", "[2,3,4] [4] [4]", "[0,4] [4] [4]", "[2,0] [0] [0]"},
+    {"[531,67] [67] [67]", "[3,4099] [4099] [4099]"},
+};
+static const struct input_lists attentions = {
+    {"[1,1,1,1] [1,1,1,1] [1,1,1,1] ?[1,1]", "[2,2,3,2] [2,2,3,2] [2,2,3,2] ?[2,3]",
+     "[1,2,2,3] [1,2,5,3] [1,2,5,3] ?[1,5]", "[2,1,5,3] [2,1,2,3] [2,1,2,3] ?[2,2]",
+     "[0,2,3,2] [0,2,3,2] [0,2,3,2] ?[0,3]", "[1,2,0,2] [1,2,3,2] [1,2,3,2] ?[1,3]",
+     "[1,2,3,2] [1,2,0,2] [1,2,0,2] ?[1,0]"},
+    {"[2,3,67,17] [2,3,67,17] [2,3,67,17] ?[2,67]",
+     "[1,1,33,64] [1,1,259,64] [1,1,259,64] ?[1,259]",
+     "[1,2,259,5] [1,2,131,5] [1,2,131,5] ?[1,131]"},
+};
+static const struct input_lists classes = {
+    {"[5] 5#[]", "[4,17] 17#[4]", "[2,5,3] 3![2,5]", "[3,1] 1#[3]", "[0,4] 4#[0]"},
+    {"[531,67] 67![531]", "[3,8209] 8209#[3]"},
+};
+static const struct input_lists errors = {
+    {"[] [] []", "[4] [4] [4]", "[4,3] [4,3] [4]", "[2,3,2] [2,3,2] [2,3]", "[0,3] [0,3] [0]"},
+    {"[531,67] [531,67] [531]"},
+};
+
+/* Unlike fmax, this keeps NaN. */
+static double larger(double x, double y) {
+    return isnan(x) || x > y ? x : y;
+}
+
+static double saturate(double x, double low, double high) {
+    return isnan(x) ? 0 : fmin(fmax(trunc(x), low), high);
+}
+
+static const neap_key key = {.stream = 0x123456789ABCDEFU, .step = 5};
+
+#define CASE(name, lists, dtypes, domain, ...)                                           \
+    static neap_tensor call_##name(const neap_tensor *inputs) {                          \
+        __attribute__((unused)) neap_tensor x = inputs[0], y = inputs[1], z = inputs[2], \
+                                            w = inputs[3], parts[2] = {0};               \
+        return __VA_ARGS__;                                                              \
+    }
+#define POINTWISE(name, lists, dtypes, domain, formula, ...)     \
+    CASE(name, lists, dtypes, domain, __VA_ARGS__)               \
+    static double formula_##name(double x, double y, double z) { \
+        return formula;                                          \
+    }
+#include "tests/ops/cases.def"
+#undef CASE
+#undef POINTWISE
+
+#define CASE(name, lists, dtypes, domain, ...) \
+    {#name, #__VA_ARGS__, &(lists), dtypes, domain, call_##name, NULL},
+#define POINTWISE(name, lists, dtypes, domain, formula, ...) \
+    {#name, #__VA_ARGS__, &(lists), dtypes, domain, call_##name, formula_##name},
+const struct op_case op_cases[] = {
+#include "tests/ops/cases.def"
+};
+const int op_case_count = LENGTH(op_cases);

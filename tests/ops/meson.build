@@ -1,0 +1,13 @@
+test_suites += {
+  'ops': files(
+    'back_ends.c',
+    'cases.c',
+    'derivatives.c',
+    'networks.c',
+    'pointwise.c',
+    'random.c',
+    'refusals.c',
+    'shapes.c',
+    'trial.c',
+  ),
+}

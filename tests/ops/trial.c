@@ -1,0 +1,154 @@
+/* Turns a case's lists of shapes into trials, and a trial into tensors. */
+#include "tests/ops/cases.h"
+
+#include <stdlib.h>
+
+bool is_float(neap_tensor x) {
+    return neap_dtype_of(x) == NEAP_F32 || neap_dtype_of(x) == NEAP_F64;
+}
+
+const char *trial_name(const struct trial *trial) {
+    return text("%s of %s %s in arrangement %d", trial->op->name, neap_dtype_name(trial->dtype),
+                trial->inputs, trial->arrangement);
+}
+
+/* Small inputs take every arrangement. Large ones take turns: f32 has one arrangement besides the
+ * contiguous, and each other dtype has one on every third turn. */
+static bool is_wanted(const struct trial *trial, enum trial_size size, int turn) {
+    if (size == SMALL)
+        return true;
+    if (trial->dtype == NEAP_F32)
+        return trial->arrangement == 0 || trial->arrangement == 1 + turn % LAYOUT_COUNT;
+    return turn % 3 == 0 && trial->arrangement == turn / 3 % (LAYOUT_COUNT + 1);
+}
+
+static void for_each_form(struct trial trial, enum trial_size size, int turn,
+                          trial_visitor *visitor, void *user) {
+    for (int dtype = NEAP_F32; dtype <= NEAP_BOOL; dtype++) {
+        trial.dtype = (neap_dtype)dtype;
+        for (trial.arrangement = 0; trial.arrangement <= LAYOUT_COUNT; trial.arrangement++) {
+            if ((trial.op->dtypes & 1 << dtype) && is_wanted(&trial, size, turn + dtype))
+                visitor(&trial, user);
+            free_scratch();
+        }
+    }
+}
+
+void for_each_trial(enum trial_size size, trial_visitor *visitor, void *user) {
+    const char *only = getenv("NEAP_TEST_CASE");
+    int rows = 0;
+    for (int i = 0; i < op_case_count; i++) {
+        const struct op_case *op = &op_cases[i];
+        if (only && strcmp(only, op->name) != 0)
+            continue;
+        const char *const *list = size == SMALL ? op->inputs->small : op->inputs->large;
+        for (int j = 0; list[j]; j++)
+            for_each_form((struct trial){.op = op, .inputs = list[j]}, size, i + j, visitor, user);
+        rows++;
+    }
+    cr_assert_gt(rows, 0, "NEAP_TEST_CASE names no row");
+}
+
+struct input {
+    char kind; /* '[', '?', '#' or '!' */
+    int limit;
+    neap_shape shape;
+};
+
+static struct input parse_input(const char **cursor) {
+    char *at;
+    struct input input = {.limit = (int)strtol(*cursor, &at, 10)};
+    input.kind = *at;
+    at = strchr(at, '[') + 1;
+    while (*at != ']') {
+        input.shape.dims[input.shape.rank++] = strtol(at, &at, 10);
+        at += *at == ',';
+    }
+    *cursor = at + 1 + (at[1] == ' ');
+    return input;
+}
+
+static enum layout layout_of(const struct trial *trial, int index, neap_shape shape) {
+    if (trial->arrangement == 0 || shape.rank == 0)
+        return CONTIGUOUS;
+    return (enum layout)((trial->arrangement + index) % LAYOUT_COUNT);
+}
+
+static neap_shape stored_shape(neap_shape shape, enum layout layout) {
+    neap_shape stored = shape;
+    int last = shape.rank - 1;
+    if (layout == TRANSPOSED && last > 0) {
+        stored.dims[last] = shape.dims[last - 1];
+        stored.dims[last - 1] = shape.dims[last];
+    }
+    if (layout == STEPPED)
+        stored.dims[last] = 2 * shape.dims[last] + 1;
+    if (layout == PADDED)
+        stored.dims[last] += 3;
+    if (layout == REPEATED && last > 0)
+        stored.dims[0] = 1;
+    return stored;
+}
+
+neap_tensor input_view(const struct storage *storage, const neap_tensor *tensors, int index) {
+    neap_tensor x = tensors[index];
+    neap_shape shape = storage->shapes[index];
+    switch (layout_of(storage->trial, index, shape)) {
+    case TRANSPOSED: return shape.rank > 1 ? neap_transpose(x, -1, -2) : x;
+    case STEPPED: return neap_slice_step(x, -1, 1, NEAP_END, 2);
+    case PADDED: return neap_slice(x, -1, 1, -2);
+    case REPEATED: return neap_broadcast(x, shape);
+    default: return x;
+    }
+}
+
+static neap_dtype input_dtype(const struct trial *trial, struct input input) {
+    if (input.kind == '[' || input.kind == '?')
+        return input.kind == '?' ? NEAP_BOOL : trial->dtype;
+    if (trial->arrangement % 3 == 2 && input.kind == '#' && input.limit <= UINT8_MAX)
+        return NEAP_U8;
+    return trial->arrangement % 3 == 1 ? NEAP_I32 : NEAP_I64;
+}
+
+/* Floats have 23 bits or fewer, so f32 and f64 trials hold the same numbers. */
+static double draw(const struct trial *trial, struct input input, uint64_t *state) {
+    if (input.kind == '?')
+        return next_below(state, 3) != 0;
+    if (input.kind == '!' && next_below(state, 4) == 0)
+        return -100;
+    if (input.kind != '[')
+        return next_below(state, input.limit);
+    if (trial->dtype == NEAP_BOOL)
+        return next_below(state, 2);
+    if (trial->op->domain == COARSE)
+        return next_below(state, 5) - 2;
+    if (1 << trial->dtype & INTEGERS)
+        return next_below(state, 2001) - 1000;
+    if (trial->op->domain == ANY)
+        return (float)(6 * next_real(state) - 3);
+    double magnitude = (float)(0.25 + 2.5 * next_real(state));
+    return trial->op->domain == NONZERO && next_below(state, 2) ? -magnitude : magnitude;
+}
+
+struct storage make_storage(neap_ctx *ctx, const struct trial *trial) {
+    struct storage storage = {.trial = trial};
+    uint64_t state = (uint64_t)trial->arrangement;
+    for (const char *cursor = trial->inputs; *cursor; storage.count++) {
+        struct input input = parse_input(&cursor);
+        neap_shape shape = stored_shape(input.shape, layout_of(trial, storage.count, input.shape));
+        struct values values = new_values(shape_count(shape));
+        for (int64_t i = 0; i < values.count; i++)
+            values.at[i] = draw(trial, input, &state);
+        storage.tensors[storage.count] = tensor_of(ctx, input_dtype(trial, input), shape, values);
+        storage.shapes[storage.count] = input.shape;
+    }
+    return storage;
+}
+
+neap_tensor call_case(const neap_tensor *tensors, void *user) {
+    const struct storage *storage = user;
+    neap_tensor inputs[MAX_INPUTS] = {0};
+    for (int i = 0; i < storage->count; i++)
+        inputs[i] = input_view(storage, tensors, i);
+    return storage->trial->op->call(inputs);
+}

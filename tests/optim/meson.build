@@ -1,0 +1,1 @@
+test_suites += {'optim': files('formulas.c', 'steps.c')}

@@ -1,0 +1,1 @@
+test_suites += {'reversible': files('models.c', 'policies.c', 'replay.c', 'stacks.c')}
