@@ -87,6 +87,8 @@ struct tensor *tensor_evaluate(struct tensor *out, struct expression expression)
 }
 
 struct tensor *tensor_add_into(struct tensor *out, const struct tensor *x) {
+    if (!x) /* a gradient that never arrived */
+        return out;
     return tensor_evaluate(out, (struct expression){.op = POINTWISE_add, .x = out, .y = x});
 }
 
