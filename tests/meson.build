@@ -26,7 +26,6 @@ test_environment = {
 
 # Each folder adds its name and sources, and becomes the program test_NAME.
 test_suites = {}
-subdir('checks')
 
 subdir('tensor')
 subdir('ops')
@@ -34,6 +33,7 @@ subdir('autodiff')
 subdir('layers')
 subdir('reversible')
 subdir('optim')
+subdir('checks')
 
 test_programs = {}
 foreach name, sources : test_suites
