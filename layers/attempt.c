@@ -8,6 +8,14 @@ void watcher_add(neap_ctx *ctx, struct watcher *watcher) {
     ctx->tree->watchers = watcher;
 }
 
+void watcher_remove(neap_ctx *ctx, struct watcher *watcher) {
+    struct watcher **link = &ctx->tree->watchers;
+    while (*link && *link != watcher)
+        link = &(*link)->next;
+    if (*link)
+        *link = watcher->next;
+}
+
 /* Returns whether the work must be done again. */
 static bool try_once(neap_ctx *ctx, void (*work)(void *user), void *user) {
     size_t mark = journal_open(ctx);

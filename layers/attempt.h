@@ -17,6 +17,7 @@ struct watcher {
 };
 
 void watcher_add(neap_ctx *ctx, struct watcher *watcher);
+void watcher_remove(neap_ctx *ctx, struct watcher *watcher);
 
 /* `work` starts afresh each time, and its changes to layers' state count once, or not at all if it
  * fails. The outermost attempt ends with a synchronisation. */

@@ -49,96 +49,134 @@ static const char *plural(int count) {
     return count == 1 ? "" : "s";
 }
 
-static bool check_counts(const neap_layer *layer, struct signature signature, int inputs,
-                         int outputs) {
+neap_key layer_call_key(const neap_layer *layer, neap_key caller, uint64_t earlier) {
+    return neap_fold_key(neap_fold_key(caller, layer->path_hash), earlier);
+}
+
+void layer_enter(neap_layer *layer, struct frame *frame) {
     neap_ctx *ctx = layer->ctx;
-    const char *type = layer->type->name;
-    if (!layer->type->forward)
-        return fail(ctx, NEAP_ERROR_ARGUMENT, "a %s cannot be called by itself", type);
+    uint64_t earlier = is_healthy(ctx) ? frame_count_call(ctx, &layer->calls) : 0;
+    frame_enter(ctx, frame, ctx->frame);
+    frame->path = layer->path;
+    frame->key = layer_call_key(layer, frame->key, earlier);
+}
+
+/* A layer in one of its two directions. */
+struct callee {
+    neap_layer *layer;
+    layer_function *function;
+    struct signature signature;
+    bool is_inverse;
+};
+
+static struct callee callee_for(neap_layer *layer, bool is_inverse) {
+    struct signature signature = layer_signature(layer);
+    if (!is_inverse)
+        return (struct callee){layer, layer->type->forward, signature, false};
+    struct signature reversed = {.inputs = signature.outputs,
+                                 .outputs = signature.inputs,
+                                 .side_inputs = signature.side_inputs};
+    return (struct callee){layer, layer->inverse, reversed, true};
+}
+
+static bool check_counts(const struct callee *callee, int inputs, int outputs) {
+    neap_ctx *ctx = callee->layer->ctx;
+    struct signature signature = callee->signature;
+    const char *type = callee->layer->type->name, *part = callee->is_inverse ? "'s inverse" : "";
+    if (!callee->function)
+        return fail(ctx, NEAP_ERROR_ARGUMENT, "%s %s", type,
+                    callee->is_inverse ? "has no inverse" : "cannot be called by itself");
     if (ctx->frame->depth > DEEPEST_FRAME)
         return fail(ctx, NEAP_ERROR_ARGUMENT, "calls nest more than %d deep", DEEPEST_FRAME);
-    if (inputs > NEAP_MAX_PORTS)
-        return fail(ctx, NEAP_ERROR_SHAPE, "a call takes at most %d inputs, got %d", NEAP_MAX_PORTS,
-                    inputs);
+    if (inputs > NEAP_MAX_PORTS || signature.outputs + signature.side_outputs > NEAP_MAX_PORTS)
+        return fail(ctx, NEAP_ERROR_SHAPE,
+                    "a call has at most %d inputs and as many outputs, but this has %d and %d",
+                    NEAP_MAX_PORTS, inputs, signature.outputs + signature.side_outputs);
     if (inputs < signature.inputs || inputs > signature.inputs + signature.side_inputs)
-        return fail(ctx, NEAP_ERROR_SHAPE, "%s takes %d input%s and up to %d side input%s, got %d",
-                    type, signature.inputs, plural(signature.inputs), signature.side_inputs,
+        return fail(ctx, NEAP_ERROR_SHAPE,
+                    "%s%s takes %d input%s and up to %d side input%s, got %d", type, part,
+                    signature.inputs, plural(signature.inputs), signature.side_inputs,
                     plural(signature.side_inputs), inputs);
-    if (outputs != signature.outputs)
-        return fail(ctx, NEAP_ERROR_SHAPE, "%s gives %d output%s, but the caller wants %d", type,
-                    signature.outputs, plural(signature.outputs), outputs);
+    if (outputs < signature.outputs || outputs > signature.outputs + signature.side_outputs)
+        return fail(ctx, NEAP_ERROR_SHAPE,
+                    "%s%s gives %d output%s and %d side output%s, but the caller wants %d", type,
+                    part, signature.outputs, plural(signature.outputs), signature.side_outputs,
+                    plural(signature.side_outputs), outputs);
     return true;
+}
+
+/* Only a reversible layer's own inputs and outputs stay streams. */
+static struct tensor *take(const struct callee *callee, struct call *call, neap_tensor handle,
+                           bool is_side) {
+    if (is_side)
+        return call_optional(call, handle);
+    return callee->layer->inverse ? call_stream_operand(call, handle) : call_operand(call, handle);
 }
 
 /* Each result is a new handle, since a layer may return its input, a parameter, or one tensor
  * twice. */
-static void run_forward(neap_layer *layer, struct call *call, const neap_tensor *inputs,
-                        int input_count, struct tensor **results, int output_count) {
+static void run(const struct callee *callee, struct call *call, neap_tensor *inputs,
+                int input_count, struct tensor **results, int output_count) {
+    neap_ctx *ctx = call->ctx;
+    for (int i = 0; i < input_count; i++) {
+        bool is_side = i >= callee->signature.inputs;
+        if (!is_side && neap_is_none(inputs[i]))
+            fail(ctx, NEAP_ERROR_HANDLE, "%s got NEAP_NONE where it needs a tensor", call->op);
+        inputs[i] = handle_of(take(callee, call, inputs[i], is_side));
+    }
+    if (!is_healthy(ctx))
+        return;
     neap_tensor outputs[NEAP_MAX_PORTS] = {0};
-    layer->ctx->frame->op = NULL; /* the ops inside speak for themselves */
-    layer->type->forward(layer, inputs, input_count, outputs);
-    for (int i = 0; i < output_count && is_healthy(layer->ctx); i++) {
+    ctx->frame->op = NULL; /* the ops inside speak for themselves */
+    callee->function(callee->layer, inputs, input_count, outputs);
+    for (int i = 0; i < output_count && is_healthy(ctx); i++) {
         if (neap_is_none(outputs[i]))
-            fail(layer->ctx, NEAP_ERROR_HANDLE, "%s did not set output %d", call->op, i);
-        results[i] = tensor_alias(call_optional(call, outputs[i]));
+            fail(ctx, NEAP_ERROR_HANDLE, "%s%s did not set output %d", call->op,
+                 callee->is_inverse ? "'s inverse" : "", i);
+        results[i] = tensor_alias(take(callee, call, outputs[i], i >= callee->signature.outputs));
     }
 }
 
-static neap_status refuse_null_layer(const neap_tensor *inputs, int input_count) {
-    neap_ctx *ctx = input_count > 0 ? inputs[0].ctx : NULL;
+static neap_status refuse_null_layer(neap_ctx *ctx, neap_tensor *outputs, int output_count) {
+    for (int i = 0; i < output_count; i++)
+        outputs[i] = failed_handle(ctx);
     fail(ctx, NEAP_ERROR_ARGUMENT, "the layer to call is NULL: its builder or look-up failed");
     return ctx ? neap_error(ctx) : NEAP_ERROR_ARGUMENT;
 }
 
-neap_status neap_call_many(neap_layer *layer, const neap_tensor *inputs, int input_count,
-                           neap_tensor *outputs, int output_count) {
+static neap_status invoke(neap_layer *layer, bool is_inverse, const neap_tensor *inputs,
+                          int input_count, neap_tensor *outputs, int output_count) {
     input_count = inputs ? input_count : 0;
     output_count = outputs ? output_count : 0;
     neap_tensor given[NEAP_MAX_PORTS] = {0}; /* a copy, since `outputs` may be the same array */
     for (int i = 0; i < input_count && i < NEAP_MAX_PORTS; i++)
         given[i] = inputs[i];
-    if (!layer) {
-        for (int i = 0; i < output_count; i++)
-            outputs[i] = failed_handle(given[0].ctx);
-        return refuse_null_layer(given, input_count);
-    }
+    if (!layer)
+        return refuse_null_layer(given[0].ctx, outputs, output_count);
 
-    neap_ctx *ctx = layer->ctx;
     struct frame frame;
-    uint64_t earlier_calls = is_healthy(ctx) ? frame_count_call(ctx, &layer->calls) : 0;
-    frame_enter(ctx, &frame, ctx->frame);
-    frame.path = layer->path;
-    frame.key = neap_fold_key(neap_fold_key(frame.key, layer->path_hash), earlier_calls);
-
-    struct call call = {.op = layer->type->name, .ctx = ctx};
-    struct signature signature = layer_signature(layer);
+    layer_enter(layer, &frame);
+    struct callee callee = callee_for(layer, is_inverse);
+    struct call call = {.op = layer->type->name, .ctx = layer->ctx};
     struct tensor *results[NEAP_MAX_PORTS] = {0};
-    if (check_counts(layer, signature, input_count, output_count))
-        for (int i = 0; i < input_count; i++)
-            (i < signature.inputs ? call_operand : call_optional)(&call, given[i]);
-    if (call_begin(&call))
-        run_forward(layer, &call, given, input_count, results, output_count);
+    if (check_counts(&callee, input_count, output_count) && call_begin(&call))
+        run(&callee, &call, given, input_count, results, output_count);
     neap_status status = call_end_many(&call, results, output_count, outputs);
-    frame_leave(ctx);
+    frame_leave(layer->ctx);
     return status;
+}
+
+neap_status neap_call_many(neap_layer *layer, const neap_tensor *inputs, int input_count,
+                           neap_tensor *outputs, int output_count) {
+    return invoke(layer, false, inputs, input_count, outputs, output_count);
+}
+
+neap_status layer_invert(neap_layer *layer, const neap_tensor *outputs, int output_count,
+                         neap_tensor *inputs, int input_count) {
+    return invoke(layer, true, outputs, output_count, inputs, input_count);
 }
 
 neap_tensor neap_call(neap_layer *layer, neap_tensor x) {
     neap_call_many(layer, &x, 1, &x, 1);
     return x;
-}
-
-void layer_call_child(neap_layer *child, const neap_tensor *inputs, int input_count,
-                      const neap_tensor *sides, int side_count, neap_tensor *outputs) {
-    struct signature signature = layer_signature(child);
-    neap_tensor all[NEAP_MAX_PORTS] = {0};
-    int count = 0;
-    for (; count < input_count; count++)
-        all[count] = inputs[count];
-    for (int i = 0; i < signature.side_inputs && count < NEAP_MAX_PORTS; i++, count++) {
-        int source = layer_side_source(child, signature, i);
-        if (source >= 0 && source < side_count)
-            all[count] = sides[source];
-    }
-    neap_call_many(child, all, count, outputs, signature.outputs);
 }

@@ -18,31 +18,21 @@ static void run_callback(neap_layer *layer, const neap_tensor *inputs, int count
 static const struct layer_type callback_type = {"callback", sizeof(struct callback), run_callback,
                                                 NULL};
 
-static bool is_port_count(int count, int least) {
-    return count >= least && count <= NEAP_MAX_PORTS;
-}
-
 neap_layer *neap_callback_with(neap_layer *parent, const char *name, neap_forward *forward,
                                const neap_callback_options *given) {
     neap_callback_options options;
     read_callback_options(neap_layer_context(parent), given, &options);
     if (!forward)
         return layer_refuse(parent, name, "the forward function is NULL");
-    if (!is_port_count(options.inputs, 0) || !is_port_count(options.side_inputs, 0) ||
-        !is_port_count(options.inputs + options.side_inputs, 0) ||
-        !is_port_count(options.outputs, 1))
-        return layer_refuse(
-            parent, name,
-            "a layer has up to %d inputs, side inputs included, and 1 to %d outputs; "
-            "got %d inputs, %d side inputs and %d outputs",
-            NEAP_MAX_PORTS, NEAP_MAX_PORTS, options.inputs, options.side_inputs, options.outputs);
+    struct signature signature = {options.inputs, options.outputs, options.side_inputs,
+                                  options.side_outputs, options.independent};
+    layer_check_ports(parent, name, signature, 0);
     if ((unsigned)options.independent > NEAP_INDEPENDENT_ROWS)
         return layer_refuse(parent, name, "independent is %d, which is not a neap_independence",
                             (int)options.independent);
     neap_layer *layer = layer_new(parent, name, &callback_type);
     if (layer) {
-        layer->signature = (struct signature){options.inputs, options.outputs, options.side_inputs,
-                                              options.independent};
+        layer->signature = signature;
         *(struct callback *)layer->data = (struct callback){forward, options.user};
     }
     return layer;

@@ -7,16 +7,18 @@
 
 /* What a layer takes and gives. */
 struct signature {
-    int inputs, outputs, side_inputs;
+    int inputs, outputs, side_inputs, side_outputs;
     neap_independence independent;
 };
 
+/* Both arrays have NEAP_MAX_PORTS entries, and the inputs past `count` are NEAP_NONE. */
+typedef void layer_function(neap_layer *layer, const neap_tensor *inputs, int count,
+                            neap_tensor *outputs);
+
 struct layer_type {
     const char *name;
-    size_t data_bytes; /* of the layer's own zeroed `data` */
-    /* `inputs` has NEAP_MAX_PORTS entries, and those past `count` are NEAP_NONE. NULL for a layer
-     * that cannot be called. */
-    void (*forward)(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs);
+    size_t data_bytes;       /* of the layer's own zeroed `data` */
+    layer_function *forward; /* NULL for a layer that cannot be called */
     /* For containers, whose signature follows from their children. Others set layer->signature. */
     struct signature (*derive_signature)(const neap_layer *layer);
 };
@@ -44,6 +46,7 @@ struct neap_layer {
     const char *name; /* the end of the path */
     uint64_t path_hash;
     struct signature signature;
+    layer_function *inverse; /* set for reversible layers, which alone are given streams */
     struct setting setting;
     int policy;                             /* a neap_policy, for reversible/ */
     int route[NEAP_MAX_PORTS], route_count; /* -1 without a route */
@@ -68,6 +71,10 @@ neap_layer *layer_refuse(const neap_layer *parent, const char *name, const char 
 /* Fails unless a size such as a layer's width is at least 1. */
 bool layer_check_size(const neap_layer *parent, const char *name, const char *what, int64_t size);
 
+/* Fails unless the counts are within the limits of a call. */
+bool layer_check_ports(const neap_layer *parent, const char *name, struct signature signature,
+                       int fewest_inputs);
+
 struct signature layer_signature(const neap_layer *layer);
 
 /* How many of its container's side inputs must exist for the layer to get all that it can use. */
@@ -76,9 +83,15 @@ int layer_sides_wanted(const neap_layer *layer, struct signature signature);
 /* Which of its container's side inputs is the layer's index-th, or -1 if none is. */
 int layer_side_source(const neap_layer *layer, struct signature signature, int index);
 
-/* Calls a child with its inputs and its share of its container's side inputs. */
-void layer_call_child(neap_layer *child, const neap_tensor *inputs, int input_count,
-                      const neap_tensor *sides, int side_count, neap_tensor *outputs);
+/* The key of a layer's call from a frame with that key, after `earlier` others from there. */
+neap_key layer_call_key(const neap_layer *layer, neap_key caller, uint64_t earlier);
+
+/* Counts a call of the layer, and enters its frame until frame_leave. */
+void layer_enter(neap_layer *layer, struct frame *frame);
+
+/* neap_call_many for a reversible layer's inverse. */
+neap_status layer_invert(neap_layer *layer, const neap_tensor *outputs, int output_count,
+                         neap_tensor *inputs, int input_count);
 
 /* Calls `visitor` for each setting at or below the layer, named as neap_visit names weights. */
 typedef void setting_visitor(const char *name, struct setting *setting, void *user);

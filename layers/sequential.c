@@ -1,45 +1,131 @@
 /* The sequential container. */
 #include "layers/sequential.h"
 
+#include "neap/ops.h"
+
+struct sides sides_of(const neap_tensor *inputs, int count, int width) {
+    return (struct sides){.inputs = inputs + width, .input_count = count - width};
+}
+
+void sides_finish(const struct sides *sides, neap_tensor *outputs, int width) {
+    for (int i = 0; i < sides->output_count; i++)
+        outputs[width + i] = sides->outputs[i];
+}
+
+/* Lists `width` tensors and then the child's share of the side inputs. Returns how many. */
+static int with_sides(const neap_layer *child, struct signature signature,
+                      const neap_tensor *tensors, int width, const struct sides *sides,
+                      neap_tensor all[NEAP_MAX_PORTS]) {
+    int count = 0;
+    for (; count < width; count++)
+        all[count] = tensors[count];
+    for (int i = 0; i < signature.side_inputs && count < NEAP_MAX_PORTS; i++) {
+        int source = layer_side_source(child, signature, i);
+        all[count++] =
+            source >= 0 && source < sides->input_count ? sides->inputs[source] : NEAP_NONE;
+    }
+    return count;
+}
+
+void sides_add_output(struct sides *sides, int index, neap_tensor term) {
+    if (index == sides->output_count) {
+        sides->outputs[sides->output_count++] = term;
+        return;
+    }
+    neap_tensor earlier = sides->outputs[index];
+    sides->outputs[index] = neap_add(earlier, term);
+    neap_drop(earlier);
+    neap_drop(term);
+}
+
+void child_call(neap_layer *child, const neap_tensor *inputs, struct sides *sides,
+                neap_tensor *outputs) {
+    struct signature signature = layer_signature(child);
+    neap_tensor all[NEAP_MAX_PORTS], results[2 * NEAP_MAX_PORTS];
+    int count = with_sides(child, signature, inputs, signature.inputs, sides, all);
+    neap_call_many(child, all, count, results, signature.outputs + signature.side_outputs);
+    memcpy(outputs, results, (size_t)signature.outputs * sizeof *outputs);
+    for (int i = 0; i < signature.side_outputs; i++)
+        sides_add_output(sides, i, results[signature.outputs + i]);
+}
+
+void child_invert(neap_layer *child, const neap_tensor *outputs, const struct sides *sides,
+                  neap_tensor *inputs) {
+    struct signature signature = layer_signature(child);
+    neap_tensor all[NEAP_MAX_PORTS];
+    int count = with_sides(child, signature, outputs, signature.outputs, sides, all);
+    layer_invert(child, all, count, inputs, signature.inputs);
+}
+
+bool child_check_width(const neap_layer *child, int takes, int given) {
+    return takes == given || fail_at(child->ctx, child->path, NEAP_ERROR_SHAPE,
+                                     "%s takes %d input%s, but the layer before it gives %d",
+                                     child->type->name, takes, takes == 1 ? "" : "s", given);
+}
+
+static int larger(int a, int b) {
+    return a > b ? a : b;
+}
+
 struct signature sequential_signature(const neap_layer *layer) {
     struct signature whole = {.inputs = 1, .outputs = 1, .independent = NEAP_INDEPENDENT_ROWS};
     for (int i = 0; i < layer->child_count; i++) {
         struct signature child = layer_signature(layer->children[i]);
-        int sides = layer_sides_wanted(layer->children[i], child);
         whole.inputs = i == 0 ? child.inputs : whole.inputs;
         whole.outputs = child.outputs;
-        whole.side_inputs = sides > whole.side_inputs ? sides : whole.side_inputs;
+        whole.side_inputs =
+            larger(whole.side_inputs, layer_sides_wanted(layer->children[i], child));
+        whole.side_outputs = larger(whole.side_outputs, child.side_outputs);
         if (child.independent < whole.independent)
             whole.independent = child.independent;
     }
     return whole;
 }
 
-void sequential_forward(neap_layer *layer, const neap_tensor *inputs, int count,
-                        neap_tensor *outputs) {
-    int width = layer->child_count > 0 ? layer_signature(layer->children[0]).inputs : 1;
-    const neap_tensor *sides = inputs + width;
-    int side_count = count - width;
+static bool check_widths(const neap_layer *layer) {
+    for (int i = 1; i < layer->child_count; i++)
+        if (!child_check_width(layer->children[i], layer_signature(layer->children[i]).inputs,
+                               layer_signature(layer->children[i - 1]).outputs))
+            return false;
+    return true;
+}
+
+static void run_children(neap_layer *layer, bool is_inverse, const neap_tensor *inputs, int count,
+                         neap_tensor *outputs) {
+    struct signature whole = sequential_signature(layer);
+    int width = is_inverse ? whole.outputs : whole.inputs;
+    struct sides sides = sides_of(inputs, count, width);
     memcpy(outputs, inputs, (size_t)width * sizeof *outputs);
+    if (!check_widths(layer))
+        return;
 
     for (int i = 0; i < layer->child_count && is_healthy(layer->ctx); i++) {
-        neap_layer *child = layer->children[i];
-        struct signature signature = layer_signature(child);
-        if (signature.inputs != width) {
-            fail_at(layer->ctx, child->path, NEAP_ERROR_SHAPE,
-                    "%s takes %d inputs, but the layer before it gives %d", child->type->name,
-                    signature.inputs, width);
-            return;
-        }
+        neap_layer *child = layer->children[is_inverse ? layer->child_count - 1 - i : i];
         neap_tensor before[NEAP_MAX_PORTS];
         memcpy(before, outputs, (size_t)width * sizeof *outputs);
-        layer_call_child(child, before, width, sides, side_count, outputs);
+        if (is_inverse)
+            child_invert(child, before, &sides, outputs);
+        else
+            child_call(child, before, &sides, outputs);
         /* At once, or a long sequence would hold every activation even without gradients. */
         for (int j = 0; i > 0 && j < width; j++)
             if (neap_is_live(before[j]))
                 neap_drop(before[j]);
-        width = signature.outputs;
+        struct signature signature = layer_signature(child);
+        width = is_inverse ? signature.inputs : signature.outputs;
     }
+    if (is_healthy(layer->ctx))
+        sides_finish(&sides, outputs, width);
+}
+
+void sequential_forward(neap_layer *layer, const neap_tensor *inputs, int count,
+                        neap_tensor *outputs) {
+    run_children(layer, false, inputs, count, outputs);
+}
+
+void sequential_inverse(neap_layer *layer, const neap_tensor *inputs, int count,
+                        neap_tensor *outputs) {
+    run_children(layer, true, inputs, count, outputs);
 }
 
 static const struct layer_type sequential_type = {

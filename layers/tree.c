@@ -117,6 +117,22 @@ bool layer_check_size(const neap_layer *parent, const char *name, const char *wh
     return size >= 1;
 }
 
+bool layer_check_ports(const neap_layer *parent, const char *name, struct signature signature,
+                       int fewest_inputs) {
+    int64_t inputs = (int64_t)signature.inputs + signature.side_inputs;
+    int64_t outputs = (int64_t)signature.outputs + signature.side_outputs;
+    if (signature.inputs >= fewest_inputs && signature.side_inputs >= 0 && signature.outputs >= 1 &&
+        signature.side_outputs >= 0 && inputs <= NEAP_MAX_PORTS && outputs <= NEAP_MAX_PORTS)
+        return true;
+    layer_refuse(
+        parent, name,
+        "a layer has %d to %d inputs and 1 to %d outputs, side ones included; got %d inputs, "
+        "%d side inputs, %d outputs and %d side outputs",
+        fewest_inputs, NEAP_MAX_PORTS, NEAP_MAX_PORTS, signature.inputs, signature.side_inputs,
+        signature.outputs, signature.side_outputs);
+    return false;
+}
+
 neap_layer *layer_new(neap_layer *parent, const char *name, const struct layer_type *type) {
     neap_ctx *ctx = layer_healthy_context(parent);
     if (!ctx)

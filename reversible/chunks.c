@@ -3,62 +3,63 @@
 
 #include "tensor/view.h"
 
-/* Side inputs are per example, so rows may not be flattened. One that has no batch axis to cut
- * leaves the whole batch as the only safe chunk. */
-static neap_independence given_sides(neap_shape shape, neap_independence independent,
-                                     const struct tensor *const *sides, int side_count) {
-    for (int i = 0; i < side_count; i++) {
-        if (!sides[i] || sides[i]->shape.rank == 0)
-            continue;
-        int64_t batch = sides[i]->shape.dims[0];
-        if (batch != 1 && batch != shape.dims[0])
-            return NEAP_INDEPENDENT_NOTHING;
-        if (independent == NEAP_INDEPENDENT_ROWS)
-            independent = NEAP_INDEPENDENT_EXAMPLES;
-    }
-    return independent;
+static neap_independence weaker(neap_independence a, neap_independence b) {
+    return a < b ? a : b;
 }
 
-struct chunks chunks_plan(neap_shape shape, neap_independence independent, int64_t chunk_rows,
+/* How finely a stream can be cut along with the first. */
+static neap_independence stream_allows(neap_shape first, neap_shape other) {
+    if (other.rank < 2 || other.dims[0] != first.dims[0] || shape_count(other) == 0)
+        return NEAP_INDEPENDENT_NOTHING;
+    bool has_same_rows =
+        shape_equal(shape_leading(first, first.rank - 1), shape_leading(other, other.rank - 1));
+    return has_same_rows ? NEAP_INDEPENDENT_ROWS : NEAP_INDEPENDENT_EXAMPLES;
+}
+
+/* Side inputs are per example or shared, so rows may not be flattened past them. */
+static neap_independence side_allows(neap_shape first, const struct tensor *side) {
+    if (!side || side->shape.rank == 0)
+        return NEAP_INDEPENDENT_ROWS;
+    int64_t batch = side->shape.dims[0];
+    return batch == 1 || batch == first.dims[0] ? NEAP_INDEPENDENT_EXAMPLES
+                                                : NEAP_INDEPENDENT_NOTHING;
+}
+
+struct chunks chunks_plan(neap_independence independent, int64_t chunk_rows,
+                          const struct tensor *const *streams, int stream_count,
                           const struct tensor *const *sides, int side_count) {
-    struct chunks whole = {.shape = shape, .count = 1};
-    if (shape.rank < 2 || shape_count(shape) == 0)
-        return whole;
-    independent = given_sides(shape, independent, sides, side_count);
+    neap_shape shape = streams[0]->shape;
+    for (int i = 0; i < stream_count && independent != NEAP_INDEPENDENT_NOTHING; i++)
+        independent = weaker(independent, stream_allows(shape, streams[i]->shape));
+    for (int i = 0; i < side_count; i++)
+        independent = weaker(independent, side_allows(shape, sides[i]));
+    if (independent == NEAP_INDEPENDENT_NOTHING)
+        return ONE_CHUNK;
     int64_t rows = shape_span(shape, 0, shape.rank - 1);
-    if (independent == NEAP_INDEPENDENT_NOTHING || rows <= chunk_rows)
+    int64_t total = independent == NEAP_INDEPENDENT_ROWS ? rows : shape.dims[0];
+    int64_t rows_each = rows / total, size = chunk_rows > rows_each ? chunk_rows / rows_each : 1;
+    return size < total ? (struct chunks){independent, (total + size - 1) / size, size, total}
+                        : ONE_CHUNK;
+}
+
+static int64_t length_of(const struct chunks *chunks, int64_t index) {
+    int64_t left = chunks->total - index * chunks->size;
+    return left < chunks->size ? left : chunks->size;
+}
+
+struct tensor *chunk_of(const struct chunks *chunks, int64_t index, const struct tensor *x) {
+    if (!x || chunks->count == 1 || x->shape.rank == 0)
+        return tensor_view(x);
+    struct tensor *whole = chunks->unit == NEAP_INDEPENDENT_ROWS ? tensor_rows(x) : tensor_view(x);
+    if (!whole || whole->shape.dims[0] == 1)
         return whole;
-    if (independent == NEAP_INDEPENDENT_ROWS)
-        shape = NEAP_SHAPE(rows, shape_last(shape));
-    int64_t rows_each = rows / shape.dims[0];
-    int64_t size = chunk_rows > rows_each ? chunk_rows / rows_each : 1;
-    return (struct chunks){shape, (shape.dims[0] + size - 1) / size, size};
+    struct tensor *part = tensor_slice(whole, 0, index * chunks->size, length_of(chunks, index));
+    tensor_release(whole);
+    return part;
 }
 
-struct chunk chunk_at(const struct chunks *chunks, int64_t index) {
-    struct chunk chunk = {.shape = chunks->shape, .first = index * chunks->size};
-    if (chunks->count == 1)
-        return chunk;
-    int64_t left = chunks->shape.dims[0] - chunk.first;
-    chunk.shape.dims[0] = left < chunks->size ? left : chunks->size;
-    chunk.first_element = chunk.first * shape_span(chunk.shape, 1, chunk.shape.rank);
-    return chunk;
-}
-
-struct window chunk_window(const struct chunks *chunks, struct chunk chunk, struct window whole) {
+struct window chunk_window(const struct chunks *chunks, int64_t index, struct window whole) {
     if (chunks->count == 1)
         return whole;
-    return window_part(whole, chunks->shape.dims[0], chunk.first, chunk.shape.dims[0]);
-}
-
-struct tensor *chunk_of_flat(struct chunk chunk, const struct tensor *flat) {
-    return tensor_reshape(tensor_slice(flat, 0, chunk.first_element, shape_count(chunk.shape)),
-                          chunk.shape);
-}
-
-struct tensor *chunk_of_side(const struct chunks *chunks, struct chunk chunk,
-                             const struct tensor *side) {
-    bool is_shared =
-        !side || chunks->count == 1 || side->shape.rank == 0 || side->shape.dims[0] == 1;
-    return is_shared ? tensor_view(side) : tensor_slice(side, 0, chunk.first, chunk.shape.dims[0]);
+    return window_part(whole, chunks->total, index * chunks->size, length_of(chunks, index));
 }

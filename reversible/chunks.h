@@ -6,28 +6,23 @@
 #include "neap/layers.h"
 #include "tensor/context.h"
 
-/* `shape` is the input's, perhaps flattened to rows, and is cut along its first axis. */
+/* `count` chunks of `size` examples or rows, the last perhaps shorter, out of `total`. */
 struct chunks {
-    neap_shape shape;
-    int64_t count, size;
+    neap_independence unit;
+    int64_t count, size, total;
 };
 
-struct chunk {
-    neap_shape shape;
-    int64_t first;         /* along the first axis */
-    int64_t first_element; /* in the flat stream */
-};
+#define ONE_CHUNK ((struct chunks){.count = 1})
 
-/* `sides` may hold NULLs. */
-struct chunks chunks_plan(neap_shape shape, neap_independence independent, int64_t chunk_rows,
+/* The first of `streams` is the branch's first input. `sides` may hold NULLs. */
+struct chunks chunks_plan(neap_independence independent, int64_t chunk_rows,
+                          const struct tensor *const *streams, int stream_count,
                           const struct tensor *const *sides, int side_count);
 
-struct chunk chunk_at(const struct chunks *chunks, int64_t index);
+/* A chunk's view of a dense stream, of a side input, or of the gradient of either. */
+struct tensor *chunk_of(const struct chunks *chunks, int64_t index, const struct tensor *x);
 
-/* The chunk's part of the batch window, of a flat tensor, and of a side input or its gradient. */
-struct window chunk_window(const struct chunks *chunks, struct chunk chunk, struct window whole);
-struct tensor *chunk_of_flat(struct chunk chunk, const struct tensor *flat);
-struct tensor *chunk_of_side(const struct chunks *chunks, struct chunk chunk,
-                             const struct tensor *side);
+/* The chunk's part of the batch. */
+struct window chunk_window(const struct chunks *chunks, int64_t index, struct window whole);
 
 #endif

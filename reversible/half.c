@@ -1,162 +1,150 @@
-/* Runs one half of a coupling, chunk by chunk, forward or backward. */
+/* The block that adds a branch of some streams to another, chunk by chunk and in place. */
+#include "reversible/block.h"
+
 #include "reversible/pass.h"
-
-#include "autodiff/backward.h"
 #include "tensor/compute.h"
-#include "tensor/view.h"
 
-#include <stdlib.h>
-
-static int target_of(int64_t index) {
-    return (int)(index % STREAMS);
+/* The other streams are only read, and so may stay shared. */
+static void prepare_streams(struct pass *pass, const struct block *block) {
+    flow_unshare(&pass->values, block->target);
+    for (int i = 0; i < block->signature.inputs; i++)
+        flow_densify(&pass->values, block->first_source + i);
 }
 
-static int source_of(int64_t index) {
-    return 1 - target_of(index);
-}
-
-static const struct tensor *check_output(const struct pass *pass, const struct half *half,
-                                         neap_tensor output, neap_shape shape) {
-    const struct tensor *delta = is_healthy(pass->ctx) ? resolve(output, "coupling") : NULL;
-    if (!delta)
-        return NULL;
-    if (delta->dtype == pass->format.dtype && shape_equal(delta->shape, shape))
-        return delta;
-    fail_at(pass->ctx, half->branch->path,
-            delta->dtype == pass->format.dtype ? NEAP_ERROR_SHAPE : NEAP_ERROR_DTYPE,
-            "a branch must return what it is given, %s %s, but this one returned %s %s",
-            neap_dtype_name(pass->format.dtype), SHAPE_TEXT(shape), neap_dtype_name(delta->dtype),
-            SHAPE_TEXT(delta->shape));
-    return NULL;
-}
-
-/* Calls the branch on one chunk of the source stream, recording to `subtape`. The first pass and
- * the replay both come through here, with a frame that is the same for every chunk but for its
- * window. */
-static const struct tensor *call_branch(const struct pass *pass, const struct half *half,
-                                        struct chunk chunk, const struct tensor *source,
-                                        bool is_replay, struct subtape *subtape) {
-    neap_ctx *ctx = pass->ctx;
-    struct frame frame;
-    frame_enter(ctx, &frame, &pass->frame);
-    frame.window = chunk_window(&half->chunks, chunk, pass->frame.window);
-    frame.replaying |= is_replay;
-    frame.path = half->branch->path;
-    uint64_t outer_horizon = ctx->tape.horizon;
-    ctx->tape.horizon = is_replay ? pass->time : outer_horizon;
-
-    int count = 1 + half->side_count;
-    struct tensor *inputs[NEAP_MAX_PORTS] = {
-        stream_read(&pass->format, source, chunk.first_element, chunk.shape)};
-    bool wanted[NEAP_MAX_PORTS] = {half->source_needs_gradient};
-    for (int i = 0; i < half->side_count; i++) {
-        if (half->sides[i] >= 0) {
-            inputs[1 + i] = chunk_of_side(&half->chunks, chunk, pass->sides[half->sides[i]]);
-            wanted[1 + i] = pass->side_needs_gradient[half->sides[i]];
-        }
-    }
-    neap_tensor handles[NEAP_MAX_PORTS], output;
+static struct chunks plan_chunks(const struct pass *pass, const struct block *block) {
+    if (block->signature.side_outputs > 0) /* nobody knows how their chunks would combine */
+        return ONE_CHUNK;
+    const struct tensor *streams[NEAP_MAX_PORTS], *sides[NEAP_MAX_PORTS];
+    int count = block->signature.inputs;
     for (int i = 0; i < count; i++)
-        handles[i] = handle_of(inputs[i]);
-
-    subtape_begin(ctx, subtape, inputs, wanted, count);
-    neap_call_many(half->branch, handles, count, &output, 1);
-    const struct tensor *delta = check_output(pass, half, output, chunk.shape);
-    subtape_end(ctx, subtape, &delta, pass->is_recording ? 1 : 0);
-
-    ctx->tape.horizon = outer_horizon;
-    frame_leave(ctx);
-    return delta;
+        streams[i] = pass->values.at[block->first_source + i];
+    streams[count] = pass->values.at[block->target];
+    for (int i = 0; i < block->placement.side_count; i++)
+        sides[i] =
+            block->placement.sides[i] >= 0 ? pass->sides.at[block->placement.sides[i]] : NULL;
+    return chunks_plan(block->signature.independent, block->placement.chunk_rows, streams,
+                       count + 1, sides, block->placement.side_count);
 }
 
-static struct addition addition_for(const struct pass *pass, int64_t index,
-                                    struct tensor *const streams[STREAMS], bool is_reversal) {
-    const struct half *half = &pass->halves[index];
-    bool is_stored = half->policy == NEAP_POLICY_STORE;
-    return (struct addition){.format = &pass->format,
-                             .stream = streams[target_of(index)],
-                             .witness =
-                                 is_stored ? NULL : tensor_slice(pass->witnesses, 0, index, 1),
-                             .path = half->branch->path,
-                             .is_reversal = is_reversal};
+bool check_branch_output(const neap_layer *branch, const struct tensor *output,
+                         const struct tensor *stream) {
+    if (output->dtype == stream->dtype && shape_equal(output->shape, stream->shape))
+        return true;
+    return fail_at(branch->ctx, branch->path,
+                   output->dtype == stream->dtype ? NEAP_ERROR_SHAPE : NEAP_ERROR_DTYPE,
+                   "a branch must match the stream that it adds to, %s %s, but returned %s %s",
+                   neap_dtype_name(stream->dtype), SHAPE_TEXT(stream->shape),
+                   neap_dtype_name(output->dtype), SHAPE_TEXT(output->shape));
+}
+
+/* Adds one chunk of the branch to the target stream, or in a replay takes it out again. */
+static void run_chunk(struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
+                      struct subtape *subtape) {
+    int scope = scope_open(pass->ctx, pass->is_recording);
+    struct tensor *inputs[NEAP_MAX_PORTS];
+    const struct tensor *results[NEAP_MAX_PORTS], *whole = pass->values.at[block->target];
+    for (int i = 0; i < block->signature.inputs; i++)
+        inputs[i] = stream_values(
+            chunk_of(&block->chunks, chunk, pass->values.at[block->first_source + i]));
+    const struct tensor *target = chunk_of(&block->chunks, chunk, whole);
+
+    if (block_call(pass, block, chunk, is_replay, inputs, subtape, results) &&
+        check_branch_output(block->layer, results[0], target)) {
+        enum witness_time time = is_replay ? WITNESS_BACKWARD : WITNESS_FORWARD;
+        stream_add(target, results[0],
+                   (struct addition){.is_reversal = is_replay,
+                                     .checksum = witness_checksum(&block->input_witness, time),
+                                     .first = target->offset - whole->offset,
+                                     .site = {block->layer->path, "the branch's output"}});
+        if (!is_replay)
+            pass_add_side_outputs(pass, block, results + 1);
+    }
+    scope_close(pass->ctx, scope);
+}
+
+/* A checksum needs no pass of its own: the adding kernel takes it. */
+static void take_sample(const struct pass *pass, const struct block *block,
+                        enum witness_time time) {
+    if (block->input_witness.tolerance > 0)
+        witness_take(&block->input_witness, time, flow_tensors(&pass->values) + block->target, 1);
+}
+
+static void keep_for_backward(struct pass *pass, struct block *block) {
+    block_note_inputs(pass, block);
+    if (block->policy == NEAP_POLICY_STORE) {
+        block->subtapes =
+            host_allocate(pass->ctx, (size_t)block->chunks.count, sizeof *block->subtapes);
+        return;
+    }
+    block->needs_outputs = true;
+    block->input_witness =
+        block_witness(pass, block, flow_tensors(&pass->values) + block->target, 1);
+    take_sample(pass, block, WITNESS_FORWARD);
+    if (block->policy == NEAP_POLICY_RECOMPUTE)
+        block_keep(pass->ctx, &block->before, &(struct flow){1, {pass->values.at[block->target]}});
 }
 
 /* Every policy records the branch, which tells whether it needs a gradient and refuses the same
  * mistakes. Those that replay it just free the recording at once. */
-void half_forward(struct pass *pass, int64_t index, struct tensor *const streams[STREAMS]) {
-    neap_ctx *ctx = pass->ctx;
-    struct half *half = &pass->halves[index];
-    if (pass->is_recording && half->policy == NEAP_POLICY_STORE)
-        half->subtapes = host_allocate(ctx, (size_t)half->chunks.count, sizeof *half->subtapes);
+bool half_forward(struct pass *pass, struct block *block) {
+    block->chunks = plan_chunks(pass, block);
+    block->needs = pass->needs >> block->first_source;
+    if (pass->is_recording)
+        keep_for_backward(pass, block);
+    prepare_streams(pass, block);
 
-    struct addition addition = addition_for(pass, index, streams, false);
-    addition_begin(&addition);
-    for (int64_t i = 0; i < half->chunks.count && is_healthy(ctx); i++) {
-        struct chunk chunk = chunk_at(&half->chunks, i);
-        struct subtape passing, *subtape = half->subtapes ? &half->subtapes[i] : &passing;
-        int scope = scope_open(ctx, pass->is_recording);
-        addition_apply(&addition, chunk.first_element,
-                       call_branch(pass, half, chunk, streams[source_of(index)], false, subtape));
-        scope_close(ctx, scope);
-        half->is_differentiable |= subtape->root != NULL;
-        if (!half->subtapes)
+    bool is_differentiable = false;
+    for (int64_t i = 0; i < block->chunks.count && is_healthy(pass->ctx); i++) {
+        struct subtape passing, *subtape = block->subtapes ? &block->subtapes[i] : &passing;
+        run_chunk(pass, block, i, false, subtape);
+        is_differentiable |= subtape->root != NULL;
+        if (!block->subtapes)
             subtape_free(subtape);
     }
-    addition_end(&addition);
+    pass->needs |= (unsigned)is_differentiable << block->target;
+    return is_differentiable;
 }
 
-static void differentiate(const struct half *half, struct chunk chunk, struct subtape *subtape,
-                          const struct tensor *target_gradient,
-                          const struct tensor *source_gradient, struct node *node) {
-    int scope = scope_open(node->ctx, false);
-    const struct tensor *seed = chunk_of_flat(chunk, target_gradient);
-    subtape_backward(subtape, &seed);
-    tensor_add_into(chunk_of_flat(chunk, source_gradient), subtape_input_gradient(subtape, 0));
-    for (int i = 0; i < half->side_count; i++) {
-        const struct tensor *gradient = subtape_input_gradient(subtape, 1 + i);
-        if (!gradient)
+static void prepare_gradients(struct pass *pass, const struct block *block) {
+    flow_densify(&pass->gradients, block->target);
+    for (int i = 0; i < block->signature.inputs; i++) {
+        int source = block->first_source + i;
+        const struct port *port = &block->ports[source];
+        if (!(block->needs >> i & 1))
             continue;
-        struct tensor *part =
-            chunk_of_side(&half->chunks, chunk, accumulator(node, 1 + half->sides[i]));
-        tensor_add_into(part, gradient);
-        tensor_release(part); /* or the accumulator would look shared, and be copied */
+        if (pass->gradients.at[source])
+            flow_unshare(&pass->gradients, source);
+        else
+            flow_put(&pass->gradients, source, tensor_full(pass->ctx, port->dtype, port->shape, 0));
     }
-    scope_close(node->ctx, scope);
+}
+
+static void differentiate_chunk(struct pass *pass, const struct block *block, int64_t chunk,
+                                struct subtape *subtape) {
+    int scope = scope_open(pass->ctx, false);
+    const struct tensor *seed = chunk_of(&block->chunks, chunk, pass->gradients.at[block->target]);
+    block_differentiate(pass, block, chunk, subtape, &seed);
+    for (int i = 0; i < block->signature.inputs; i++)
+        tensor_add_into(
+            chunk_of(&block->chunks, chunk, pass->gradients.at[block->first_source + i]),
+            subtape_input_gradient(subtape, i));
+    scope_close(pass->ctx, scope);
 }
 
 /* One evaluation of the branch serves both its reversal and its gradient. */
-void half_backward(struct pass *pass, int64_t index, struct tensor *const streams[STREAMS],
-                   struct tensor *const gradients[STREAMS], struct node *node) {
-    neap_ctx *ctx = pass->ctx;
-    struct half *half = &pass->halves[index];
-    struct addition reversal = addition_for(pass, index, streams, true);
-    addition_begin(&reversal);
-    for (int64_t i = 0; i < half->chunks.count && is_healthy(ctx); i++) {
-        struct chunk chunk = chunk_at(&half->chunks, i);
-        struct subtape replayed, *subtape = half->subtapes ? &half->subtapes[i] : &replayed;
-        if (!half->subtapes) {
-            int scope = scope_open(ctx, true);
-            addition_apply(
-                &reversal, chunk.first_element,
-                call_branch(pass, half, chunk, streams[source_of(index)], true, subtape));
-            scope_close(ctx, scope);
-        }
-        differentiate(half, chunk, subtape, gradients[target_of(index)],
-                      gradients[source_of(index)], node);
+void half_backward(struct pass *pass, struct block *block) {
+    if (!block->subtapes)
+        prepare_streams(pass, block);
+    prepare_gradients(pass, block);
+    for (int64_t i = 0; i < block->chunks.count && is_healthy(pass->ctx); i++) {
+        struct subtape replayed, *subtape = block->subtapes ? &block->subtapes[i] : &replayed;
+        if (!block->subtapes)
+            run_chunk(pass, block, i, true, subtape);
+        differentiate_chunk(pass, block, i, subtape);
         subtape_free(subtape);
     }
-    addition_end(&reversal);
-}
-
-void half_release(struct half *half) {
-    for (int64_t i = 0; half->subtapes && i < half->chunks.count; i++)
-        subtape_free(&half->subtapes[i]);
-    free(half->subtapes);
-    half->subtapes = NULL;
-    tensor_release(half->before);
-    half->before = NULL;
-    for (int s = 0; s < STREAMS; s++) {
-        tensor_release(half->after[s]);
-        half->after[s] = NULL;
-    }
+    take_sample(pass, block, WITNESS_BACKWARD);
+    witness_verify(&block->input_witness, block->layer->path, REPLAY_COMPLAINT);
+    if (block->before)
+        flow_put(&pass->values, block->target, tensor_view(block->before->at[0]));
 }

@@ -1,8 +1,16 @@
 library_sources += files(
+  'block.c',
   'chunks.c',
+  'custom.c',
+  'flow.c',
   'half.c',
   'pass.c',
+  'plan.c',
   'range.c',
+  'reshape.c',
+  'residual.c',
+  'select.c',
   'stack.c',
-  'stream.c',
+  'whole.c',
+  'witness.c',
 )

@@ -1,76 +1,67 @@
-/* Runs a stack's halves in order, and unwinds them in reverse as one node of the tape. */
+/* Runs a stack's blocks in order, and unwinds them in reverse. */
 #include "reversible/pass.h"
 
 #include "autodiff/backward.h"
+#include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/view.h"
+#include "tensor/element.h"
 
 #include <stdlib.h>
 
 static void pass_release(struct pass *pass) {
-    for (int64_t i = 0; pass->halves && i < pass->half_count; i++)
-        half_release(&pass->halves[i]);
-    free(pass->halves);
-    for (int i = 0; i < pass->side_count; i++)
-        tensor_release(pass->sides[i]);
-    tensor_release(pass->witnesses);
+    for (int64_t i = 0; i < pass->plan.count; i++)
+        block_release(&pass->plan.blocks[i]);
+    free(pass->plan.blocks);
+    tensor_release(pass->checksums);
+    flow_clear(&pass->sides);
+    flow_clear(&pass->side_outputs);
+    flow_clear(&pass->values);
+    flow_clear(&pass->gradients);
     *pass = (struct pass){0};
 }
 
-/* Moves a kept stream, which may be NULL, into the place of another. */
-static void replace(struct tensor **stream, struct tensor **kept) {
-    tensor_release(*stream);
-    *stream = *kept;
-    *kept = NULL;
+const struct tensor *pass_side_gradient(const struct pass *pass, int index) {
+    return output_gradient(pass->node, pass->output_count + index);
 }
 
-/* Streams change in place, so one that has been kept is copied first. */
-static void unshare(struct tensor **stream) {
-    if (*stream && !tensor_is_exclusive(*stream)) {
-        struct tensor *copy = tensor_adopt(tensor_copy(*stream));
-        replace(stream, &copy);
-    }
+static void take_gradients(struct pass *pass) {
+    int scope = scope_open(pass->ctx, false), width = pass->plan.width;
+    const struct tensor *gradients[NEAP_MAX_PORTS];
+    const struct tensor *share =
+        pass->is_averaged ? tensor_scale(output_gradient(pass->node, 0), 1.0 / width) : NULL;
+    for (int i = 0; i < width; i++)
+        gradients[i] = pass->is_averaged ? share : output_gradient(pass->node, i);
+    flow_set(&pass->gradients, gradients, width);
+    scope_close(pass->ctx, scope);
+    for (int i = 0; i < pass->output_count; i++)
+        drop_output_gradient(pass->node, i);
 }
 
-static void unwind_half(struct node *node, int64_t index, struct tensor *streams[STREAMS],
-                        struct tensor *const gradients[STREAMS]) {
-    struct pass *pass = node->data;
-    struct half *half = &pass->halves[index];
+static void unwind(struct pass *pass, struct block *block) {
     int scope = scope_open(pass->ctx, false);
-    if (half->after[0] || half->policy == NEAP_POLICY_STORE)
-        for (int s = 0; s < STREAMS; s++)
-            replace(&streams[s], &half->after[s]);
-    unshare(&streams[index % STREAMS]);
-    half_backward(pass, index, streams, gradients, node);
-    if (half->before)
-        replace(&streams[index % STREAMS], &half->before);
-    half_release(half);
+    if (block->after) {
+        flow_copy(&pass->values, block->after);
+        flow_clear(block->after);
+    } else if (!block->needs_outputs) {
+        flow_clear(&pass->values);
+    }
+    (block->kind == BLOCK_HALF ? half_backward : whole_backward)(pass, block);
+    block_release(block);
     scope_close(pass->ctx, scope);
 }
 
-/* Halves before this one reach no variable, and need not be unwound. */
-static int64_t first_differentiable(const struct pass *pass) {
-    int64_t index = 0;
-    while (index < pass->half_count && !pass->halves[index].is_differentiable)
-        index++;
-    return index;
-}
-
 static void pass_backward(struct node *node) {
-    const struct pass *pass = node->data;
-    struct tensor *streams[STREAMS] = {0}, *gradients[STREAMS];
-    struct tensor *halved = tensor_scale(output_gradient(node, 0), 0.5);
-    drop_output_gradient(node, 0);
-    gradients[0] = tensor_reshape(halved, NEAP_SHAPE(shape_count(pass->shape)));
-    gradients[1] = tensor_copy(gradients[0]);
-
-    int64_t first = first_differentiable(pass);
-    for (int64_t i = pass->half_count - 1; i >= first && is_healthy(node->ctx); i--)
-        unwind_half(node, i, streams, gradients);
-    for (int s = 0; s < STREAMS; s++)
-        tensor_release(streams[s]);
-    if (wants(node, 0))
-        give(node, 0, tensor_reshape(tensor_add_into(gradients[0], gradients[1]), pass->shape));
+    struct pass *pass = node->data;
+    pass->node = node;
+    take_gradients(pass);
+    for (int64_t i = pass->plan.count - 1; i >= pass->first_unwound && is_healthy(pass->ctx); i--)
+        unwind(pass, &pass->plan.blocks[i]);
+    flow_clear(&pass->values);
+    for (int i = 0; pass->first_unwound == 0 && i < pass->gradients.count; i++) {
+        give(node, pass->is_averaged ? 0 : i, pass->gradients.at[i]);
+        tensor_release(pass->gradients.at[i]); /* so that the next one can be added in place */
+        pass->gradients.at[i] = NULL;
+    }
 }
 
 static void release_node(struct node *node) {
@@ -82,129 +73,182 @@ static const struct node_type pass_type = {.name = "reversible",
                                            .backward = pass_backward,
                                            .release = release_node};
 
-static neap_policy policy_of(const neap_layer *layer) {
-    while (layer && layer->policy == NEAP_POLICY_INHERIT)
-        layer = layer->parent;
-    return layer ? (neap_policy)layer->policy : NEAP_POLICY_REVERSE;
+void pass_add_side_outputs(struct pass *pass, const struct block *block,
+                           const struct tensor *const *terms) {
+    struct flow *totals = &pass->side_outputs;
+    struct visit visit;
+    visit_begin(&visit, pass, block, 0, false);
+    visit.frame.op = "a side output";
+    for (int i = 0; i < block->signature.side_outputs && require_float(terms[i]); i++) {
+        if (block->ports)
+            block->ports[block->width + i] = (struct port){terms[i]->dtype, terms[i]->shape, NULL};
+        if (i == totals->count) {
+            totals->at[totals->count++] = tensor_hold(terms[i]);
+            continue;
+        }
+        neap_shape shape = terms[i]->shape;
+        if (!totals->at[i] || !require_same_dtype(totals->at[i], terms[i]) ||
+            !shape_broadcast(pass->ctx, &shape, totals->at[i]->shape))
+            break;
+        struct expression sum = {.op = POINTWISE_add, .x = totals->at[i], .y = terms[i]};
+        flow_put(totals, i, tensor_evaluate(tensor_new(pass->ctx, terms[i]->dtype, shape), sum));
+    }
+    visit_end(&visit, pass->ctx);
 }
 
-static struct half plan_half(const struct pass *pass, neap_layer *branch, int64_t chunk_rows) {
-    const neap_layer *coupling = branch->parent;
-    struct signature inner = layer_signature(branch), outer = layer_signature(coupling);
-    struct half half = {
-        .branch = branch, .policy = policy_of(coupling), .side_count = inner.side_inputs};
-    half.side_count = half.side_count < MOST_SIDES ? half.side_count : MOST_SIDES;
-    const struct tensor *sides[MOST_SIDES] = {0};
-    for (int i = 0; i < half.side_count; i++) {
-        int side = layer_side_source(branch, inner, i);
-        side = side >= 0 ? layer_side_source(coupling, outer, side) : -1;
-        half.sides[i] = (int8_t)(side < pass->side_count ? side : -1);
-        sides[i] = half.sides[i] >= 0 ? pass->sides[side] : NULL;
+static void advance(struct pass *pass, int64_t index) {
+    struct block *block = &pass->plan.blocks[index];
+    if (block->kind == BLOCK_HALF || block->kind == BLOCK_CUSTOM) {
+        struct fault_site site = {index == 0 ? pass->frame.path : block->layer->path,
+                                  index == 0 ? "the stack's input" : "an incoming stream"};
+        flow_to_streams(&pass->values, pass->format, site);
     }
-    half.chunks = chunks_plan(pass->shape, inner.independent, chunk_rows, sides, half.side_count);
-    return half;
+    if (!is_healthy(pass->ctx))
+        return;
+    /* Backward will come to the block before with no values in hand. */
+    if (pass->last_needs_outputs && block->kind != BLOCK_REARRANGE &&
+        block->policy == NEAP_POLICY_STORE)
+        block_keep(pass->ctx, &pass->plan.blocks[index - 1].after, &pass->values);
+
+    int scope = scope_open(pass->ctx, false);
+    bool is_differentiable =
+        (block->kind == BLOCK_HALF ? half_forward : whole_forward)(pass, block);
+    scope_close(pass->ctx, scope);
+    if (is_differentiable && index < pass->first_unwound)
+        pass->first_unwound = index;
+    if (index < pass->first_unwound) {
+        block_release(block);
+        block->needs_outputs = false;
+    }
+    pass->last_needs_outputs = block->needs_outputs;
+}
+
+static struct tensor *as_floats(const struct tensor *x) {
+    return is_stream(x) ? stream_values(x) : tensor_view(x);
+}
+
+static struct tensor *average(const struct flow *values) {
+    const struct tensor *first = values->at[0];
+    for (int i = 1; i < values->count; i++)
+        if (!require_same_dtype(first, values->at[i]) ||
+            !require_shape(values->at[i], first->shape, "streams to average"))
+            return NULL;
+    if (values->count == 2 && is_stream(first) && is_stream(values->at[1]))
+        return stream_mean(first, values->at[1]);
+    struct tensor *sum = as_floats(first);
+    for (int i = 1; i < values->count; i++)
+        sum = tensor_combine(POINTWISE_add, sum, as_floats(values->at[i]));
+    return values->count == 1 || !require_float(first) ? sum
+                                                       : tensor_scale(sum, 1.0 / values->count);
 }
 
 struct job {
-    neap_layer *stack;
-    struct range *range;
-    int64_t chunk_rows;
-    const struct tensor *const *inputs;
-    int input_count;
+    const struct stack_call *stack;
+    const struct tensor *inputs[NEAP_MAX_PORTS];
+    int input_count, side_count;
     struct pass pass;
-    struct tensor *output;
+    struct flow results;
 };
 
-static bool plan_pass(const struct job *job, struct pass *pass) {
-    neap_ctx *ctx = job->stack->ctx;
-    const struct tensor *x = job->inputs[0];
-    *pass =
-        (struct pass){.ctx = ctx,
-                      .frame = *ctx->frame,
-                      .time = ctx->tape.horizon ? ctx->tape.horizon : ++ctx->tape.clock,
-                      .format = {x->dtype, range_begin_pass(job->range), range_peak(job->range)},
-                      .shape = x->shape,
-                      .is_recording = is_recording(ctx),
-                      .side_count = job->input_count - 1,
-                      .half_count = (int64_t)STREAMS * job->stack->child_count};
-    for (int i = 0; i < pass->side_count; i++) {
-        pass->sides[i] = tensor_hold(job->inputs[1 + i]);
-        pass->side_needs_gradient[i] = pass->is_recording && needs_gradient(job->inputs[1 + i]);
+static bool begin_pass(const struct job *job, struct pass *pass) {
+    const struct stack_call *stack = job->stack;
+    neap_ctx *ctx = stack->range->ctx;
+    *pass = (struct pass){.ctx = ctx,
+                          .frame = *ctx->frame,
+                          .time = ctx->tape.horizon ? ctx->tape.horizon : ++ctx->tape.clock,
+                          .format = range_begin_pass(stack->range),
+                          .is_recording = is_recording(ctx),
+                          .is_averaged = stack->is_averaged,
+                          .input_count = job->input_count};
+    struct placement top = {ctx->frame->key, stack->chunk_rows, job->side_count, {0}};
+    flow_set(&pass->sides, job->inputs + job->input_count, job->side_count);
+    for (int i = 0; i < job->side_count; i++) {
+        top.sides[i] = (int8_t)i;
+        pass->side_needs |=
+            (unsigned)(pass->is_recording && needs_gradient(job->inputs[job->input_count + i]))
+            << i;
     }
+    int width = stack->layer_count > 0 ? layer_signature(stack->layers[0]).inputs : 1;
+    for (int i = 0; i < width; i++) {
+        const struct tensor *input = job->inputs[stack->is_averaged ? 0 : i];
+        pass->values.at[pass->values.count++] = tensor_hold(input);
+        pass->needs |= (unsigned)(pass->is_recording && needs_gradient(input)) << i;
+    }
+
+    pass->plan =
+        (struct plan){.ctx = ctx, .width = width, .ignores_one_pass = stack->ignores_one_pass};
+    plan_layers(&pass->plan, stack->layers, stack->layer_count, &top);
+    plan_finish(&pass->plan);
+    pass->output_count = stack->is_averaged ? 1 : pass->plan.width;
+    pass->first_unwound = pass->needs ? 0 : INT64_MAX;
     if (pass->is_recording)
-        pass->witnesses =
-            tensor_adopt(witnesses_new(ctx, &pass->format, pass->half_count, x->count));
-    pass->halves = host_allocate(ctx, (size_t)pass->half_count, sizeof *pass->halves);
-    for (int64_t i = 0; pass->halves && i < pass->half_count; i++) {
-        neap_layer *branch = job->stack->children[i / STREAMS]->children[i % STREAMS];
-        pass->halves[i] = plan_half(pass, branch, job->chunk_rows);
-    }
+        pass->checksums =
+            tensor_adopt(tensor_full(ctx, NEAP_I32, NEAP_SHAPE(pass->plan.checksum_count, 2), 0));
     return is_healthy(ctx);
 }
 
-/* Whether backward will come to this half with no streams in hand. */
-static bool ends_replayed_run(const struct pass *pass, int64_t index) {
-    return pass->halves[index].policy != NEAP_POLICY_STORE &&
-           (index + 1 == pass->half_count || pass->halves[index + 1].policy == NEAP_POLICY_STORE);
-}
-
-static void run_halves(struct pass *pass, struct tensor *streams[STREAMS],
-                       bool input_needs_gradient) {
-    bool needs[STREAMS] = {input_needs_gradient, input_needs_gradient}, will_unwind = false;
-    for (int64_t i = 0; i < pass->half_count && is_healthy(pass->ctx); i++) {
-        struct half *half = &pass->halves[i];
-        int target = (int)(i % STREAMS), scope = scope_open(pass->ctx, false);
-        if (pass->is_recording && half->policy == NEAP_POLICY_RECOMPUTE)
-            half->before = tensor_hold(streams[target]);
-        unshare(&streams[target]);
-        half->source_needs_gradient = needs[1 - target];
-        half_forward(pass, i, streams);
-        needs[target] |= half->is_differentiable;
-        will_unwind |= half->is_differentiable;
-        if (!will_unwind)
-            half_release(half);
-        else if (ends_replayed_run(pass, i))
-            for (int s = 0; s < STREAMS; s++)
-                half->after[s] = tensor_hold(streams[s]);
-        scope_close(pass->ctx, scope);
-    }
+static void end_pass(struct pass *pass, struct flow *results) {
+    if (pass->last_needs_outputs)
+        block_keep(pass->ctx, &pass->plan.blocks[pass->plan.count - 1].after, &pass->values);
+    int scope = scope_open(pass->ctx, false);
+    const struct tensor *tensors[NEAP_MAX_PORTS];
+    for (int i = 0; i < pass->output_count; i++)
+        tensors[i] = pass->is_averaged ? average(&pass->values) : as_floats(pass->values.at[i]);
+    for (int i = 0; i < pass->side_outputs.count; i++)
+        tensors[pass->output_count + i] = pass->side_outputs.at[i];
+    flow_set(results, tensors, pass->output_count + pass->side_outputs.count);
+    scope_close(pass->ctx, scope);
+    flow_clear(&pass->values);
+    flow_clear(&pass->side_outputs);
 }
 
 static void try_pass(void *user) {
     struct job *job = user;
     struct pass *pass = &job->pass;
     pass_release(pass);
-    tensor_release(job->output);
-    job->output = NULL;
-    if (!plan_pass(job, pass))
+    flow_clear(&job->results);
+    if (!begin_pass(job, pass))
         return;
-
-    int scope = scope_open(pass->ctx, false);
-    struct tensor *streams[STREAMS] = {tensor_adopt(stream_from(&pass->format, job->inputs[0]))};
-    streams[1] = tensor_hold(streams[0]);
-    scope_close(pass->ctx, scope);
-    run_halves(pass, streams, pass->is_recording && needs_gradient(job->inputs[0]));
-    job->output = stream_mean(&pass->format, streams[0], streams[1], pass->shape);
-    for (int s = 0; s < STREAMS; s++)
-        tensor_release(streams[s]);
+    for (int64_t i = 0; i < pass->plan.count && is_healthy(pass->ctx); i++)
+        advance(pass, i);
+    if (is_healthy(pass->ctx))
+        end_pass(pass, &job->results);
 }
 
-struct tensor *pass_run(neap_layer *stack, struct range *range, int64_t chunk_rows,
-                        const struct tensor *const *inputs, int input_count) {
-    neap_ctx *ctx = stack->ctx;
-    struct job job = {stack, range, chunk_rows, inputs, input_count, {0}, NULL};
-    attempt(ctx, try_pass, &job);
-
-    bool is_needed =
-        is_healthy(ctx) && job.pass.is_recording &&
-        (needs_gradient(inputs[0]) || first_differentiable(&job.pass) < job.pass.half_count);
-    struct node *node = is_needed ? node_new(ctx, &pass_type, inputs, input_count, 1) : NULL;
-    if (node) {
-        save_data(node, &job.pass);
-        node_attach(node, 0, job.output);
-        node_release(node);
-    } else {
-        pass_release(&job.pass);
+/* Hands the pass over to the tape, if backward will have anything to do. */
+static void record_pass(struct job *job, struct tensor *const *outputs) {
+    struct node *node = NULL;
+    if (is_healthy(job->pass.ctx) && job->pass.first_unwound != INT64_MAX)
+        node = node_new(job->pass.ctx, &pass_type, job->inputs, job->input_count + job->side_count,
+                        job->results.count);
+    if (!node) {
+        pass_release(&job->pass);
+        return;
     }
-    return job.output;
+    save_data(node, &job->pass);
+    for (int i = 0; i < job->results.count; i++)
+        if (is_float(outputs[i]->dtype))
+            node_attach(node, i, outputs[i]);
+    node_release(node);
+}
+
+void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int count,
+              neap_tensor *outputs) {
+    bool takes_one = stack->is_averaged || stack->layer_count == 0;
+    struct job job = {.stack = stack,
+                      .input_count = takes_one ? 1 : layer_signature(stack->layers[0]).inputs};
+    job.side_count = count - job.input_count;
+    struct call call = {.op = "reversible", .ctx = stack->range->ctx};
+    for (int i = 0; i < count; i++)
+        job.inputs[i] = (i < job.input_count ? call_operand : call_optional)(&call, inputs[i]);
+
+    struct tensor *results[NEAP_MAX_PORTS] = {0};
+    if (call_begin(&call)) {
+        attempt(call.ctx, try_pass, &job);
+        for (int i = 0; i < job.results.count; i++)
+            results[i] = tensor_view(job.results.at[i]);
+        record_pass(&job, results);
+    }
+    call_end_many(&call, results, job.results.count, outputs);
+    flow_clear(&job.results);
 }

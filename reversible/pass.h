@@ -1,62 +1,51 @@
-/* A pass: one call of a stack, with what its backward routine will need.
- *
- * Each coupling is two halves. Half h adds a branch of one stream to the other, stream h % 2. The
- * policies differ only in where backward finds a half's sub-tapes and its streams; the arithmetic,
- * and the order of all of it, is the same. */
+/* A pass: one call of a stack. It is a single node of the tape, whose backward routine unwinds the
+ * blocks from last to first. */
 #ifndef NEAP_REVERSIBLE_PASS_H
 #define NEAP_REVERSIBLE_PASS_H
 
-#include "autodiff/subtape.h"
-#include "reversible/chunks.h"
+#include "reversible/plan.h"
 #include "reversible/range.h"
-#include "reversible/stream.h"
-
-enum { STREAMS = 2, MOST_SIDES = NEAP_MAX_PORTS - 1 };
-
-struct half {
-    neap_layer *branch;
-    neap_policy policy;
-    struct chunks chunks;
-    int side_count;
-    int8_t sides[MOST_SIDES]; /* which of the pass's the branch takes, or -1 */
-    bool source_needs_gradient;
-    bool is_differentiable; /* its branch's output needs a gradient */
-
-    struct subtape *subtapes;      /* store: one per chunk */
-    struct tensor *before;         /* recompute: the target stream without the branch */
-    struct tensor *after[STREAMS]; /* where no later half will rebuild the streams */
-};
 
 struct pass {
     neap_ctx *ctx;
+    struct plan plan;
     struct frame frame;
     uint64_t time; /* of the first pass, if this one is part of a replay */
     struct stream_format format;
-    neap_shape shape;
-    bool is_recording;
+    bool is_recording, is_averaged;
+    int input_count, output_count; /* without the side ones */
+    struct tensor *checksums;
 
-    int side_count;
-    struct tensor *sides[MOST_SIDES];
-    bool side_needs_gradient[MOST_SIDES];
+    struct flow sides, side_outputs;
+    unsigned side_needs; /* bit i: side input i needs a gradient */
 
-    int64_t half_count;
-    struct half *halves;
-    struct tensor *witnesses;
+    /* Where the pass is, going either way. */
+    struct flow values, gradients;
+    unsigned needs;          /* bit i: value i needs a gradient */
+    bool last_needs_outputs; /* of the block before */
+    int64_t first_unwound;   /* earlier blocks reach no variable; INT64_MAX if none does */
+    struct node *node;       /* during backward */
 };
 
-/* Runs a checked stack on its input and side inputs, which may be NULL, and records the result. */
-struct tensor *pass_run(neap_layer *stack, struct range *range, int64_t chunk_rows,
-                        const struct tensor *const *inputs, int input_count);
+/* Layers to run as one stack, in the current frame. */
+struct stack_call {
+    neap_layer *const *layers;
+    int layer_count;
+    struct range *range;
+    int64_t chunk_rows;
+    bool ignores_one_pass;
+    bool is_averaged; /* one input is copied to every stream, and the output is their mean */
+};
 
-/* Adds half `index`'s branch to its target stream, which nothing else may refer to. */
-void half_forward(struct pass *pass, int64_t index, struct tensor *const streams[STREAMS]);
+/* As a layer_function, for a signature that is the layers' in sequence. */
+void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int count,
+              neap_tensor *outputs);
 
-/* Takes the branch out of its target again, unless it was stored, and adds what flows back through
- * it to the source stream's gradient and to the node's side inputs. */
-void half_backward(struct pass *pass, int64_t index, struct tensor *const streams[STREAMS],
-                   struct tensor *const gradients[STREAMS], struct node *node);
+/* Adds what a block's first pass gave to the stack's side outputs. */
+void pass_add_side_outputs(struct pass *pass, const struct block *block,
+                           const struct tensor *const *terms);
 
-/* Frees what the half keeps for backward. */
-void half_release(struct half *half);
+/* The gradient of a side output, or NULL. */
+const struct tensor *pass_side_gradient(const struct pass *pass, int index);
 
 #endif

@@ -9,7 +9,7 @@
 enum { CHOSEN_BITS = 28, CROWDED_BITS = 29, SPARSE_BITS = 25 };
 
 int range_bits(const struct range *range) {
-    int saved = range->stack->setting.value;
+    int saved = range->bits->value;
     return range->pinned || saved > range->finest ? range->finest : saved;
 }
 
@@ -26,11 +26,11 @@ static int bits_for(uint32_t peak) {
 }
 
 static void widen(struct range *range) {
-    neap_ctx *ctx = range->stack->ctx;
+    neap_ctx *ctx = range->ctx;
     int bits = range_bits(range), fewest = range->pinned ? bits : 0;
     if (peak_fault(range->attempt_peak, stream_units(fewest)) == FAULT_NONE) {
         range->given_up_at[bits] = ++ctx->tape.clock;
-        journal_set(ctx, &range->stack->setting, bits_for(range->attempt_peak));
+        journal_set(ctx, range->bits, bits_for(range->attempt_peak));
         return;
     }
     struct fault_site site = ctx->sync.fault.site;
@@ -42,7 +42,7 @@ static void widen(struct range *range) {
 
 static void end_attempt(struct watcher *watcher) {
     struct range *range = CONTAINER_OF(watcher, struct range, watcher);
-    neap_ctx *ctx = range->stack->ctx;
+    neap_ctx *ctx = range->ctx;
     bool was_used = range->is_in_attempt;
     range->is_in_attempt = false;
     if (!was_used || !is_healthy(ctx))
@@ -61,23 +61,29 @@ static void end_step(struct watcher *watcher) {
     int bits = range_bits(range), used = integer_bits(range->step_peak) + bits;
     if (range->has_trained && !range->pinned) {
         if (used > CROWDED_BITS && range->step_peak > 0)
-            range->stack->setting.value = bits_for(range->step_peak);
+            range->bits->value = bits_for(range->step_peak);
         else if (used <= SPARSE_BITS && bits < range->finest)
-            range->stack->setting.value = bits + 1;
+            range->bits->value = bits + 1;
     }
     range->step_peak = 0;
     range->has_trained = false;
 }
 
-void range_open(struct range *range, neap_layer *stack, int finest, bool pinned) {
+void range_open(struct range *range, neap_ctx *ctx, struct setting *bits, int finest, bool pinned) {
     *range = (struct range){.watcher = {.end_attempt = end_attempt, .end_step = end_step},
-                            .stack = stack,
+                            .ctx = ctx,
+                            .bits = bits,
                             .finest = finest,
                             .pinned = pinned};
-    stack->setting = (struct setting){
+    *bits = (struct setting){
         .name = "fraction_bits", .value = finest, .low = 0, .high = NEAP_MAX_FRACTION_BITS};
-    if (mirror_open(stack->ctx, &range->mirror, &range->attempt_peak, sizeof range->attempt_peak))
-        watcher_add(stack->ctx, &range->watcher);
+    if (mirror_open(ctx, &range->mirror, &range->attempt_peak, sizeof range->attempt_peak))
+        watcher_add(ctx, &range->watcher);
+}
+
+void range_close(struct range *range) {
+    watcher_remove(range->ctx, &range->watcher);
+    mirror_close(range->ctx, &range->mirror);
 }
 
 /* What a stack inside another's branch had when the outer one first ran. */
@@ -88,19 +94,16 @@ static int bits_at(const struct range *range, uint64_t time) {
     return range_bits(range);
 }
 
-int range_begin_pass(struct range *range) {
-    neap_ctx *ctx = range->stack->ctx;
+struct stream_format range_begin_pass(struct range *range) {
+    neap_ctx *ctx = range->ctx;
+    uint32_t *peak = (void *)range->mirror.buffer->data;
     if (ctx->tape.horizon != 0)
-        return bits_at(range, ctx->tape.horizon);
+        return (struct stream_format){peak, bits_at(range, ctx->tape.horizon)};
     if (!range->is_in_attempt) {
         mirror_clear(ctx, &range->mirror);
         range->is_in_attempt = true;
         range->is_training = false;
     }
     range->is_training |= ctx->frame->training && !ctx->frame->replaying;
-    return range_bits(range);
-}
-
-uint32_t *range_peak(const struct range *range) {
-    return (void *)range->mirror.buffer->data;
+    return (struct stream_format){peak, range_bits(range)};
 }

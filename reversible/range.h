@@ -11,7 +11,8 @@
 
 struct range {
     struct watcher watcher;
-    neap_layer *stack; /* whose setting holds the bits, so that they are saved */
+    neap_ctx *ctx;
+    struct setting *bits; /* a layer's, so that they are saved */
     int finest;
     bool pinned;
 
@@ -22,14 +23,14 @@ struct range {
     uint64_t given_up_at[NEAP_MAX_FRACTION_BITS + 1];
 };
 
-void range_open(struct range *range, neap_layer *stack, int finest, bool pinned);
+void range_open(struct range *range, neap_ctx *ctx, struct setting *bits, int finest, bool pinned);
+
+/* Only for a range that ends before its context does. */
+void range_close(struct range *range);
 
 int range_bits(const struct range *range);
 
-/* Starts to watch a pass, and returns the bits that it must use. */
-int range_begin_pass(struct range *range);
-
-/* Where kernels raise the peak. */
-uint32_t *range_peak(const struct range *range);
+/* Starts to watch a pass, and returns the format of its streams. */
+struct stream_format range_begin_pass(struct range *range);
 
 #endif

@@ -18,7 +18,7 @@
 /* Bounds the search in a bin, so that a long tape with many gaps does not take quadratic time. */
 enum { MOST_CANDIDATES = 32 };
 
-/* Lets AddressSanitizer see the blocks. Queued kernels run after their blocks were freed. */
+/* Lets AddressSanitizer see the extents. Queued kernels run after their extents were freed. */
 static void poison(const struct arena *arena, size_t offset, size_t bytes) {
     if (!arena->device->queued)
         ASAN_POISON_MEMORY_REGION(arena->base + offset, bytes);
@@ -52,8 +52,8 @@ static int bin_for(size_t bytes) {
     return ARENA_BINS - 1 - __builtin_clzll(bytes);
 }
 
-static void list_gap(struct arena *arena, struct block *gap) {
-    struct block **bin = &arena->bins[bin_for(gap->bytes)];
+static void list_gap(struct arena *arena, struct extent *gap) {
+    struct extent **bin = &arena->bins[bin_for(gap->bytes)];
     gap->is_gap = true;
     gap->previous = NULL;
     gap->next = *bin;
@@ -62,7 +62,7 @@ static void list_gap(struct arena *arena, struct block *gap) {
     *bin = gap;
 }
 
-static void unlist_gap(struct arena *arena, struct block *gap) {
+static void unlist_gap(struct arena *arena, struct extent *gap) {
     if (gap->previous)
         gap->previous->next = gap->next;
     else
@@ -72,10 +72,10 @@ static void unlist_gap(struct arena *arena, struct block *gap) {
     gap->is_gap = false;
 }
 
-static struct block *best_gap(const struct arena *arena, size_t bytes) {
-    struct block *best = NULL;
+static struct extent *best_gap(const struct arena *arena, size_t bytes) {
+    struct extent *best = NULL;
     for (int bin = bin_for(bytes); bin < ARENA_BINS && !best; bin++) {
-        struct block *gap = arena->bins[bin];
+        struct extent *gap = arena->bins[bin];
         for (int seen = 0; gap && seen < MOST_CANDIDATES; seen++, gap = gap->next)
             if (gap->bytes >= bytes && (!best || gap->bytes < best->bytes))
                 best = gap;
@@ -83,46 +83,46 @@ static struct block *best_gap(const struct arena *arena, size_t bytes) {
     return best;
 }
 
-static void remove_block(struct arena *arena, struct block *block) {
-    if (block->below)
-        block->below->above = block->above;
-    if (block->above)
-        block->above->below = block->below;
+static void remove_extent(struct arena *arena, struct extent *extent) {
+    if (extent->below)
+        extent->below->above = extent->above;
+    if (extent->above)
+        extent->above->below = extent->below;
     else
-        arena->top = block->below;
-    free(block);
+        arena->top = extent->below;
+    free(extent);
 }
 
-static void place_in_gap(struct arena *arena, struct block *block, struct block *gap) {
+static void place_in_gap(struct arena *arena, struct extent *extent, struct extent *gap) {
     unlist_gap(arena, gap);
-    block->offset = gap->offset;
-    block->below = gap->below;
-    block->above = gap;
+    extent->offset = gap->offset;
+    extent->below = gap->below;
+    extent->above = gap;
     if (gap->below)
-        gap->below->above = block;
-    gap->below = block;
-    gap->offset += block->bytes;
-    gap->bytes -= block->bytes;
+        gap->below->above = extent;
+    gap->below = extent;
+    gap->offset += extent->bytes;
+    gap->bytes -= extent->bytes;
     if (gap->bytes > 0)
         list_gap(arena, gap);
     else
-        remove_block(arena, gap);
+        remove_extent(arena, gap);
 }
 
-static bool place_on_top(struct arena *arena, struct block *block, size_t *needed) {
+static bool place_on_top(struct arena *arena, struct extent *extent, size_t *needed) {
     struct device *device = arena->device;
-    block->offset = arena->top ? arena->top->offset + arena->top->bytes : 0;
-    *needed = round_up(block->offset + block->bytes, device->granule);
+    extent->offset = arena->top ? arena->top->offset + arena->top->bytes : 0;
+    *needed = round_up(extent->offset + extent->bytes, device->granule);
     if (*needed > arena->held) {
         if (*needed > arena->capacity || !device->backend->commit(device, *needed))
             return false;
         poison(arena, arena->held, *needed - arena->held);
         arena->held = *needed;
     }
-    block->below = arena->top;
+    extent->below = arena->top;
     if (arena->top)
-        arena->top->above = block;
-    arena->top = block;
+        arena->top->above = extent;
+    arena->top = extent;
     return true;
 }
 
@@ -138,43 +138,43 @@ static void tally(struct arena *arena, neap_memory_kind kind, int64_t change) {
         tally_one(arena, NEAP_MEMORY_WORKING, change);
 }
 
-struct block *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kind kind,
-                             size_t *needed) {
+struct extent *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kind kind,
+                              size_t *needed) {
     *needed = 0;
-    struct block *block = malloc(sizeof *block);
-    if (!block)
+    struct extent *extent = malloc(sizeof *extent);
+    if (!extent)
         return NULL;
-    *block = (struct block){
+    *extent = (struct extent){
         .bytes = round_up(bytes, arena->device->alignment), .requested = bytes, .kind = kind};
-    struct block *gap = best_gap(arena, block->bytes);
+    struct extent *gap = best_gap(arena, extent->bytes);
     if (gap) {
-        place_in_gap(arena, block, gap);
-    } else if (!place_on_top(arena, block, needed)) {
-        free(block);
+        place_in_gap(arena, extent, gap);
+    } else if (!place_on_top(arena, extent, needed)) {
+        free(extent);
         return NULL;
     }
-    unpoison(arena, block->offset, bytes);
+    unpoison(arena, extent->offset, bytes);
     tally(arena, kind, (int64_t)bytes);
-    return block;
+    return extent;
 }
 
-static void absorb_if_gap(struct arena *arena, struct block *block, struct block *neighbour) {
+static void absorb_if_gap(struct arena *arena, struct extent *extent, struct extent *neighbour) {
     if (!neighbour || !neighbour->is_gap)
         return;
     unlist_gap(arena, neighbour);
-    if (neighbour->offset < block->offset)
-        block->offset = neighbour->offset;
-    block->bytes += neighbour->bytes;
-    remove_block(arena, neighbour);
+    if (neighbour->offset < extent->offset)
+        extent->offset = neighbour->offset;
+    extent->bytes += neighbour->bytes;
+    remove_extent(arena, neighbour);
 }
 
-void arena_free(struct arena *arena, struct block *block) {
-    tally(arena, block->kind, -(int64_t)block->requested);
-    poison(arena, block->offset, block->bytes);
-    absorb_if_gap(arena, block, block->below);
-    absorb_if_gap(arena, block, block->above);
-    if (block == arena->top)
-        remove_block(arena, block);
+void arena_free(struct arena *arena, struct extent *extent) {
+    tally(arena, extent->kind, -(int64_t)extent->requested);
+    poison(arena, extent->offset, extent->bytes);
+    absorb_if_gap(arena, extent, extent->below);
+    absorb_if_gap(arena, extent, extent->above);
+    if (extent == arena->top)
+        remove_extent(arena, extent);
     else
-        list_gap(arena, block);
+        list_gap(arena, extent);
 }

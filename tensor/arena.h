@@ -1,6 +1,6 @@
-/* The arena: every tensor byte of a context, in one range of device addresses. A block goes to the
- * best-fitting gap, or else to the top. Placement never depends on the budget, which only refuses.
- * The bookkeeping stays on the host, because a GPU's memory is not ours to read. */
+/* The arena: every tensor byte of a context, in one range of device addresses. An extent goes to
+ * the best-fitting gap, or else to the top. Placement never depends on the budget, which only
+ * refuses. The bookkeeping stays on the host, because a GPU's memory is not ours to read. */
 #ifndef NEAP_TENSOR_ARENA_H
 #define NEAP_TENSOR_ARENA_H
 
@@ -9,11 +9,11 @@
 
 enum { ARENA_BINS = 64, ARENA_TALLIES = NEAP_MEMORY_WORKING + 1 };
 
-struct block {
+struct extent {
     size_t offset, bytes;
-    size_t requested;              /* before rounding up to the alignment */
-    struct block *below, *above;   /* neighbours by address */
-    struct block *previous, *next; /* gaps of the same bin */
+    size_t requested;               /* before rounding up to the alignment */
+    struct extent *below, *above;   /* neighbours by address */
+    struct extent *previous, *next; /* gaps of the same bin */
     neap_memory_kind kind;
     bool is_gap;
 };
@@ -22,8 +22,8 @@ struct arena {
     struct device *device;
     char *base;
     size_t capacity, held;
-    struct block *top;              /* never a gap */
-    struct block *bins[ARENA_BINS]; /* gaps, by the logarithm of their size */
+    struct extent *top;              /* never a gap */
+    struct extent *bins[ARENA_BINS]; /* gaps, by the logarithm of their size */
     int64_t live[ARENA_TALLIES], peak[ARENA_TALLIES];
 };
 
@@ -33,8 +33,8 @@ void arena_close(struct arena *arena);
 
 /* NULL on failure, with *needed set to what the arena would have had to hold, or to 0 if it was the
  * host that ran out. */
-struct block *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kind kind,
-                             size_t *needed);
-void arena_free(struct arena *arena, struct block *block);
+struct extent *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kind kind,
+                              size_t *needed);
+void arena_free(struct arena *arena, struct extent *extent);
 
 #endif

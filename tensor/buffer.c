@@ -22,14 +22,14 @@ static void fill_bytes(neap_ctx *ctx, void *bytes, size_t count, int pattern) {
                     .dtype = NEAP_U8, .count = (int64_t)count, .value = pattern, .out = bytes});
 }
 
-static void check_guards(neap_ctx *ctx, const struct block *block, const char *writer) {
+static void check_guards(neap_ctx *ctx, const struct extent *extent, const char *writer) {
     if (!ctx->guard_memory || !is_healthy(ctx))
         return;
     struct device *device = ctx->device;
-    const char *start = ctx->arena.base + block->offset;
+    const char *start = ctx->arena.base + extent->offset;
     uint8_t guards[2 * GUARD_BYTES] = {0};
     device->backend->download(device, guards, start, GUARD_BYTES);
-    device->backend->download(device, guards + GUARD_BYTES, start + block->requested - GUARD_BYTES,
+    device->backend->download(device, guards + GUARD_BYTES, start + extent->requested - GUARD_BYTES,
                               GUARD_BYTES);
     device->backend->synchronize(device);
     device_check(ctx);
@@ -37,19 +37,19 @@ static void check_guards(neap_ctx *ctx, const struct block *block, const char *w
         if (guards[i] != GUARD_PATTERN)
             fail(ctx, NEAP_ERROR_DEVICE, "%s wrote %s a tensor of %zu bytes", writer,
                  i < GUARD_BYTES ? "before the start of" : "past the end of",
-                 block->requested - sizeof guards);
+                 extent->requested - sizeof guards);
 }
 
 void buffers_check_guards(neap_ctx *ctx) {
-    for (const struct block *block = ctx->arena.top; ctx->guard_memory && block;
-         block = block->below)
-        if (!block->is_gap)
-            check_guards(ctx, block, "a kernel");
+    for (const struct extent *extent = ctx->arena.top; ctx->guard_memory && extent;
+         extent = extent->below)
+        if (!extent->is_gap)
+            check_guards(ctx, extent, "a kernel");
 }
 
 void buffer_check_guards(neap_ctx *ctx, const struct buffer *buffer) {
-    if (buffer->block)
-        check_guards(ctx, buffer->block, ctx->frame->op);
+    if (buffer->extent)
+        check_guards(ctx, buffer->extent, ctx->frame->op);
 }
 
 static void refuse(neap_ctx *ctx, size_t bytes, size_t needed) {
@@ -75,13 +75,13 @@ struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind) {
         return buffer;
 
     size_t guard = guard_bytes(ctx), needed;
-    buffer->block = arena_allocate(&ctx->arena, bytes + 2 * guard, kind, &needed);
-    if (!buffer->block) {
+    buffer->extent = arena_allocate(&ctx->arena, bytes + 2 * guard, kind, &needed);
+    if (!buffer->extent) {
         refuse(ctx, bytes, needed);
         free(buffer);
         return NULL;
     }
-    buffer->data = ctx->arena.base + buffer->block->offset + guard;
+    buffer->data = ctx->arena.base + buffer->extent->offset + guard;
     if (guard) {
         fill_bytes(ctx, buffer->data - guard, bytes + 2 * guard, GUARD_PATTERN);
         fill_bytes(ctx, buffer->data, bytes, NAN_PATTERN);
@@ -92,9 +92,9 @@ struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind) {
 void buffer_release(neap_ctx *ctx, struct buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
-    if (buffer->block) {
-        check_guards(ctx, buffer->block, "a kernel");
-        arena_free(&ctx->arena, buffer->block);
+    if (buffer->extent) {
+        check_guards(ctx, buffer->extent, "a kernel");
+        arena_free(&ctx->arena, buffer->extent);
     }
     free(buffer);
 }

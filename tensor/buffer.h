@@ -1,11 +1,11 @@
-/* Buffers: counted references to blocks of the arena. */
+/* Buffers: counted references to extents of the arena. */
 #ifndef NEAP_TENSOR_BUFFER_H
 #define NEAP_TENSOR_BUFFER_H
 
 #include "neap/context.h"
 
 struct buffer {
-    struct block *block; /* NULL if empty */
+    struct extent *extent; /* NULL if empty */
     char *data;
     size_t bytes;
     int64_t references;

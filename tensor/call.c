@@ -2,10 +2,11 @@
 #include "tensor/call.h"
 
 #include "tensor/element.h"
+#include "tensor/stream.h"
 
 #include <inttypes.h>
 
-struct tensor *call_optional(struct call *call, neap_tensor handle) {
+static struct tensor *find_operand(struct call *call, neap_tensor handle) {
     if (!handle.ctx)
         return NULL;
     if (!call->ctx)
@@ -16,9 +17,21 @@ struct tensor *call_optional(struct call *call, neap_tensor handle) {
     return NULL;
 }
 
-struct tensor *call_operand(struct call *call, neap_tensor handle) {
+struct tensor *read_if_stream(struct tensor *x) {
+    return is_stream(x) ? tensor_share_origin(stream_values(x), x) : x;
+}
+
+struct tensor *call_optional(struct call *call, neap_tensor handle) {
+    return read_if_stream(find_operand(call, handle));
+}
+
+struct tensor *call_stream_operand(struct call *call, neap_tensor handle) {
     call->lacks_operand |= !handle.ctx;
-    return call_optional(call, handle);
+    return find_operand(call, handle);
+}
+
+struct tensor *call_operand(struct call *call, neap_tensor handle) {
+    return read_if_stream(call_stream_operand(call, handle));
 }
 
 bool call_begin(struct call *call) {

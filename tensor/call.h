@@ -24,6 +24,12 @@ struct tensor *call_operand(struct call *call, neap_tensor handle);
 /* NULL for NEAP_NONE. */
 struct tensor *call_optional(struct call *call, neap_tensor handle);
 
+/* Those two read a stream as floats. For the few ops that keep streams, this does not. */
+struct tensor *call_stream_operand(struct call *call, neap_tensor handle);
+
+/* Floats in place of a stream, with the same gradient. Any other tensor is returned as it is. */
+struct tensor *read_if_stream(struct tensor *x);
+
 bool call_begin(struct call *call);
 
 /* These are also right after a call_begin that failed. A result must be new, not an operand. */

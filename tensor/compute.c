@@ -48,7 +48,7 @@ static bool bind(struct walk *walk, const struct binding *bindings, int count) {
 struct tensor *tensor_copy_into(struct tensor *out, const struct tensor *x) {
     if (!out || !x)
         return NULL;
-    struct copy_args args = {.out_dtype = out->dtype, .x_dtype = x->dtype};
+    struct copy_args args = {.out_dtype = storage_dtype(out), .x_dtype = storage_dtype(x)};
     const struct binding bindings[] = {{&args.out, out}, {&args.x, x}};
     if (bind(&args.walk, bindings, COUNT_OF(bindings)))
         launch_copy(out->ctx, &args);
@@ -60,7 +60,10 @@ struct tensor *tensor_cast(const struct tensor *x, neap_dtype dtype) {
 }
 
 struct tensor *tensor_copy(const struct tensor *x) {
-    return tensor_copy_into(tensor_like(x), x);
+    struct tensor *copy = tensor_like(x);
+    if (copy)
+        copy->format = x->format;
+    return tensor_copy_into(copy, x);
 }
 
 static const struct tensor *either(const struct tensor *preferred, const struct tensor *otherwise) {

@@ -87,7 +87,8 @@ void neap_close(neap_ctx *ctx) {
         return;
     }
     ctx->guard_memory = false; /* nobody is left to hear of a fault */
-    mirrors_close(ctx);
+    while (ctx->sync.mirrors)
+        mirror_close(ctx, ctx->sync.mirrors);
     while (ctx->resources) {
         struct resource *resource = ctx->resources;
         ctx->resources = resource->next;

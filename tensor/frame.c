@@ -39,7 +39,26 @@ uint64_t frame_count_call(neap_ctx *ctx, struct call_counter *counter) {
             return 0;
         *counter = (struct call_counter){.frame = frame->id};
     }
-    return counter->calls[frame->training]++;
+    uint64_t *calls = &counter->calls[frame->training];
+    return counter->counts_down && *calls > 0 ? --*calls : (*calls)++;
+}
+
+void frame_note_repeats(const neap_ctx *ctx, struct repeats *repeats) {
+    repeats->count = 0;
+    for (size_t i = ctx->frame->first_shadowed; i < ctx->shadowed_count; i++) {
+        struct call_counter *counter = ctx->shadowed[i].counter;
+        if (counter->calls[false] + counter->calls[true] > 1 && repeats->count < MOST_REPEATS)
+            repeats->totals[repeats->count++] = (struct shadowed_counter){counter, *counter};
+    }
+}
+
+void frame_reverse_repeats(neap_ctx *ctx, const struct repeats *repeats) {
+    for (int i = 0; i < repeats->count && shadow(ctx, repeats->totals[i].counter); i++) {
+        struct call_counter *counter = repeats->totals[i].counter;
+        *counter = repeats->totals[i].value;
+        counter->frame = ctx->frame->id;
+        counter->counts_down = true;
+    }
 }
 
 uint64_t window_offset(struct window window, int64_t count) {

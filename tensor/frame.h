@@ -14,6 +14,7 @@ struct window {
  * so that evaluating between steps does not change training's random numbers. */
 struct call_counter {
     uint64_t frame, calls[2];
+    bool counts_down;
 };
 
 /* What a counter held for an outer frame, to put back when the inner one ends. */
@@ -41,6 +42,18 @@ void frame_leave(neap_ctx *ctx);
 
 /* Counts a call from the current frame, and returns how many came before it. */
 uint64_t frame_count_call(neap_ctx *ctx, struct call_counter *counter);
+
+/* What a frame called more than once. An inverse makes those calls in the opposite order. */
+enum { MOST_REPEATS = 32 };
+struct repeats {
+    int count;
+    struct shadowed_counter totals[MOST_REPEATS];
+};
+
+void frame_note_repeats(const neap_ctx *ctx, struct repeats *repeats);
+
+/* Has the current frame, which has called nothing yet, number those calls from last to first. */
+void frame_reverse_repeats(neap_ctx *ctx, const struct repeats *repeats);
 
 /* The window of `count` rows from row `first`, out of the `rows` that `whole` covers. */
 struct window window_part(struct window whole, int64_t rows, int64_t first, int64_t count);

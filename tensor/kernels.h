@@ -233,6 +233,13 @@ struct stream_read_args {
     void *out;
 };
 
+/* *sum gains checksum_term(first + i, words[i]) for every i. */
+struct checksum_args {
+    int64_t count, first;
+    const uint32_t *words;
+    uint32_t *sum;
+};
+
 /* Raises FAULT_MISMATCH unless |actual - expected| <= tolerance * (1 + |expected|) for each of a
  * few elements, which are int32 or f64. */
 struct verify_args {
@@ -302,6 +309,7 @@ KERNEL_INLINE double clip_factor(double clip_norm, double square_sum) {
     KERNEL(attention_backward, attention_args)         \
     KERNEL(stream_add, stream_add_args)                \
     KERNEL(stream_read, stream_read_args)              \
+    KERNEL(checksum, checksum_args)                    \
     KERNEL(verify, verify_args)                        \
     KERNEL(square_sum, update_args)                    \
     KERNEL(update, update_args)

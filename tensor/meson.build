@@ -15,6 +15,7 @@ library_sources += files(
   'product.c',
   'random.c',
   'shape.c',
+  'stream.c',
   'sync.c',
   'tensor.c',
   'values.c',

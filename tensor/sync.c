@@ -27,10 +27,14 @@ void mirror_clear(neap_ctx *ctx, struct mirror *mirror) {
                          .dtype = NEAP_U8, .count = (int64_t)buffer->bytes, .out = buffer->data});
 }
 
-void mirrors_close(neap_ctx *ctx) {
-    for (struct mirror *mirror = ctx->sync.mirrors; mirror; mirror = mirror->next)
-        buffer_release(ctx, mirror->buffer);
-    ctx->sync.mirrors = NULL;
+void mirror_close(neap_ctx *ctx, struct mirror *mirror) {
+    struct mirror **link = &ctx->sync.mirrors;
+    while (*link && *link != mirror)
+        link = &(*link)->next;
+    if (!*link)
+        return;
+    *link = mirror->next;
+    buffer_release(ctx, mirror->buffer);
 }
 
 struct fault_target fault_target(neap_ctx *ctx) {

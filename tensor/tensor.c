@@ -71,17 +71,21 @@ struct tensor *tensor_view(const struct tensor *x) {
     memcpy(view->strides, x->strides, sizeof view->strides);
     view->offset = x->offset;
     view->count = x->count;
+    view->format = x->format;
     return view;
 }
 
-struct tensor *tensor_alias(const struct tensor *x) {
-    struct tensor *alias = tensor_view(x);
-    if (alias && x->origin) {
-        alias->origin = x->origin;
-        alias->origin->references++;
-        alias->port = x->port;
+struct tensor *tensor_share_origin(struct tensor *x, const struct tensor *source) {
+    if (x && source->origin) {
+        x->origin = source->origin;
+        x->origin->references++;
+        x->port = source->port;
     }
-    return alias;
+    return x;
+}
+
+struct tensor *tensor_alias(const struct tensor *x) {
+    return tensor_share_origin(tensor_view(x), x);
 }
 
 struct tensor *tensor_hold(const struct tensor *x) {

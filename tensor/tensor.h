@@ -15,6 +15,12 @@ struct origin {
     void (*destroy)(struct origin *origin);
 };
 
+/* All zero unless the tensor is a stream (stream.h). */
+struct stream_format {
+    uint32_t *peak; /* on the device, where kernels note the largest magnitude */
+    int fraction_bits;
+};
+
 enum { OWNER_LIBRARY = -1, OWNER_NOBODY = -2 };
 
 struct tensor {
@@ -23,6 +29,7 @@ struct tensor {
     neap_dtype dtype;
     neap_shape shape;
     int64_t strides[NEAP_MAX_RANK], offset, count;
+    struct stream_format format;
 
     struct origin *origin; /* NULL unless a gradient can flow */
     int port;              /* which of the origin's outputs this is */
@@ -31,6 +38,11 @@ struct tensor {
     int owner; /* a scope's depth, or one of the above */
     struct tensor *newer, *older;
 };
+
+/* The type of the numbers in memory, which for a stream is not that of its values. */
+static inline neap_dtype storage_dtype(const struct tensor *x) {
+    return x->format.peak && x->dtype == NEAP_F32 ? NEAP_I32 : x->dtype;
+}
 
 /* Dense, and uninitialised or filled. Refuses a bad dtype or shape. */
 struct tensor *tensor_new(neap_ctx *ctx, neap_dtype dtype, neap_shape shape);
@@ -45,6 +57,9 @@ struct tensor *tensor_fill(struct tensor *x, double value);
 /* Another view of the same elements, without or with x's origin. */
 struct tensor *tensor_view(const struct tensor *x);
 struct tensor *tensor_alias(const struct tensor *x);
+
+/* Gives x the origin of `source`, so that their gradients are one. Returns x. */
+struct tensor *tensor_share_origin(struct tensor *x, const struct tensor *source);
 
 /* A view that outlives scopes, until tensor_release. */
 struct tensor *tensor_hold(const struct tensor *x);

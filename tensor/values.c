@@ -3,6 +3,7 @@
 
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/stream.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -100,6 +101,8 @@ bool tensor_assign(struct tensor *x, const struct tensor *value) {
     if (!shape_stretches_to(value->shape, x->shape))
         return fail_op(x->ctx, NEAP_ERROR_SHAPE, "cannot write %s to %s", SHAPE_TEXT(value->shape),
                        SHAPE_TEXT(x->shape));
+    if (is_stream(x))
+        return fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "cannot write to a stream");
     if (repeats_elements(x))
         return fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "cannot write to a broadcast view");
     const struct tensor *source = value->buffer == x->buffer ? tensor_copy(value) : value;
@@ -112,7 +115,7 @@ bool tensor_assign(struct tensor *x, const struct tensor *value) {
 
 neap_status neap_assign(neap_tensor x, neap_tensor value) {
     struct call call = {.op = "assign"};
-    struct tensor *to = call_operand(&call, x);
+    struct tensor *to = call_stream_operand(&call, x);
     const struct tensor *from = call_operand(&call, value);
     if (call_begin(&call))
         tensor_assign(to, from);

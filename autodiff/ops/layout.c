@@ -42,7 +42,7 @@ static struct tensor *reshape(const struct tensor *x, neap_shape shape) {
 
 neap_tensor neap_reshape(neap_tensor x, neap_shape shape) {
     struct call call = {.op = "reshape"};
-    const struct tensor *tensor = call_operand(&call, x);
+    const struct tensor *tensor = call_stream_operand(&call, x);
     return call_end(&call, call_begin(&call) ? reshape(tensor, shape) : NULL);
 }
 
@@ -79,7 +79,7 @@ static struct tensor *permute(const struct tensor *x, neap_axes order) {
 
 neap_tensor neap_permute(neap_tensor x, neap_axes order) {
     struct call call = {.op = "permute"};
-    const struct tensor *tensor = call_operand(&call, x);
+    const struct tensor *tensor = call_stream_operand(&call, x);
     return call_end(&call, call_begin(&call) ? permute(tensor, order) : NULL);
 }
 
@@ -96,7 +96,7 @@ static struct tensor *transpose(const struct tensor *x, int axis, int other_axis
 
 neap_tensor neap_transpose(neap_tensor x, int axis, int other_axis) {
     struct call call = {.op = "transpose"};
-    const struct tensor *tensor = call_operand(&call, x);
+    const struct tensor *tensor = call_stream_operand(&call, x);
     return call_end(&call, call_begin(&call) ? transpose(tensor, axis, other_axis) : NULL);
 }
 
@@ -132,7 +132,7 @@ neap_tensor neap_broadcast(neap_tensor x, neap_shape shape) {
 }
 
 static struct tensor *cast(const struct tensor *x, neap_dtype dtype) {
-    struct tensor *out = tensor_cast(x, dtype);
+    struct tensor *out = dtype == x->dtype ? tensor_copy(x) : tensor_cast(x, dtype);
     if (is_float(dtype))
         RECORD(&cast_type, out, x);
     return out;
@@ -146,6 +146,6 @@ neap_tensor neap_cast(neap_tensor x, neap_dtype dtype) {
 
 neap_tensor neap_copy(neap_tensor x) {
     struct call call = {.op = "copy"};
-    const struct tensor *tensor = call_operand(&call, x);
+    const struct tensor *tensor = call_stream_operand(&call, x);
     return call_end(&call, call_begin(&call) ? cast(tensor, tensor->dtype) : NULL);
 }

@@ -3,6 +3,7 @@
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/stream.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -49,7 +50,7 @@ static struct tensor *slice(const struct tensor *x, int axis, int64_t start, int
 
 neap_tensor neap_slice_step(neap_tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
     struct call call = {.op = "slice"};
-    const struct tensor *tensor = call_operand(&call, x);
+    const struct tensor *tensor = call_stream_operand(&call, x);
     return call_end(&call, call_begin(&call) ? slice(tensor, axis, start, stop, step) : NULL);
 }
 
@@ -103,7 +104,7 @@ static void split(const struct tensor *x, int axis, const int64_t *sizes, int co
 neap_status neap_split(neap_tensor x, int axis, const int64_t *sizes, int count,
                        neap_tensor *parts) {
     struct call call = {.op = "split"};
-    const struct tensor *tensor = call_operand(&call, x);
+    const struct tensor *tensor = call_stream_operand(&call, x);
     struct tensor **views = NULL;
     if (call_begin(&call)) {
         if (count < 1 || !parts)
@@ -164,6 +165,8 @@ static struct tensor *concatenate(const struct tensor *const *parts, int count, 
     if (!shape_axis(ctx, parts[0]->shape, &axis) || !joined_shape(parts, count, axis, &shape))
         return NULL;
     struct tensor *out = tensor_new(ctx, parts[0]->dtype, shape);
+    if (out)
+        out->format = parts[0]->format;
     int64_t start = 0;
     for (int i = 0; i < count; start += parts[i++]->shape.dims[axis])
         tensor_copy_into(tensor_slice(out, axis, start, parts[i]->shape.dims[axis]), parts[i]);
@@ -180,13 +183,15 @@ neap_tensor neap_concatenate(const neap_tensor *parts, int count, int axis) {
     struct call call = {.op = "concatenate"};
     if (!parts || count < 1)
         return NEAP_NONE; /* there is no context to tell, but the next op will refuse this */
+    bool are_streams = true;
     for (int i = 0; i < count; i++)
-        call_operand(&call, parts[i]);
+        are_streams &= is_stream(call_stream_operand(&call, parts[i]));
     const struct tensor **tensors =
         call_begin(&call) ? host_allocate(call.ctx, (size_t)count, sizeof(struct tensor *)) : NULL;
     for (int i = 0; tensors && i < count; i++)
-        tensors[i] = call_operand(&call, parts[i]);
-    neap_tensor result = call_end(&call, tensors ? concatenate(tensors, count, axis) : NULL);
+        tensors[i] = (are_streams ? call_stream_operand : call_operand)(&call, parts[i]);
+    neap_tensor result =
+        call_end(&call, tensors && is_healthy(call.ctx) ? concatenate(tensors, count, axis) : NULL);
     free(tensors);
     return result;
 }

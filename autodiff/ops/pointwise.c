@@ -4,6 +4,7 @@
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/element.h"
+#include "tensor/stream.h"
 
 enum { X, Y, Z, SAVED_COUNT };
 
@@ -77,7 +78,9 @@ static struct tensor *pointwise(struct scalars scalars, const struct tensor *x,
         (y && !shape_broadcast(x->ctx, &shape, y->shape)))
         return NULL;
     struct expression value = {.op = scalars.op, .p = scalars.p, .q = scalars.q, .x = x, .y = y};
-    struct tensor *z = tensor_evaluate(tensor_new(x->ctx, x->dtype, shape), value);
+    struct tensor *z = is_stream(x) || is_stream(y)
+                           ? stream_evaluate(shape, scalars.op, x, y, scalars.p)
+                           : tensor_evaluate(tensor_new(x->ctx, x->dtype, shape), value);
 
     struct node *node = RECORD(&row->type, z, x, y);
     unsigned reads = (wants(node, X) ? row->reads[X] : 0) | (wants(node, Y) ? row->reads[Y] : 0);
@@ -91,8 +94,10 @@ static struct tensor *pointwise(struct scalars scalars, const struct tensor *x,
 static neap_tensor apply(struct scalars scalars, neap_tensor x, neap_tensor y) {
     const struct row *row = &rows[scalars.op];
     struct call call = {.op = row->type.name};
-    const struct tensor *first = call_operand(&call, x);
-    const struct tensor *second = row->reads[Y] == UNARY ? NULL : call_operand(&call, y);
+    struct tensor *(*operand)(struct call *, neap_tensor) =
+        keeps_streams(scalars.op) ? call_stream_operand : call_operand;
+    const struct tensor *first = operand(&call, x);
+    const struct tensor *second = row->reads[Y] == UNARY ? NULL : operand(&call, y);
     return call_end(&call, call_begin(&call) ? pointwise(scalars, first, second) : NULL);
 }
 

@@ -119,7 +119,8 @@ typedef struct neap_callback_options {
     size_t size;
     void *user;
     int inputs, outputs;
-    int side_inputs; /* the most that it takes, after the others */
+    int side_inputs;  /* the most that it takes, after the others */
+    int side_outputs; /* floats such as an auxiliary loss, after the others */
     neap_independence independent;
 } neap_callback_options;
 #define NEAP_CALLBACK_OPTIONS(...) \

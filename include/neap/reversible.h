@@ -1,17 +1,23 @@
-/* Reversible stacks, whose activation memory does not grow with depth. */
+/* Reversible layers, whose activation memory does not grow with depth.
+ *
+ * Each takes n streams and gives m. In a stack (neap_reversible or neap_series) streams are fixed
+ * point, and backward rebuilds each block's input from its output. Anywhere else these are ordinary
+ * layers on floats. An ordinary layer in a stack takes every stream, and keeps its input. */
 #ifndef NEAP_REVERSIBLE_H
 #define NEAP_REVERSIBLE_H
 
-#include "layer.h"
+#include "layers.h"
 
 NEAP_BEGIN_DECLARATIONS
 
-/* How a block gets its activations back for the backward pass. In f32, all give the same bits. */
+/* How a block gets its activations back for the backward pass. In f32, all give the same bits,
+ * unless a layer that declares a tolerance is reversed. */
 typedef enum neap_policy {
-    NEAP_POLICY_INHERIT,   /* the parent layer's; NEAP_POLICY_REVERSE at the root */
+    /* The parent layer's. At the root: reverse where that is exact, and otherwise recompute. */
+    NEAP_POLICY_INHERIT,
     NEAP_POLICY_STORE,     /* keeps them all */
     NEAP_POLICY_RECOMPUTE, /* keeps the block's input, and runs the block again */
-    NEAP_POLICY_REVERSE    /* keeps nothing, and rebuilds the input from the output */
+    NEAP_POLICY_REVERSE    /* rebuilds the input from the output, if the block has an inverse */
 } neap_policy;
 
 /* Sets the policy of the blocks at and below the layer, from their next forward pass. */
@@ -33,20 +39,139 @@ typedef struct neap_reversible_options {
     NEAP_OPTIONS_(neap_reversible_options, .fraction_bits = 20, __VA_ARGS__)
 NEAP_API void neap_reversible_defaults(neap_reversible_options *options, size_t size);
 
-/* neap_reversible(parent, name, options...): copies its float input to two streams, runs its
- * couplings in order, and returns the mean of the streams. Side inputs reach every branch. */
+/* neap_reversible(parent, name, options...): a stack of one input and one output. It copies its
+ * input to as many streams as its first child takes, runs its children in order, and returns the
+ * mean of the last one's streams. */
 #define neap_reversible(...) \
     NEAP_CALL2_(neap_reversible_with, NEAP_REVERSIBLE_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_layer *neap_reversible_with(neap_layer *parent, const char *name,
                                           const neap_reversible_options *options);
 
-/* A block of a stack: a += f(b), then b += g(a). Give it two children, f and g in that order, each
- * of which returns the shape that it is given. */
-NEAP_API neap_layer *neap_coupling(neap_layer *stack, const char *name);
+/* neap_series(parent, name, options...): a stack that takes its first child's inputs and gives its
+ * last one's outputs. It is itself reversible. Inside another stack it joins that one, whose range
+ * it then shares. */
+#define neap_series(...) NEAP_CALL2_(neap_series_with, NEAP_REVERSIBLE_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_series_with(neap_layer *parent, const char *name,
+                                      const neap_reversible_options *options);
 
-/* The bits that the stack's next pass starts with, which are saved with its weights. -1 on error.
- */
+/* The bits that a stack's next pass starts with, which are saved with its weights. -1 on error. */
 NEAP_API int neap_fraction_bits(const neap_layer *stack);
+
+/* Runs a reversible layer backwards: from its outputs, followed by any side inputs, to its inputs.
+ * Side outputs take no part. Gradients flow through this as through a call. */
+NEAP_API neap_status neap_invert(neap_layer *layer, const neap_tensor *outputs, int output_count,
+                                 neap_tensor *inputs, int input_count);
+
+typedef struct neap_half_residual_options {
+    size_t size;
+    int streams; /* 0 for one more than the branch takes; any others pass through */
+} neap_half_residual_options;
+#define NEAP_HALF_RESIDUAL_OPTIONS(...) NEAP_OPTIONS_(neap_half_residual_options, __VA_ARGS__)
+NEAP_API void neap_half_residual_defaults(neap_half_residual_options *options, size_t size);
+
+/* neap_half_residual(parent, name, options...): (a, b, ..) to (a + f(b, ..), b, ..). Give it one
+ * child, the branch f, which returns a's shape. */
+#define neap_half_residual(...) \
+    NEAP_CALL2_(neap_half_residual_with, NEAP_HALF_RESIDUAL_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_half_residual_with(neap_layer *parent, const char *name,
+                                             const neap_half_residual_options *options);
+
+#define NEAP_NO_AXIS INT32_MIN
+
+typedef struct neap_coupling_options {
+    size_t size;
+    int split_axis; /* if set, there is one stream, and a and b are its halves along this axis */
+} neap_coupling_options;
+#define NEAP_COUPLING_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_coupling_options, .split_axis = NEAP_NO_AXIS, __VA_ARGS__)
+NEAP_API void neap_coupling_defaults(neap_coupling_options *options, size_t size);
+
+/* neap_coupling(parent, name, options...): a += f(b), then b += g(a). Give it two children, f and g
+ * in that order. */
+#define neap_coupling(...) NEAP_CALL2_(neap_coupling_with, NEAP_COUPLING_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_coupling_with(neap_layer *parent, const char *name,
+                                        const neap_coupling_options *options);
+
+typedef struct neap_affine_coupling_options {
+    size_t size;
+    double tolerance; /* as for neap_reversible_callback, and above 0 */
+} neap_affine_coupling_options;
+#define NEAP_AFFINE_COUPLING_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_affine_coupling_options, .tolerance = 1e-3, __VA_ARGS__)
+NEAP_API void neap_affine_coupling_defaults(neap_affine_coupling_options *options, size_t size);
+
+/* neap_affine_coupling(parent, name, options...): (a, b) to (a * exp(s(b)) + t(b), b). Give it two
+ * children, s and t in that order. Its side output is the log-determinant, [batch]. */
+#define neap_affine_coupling(...) \
+    NEAP_CALL2_(neap_affine_coupling_with, NEAP_AFFINE_COUPLING_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_affine_coupling_with(neap_layer *parent, const char *name,
+                                               const neap_affine_coupling_options *options);
+
+/* Of `inputs` streams, gives those that the `count` indices name. It may reorder and copy, and the
+ * copies' gradients add. A selection that drops a stream is refused. */
+NEAP_API neap_layer *neap_select(neap_layer *parent, const char *name, int inputs,
+                                 const int *indices, int count);
+
+/* (a, b) to (b, a). */
+NEAP_API neap_layer *neap_swap(neap_layer *parent, const char *name);
+
+/* One stream to `count` along an axis, and back. The sizes are equal if that is NULL. */
+NEAP_API neap_layer *neap_reversible_split(neap_layer *parent, const char *name, int axis,
+                                           const int64_t *sizes, int count);
+NEAP_API neap_layer *neap_reversible_merge(neap_layer *parent, const char *name, int axis,
+                                           const int64_t *sizes, int count);
+
+/* These rearrange each of `streams` streams. Reshape turns [.., from] into [.., to]. Space-to-depth
+ * turns [batch, channels, spatial..] into [batch, channels * factor^d, spatial / factor..] for d
+ * spatial axes, 1 to 3, in the order of PyTorch's pixel_unshuffle. */
+NEAP_API neap_layer *neap_reversible_reshape(neap_layer *parent, const char *name, int streams,
+                                             neap_shape from, neap_shape to);
+NEAP_API neap_layer *neap_reversible_permute(neap_layer *parent, const char *name, int streams,
+                                             neap_axes order);
+NEAP_API neap_layer *neap_space_to_depth(neap_layer *parent, const char *name, int streams,
+                                         int64_t factor);
+
+/* Does the inverse and the backward pass with one evaluation of each branch. `outputs` is as for
+ * the inverse, and `output_gradients` covers the outputs and then the side outputs. It fills
+ * `inputs`, and `input_gradients` for the inputs and then the side inputs, where NEAP_NONE means
+ * zero. */
+typedef void neap_one_pass(neap_layer *self, const neap_tensor *outputs,
+                           const neap_tensor *output_gradients, neap_tensor *inputs,
+                           neap_tensor *input_gradients, void *user);
+
+/* For a neap_one_pass: calls the layer, and at once runs it backward from `output_gradients`. Its
+ * parameters collect theirs, and `input_gradients` gets one per input, NEAP_NONE if not a float. */
+NEAP_API neap_status neap_call_and_backward(neap_layer *layer, const neap_tensor *inputs,
+                                            neap_tensor *input_gradients, int input_count,
+                                            neap_tensor *outputs,
+                                            const neap_tensor *output_gradients, int output_count);
+
+typedef struct neap_reversible_callback_options {
+    size_t size;
+    void *user;
+    neap_one_pass *one_pass; /* optional; every policy then uses it, so that their bits agree */
+    /* 0 if the inverse is exact. Otherwise how far off a rebuilt element x may be, as a multiple of
+     * 1 + |x|. Such a layer is inverted only under an explicit NEAP_POLICY_REVERSE. */
+    double tolerance;
+    int inputs, outputs; /* streams */
+    int side_inputs, side_outputs;
+} neap_reversible_callback_options;
+#define NEAP_REVERSIBLE_CALLBACK_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_reversible_callback_options, .inputs = 2, .outputs = 2, __VA_ARGS__)
+NEAP_API void neap_reversible_callback_defaults(neap_reversible_callback_options *options,
+                                                size_t size);
+
+/* neap_reversible_callback(parent, name, forward, inverse, options...): your own reversible layer.
+ * Add children and parameters. `inverse` gets the outputs and then the side inputs, and fills the
+ * inputs. Both see streams, for which the obvious code is exact: a stream plus or minus a tensor is
+ * a stream; negating, slicing, splitting, joining, reshaping and permuting streams keeps them; and
+ * any other op, or an ordinary layer, reads a stream as floats. A child that `forward` calls
+ * several times must be called in the opposite order by `inverse`, to see the same random keys. */
+#define neap_reversible_callback(...) \
+    NEAP_CALL4_(neap_reversible_callback_with, NEAP_REVERSIBLE_CALLBACK_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_reversible_callback_with(neap_layer *parent, const char *name,
+                                                   neap_forward *forward, neap_forward *inverse,
+                                                   const neap_reversible_callback_options *options);
 
 NEAP_END_DECLARATIONS
 #endif

@@ -53,6 +53,13 @@ void reference_stream_read(struct device *device, const struct stream_read_args 
     }
 }
 
+void reference_checksum(struct device *device, const struct checksum_args *args, void *scratch) {
+    uint32_t sum = 0;
+    for (int64_t i = 0; i < args->count; i++)
+        sum += checksum_term(args->first + i, args->words[i]);
+    *args->sum += sum;
+}
+
 void reference_verify(struct device *device, const struct verify_args *args, void *scratch) {
     for (int64_t i = 0; i < args->count; i++) {
         double expected = load_real(args->dtype, args->expected, i);
