@@ -10,7 +10,8 @@ enum fault_code { FAULT_NONE, FAULT_INDEX, FAULT_NOT_FINITE, FAULT_OVERFLOW, FAU
 
 /* Host strings that live as long as the context. A device only copies and compares the pointers. */
 struct fault_site {
-    const char *path, *op;
+    const char *path;
+    const char *op; /* what the message is about; for FAULT_MISMATCH, the whole message */
 };
 
 /* All zero until a fault is raised, and then unchanged until the host clears it. */

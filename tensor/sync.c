@@ -70,10 +70,10 @@ static void report_fault(neap_ctx *ctx, const struct fault *fault) {
     case FAULT_NOT_FINITE:
         fail_at(ctx, path, NEAP_ERROR_NOT_FINITE, "%s is not finite (NaN or infinity)", op);
         break;
-    default: /* a mismatch, or an overflow in a replay whose first pass had none */
+    case FAULT_MISMATCH: fail_at(ctx, path, NEAP_ERROR_REPLAY, "%s", op); break;
+    default:
         fail_at(ctx, path, NEAP_ERROR_REPLAY,
-                "the replay does not match the first pass: a callback is impure, or something that "
-                "it reads changed between forward and backward");
+                "%s overflowed in a replay, but not in the first pass: a callback is impure", op);
     }
 }
 

@@ -4,7 +4,8 @@
  * options struct with defaults, applies the fields that you name, and passes it to the plain
  * function neap_linear_with. From C++ or an FFI, call neap_linear_defaults(&options, sizeof
  * options), change fields, and call neap_linear_with yourself; NULL there means all defaults.
- * Every options struct leads with its size, so a program keeps working when fields are added. */
+ * Every options struct leads with its size, so a program keeps working when fields are added.
+ * As with any macro, an argument such as (int[]){1, 2} needs parentheses around its commas. */
 #ifndef NEAP_BASE_H
 #define NEAP_BASE_H
 
