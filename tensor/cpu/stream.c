@@ -99,6 +99,15 @@ void TUNED(stream_read)(struct device *device, const struct stream_read_args *ar
         reference_stream_read(device, args, scratch);
 }
 
+/* Integer sums may be reordered, so the compiler vectorises this by itself. */
+void TUNED(checksum)(struct device *device, const struct checksum_args *args, void *scratch) {
+    const struct checksum_args own = *args;
+    uint32_t sum = 0;
+    for (int64_t i = 0; i < own.count; i++)
+        sum += checksum_term(own.first + i, own.words[i]);
+    *own.sum += sum;
+}
+
 void TUNED(verify)(struct device *device, const struct verify_args *args, void *scratch) {
     reference_verify(device, args, scratch);
 }

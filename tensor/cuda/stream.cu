@@ -69,6 +69,16 @@ template <typename T, typename Stored> KERNEL read_kernel(IN_PLACE stream_read_a
     });
 }
 
+/* Integer sums do not depend on their order, so an atomic is safe here. */
+KERNEL checksum_kernel(IN_PLACE checksum_args args) {
+    uint32_t sum = 0;
+    for_each_index(args.count,
+                   [&](int64_t i) { sum += checksum_term(args.first + i, args.words[i]); });
+    sum = across_block(sum, add());
+    if (threadIdx.x == 0)
+        atomicAdd(args.sum, sum);
+}
+
 KERNEL verify_kernel(IN_PLACE verify_args args) {
     for_each_index(args.count, [&](int64_t i) {
         double expected = load_real(args.dtype, args.expected, i);
@@ -101,6 +111,10 @@ void run_stream_read(gpu *gpu, const stream_read_args &args, void *scratch) {
     launch(gpu,
            args.dtype == NEAP_F32 ? &read_kernel<float, int32_t> : &read_kernel<double, double>,
            grid_of_packs(gpu, args.count), args);
+}
+
+void run_checksum(gpu *gpu, const checksum_args &args, void *scratch) {
+    launch(gpu, &checksum_kernel, grid_of_threads(gpu, args.count), args);
 }
 
 void run_verify(gpu *gpu, const verify_args &args, void *scratch) {

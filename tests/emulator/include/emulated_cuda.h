@@ -60,6 +60,10 @@ template <typename T> void __stwb(T *address, T value) {
 
 /* Threads switch only where they wait, so a plain access is atomic. There are no atomics on floats
  * here, which keeps them out of the back end. */
+inline unsigned atomicAdd(unsigned *address, unsigned value) {
+    return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
+}
+
 inline unsigned atomicCAS(unsigned *address, unsigned expected, unsigned value) {
     unsigned before = *address;
     if (before == expected)
