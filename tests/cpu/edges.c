@@ -33,7 +33,7 @@ static void close_contest(const struct contest *contest) {
 /* The output and then the gradients, end to end. */
 static struct values results_of(neap_ctx *ctx, const struct edge *edge) {
     neap_scope scope = neap_scope_open(ctx);
-    neap_tensor inputs[MOST_INPUTS];
+    neap_tensor inputs[MOST_INPUTS] = {{0}};
     int count = 0;
     for (; count < MOST_INPUTS && edge->shapes[count].rank > 0; count++)
         inputs[count] =
