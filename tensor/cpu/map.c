@@ -2,7 +2,7 @@
 
 /* On x86, gcc interleaves independent instructions only if asked to. Before version 12, asking
  * here would drop the command line's other options. */
-#if __GNUC__ >= 12 && !defined(__clang__)
+#if __GNUC__ >= 12 && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__)
 #pragma GCC optimize("schedule-insns", "sched-pressure")
 #endif
 

@@ -40,8 +40,11 @@
 #define VECTOR_INLINE static inline __attribute__((always_inline))
 
 /* For loops whose count is a constant once they are inlined. Given a number, clang would unroll
- * them in part before that, and leave their arrays in memory. */
-#ifdef __clang__
+ * them in part before that, and leave their arrays in memory. Under AddressSanitizer, unrolled
+ * loops only take minutes longer to compile. */
+#if defined(__SANITIZE_ADDRESS__)
+#define UNROLLED _Pragma("GCC unroll 1")
+#elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
