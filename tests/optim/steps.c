@@ -24,7 +24,7 @@ static struct job make_job(neap_ctx *ctx, bool has_state) {
         neap_state(neap_callback(net, "count", count_calls), "calls",
                    neap_scalar(ctx, NEAP_I32, 0));
     neap_dropout(net, "dropout", 0.25);
-    neap_layer *body = neap_reversible(net, "body", .chunk_rows = 2 * STEPS);
+    neap_layer *body = neap_reversible(net, "body", .chunk_rows = (int64_t)2 * STEPS);
     for (int i = 0; i < 2; i++) {
         neap_layer *block = neap_coupling(body, NULL);
         neap_attention(block, "f", WIDTH, 2, .causal = true, .dropout = 0.25);
