@@ -61,7 +61,9 @@ template <typename T> void __stwb(T *address, T value) {
 /* Threads switch only where they wait, so a plain access is atomic. There are no atomics on floats
  * here, which keeps them out of the back end. */
 inline unsigned atomicAdd(unsigned *address, unsigned value) {
-    return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
+    unsigned before = *address;
+    *address = before + value;
+    return before;
 }
 
 inline unsigned atomicCAS(unsigned *address, unsigned expected, unsigned value) {
