@@ -23,7 +23,9 @@ static neap_tensor apply_op(const neap_tensor *inputs, void *user) {
 static neap_tensor call_layer(const neap_tensor *inputs, void *user) {
     const struct request *request = user;
     neap_tensor outputs[NEAP_MAX_PORTS] = {0};
-    int count = layer_signature(request->layer).outputs;
+    struct signature signature = layer_signature(request->layer);
+    int count = signature.outputs + signature.side_outputs;
+    count = count < NEAP_MAX_PORTS ? count : NEAP_MAX_PORTS; /* the call refuses more */
     neap_call_many(request->layer, inputs, request->input_count, outputs, count);
     return join_outputs(request->layer->ctx, outputs, count);
 }

@@ -10,6 +10,7 @@ struct tree {
     neap_layer *root;
     struct journal journal;
     struct watcher *watchers;
+    int forced_policy; /* a neap_policy that overrides every layer's during a check, or 0 */
 };
 
 /* Frees a layer's parameters and state. */

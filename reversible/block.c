@@ -7,9 +7,6 @@
 
 #include <stdlib.h>
 
-/* Far above the rounding of a deep f64 stack, and far below any real mistake. */
-#define F64_TOLERANCE 1e-7
-
 void visit_begin(struct visit *visit, const struct pass *pass, const struct block *block,
                  int64_t chunk, bool is_replay) {
     neap_ctx *ctx = pass->ctx;

@@ -12,6 +12,9 @@
 #include "reversible/flow.h"
 #include "reversible/witness.h"
 
+/* Far above the rounding of a deep f64 stack, and far below any real mistake. */
+#define F64_TOLERANCE 1e-7
+
 struct pass;
 
 /* What a layer would get from the containers that the pass skips. */

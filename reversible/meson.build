@@ -1,5 +1,7 @@
 library_sources += files(
   'block.c',
+  'check.c',
+  'check_inverse.c',
   'chunks.c',
   'custom.c',
   'flow.c',

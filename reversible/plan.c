@@ -2,6 +2,7 @@
 #include "reversible/plan.h"
 
 #include "layers/sequential.h"
+#include "layers/tree.h"
 
 neap_layer *reversible_new(neap_layer *parent, const char *name,
                            const struct reversible_type *type) {
@@ -13,6 +14,8 @@ neap_layer *reversible_new(neap_layer *parent, const char *name,
 
 /* NEAP_POLICY_INHERIT if nobody has chosen. */
 static neap_policy chosen_policy(const neap_layer *layer) {
+    if (layer->ctx->tree->forced_policy != NEAP_POLICY_INHERIT)
+        return (neap_policy)layer->ctx->tree->forced_policy;
     while (layer->parent && layer->policy == NEAP_POLICY_INHERIT)
         layer = layer->parent;
     return (neap_policy)layer->policy;

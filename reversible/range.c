@@ -104,6 +104,6 @@ struct stream_format range_begin_pass(struct range *range) {
         range->is_in_attempt = true;
         range->is_training = false;
     }
-    range->is_training |= ctx->frame->training && !ctx->frame->replaying;
+    range->is_training |= ctx->frame->training && !ctx->frame->replaying && !ctx->tape.probing;
     return (struct stream_format){peak, range_bits(range)};
 }

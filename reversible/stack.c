@@ -1,8 +1,7 @@
 /* The two stacks, as layers. */
-#include "neap/reversible.h"
+#include "reversible/stack.h"
 
 #include "layers/sequential.h"
-#include "reversible/pass.h"
 #include "tensor/options.h"
 
 #include <inttypes.h>
@@ -14,15 +13,19 @@ struct stack {
     int64_t chunk_rows; /* or 0 */
 };
 
+static struct stack_call call_for(neap_layer *layer, bool is_averaged) {
+    struct stack *stack = layer->data;
+    return (struct stack_call){.layers = layer->children,
+                               .layer_count = layer->child_count,
+                               .range = &stack->range,
+                               .chunk_rows = stack->chunk_rows ? stack->chunk_rows
+                                                               : layer->ctx->device->chunk_rows,
+                               .is_averaged = is_averaged};
+}
+
 static void run(neap_layer *layer, bool is_averaged, const neap_tensor *inputs, int count,
                 neap_tensor *outputs) {
-    struct stack *stack = layer->data;
-    struct stack_call call = {.layers = layer->children,
-                              .layer_count = layer->child_count,
-                              .range = &stack->range,
-                              .chunk_rows = stack->chunk_rows ? stack->chunk_rows
-                                                              : layer->ctx->device->chunk_rows,
-                              .is_averaged = is_averaged};
+    struct stack_call call = call_for(layer, is_averaged);
     pass_run(&call, inputs, count, outputs);
 }
 
@@ -104,8 +107,18 @@ neap_layer *neap_series_with(neap_layer *parent, const char *name,
                : NULL;
 }
 
+static bool is_stack(const neap_layer *layer) {
+    return layer->type == &averaged_type || layer->type == &series_type.base;
+}
+
+bool stack_call_of(neap_layer *layer, struct stack_call *call) {
+    if (is_stack(layer))
+        *call = call_for(layer, layer->type == &averaged_type);
+    return is_stack(layer);
+}
+
 int neap_fraction_bits(const neap_layer *stack) {
-    if (stack && (stack->type == &averaged_type || stack->type == &series_type.base))
+    if (stack && is_stack(stack))
         return range_bits(&((const struct stack *)stack->data)->range);
     if (stack)
         fail_at(stack->ctx, stack->path, NEAP_ERROR_ARGUMENT,

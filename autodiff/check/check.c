@@ -147,18 +147,38 @@ static struct name name_of(const struct check *check, int target) {
     return name;
 }
 
-void check_conclude(struct check *check, struct finding finding, int target,
-                    struct wording wording) {
-    struct name name = name_of(check, target);
-    wording.subject = check->subject;
-    wording.name = name.text;
-    wording.tensor = target;
-    wording.shape = check->targets[target].variable->shape;
-    check->verdict = finding.verdict;
-    report_write(&check->report, finding, &wording);
+void tally_add(struct tally *tally, int target, struct finding finding) {
+    if (finding_merge(&tally->worst, finding))
+        tally->worst_target = target;
+    if (finding.verdict == NEAP_CHECK_WRONG) {
+        tally->last_wrong_target = target;
+        tally->wrong_count++;
+    }
 }
 
-static void choose_settings(struct check *check, neap_dtype precision) {
+void check_conclude(struct check *check, const struct tally *tally, struct wording wording) {
+    struct name name = name_of(check, tally->worst_target);
+    wording.subject = check->subject;
+    wording.name = name.text;
+    wording.tensor = tally->worst_target;
+    wording.shape = check->targets[tally->worst_target].variable->shape;
+    check->verdict = tally->worst.verdict;
+    check->report.comparisons += tally->worst.comparisons;
+    report_write(&check->report, tally->worst, &wording);
+    /* A fault spoils the gradients of all that comes before it, so the last one is nearest. */
+    if (tally->wrong_count > 1)
+        report_append(&check->report, ". %d tensors are wrong, and the last is %s",
+                      tally->wrong_count, name_of(check, tally->last_wrong_target).text);
+}
+
+neap_dtype check_precision(const struct check *check) {
+    for (int i = 0; i < check->target_count; i++)
+        if (check->targets[i].variable && check->targets[i].variable->dtype == NEAP_F32)
+            return NEAP_F32;
+    return check->call.ctx->tape.narrow_op ? NEAP_F32 : NEAP_F64;
+}
+
+void check_choose_settings(struct check *check, neap_dtype precision) {
     const neap_check_options *options = &check->options;
     neap_check_report *report = &check->report;
     bool is_f32 = precision == NEAP_F32;
@@ -183,12 +203,12 @@ static void state_settings(struct check *check) {
 
 /* Differences mean nothing if the outputs move by themselves, by more than a few roundings. */
 static bool is_repeatable(struct check *check, struct subject *subject) {
-    enum { ROUNDINGS = 16 };
+    double tolerance = 16 * subject_epsilon(subject);
     if (!subject_evaluate(subject))
         return false;
     struct finding finding =
         finding_between(subject->outputs, subject->center, shape_count(subject->output_shape),
-                        ROUNDINGS * subject_epsilon(subject));
+                        tolerance, tolerance);
     if (finding.verdict == NEAP_CHECK_PASSED)
         return true;
     check->verdict = finding.verdict;
@@ -199,29 +219,20 @@ static bool is_repeatable(struct check *check, struct subject *subject) {
 }
 
 static void compare_targets(struct check *check, struct subject *subject) {
-    struct finding worst = {0};
-    int worst_target = 0, last_wrong = -1, wrong_count = 0;
+    struct tally tally = {0};
     for (int i = 0; i < check->target_count; i++) {
         struct target target = check->targets[i];
-        if (!target.variable)
-            continue;
-        struct finding finding = compare_gradient(subject, &check->report, target.variable,
-                                                  target.gradient, check->options.max_elements);
-        worst_target = finding_merge(&worst, finding) ? i : worst_target;
-        last_wrong = finding.verdict == NEAP_CHECK_WRONG ? i : last_wrong;
-        wrong_count += finding.verdict == NEAP_CHECK_WRONG;
+        if (target.variable)
+            tally_add(&tally, i,
+                      compare_gradient(subject, &check->report, target.variable, target.gradient,
+                                       check->options.max_elements));
     }
-    check->report.comparisons = worst.comparisons;
-    if (worst.comparisons == 0)
+    if (tally.worst.comparisons == 0)
         return;
-    check_conclude(check, worst, worst_target,
+    check_conclude(check, &tally,
                    (struct wording){.fault = "wrong gradient",
                                     .actual = "the gradient is",
                                     .expected = "finite differences give"});
-    /* A fault spoils the gradients of all that comes before it, so the last one is nearest. */
-    if (wrong_count > 1)
-        report_append(&check->report, ". %d tensors are wrong, and the last is %s", wrong_count,
-                      name_of(check, last_wrong).text);
     state_settings(check);
 }
 
@@ -231,12 +242,9 @@ void check_gradients(struct check *check, neap_function *function, void *user) {
                               .inputs = check->inputs,
                               .user = user,
                               .may_give_f32 = check->options.keep_dtypes,
-                              .precision = NEAP_F64};
-    for (int i = 0; i < check->target_count; i++)
-        if (check->targets[i].variable && check->targets[i].variable->dtype == NEAP_F32)
-            subject.precision = NEAP_F32;
+                              .precision = check_precision(check)};
     if (subject_open(&subject)) {
-        choose_settings(check, subject.precision);
+        check_choose_settings(check, subject.precision);
         if (is_repeatable(check, &subject))
             compare_targets(check, &subject);
     }

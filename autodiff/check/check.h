@@ -40,9 +40,23 @@ neap_verdict check_end(struct check *check);
 bool check_add_targets(struct check *check, const struct target *weights, int count);
 void check_forget_targets(struct check *check);
 
-/* Says which target a finding is about, and writes it up as the check's result. */
-void check_conclude(struct check *check, struct finding finding, int target,
-                    struct wording wording);
+/* f32 if any target is, or any op so far has run in it. */
+neap_dtype check_precision(const struct check *check);
+
+/* Puts that precision's step and tolerances in the report. */
+void check_choose_settings(struct check *check, neap_dtype precision);
+
+/* The findings over all targets. A zeroed one has none. */
+struct tally {
+    struct finding worst;
+    int worst_target, last_wrong_target, wrong_count;
+};
+
+void tally_add(struct tally *tally, int target, struct finding finding);
+
+/* Writes a tally with some comparisons up as the check's result. The wording need only say what
+ * the fault and the two values are. */
+void check_conclude(struct check *check, const struct tally *tally, struct wording wording);
 
 /* Compares the targets' gradients with finite differences of the function. */
 void check_gradients(struct check *check, neap_function *function, void *user);

@@ -18,23 +18,22 @@ bool finding_merge(struct finding *worst, struct finding next) {
     return replaces;
 }
 
+static double error_between(double actual, double expected, double allowed) {
+    if (actual == expected || (isnan(actual) && isnan(expected)))
+        return 0;
+    double error = fabs(actual - expected) / allowed;
+    return isnan(error) ? INFINITY : error;
+}
+
 struct finding finding_between(const double *actual, const double *expected, int64_t count,
-                               double tolerance) {
+                               double relative, double absolute) {
     struct finding worst = {0};
-    double widest_miss = 0;
     for (int64_t i = 0; i < count; i++) {
-        bool is_same = actual[i] == expected[i] || (isnan(actual[i]) && isnan(expected[i]));
-        double miss = is_same ? 0 : fabs(actual[i] - expected[i]) / (1 + fabs(expected[i]));
-        miss = isnan(miss) ? INFINITY : miss;
-        if (i == 0 || miss > widest_miss) {
-            widest_miss = miss;
-            worst = (struct finding){.element = i, .actual = actual[i], .expected = expected[i]};
-        }
+        double error =
+            error_between(actual[i], expected[i], absolute + relative * fabs(expected[i]));
+        finding_merge(&worst, (struct finding){error > 1 ? NEAP_CHECK_WRONG : NEAP_CHECK_PASSED, i,
+                                               actual[i], expected[i], error, 1});
     }
-    if (widest_miss > 0)
-        worst.error = tolerance > 0 ? widest_miss / tolerance : INFINITY;
-    worst.verdict = widest_miss > tolerance ? NEAP_CHECK_WRONG : NEAP_CHECK_PASSED;
-    worst.comparisons = count;
     return worst;
 }
 

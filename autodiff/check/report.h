@@ -15,9 +15,9 @@ struct finding {
 /* Adds `next` to `worst`. Returns whether it took its place. */
 bool finding_merge(struct finding *worst, struct finding next);
 
-/* Compares two arrays, where an element may miss by tolerance * (1 + |expected|). */
+/* Compares two arrays, where an element may miss by absolute + relative * |expected|. */
 struct finding finding_between(const double *actual, const double *expected, int64_t count,
-                               double tolerance);
+                               double relative, double absolute);
 
 /* How a finding reads: "NAME[1, 2], where ACTUAL 0.5 and EXPECTED 0.6". */
 struct wording {

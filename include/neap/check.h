@@ -78,6 +78,19 @@ NEAP_API neap_verdict neap_check_layer_gradients_with(neap_ctx *ctx, neap_layer 
                                                       const neap_tensor *inputs, int count,
                                                       const neap_check_options *options);
 
+/* neap_check_reversible(ctx, layer, inputs, count, options...), for a reversible layer or a stack,
+ * in its own dtype. It finds the first of these that fails:
+ * - each layer gives the same outputs twice, and its inverse gives back its inputs: every bit of
+ *   f32 streams, or to within its declared tolerance;
+ * - reversed gradients have the bits of stored ones, or if there is a tolerance, are close;
+ * - one-pass forms give the gradients of the plain forward functions, to within the tolerances.
+ * It takes no finite differences, so call neap_check_gradients too. */
+#define neap_check_reversible(...) \
+    NEAP_CALL4_(neap_check_reversible_with, NEAP_CHECK_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_verdict neap_check_reversible_with(neap_ctx *ctx, neap_layer *layer,
+                                                 const neap_tensor *inputs, int count,
+                                                 const neap_check_options *options);
+
 /* The rest is private. */
 /* clang-format off */
 #define NEAP_CHECK_GRADIENTS_(ctx, subject, ...)                       \
