@@ -34,6 +34,7 @@ subdir('layers')
 subdir('reversible')
 subdir('optim')
 subdir('checks')
+subdir('stacks')
 
 test_programs = {}
 foreach name, sources : test_suites
@@ -50,6 +51,7 @@ endforeach
 subdir('cpu')
 subdir('io')
 subdir('cli')
+subdir('examples')
 
 if have_cuda
   subdir('cuda')

@@ -1,0 +1,17 @@
+program = executable(
+  'test_examples',
+  files('examples.c'),
+  c_args: '-DEXAMPLE_FOLDER="@0@/examples"'.format(meson.project_build_root()),
+  dependencies: folder_support,
+)
+example_programs = []
+foreach name, example : examples
+  example_programs += example
+endforeach
+test(
+  'examples', program,
+  args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600, depends: example_programs,
+)
+
+program = executable('test_softplus', custom_op_example, dependencies: [neap, criterion])
+test('custom_op_example', program, args: ['--tap'], protocol: 'tap', env: test_environment)
