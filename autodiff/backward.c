@@ -56,9 +56,11 @@ struct tensor *accumulator(struct node *node, int input) {
     if (is_variable(edge.node))
         return variable_accumulator(edge.node);
     struct port *port = reach(edge);
-    if (port && !port->gradient)
+    if (!port)
+        return NULL;
+    if (!port->gradient)
         replace_gradient(port, tensor_full(node->ctx, port->dtype, port->shape, 0));
-    else if (port && !tensor_is_exclusive(port->gradient))
+    else if (!tensor_is_exclusive(port->gradient))
         replace_gradient(port, tensor_copy(port->gradient));
     return is_healthy(node->ctx) ? port->gradient : NULL;
 }

@@ -102,7 +102,6 @@ static char *dotted_name(const struct walker *walker, const neap_layer *layer, c
     return name;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): at most NEAP_MAX_NESTING deep */
 static void walk(const struct walker *walker, neap_layer *layer) {
     for (int i = 0; walker->visit_member && i < layer->member_count; i++) {
         struct member member = layer->members[i];

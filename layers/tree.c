@@ -15,7 +15,6 @@ neap_ctx *layer_healthy_context(const neap_layer *layer) {
     return layer && is_healthy(layer->ctx) ? layer->ctx : NULL;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): at most NEAP_MAX_NESTING deep */
 static void layer_free(neap_layer *layer) {
     if (!layer)
         return;

@@ -84,7 +84,7 @@ static struct extent *best_gap(const struct arena *arena, size_t bytes) {
 }
 
 static void remove_extent(struct arena *arena, struct extent *extent) {
-    if (extent->below)
+    if (extent->below) /* NOLINT(clang-analyzer-unix.Malloc): a freed extent is in no list */
         extent->below->above = extent->above;
     if (extent->above)
         extent->above->below = extent->below;

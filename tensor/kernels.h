@@ -171,7 +171,8 @@ struct random_args {
 };
 
 /* For logits [rows, classes] and targets [rows] (int32, int64 or uint8):
- *   cross_entropy:          writes losses [rows] and each row's log-sum-exp.
+ *   cross_entropy:          writes losses [rows], and log_sums [rows, 2]: each row's largest
+ *                           logit and the rest of its log-sum-exp, which a sum would round away.
  *   cross_entropy_backward: writes dlogits from log_sums and dlosses [rows].
  * An ignored row has loss 0 and gradient 0, whatever its logits. So has a row whose target is out
  * of range, for which the forward kernel raises FAULT_INDEX. */

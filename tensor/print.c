@@ -55,7 +55,6 @@ static void print_separator(const struct printer *printer, int axis, int64_t pos
         (void)fprintf(printer->stream, ",\n%s%*s", axes_below > 1 ? "\n" : "", axis + 1, "");
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as the rank */
 static void print_axis(struct printer *printer, int axis) {
     if (axis == printer->shown.rank) {
         char text[ELEMENT_TEXT_BYTES];

@@ -47,7 +47,7 @@ static struct tensor *row_losses(const struct tensor *logits, const struct tenso
     const struct tensor *dense_logits = tensor_dense(logits),
                         *dense_targets = tensor_dense(targets);
     struct tensor *losses = tensor_new(ctx, logits->dtype, targets->shape);
-    const struct tensor *log_sums = tensor_like(losses);
+    const struct tensor *log_sums = tensor_new(ctx, logits->dtype, NEAP_SHAPE(targets->count, 2));
     struct cross_entropy_args args = {.dtype = logits->dtype,
                                       .target_dtype = targets->dtype,
                                       .rows = targets->count,

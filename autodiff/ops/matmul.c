@@ -68,7 +68,7 @@ static bool make_plan(neap_ctx *ctx, neap_shape x, neap_shape y, struct plan *pl
 }
 
 static struct tensor *matmul(const struct tensor *x, const struct tensor *y) {
-    struct plan plan;
+    struct plan plan = {0};
     if (!require_float(x) || !require_same_dtype(x, y) ||
         !make_plan(x->ctx, x->shape, y->shape, &plan))
         return NULL;

@@ -81,7 +81,7 @@ NEAP_API double neap_train_step(neap_optim *optim, neap_loss_function *loss, voi
 
 /* Updates each parameter that has a gradient, forgets the gradients, and advances the context's
  * step. If a gradient is not finite the update is skipped, which is not an error: no weight or
- * moment changes, and neap_skipped_updates counts it. */
+ * moment changes, the schedule moves on, and neap_skipped_updates counts it. */
 NEAP_API neap_status neap_update(neap_optim *optim);
 
 NEAP_API int64_t neap_applied_updates(const neap_optim *optim);

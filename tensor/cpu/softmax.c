@@ -107,7 +107,8 @@ static void cross_entropy_task(const void *job, struct task task) {
         int64_t target = target_of(args, row);
         losses[row] =
             is_scored(args, target) ? (float)((double)largest - logits[target] + rest) : 0;
-        log_sums[row] = (float)(largest + rest);
+        log_sums[2 * row] = largest;
+        log_sums[2 * row + 1] = (float)rest;
     }
 }
 
@@ -134,11 +135,12 @@ static void cross_entropy_backward_row(const struct cross_entropy_args *args, in
         memset(dlogits, 0, (size_t)args->classes * sizeof *dlogits);
         return;
     }
-    float log_sum = ((const float *)args->log_sums)[row],
-          dloss = ((const float *)args->dlosses)[row];
+    const float *log_sum = (const float *)args->log_sums + 2 * row;
+    float largest = log_sum[0], rest = log_sum[1], dloss = ((const float *)args->dlosses)[row];
     for (int64_t j = 0, left = args->classes; left > 0; j += LANES, left -= LANES)
-        store_up_to(dlogits + j, dloss * vector_exp(load_up_to(logits + j, left) - log_sum), left);
-    dlogits[target] = dloss * expm1f(logits[target] - log_sum);
+        store_up_to(dlogits + j, dloss * vector_exp(load_up_to(logits + j, left) - largest - rest),
+                    left);
+    dlogits[target] = dloss * expm1f(logits[target] - largest - rest);
 }
 
 static void cross_entropy_backward_task(const void *job, struct task task) {

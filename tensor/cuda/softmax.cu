@@ -76,19 +76,21 @@ template <typename T> KERNEL cross_entropy_kernel(IN_PLACE cross_entropy_args ar
         else if (target != args.ignore_index)
             raise_fault(args.fault, FAULT_INDEX, target, args.classes);
         static_cast<T *>(args.losses)[row.index] = loss;
-        static_cast<T *>(args.log_sums)[row.index] = total.largest + rest;
+        static_cast<T *>(args.log_sums)[2 * row.index] = total.largest;
+        static_cast<T *>(args.log_sums)[2 * row.index + 1] = rest;
     });
 }
 
 template <typename T> KERNEL cross_entropy_backward_kernel(IN_PLACE cross_entropy_args args) {
     for_each_row(args.rows, args.classes, [&](const row &row) {
         int64_t target = load_integer(args.target_dtype, args.targets, row.index);
-        T log_sum = static_cast<const T *>(args.log_sums)[row.index];
+        const T *log_sum = static_cast<const T *>(args.log_sums) + 2 * row.index;
+        T largest = log_sum[0], rest = log_sum[1];
         T dloss = static_cast<const T *>(args.dlosses)[row.index];
         row.for_each_pack([&](int64_t column, int size) {
             pack<T> values = load<T>(args.logits, row.at(column), size);
             FOR_EACH_IN_PACK (i) {
-                T slope = exp(values.at[i] - log_sum) - T(column + i == target);
+                T slope = exp(values.at[i] - largest - rest) - T(column + i == target);
                 values.at[i] = counts(args, target) ? dloss * slope : 0;
             }
             store(args.dlogits, row.at(column), size, values);

@@ -57,7 +57,8 @@ void reference_cross_entropy(struct device *device, const struct cross_entropy_a
         else if (target != args->ignore_index)
             fault_raise(args->fault, FAULT_INDEX, target, args->classes);
         store_real(dtype, args->losses, row, loss);
-        store_real(dtype, args->log_sums, row, total.largest + total.rest);
+        store_real(dtype, args->log_sums, 2 * row, total.largest);
+        store_real(dtype, args->log_sums, 2 * row + 1, total.rest);
     }
 }
 
@@ -66,11 +67,13 @@ void reference_cross_entropy_backward(struct device *device, const struct cross_
     neap_dtype dtype = args->dtype;
     for (int64_t row = 0; row < args->rows; row++) {
         int64_t target = load_integer(args->target_dtype, args->targets, row);
-        double log_sum = load_real(dtype, args->log_sums, row);
+        struct log_sum total = {load_real(dtype, args->log_sums, 2 * row),
+                                load_real(dtype, args->log_sums, 2 * row + 1)};
         double dloss = load_real(dtype, args->dlosses, row);
         for (int64_t j = 0; j < args->classes; j++) {
             int64_t at = row * args->classes + j;
-            double probability = exp(load_real(dtype, args->logits, at) - log_sum);
+            double probability =
+                exp(load_real(dtype, args->logits, at) - total.largest - total.rest);
             double slope = j == target ? probability - 1 : probability;
             store_real(dtype, args->dlogits, at, counts(args, target) ? dloss * slope : 0);
         }

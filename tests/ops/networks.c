@@ -73,8 +73,7 @@ TEST(softmax, survives_huge_and_masked_logits) {
     neap_tensor loss = neap_cross_entropy(logits, VECTOR(ctx, NEAP_I32, 0, 1));
     EXPECT_NEAR(loss, 1e-3, (M_LN2 + 1e4) / 2);
     neap_backward(loss);
-    /* Backward starts from each row's log-sum, and near 1e4 an f32 moves in steps of 1e-3. */
-    EXPECT_NEAR(neap_grad(logits), 2.5e-4, -0.25, 0.25, 0, 0.5, -0.5, 0);
+    EXPECT_NEAR(neap_grad(logits), 1e-6, -0.25, 0.25, 0, 0.5, -0.5, 0);
 }
 
 TEST(softmax, does_not_hide_nan) {
