@@ -18,5 +18,6 @@
 #include "neap/random.h"
 #include "neap/reversible.h"
 #include "neap/tensor.h"
+#include "neap/vision.h"
 
 #endif

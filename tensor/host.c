@@ -13,6 +13,7 @@ struct host_device {
     struct device device;
     char *mapping, *base;
     size_t mapped, writable;
+    struct host_attachment *attachment;
 };
 
 static size_t round_to_huge_pages(size_t bytes) {
@@ -59,8 +60,14 @@ struct device *host_open(const struct backend *backend, char why[DEVICE_TEXT_BYT
     return &host->device;
 }
 
+struct host_attachment **host_attachment_of(const struct device *device) {
+    return &((struct host_device *)device)->attachment;
+}
+
 void host_close(struct device *device) {
     struct host_device *host = (struct host_device *)device;
+    if (host->attachment)
+        host->attachment->destroy(host->attachment);
     if (host->mapping)
         munmap(host->mapping, host->mapped);
     free(host);

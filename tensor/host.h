@@ -10,6 +10,14 @@ extern const struct backend reference_backend, cpu_backend;
  * on failure, with the cause in `why`. */
 struct device *host_open(const struct backend *backend, char why[DEVICE_TEXT_BYTES]);
 
+/* What a back end keeps between calls. It starts as NULL, and is destroyed with the device. It is a
+ * cache, so it may change where the device may not. */
+struct host_attachment {
+    void (*destroy)(struct host_attachment *attachment);
+};
+
+struct host_attachment **host_attachment_of(const struct device *device);
+
 void host_close(struct device *device);
 void *host_reserve(struct device *device, size_t *bytes);
 bool host_commit(struct device *device, size_t bytes);

@@ -14,6 +14,7 @@
 #include "neap/tensor.h"
 #include "tensor/fault.h"
 #include "tensor/pointwise.h"
+#include "tensor/vision_kernels.h"
 
 /* The index space of a strided kernel, of rank 1 or more, with axes merged wherever every operand
  * allows. A dense or scalar operand thus has rank 1 and a stride of 1 or 0. */
@@ -313,6 +314,7 @@ KERNEL_INLINE double clip_factor(double clip_norm, double square_sum) {
     KERNEL(checksum, checksum_args)                    \
     KERNEL(verify, verify_args)                        \
     KERNEL(square_sum, update_args)                    \
-    KERNEL(update, update_args)
+    KERNEL(update, update_args)                        \
+    FOR_EACH_VISION_KERNEL(KERNEL)
 
 #endif

@@ -69,6 +69,8 @@ NEAP_API const char *neap_version(void);
 #define NEAP_CALL3_(f, options, a, b, c, ...) NEAP_OVERRIDING_(f(a, b, c, options(__VA_ARGS__)))
 #define NEAP_CALL4_(f, options, a, b, c, d, ...) \
     NEAP_OVERRIDING_(f(a, b, c, d, options(__VA_ARGS__)))
+#define NEAP_CALL5_(f, options, a, b, c, d, e, ...) \
+    NEAP_OVERRIDING_(f(a, b, c, d, e, options(__VA_ARGS__)))
 #define NEAP_OPTIONS_(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
 
 NEAP_END_DECLARATIONS

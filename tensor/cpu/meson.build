@@ -7,6 +7,8 @@ tuned_sources = files(
   'attention.c',
   'attention_backward.c',
   'blocked.c',
+  'channel_norm.c',
+  'convolution.c',
   'elements.c',
   'gather.c',
   'map.c',
@@ -14,6 +16,7 @@ tuned_sources = files(
   'multiply.c',
   'norm.c',
   'pack.c',
+  'pool.c',
   'random.c',
   'reduce.c',
   'softmax.c',
@@ -43,6 +46,9 @@ foreach name, flags : instruction_sets
 endforeach
 
 library_sources += files('device.c', 'onednn.c', 'parallel.c')
+if onednn.found()
+  library_sources += files('onednn_convolution.c', 'onednn_primitives.c')
+endif
 library_dependencies += [openmp, onednn]
 library_args += onednn_args
 

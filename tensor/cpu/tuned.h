@@ -18,11 +18,17 @@
 FOR_EACH_KERNEL(DECLARE_TUNED_KERNEL)
 #undef DECLARE_TUNED_KERNEL
 
-#define FOR_EACH_KERNEL_WITH_SCRATCH(KERNEL) \
-    KERNEL(reduce, reduce_args)              \
-    KERNEL(matmul, matmul_args)              \
-    KERNEL(norm_backward, norm_args)         \
-    KERNEL(attention, attention_args)        \
+#define FOR_EACH_KERNEL_WITH_SCRATCH(KERNEL)              \
+    KERNEL(reduce, reduce_args)                           \
+    KERNEL(matmul, matmul_args)                           \
+    KERNEL(norm_backward, norm_args)                      \
+    KERNEL(convolution, convolution_args)                 \
+    KERNEL(convolution_backward_input, convolution_args)  \
+    KERNEL(convolution_backward_weight, convolution_args) \
+    KERNEL(pool, pool_args)                               \
+    KERNEL(pool_backward, pool_args)                      \
+    KERNEL(channel_norm_backward, channel_norm_args)      \
+    KERNEL(attention, attention_args)                     \
     KERNEL(attention_backward, attention_args)
 
 #define DECLARE_SCRATCH(name, arguments) \

@@ -1,0 +1,40 @@
+/* oneDNN's primitives for one convolution, made once for each device. Hides how versions 2 and 3
+ * differ. */
+#ifndef NEAP_TENSOR_CPU_ONEDNN_PRIMITIVES_H
+#define NEAP_TENSOR_CPU_ONEDNN_PRIMITIVES_H
+
+#include "tensor/cpu/convolution.h"
+
+#include <dnnl.h>
+
+/* Without padding bytes, for memcmp. */
+struct problem {
+    struct convolution_shape shape;
+    int32_t result; /* an enum operand */
+    int16_t has_bias, threads;
+};
+
+/* The convolution works on operands in layouts of oneDNN's choosing. A reorder packs an input into
+ * its layout, or unpacks the result. */
+struct primitives {
+    struct problem problem;
+    dnnl_engine_t engine;
+    dnnl_primitive_t convolution, reorders[OPERAND_COUNT];
+    size_t packed_bytes[OPERAND_COUNT];
+    size_t scratchpad_bytes; /* enough for any one of them */
+};
+
+/* Both return NULL on failure. The result is valid until the next primitives_prepare. */
+const struct primitives *primitives_prepare(const struct device *device,
+                                            const struct problem *problem);
+const struct primitives *primitives_find(const struct device *device, const struct problem *problem,
+                                         dnnl_status_t *why_not);
+
+/* The DNNL_ARG_ name of an operand of the convolution. */
+int argument_of(const struct problem *problem, enum operand operand);
+
+/* Sets how many threads oneDNN divides its work among, which is a setting of the calling thread.
+ * Returns the value to put back. */
+int onednn_use_threads(int threads);
+
+#endif
