@@ -2,6 +2,7 @@
 #ifndef NEAP_H
 #define NEAP_H
 
+#include "neap/arrays.h"
 #include "neap/autodiff.h"
 #include "neap/base.h"
 #include "neap/batcher.h"

@@ -2,11 +2,13 @@ library_sources += files(
   'batcher.c',
   'file.c',
   'header.c',
+  'idx.c',
   'load.c',
   'pieces.c',
   'reader.c',
   'replacement.c',
   'save.c',
+  'source.c',
   'stored_type.c',
 )
 
@@ -26,3 +28,8 @@ else
   library_parts += json_absent
 endif
 summary('safetensors files', jansson.found() ? 'Jansson' : 'left out: they need Jansson')
+
+zlib = dependency('zlib', required: get_option('zlib'))
+library_args += '-DHAVE_ZLIB=@0@'.format(zlib.found().to_int())
+library_dependencies += zlib
+summary('gzipped files', zlib.found() ? 'zlib' : 'left out: they need zlib')

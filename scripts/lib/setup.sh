@@ -1,7 +1,7 @@
 # What the project's scripts share: the lists of packages, installing them, and configuring a build.
 # shellcheck shell=bash disable=SC2034  # the variables are for the scripts that source this file
 
-BUILD_PACKAGES=(gcc libc6-dev ninja-build pkg-config libdnnl-dev libjansson-dev)
+BUILD_PACKAGES=(gcc libc6-dev ninja-build pkg-config libdnnl-dev libjansson-dev zlib1g-dev)
 TEST_PACKAGES=(libcriterion-dev)
 CLANG_PACKAGES=(clang libomp-dev)
 # Other versions format and warn differently. clang-tidy reads omp.h.
@@ -115,7 +115,7 @@ configure() {
     shift
     [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
     quietly meson setup "${again[@]}" "$folder" "$ROOT" \
-        -Donednn=enabled -Djansson=enabled -Dcuda=disabled "$@"
+        -Donednn=enabled -Djansson=enabled -Dzlib=enabled -Dcuda=disabled "$@"
 }
 
 # run_each KIND NAME... calls each function KIND_NAME in a shell of its own, which stops at its first

@@ -1,0 +1,36 @@
+/* Data sets from files, as arrays in the host's memory. They lie outside the arena and its budget,
+ * and a batcher copies from them one batch at a time. */
+#ifndef NEAP_ARRAYS_H
+#define NEAP_ARRAYS_H
+
+#include "tensor.h"
+
+NEAP_BEGIN_DECLARATIONS
+
+/* Only the library makes these, so fields may be added at the end. */
+typedef struct neap_array {
+    neap_dtype dtype;
+    neap_shape shape;
+    void *elements; /* row-major, in the host's byte order; yours to change */
+} neap_array;
+
+typedef struct neap_array_options {
+    size_t size;
+    int64_t max_bytes; /* of the elements; a file that claims more is refused before it is read */
+} neap_array_options;
+#define NEAP_ARRAY_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_array_options, .max_bytes = NEAP_GIB(4), __VA_ARGS__)
+NEAP_API void neap_array_defaults(neap_array_options *options, size_t size);
+
+/* neap_read_idx(ctx, path, options...) reads a file in MNIST's format, plain or gzipped whatever
+ * its name. Signed bytes and shorts become int32. The context owns the array. NULL on failure. */
+#define neap_read_idx(...) NEAP_CALL2_(neap_read_idx_with, NEAP_ARRAY_OPTIONS, __VA_ARGS__, )
+NEAP_API const neap_array *neap_read_idx_with(neap_ctx *ctx, const char *path,
+                                              const neap_array_options *options);
+
+/* Frees the elements before the context does, and leaves the array with the shape [0]. Takes NULL.
+ */
+NEAP_API void neap_array_release(const neap_array *array);
+
+NEAP_END_DECLARATIONS
+#endif

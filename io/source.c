@@ -1,0 +1,166 @@
+/* The one file that knows zlib. It calls inflate, since gzread can miss a cut-off checksum. */
+#include "io/source.h"
+
+#include "io/header.h"
+#include "tensor/error.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#if HAVE_ZLIB
+#include <zlib.h>
+#endif
+
+enum { BUFFER_BYTES = 1 << 16 };
+
+struct source {
+    neap_ctx *ctx;
+    const char *path;
+    int descriptor;
+    bool is_gzip;
+#if HAVE_ZLIB
+    z_stream stream;
+    bool in_member; /* a gzip file is one or more members, each with a checksum at its end */
+#endif
+    size_t used, filled;
+    unsigned char buffer[BUFFER_BYTES];
+};
+
+/* Leaves bytes in the buffer, unless the file has ended. */
+static bool refill(struct source *source) {
+    while (source->used == source->filled) {
+        ssize_t got = read(source->descriptor, source->buffer, sizeof source->buffer);
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got < 0)
+            return fail_errno(source->ctx, source->path, "read");
+        source->used = 0;
+        source->filled = (size_t)got;
+        break;
+    }
+    return true;
+}
+
+/* This and `unpack` return some bytes, 0 at the end, or -1. */
+static int64_t pass_on(struct source *source, void *to, size_t bytes) {
+    if (!refill(source))
+        return -1;
+    if (bytes > source->filled - source->used)
+        bytes = source->filled - source->used;
+    memcpy(to, source->buffer + source->used, bytes);
+    source->used += bytes;
+    return (int64_t)bytes;
+}
+
+#if HAVE_ZLIB
+
+static bool fail_zlib(const struct source *source, int status) {
+    if (status == Z_MEM_ERROR)
+        return fail_at(source->ctx, source->path, NEAP_ERROR_MEMORY,
+                       "the host has no memory to unpack it");
+    if (status == Z_BUF_ERROR)
+        return FAIL_FILE(source, "is cut off: its gzip data ends early");
+    return FAIL_FILE(source, "is damaged: zlib says \"%s\"",
+                     source->stream.msg ? source->stream.msg : zError(status));
+}
+
+static bool begin_unpacking(struct source *source) {
+    enum { GZIP_ONLY = 16 };
+    int status = inflateInit2(&source->stream, GZIP_ONLY + MAX_WBITS);
+    source->is_gzip = status == Z_OK;
+    return source->is_gzip || fail_zlib(source, status);
+}
+
+static int64_t unpack(struct source *source, void *to, size_t bytes) {
+    z_stream *stream = &source->stream;
+    stream->next_out = to;
+    stream->avail_out = (uInt)bytes;
+    while (stream->avail_out == bytes) {
+        if (!refill(source))
+            return -1;
+        if (source->used == source->filled && !source->in_member)
+            break;
+        stream->next_in = source->buffer + source->used;
+        stream->avail_in = (uInt)(source->filled - source->used);
+        int status = inflate(stream, Z_NO_FLUSH);
+        source->used = source->filled - stream->avail_in;
+        source->in_member = status != Z_STREAM_END;
+        if (status == Z_STREAM_END)
+            status = inflateReset(stream);
+        if (status != Z_OK) {
+            fail_zlib(source, status);
+            return -1;
+        }
+    }
+    return (int64_t)(bytes - stream->avail_out);
+}
+
+static void end_unpacking(struct source *source) {
+    (void)inflateEnd(&source->stream);
+}
+
+#else
+
+static bool begin_unpacking(struct source *source) {
+    return FAIL_FILE(source, "is gzipped, and this build has no zlib: unpack it with gunzip, or "
+                             "install zlib (zlib1g-dev) and build neap again");
+}
+
+static int64_t unpack(struct source *source, void *to, size_t bytes) {
+    return -1;
+}
+
+static void end_unpacking(struct source *source) {
+}
+
+#endif
+
+static bool begin(struct source *source) {
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    source->descriptor = open(source->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+    if (source->descriptor < 0 || fstat(source->descriptor, &status) != 0)
+        return fail_errno(source->ctx, source->path, "open");
+    if (!S_ISREG(status.st_mode))
+        return FAIL_FILE(source, "is a %s, not a file",
+                         S_ISDIR(status.st_mode) ? "directory" : "pipe or a device");
+    if (!refill(source))
+        return false;
+    return memcmp(source->buffer, "\x1F\x8B", 2) != 0 || begin_unpacking(source);
+}
+
+struct source *source_open(neap_ctx *ctx, const char *path) {
+    struct source *source = host_allocate(ctx, 1, sizeof *source);
+    if (!source)
+        return NULL;
+    source->ctx = ctx;
+    source->path = path;
+    if (begin(source))
+        return source;
+    source_close(source);
+    return NULL;
+}
+
+void source_close(struct source *source) {
+    if (source->is_gzip)
+        end_unpacking(source);
+    if (source->descriptor >= 0)
+        close(source->descriptor);
+    free(source);
+}
+
+int64_t source_read(struct source *source, void *to, int64_t bytes) {
+    int64_t done = 0;
+    while (done < bytes) {
+        size_t wanted = bytes - done < BUFFER_BYTES ? (size_t)(bytes - done) : BUFFER_BYTES;
+        int64_t got = (source->is_gzip ? unpack : pass_on)(source, (char *)to + done, wanted);
+        if (got <= 0)
+            return got < 0 ? got : done;
+        done += got;
+    }
+    return done;
+}
