@@ -21,7 +21,7 @@ struct command {
     int (*run)(neap_ctx *ctx, struct settings *settings);
 };
 
-extern const struct command train_lm_command, sample_command, devices_command;
+extern const struct command train_lm_command, train_images_command, sample_command, devices_command;
 
 /* Ends with NULL. */
 extern const struct command *const commands[];

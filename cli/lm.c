@@ -57,14 +57,6 @@ double lm_parameter_count(const struct settings *settings) {
            (double)settings->depth * (attention + mlp) + norm + (width + 1) * LM_VOCABULARY;
 }
 
-int lm_check_fit(neap_ctx *ctx, double bytes, const char *advice) {
-    neap_device_info device = {.size = sizeof device};
-    if (!neap_context_device(ctx, &device) || bytes <= (double)device.memory_bytes)
-        return 0;
-    return failure("this needs at least %s of memory, and %s has %s: %s", bytes_figure(bytes).text,
-                   device.name, bytes_figure((double)device.memory_bytes).text, advice);
-}
-
 struct sizes {
     int64_t depth, width, context;
     int64_t heads; /* 0 if the file does not say */

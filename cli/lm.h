@@ -21,10 +21,6 @@ int lm_settle_sizes(neap_ctx *ctx, const char *path, struct settings *settings);
 
 double lm_parameter_count(const struct settings *settings);
 
-/* Refuses a run that needs more bytes than the device has, and names the options that would help.
- * Returns the exit status. */
-int lm_check_fit(neap_ctx *ctx, double bytes, const char *advice);
-
 /* Builds the model at the context's root. */
 void lm_build(struct lm *lm, neap_ctx *ctx, const struct settings *settings);
 

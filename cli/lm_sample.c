@@ -3,6 +3,7 @@
 #include "lm.h"
 #include "output.h"
 #include "text.h"
+#include "train.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -112,8 +113,8 @@ static int generate(struct sample *sample) {
 static int run_sample(neap_ctx *ctx, struct settings *settings) {
     int status = lm_settle_sizes(ctx, settings->model, settings);
     if (status == 0)
-        status = lm_check_fit(ctx, lm_parameter_count(settings) * sizeof(float),
-                              "use a smaller --model or another --device");
+        status = check_fit(ctx, lm_parameter_count(settings) * sizeof(float),
+                           "use a smaller --model or another --device");
     if (status != 0)
         return status;
     struct sample sample = {.ctx = ctx, .settings = settings, .is_terminal = isatty(STDOUT_FILENO)};

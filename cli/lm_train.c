@@ -43,13 +43,7 @@ static neap_tensor training_loss(void *user) {
 static struct score validation_score(void *user) {
     const struct lm_run *run = user;
     struct prediction prediction = predict(&run->model, &run->validation);
-    neap_tensor guesses = neap_argmax(prediction.logits, .axes = NEAP_AXES(-1));
-    neap_tensor hits = neap_equal(guesses, neap_cast(prediction.targets, NEAP_I64));
-    struct score score = {.count = neap_count(hits)};
-    neap_item(neap_cross_entropy(prediction.logits, prediction.targets), &score.loss);
-    neap_to_array(neap_sum(hits), NEAP_I64, &score.correct, 1);
-    score.loss *= (double)score.count;
-    return score;
+    return score_classes(prediction.logits, prediction.targets);
 }
 
 static int64_t training_length(int64_t length, double held_out) {
@@ -131,7 +125,7 @@ static int train_on(neap_ctx *ctx, const struct corpus *corpus, const struct set
         settings->memory == MEMORY_REVERSE
             ? "lower --width, --depth, --context or --batch"
             : "lower --width, --depth, --context or --batch, or use --memory reverse";
-    if (lm_check_fit(ctx, least_bytes(settings, steps), advice) != 0)
+    if (check_fit(ctx, least_bytes(settings, steps), advice) != 0)
         return STATUS_FAILURE;
     lm_build(&run.model, ctx, settings);
     make_windows(ctx, settings, &run);

@@ -7,8 +7,8 @@
 
 enum { MAX_MODELS = 8 };
 
-const struct command *const commands[] = {&train_lm_command, &sample_command, &devices_command,
-                                          NULL};
+const struct command *const commands[] = {&train_lm_command, &train_images_command, &sample_command,
+                                          &devices_command, NULL};
 
 static bool is_word(const char *argument, const char *word) {
     return argument && strcmp(argument, word) == 0;

@@ -17,8 +17,8 @@ static const char *const policies[] = {"store", "recompute", "reverse", NULL};
 
 /* In the order of help, so rows with one heading stay together. */
 const struct option option_table[] = {
-    {"data", "FILE", FIELD(data, OPTION_NAME), UNDER("Files", FOR_TRAIN), .required = true,
-     .help = "what to learn from; - for standard input"},
+    {"data", "PATH", FIELD(data, OPTION_NAME), UNDER("Files", FOR_TRAIN), .required = true,
+     .help = "what to learn from: a folder for images, and for lm a file, or - for standard input"},
     {"init", "FILE", FIELD(init, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "start from these safetensors weights, which also give the sizes that you leave out"},
     {"save", "FILE", FIELD(save, OPTION_NAME), UNDER("Files", FOR_TRAIN),

@@ -18,13 +18,19 @@ static bool is_adam(const struct settings *settings) {
     return settings->optimizer == OPTIMIZER_ADAMW || settings->optimizer == OPTIMIZER_ADAM;
 }
 
+int check_save_spares(const struct settings *settings, const char *path) {
+    if (settings->save && is_same_file(settings->save, path))
+        return misuse("--save would overwrite %s, which is the --data", settings->save);
+    return 0;
+}
+
 int check_training(neap_ctx *ctx, const struct settings *settings) {
     if (is_given(settings, &settings->steps) && is_given(settings, &settings->epochs))
         return misuse("--steps and --epochs both say where training ends: give one");
     if (settings->momentum > 0 && is_adam(settings))
         return misuse("--momentum is for --optimizer sgd or rmsprop");
-    if (settings->save && is_same_file(settings->save, settings->data))
-        return misuse("--save would overwrite %s, which is the --data", settings->save);
+    if (check_save_spares(settings, settings->data) != 0)
+        return STATUS_MISUSE;
     if (settings->save && neap_check_save_path(ctx, settings->save) != NEAP_OK)
         return failure("--save %s", neap_message(ctx));
     return 0;
@@ -33,6 +39,24 @@ int check_training(neap_ctx *ctx, const struct settings *settings) {
 double training_bytes(const struct settings *settings, double parameters) {
     int moments = (settings->optimizer == OPTIMIZER_RMSPROP) + (settings->momentum > 0);
     return parameters * sizeof(float) * (2 + (is_adam(settings) ? 2 : moments));
+}
+
+int check_fit(neap_ctx *ctx, double bytes, const char *advice) {
+    neap_device_info device = {.size = sizeof device};
+    if (!neap_context_device(ctx, &device) || bytes <= (double)device.memory_bytes)
+        return 0;
+    return failure("this needs at least %s of memory, and %s has %s: %s", bytes_figure(bytes).text,
+                   device.name, bytes_figure((double)device.memory_bytes).text, advice);
+}
+
+struct score score_classes(neap_tensor logits, neap_tensor targets) {
+    neap_tensor guesses = neap_argmax(logits, .axes = NEAP_AXES(-1));
+    neap_tensor hits = neap_equal(guesses, neap_cast(targets, NEAP_I64));
+    struct score score = {.count = neap_count(hits)};
+    neap_item(neap_cross_entropy(logits, targets), &score.loss);
+    neap_to_array(neap_sum(hits), NEAP_I64, &score.correct, 1);
+    score.loss *= (double)score.count;
+    return score;
 }
 
 static neap_optim *make_optimizer(const struct workload *workload,

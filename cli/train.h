@@ -35,8 +35,18 @@ struct workload {
 /* What can be refused before any work is done. Returns the exit status, like a command's run. */
 int check_training(neap_ctx *ctx, const struct settings *settings);
 
+/* Refuses a --save that would overwrite this file of the data. Returns the exit status. */
+int check_save_spares(const struct settings *settings, const char *path);
+
 /* What the weights take with their gradients and the optimizer's state. */
 double training_bytes(const struct settings *settings, double parameters);
+
+/* Refuses a run that needs more bytes than the device has, and names the options that would help.
+ * Returns the exit status. */
+int check_fit(neap_ctx *ctx, double bytes, const char *advice);
+
+/* The cross-entropy and the hits of logits [.., classes] against targets [..]. */
+struct score score_classes(neap_tensor logits, neap_tensor targets);
 
 /* Loads --init, trains, evaluates, saves and reports. Returns the exit status, likewise. */
 int train(const struct workload *workload, const struct settings *settings);

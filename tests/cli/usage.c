@@ -59,7 +59,7 @@ TEST(usage, a_senseless_value_names_its_option) {
     for (int i = 0; i < LENGTH(cases); i++)
         EXPECT_EXIT(2, text(TINY "%s %s", cases[i][0], cases[i][1]), cases[i][0]);
     EXPECT_EXIT(2, TINY "--json=yes", "--json takes no value");
-    EXPECT_EXIT(2, "neap train lm", "--data FILE is required");
+    EXPECT_EXIT(2, "neap train lm", "--data PATH is required");
     EXPECT_EXIT(2, "neap sample --prompt x", "--model FILE is required");
 }
 

@@ -1,0 +1,168 @@
+/* neap train images: deals labelled images to the RevNet, and hands it to the training loop. */
+#include "command.h"
+#include "images.h"
+#include "output.h"
+#include "train.h"
+
+#include <inttypes.h>
+
+enum { DESCRIPTION_BYTES = 128 };
+
+struct part {
+    struct labelled_images images;
+    neap_batcher *batches;
+};
+
+struct images_run {
+    neap_layer *model;
+    struct part training, validation;
+};
+
+static neap_tensor predict(neap_layer *model, const struct part *part) {
+    neap_scope scope = neap_scope_open(neap_layer_context(model));
+    neap_shape image = NEAP_SHAPE(1, part->images.height, part->images.width);
+    neap_tensor x =
+        neap_cast(neap_batch(part->batches, NEAP_U8, image, part->images.pixels), NEAP_F32);
+    return neap_call(model, neap_scope_return(scope, neap_div(x, neap_scalar_like(x, UINT8_MAX))));
+}
+
+static neap_tensor labels_of(const struct part *part) {
+    return neap_batch(part->batches, NEAP_U8, NEAP_SCALAR, part->images.labels);
+}
+
+static neap_tensor training_loss(void *user) {
+    const struct images_run *run = user;
+    neap_tensor logits = predict(run->model, &run->training);
+    return neap_cross_entropy(logits, labels_of(&run->training));
+}
+
+static struct score validation_score(void *user) {
+    const struct images_run *run = user;
+    neap_tensor logits = predict(run->model, &run->validation);
+    return score_classes(logits, labels_of(&run->validation));
+}
+
+static int hold_out(const struct settings *settings, struct images_run *run) {
+    struct labelled_images *training = &run->training.images, *held = &run->validation.images;
+    int64_t kept = (int64_t)((double)training->count * (1 - settings->val_fraction));
+    if (kept == 0 || kept == training->count)
+        return failure("%s: has %" PRId64 " images, of which --val-fraction %g leaves none to %s",
+                       training->images_path, training->count, settings->val_fraction,
+                       kept == 0 ? "train on" : "score");
+    *held = *training;
+    held->count -= kept;
+    held->pixels += kept * training->height * training->width;
+    held->labels += kept;
+    training->count = kept;
+    return 0;
+}
+
+static int read_test_images(neap_ctx *ctx, const struct settings *settings,
+                            struct images_run *run) {
+    const struct labelled_images *training = &run->training.images, *test = &run->validation.images;
+    if (read_labelled_images(ctx, settings->data, "t10k", &run->validation.images) != 0)
+        return STATUS_FAILURE;
+    if (test->height == training->height && test->width == training->width)
+        return 0;
+    return failure("%s: has images of %" PRId64 " by %" PRId64 ", but those of %s are %" PRId64
+                   " by %" PRId64,
+                   test->images_path, test->height, test->width, training->images_path,
+                   training->height, training->width);
+}
+
+static int read_parts(neap_ctx *ctx, const struct settings *settings, struct images_run *run) {
+    int status = read_labelled_images(ctx, settings->data, "train", &run->training.images);
+    if (status == 0 && !is_given(settings, &settings->val_fraction))
+        status = read_test_images(ctx, settings, run);
+    else if (status == 0 && settings->val_fraction > 0)
+        status = hold_out(settings, run);
+    const char *paths[] = {run->training.images.images_path, run->training.images.labels_path,
+                           run->validation.images.images_path, run->validation.images.labels_path};
+    for (int i = 0; status == 0 && i < COUNT_OF(paths); i++)
+        status = check_save_spares(settings, paths[i]);
+    return status;
+}
+
+/* A floor, since the arena itself refuses whatever gets past this and still does not fit. */
+static double least_bytes(const struct settings *settings, const struct labelled_images *images,
+                          int64_t batch, int64_t steps) {
+    /* The floats for each pixel in the first stage's stream, and how many such a block keeps. */
+    enum { STREAM_FLOATS = 32 };
+    static const int kept[] = {[MEMORY_STORE] = 4, [MEMORY_RECOMPUTE] = 1, [MEMORY_REVERSE] = 0};
+    double parameters = revnet_parameter_count(settings);
+    double stream =
+        (double)(batch * images->height * images->width) * STREAM_FLOATS * sizeof(float);
+    if (steps == 0)
+        return parameters * sizeof(float);
+    return training_bytes(settings, parameters) +
+           stream * (double)(3 + settings->depth * kept[settings->memory]);
+}
+
+static int train_on(neap_ctx *ctx, const struct settings *settings, struct images_run *run) {
+    const struct labelled_images *images = &run->training.images;
+    int64_t batch = settings->batch < images->count ? settings->batch : images->count;
+    int64_t steps = is_given(settings, &settings->steps)
+                        ? settings->steps
+                        : settings->epochs * ((images->count + batch - 1) / batch);
+    const char *advice = settings->memory == MEMORY_REVERSE
+                             ? "lower --depth or --batch"
+                             : "lower --depth or --batch, or use --memory reverse";
+    if (check_fit(ctx, least_bytes(settings, images, batch, steps), advice) != 0)
+        return STATUS_FAILURE;
+    run->model = revnet_build(ctx, settings);
+    run->training.batches = neap_examples(ctx, images->count, batch, .epochs = NEAP_ENDLESS,
+                                          .shuffle = !settings->no_shuffle);
+    if (run->validation.images.count > 0)
+        run->validation.batches =
+            neap_examples(ctx, run->validation.images.count, batch, .shuffle = false);
+
+    char description[DESCRIPTION_BYTES];
+    (void)snprintf(description, sizeof description,
+                   "RevNet of depth %" PRId64 ", on %" PRId64 " images of %" PRId64 " by %" PRId64,
+                   settings->depth, images->count, images->height, images->width);
+    struct workload workload = {.ctx = ctx,
+                                .root = run->model,
+                                .description = description,
+                                .unit = "images",
+                                .units_per_example = 1,
+                                .steps = steps,
+                                .training = run->training.batches,
+                                .validation = run->validation.batches,
+                                .metadata = &(neap_metadata){"model", "images"},
+                                .metadata_count = 1,
+                                .loss = training_loss,
+                                .score = validation_score,
+                                .user = run};
+    return train(&workload, settings);
+}
+
+static int run_train_images(neap_ctx *ctx, struct settings *settings) {
+    struct images_run run = {0};
+    int status = check_training(ctx, settings);
+    if (status == 0)
+        status = revnet_settle_depth(ctx, settings->init, settings);
+    if (status == 0)
+        status = read_parts(ctx, settings, &run);
+    return status == 0 ? train_on(ctx, settings, &run) : status;
+}
+
+static const struct preset presets[] = {
+    {"depth", "3"}, {"batch", "100"},       {"epochs", "2"},
+    {"lr", "2e-3"}, {"schedule", "cosine"}, {NULL, NULL},
+};
+
+const struct command train_images_command = {
+    .verb = "train",
+    .model = "images",
+    .summary = "train a RevNet on labelled images, such as Fashion-MNIST",
+    .description =
+        "Trains a RevNet, three stages of --depth couplings, to sort grey images into ten "
+        "classes. The folder holds train-images-idx3-ubyte and train-labels-idx1-ubyte, "
+        "plain or as .gz. The model is scored on the two t10k files beside them, unless "
+        "you give --val-fraction.",
+    .examples = "  neap train images --data fashion-mnist --save fashion.safetensors\n"
+                "  neap train images --data fashion-mnist --init fashion.safetensors --steps 0\n",
+    .presets = presets,
+    .audience = FOR_TRAIN,
+    .run = run_train_images,
+};
