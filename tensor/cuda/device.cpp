@@ -1,5 +1,6 @@
 /* The plug-in's entry: finds a GPU, opens it, and presents it to the library as a device. */
 #include "tensor/cuda/blas.h"
+#include "tensor/cuda/dnn.h"
 #include "tensor/plugin_entry.h"
 
 #include <climits>
@@ -95,6 +96,7 @@ void close_gpu(device *base) {
     auto *self = static_cast<gpu *>(base);
     if (self->stream && enter(self)) {
         CALL(self, cudaStreamSynchronize, self->stream);
+        dnn_close(self);
         blas_close(self);
         transfers_close(self);
         memory_close(self);

@@ -50,6 +50,7 @@ struct gpu : device {
     staging_area staging;
     cublasLtHandle_t blas;
     struct plan_cache *plans;
+    struct dnn_state *dnn; /* NULL until the first convolution */
 };
 
 KERNEL_INLINE constexpr int64_t divide_up(int64_t count, int64_t by) {
@@ -112,6 +113,7 @@ void *begin_upload(gpu *gpu, size_t bytes);
 void end_upload(gpu *gpu, void *to, const void *staged, size_t bytes);
 void upload(gpu *gpu, void *to, const void *host, size_t bytes);
 void download(gpu *gpu, void *host, const void *from, size_t bytes);
+void copy_on_device(gpu *gpu, void *to, const void *from, size_t bytes); /* unless to == from */
 void synchronize(gpu *gpu);
 void transfers_close(gpu *gpu);
 
@@ -123,14 +125,20 @@ cudaError_t probe_kernels();
 FOR_EACH_KERNEL(DECLARE_KERNEL)
 #undef DECLARE_KERNEL
 
-#define FOR_EACH_KERNEL_WITH_SCRATCH(KERNEL)   \
-    KERNEL(reduce, reduce_args)                \
-    KERNEL(matmul, matmul_args)                \
-    KERNEL(scatter_add, gather_args)           \
-    KERNEL(norm_backward, norm_args)           \
-    KERNEL(attention_backward, attention_args) \
-    KERNEL(stream_add, stream_add_args)        \
-    KERNEL(square_sum, update_args)            \
+#define FOR_EACH_KERNEL_WITH_SCRATCH(KERNEL)              \
+    KERNEL(reduce, reduce_args)                           \
+    KERNEL(matmul, matmul_args)                           \
+    KERNEL(scatter_add, gather_args)                      \
+    KERNEL(norm_backward, norm_args)                      \
+    KERNEL(attention_backward, attention_args)            \
+    KERNEL(stream_add, stream_add_args)                   \
+    KERNEL(convolution, convolution_args)                 \
+    KERNEL(convolution_backward_input, convolution_args)  \
+    KERNEL(convolution_backward_weight, convolution_args) \
+    KERNEL(pool_backward, pool_args)                      \
+    KERNEL(channel_norm, channel_norm_args)               \
+    KERNEL(channel_norm_backward, channel_norm_args)      \
+    KERNEL(square_sum, update_args)                       \
     KERNEL(update, update_args)
 
 #define DECLARE_SCRATCH(name, arguments) \

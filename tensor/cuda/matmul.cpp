@@ -65,13 +65,8 @@ placement place_all(scratch_layout &scratch, const matmul_args &args, const blas
             place(scratch, args.out, span_bytes(args, problem.out))};
 }
 
-void move(gpu *gpu, void *to, const void *from, size_t bytes) {
-    if (to != from && !has_failed(gpu))
-        CALL(gpu, cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToDevice, gpu->stream);
-}
-
 void bring_in(gpu *gpu, const operand &operand) {
-    move(gpu, operand.used, operand.given, operand.bytes);
+    copy_on_device(gpu, operand.used, operand.given, operand.bytes);
 }
 
 bool multiply(gpu *gpu, const matmul_args &args, blas_problem problem, const placement &at,
@@ -134,7 +129,7 @@ void run_matmul(gpu *gpu, const matmul_args &args, void *scratch) {
                  "cublasLtMatmulAlgoGetHeuristic has no algorithm for [%lld, %lld] by [%lld, %lld]",
                  (long long)args.m, (long long)args.k, (long long)args.k, (long long)args.n);
     }
-    move(gpu, at.out.given, at.out.used, at.out.bytes);
+    copy_on_device(gpu, at.out.given, at.out.used, at.out.bytes);
 }
 
 } // namespace neap_cuda

@@ -4,8 +4,8 @@ cuda_host_sources = [
   'blas.cpp', 'device.cpp', 'matmul.cpp', 'memory.cpp', 'status.cpp', 'transfer.cpp',
 ]
 cuda_kernel_sources = [
-  'attention.cu', 'copy.cu', 'gather.cu', 'map.cu', 'norm.cu', 'random.cu', 'reduce.cu',
-  'softmax.cu', 'sort.cu', 'stream.cu', 'update.cu',
+  'attention.cu', 'channel_norm.cu', 'convolution.cu', 'copy.cu', 'gather.cu', 'map.cu', 'norm.cu',
+  'pool.cu', 'random.cu', 'reduce.cu', 'softmax.cu', 'sort.cu', 'stream.cu', 'update.cu',
 ]
 cuda_folder = meson.current_source_dir()
 have_cuda = false
@@ -66,6 +66,38 @@ nvcc_compile_args = [
   '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
   '-DNEAP_VERSION_TEXT="@0@"'.format(meson.project_version()),
 ]
+
+# pip's cuDNN has libcudnn.so.9 but no libcudnn.so, so it is linked by its full path.
+cudnn_library = ''
+cudnn_roots = get_option('cudnn_folder') != '' ? [get_option('cudnn_folder')] : [toolkit, '/usr']
+multiarch = host_machine.cpu_family() + '-linux-gnu'
+foreach root : get_option('cudnn').disabled() ? [] : cudnn_roots
+  foreach folder : ['lib64', 'lib', 'lib' / multiarch]
+    foreach headers : ['include', 'include' / multiarch]
+      if (cudnn_library == '' and root != '' and fs.exists(root / folder / 'libcudnn.so.9')
+          and fs.exists(root / headers / 'cudnn.h'))
+        cudnn_library = root / folder / 'libcudnn.so.9'
+        cudnn_headers = root / headers
+      endif
+    endforeach
+  endforeach
+endforeach
+have_cudnn = cudnn_library != ''
+assert(have_cudnn or not (get_option('cudnn').enabled() or
+                          (get_option('cudnn').auto() and get_option('cudnn_folder') != '')),
+       'found no include/cudnn.h with lib/libcudnn.so.9 in ' + ' or '.join(cudnn_roots))
+summary('cuDNN', have_cudnn ? cudnn_library : 'left out: convolution on a GPU needs it')
+cuda_host_sources += have_cudnn ? 'dnn.cpp' : 'dnn_absent.cpp'
+if have_cudnn
+  cudnn_link_args = [
+    '--no-as-needed', cudnn_library, '--enable-new-dtags', '-rpath', fs.parent(cudnn_library),
+  ]
+  nvcc_link_args += '-Xlinker=' + ','.join(cudnn_link_args)
+  # A system's own folder must keep its place among the compiler's.
+  cudnn_include_args = cudnn_headers.startswith('/usr/include') ? [] : ['-I' + cudnn_headers]
+  nvcc_compile_args += cudnn_include_args
+endif
+
 if get_option('werror')
   nvcc_compile_args += ['--Werror=all-warnings', '-Xptxas=--warning-as-error', '-Xcompiler=-Werror']
 endif

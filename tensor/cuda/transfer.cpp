@@ -95,6 +95,11 @@ void download(gpu *gpu, void *host, const void *from, size_t bytes) {
             return;
 }
 
+void copy_on_device(gpu *gpu, void *to, const void *from, size_t bytes) {
+    if (to != from && !has_failed(gpu))
+        CALL(gpu, cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToDevice, gpu->stream);
+}
+
 void synchronize(gpu *gpu) {
     if (drain(gpu))
         grow(gpu, 0);

@@ -22,6 +22,14 @@ emulator_args = [
   '-DNEAP_VERSION_TEXT="@0@"'.format(meson.project_version()),
   '-DEMULATOR_COUNTS_TRAFFIC=@0@'.format(counts_traffic.to_int()),
 ]
+cudnn_stand_ins = []
+emulator_link_args = ['-Wl,-u,neap_plugin_entry', '-Wl,-u,emulator_read_counts', '-Wl,-Bsymbolic']
+if have_cudnn
+  # Descriptors are the real library's. It comes last, so that it defines only what the stand-ins do not.
+  cudnn_stand_ins = files('libraries/cudnn.cpp', 'libraries/cudnn_arithmetic.cpp')
+  emulator_link_args += [cudnn_library, '-Wl,-rpath,' + fs.parent(cudnn_library)]
+  emulator_args += cudnn_include_args == [] ? [] : ['-isystem', cudnn_headers]
+endif
 if toolkit != ''
   emulator_args += ['-isystem', toolkit / 'include']
 endif
@@ -52,7 +60,7 @@ emulated_kernels = static_library(
   cpp_args: emulator_args + counting_args, kwargs: emulator_build,
 )
 emulated_host = static_library(
-  'emulated_host', host_wrappers,
+  'emulated_host', host_wrappers, cudnn_stand_ins,
   files(
     'libraries/cub_sort.cpp', 'libraries/cublas.cpp', 'libraries/cublas_descriptors.cpp',
     'machine/calls.cpp', 'machine/devices.cpp', 'machine/fiber.cpp', 'machine/memory.cpp',
@@ -64,7 +72,7 @@ emulated_host = static_library(
 # Linking takes from the archives only what nothing earlier has defined, starting from these.
 emulator_link = {
   'link_with': [emulated_host, emulated_kernels],
-  'link_args': ['-Wl,-u,neap_plugin_entry', '-Wl,-u,emulator_read_counts', '-Wl,-Bsymbolic'],
+  'link_args': emulator_link_args,
 }
 emulator = shared_library('neap-emulator', build_by_default: false, kwargs: emulator_link)
 

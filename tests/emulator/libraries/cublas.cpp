@@ -93,15 +93,6 @@ cublasStatus_t check_memory(const void *first, size_t bytes, uintptr_t alignment
     return CUBLAS_STATUS_SUCCESS;
 }
 
-float to_tf32(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    if ((bits & 0x7F800000U) != 0x7F800000U)
-        bits = (bits + 0x1000U) & ~0x1FFFU;
-    memcpy(&value, &bits, sizeof bits);
-    return value;
-}
-
 /* op(matrix) of one batch, dense and column-major. */
 template <typename T>
 std::vector<double> read_matrix(const T *matrix, const matrix_layout &layout, int32_t op,

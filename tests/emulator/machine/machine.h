@@ -62,6 +62,16 @@ inline void scribble(void *first, size_t bytes) {
     memset(first, 0xFF, bytes);
 }
 
+/* What tensor cores make of an operand. */
+inline float to_tf32(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    if ((bits & 0x7F800000U) != 0x7F800000U)
+        bits = (bits + 0x1000U) & ~0x1FFFU;
+    memcpy(&value, &bits, sizeof bits);
+    return value;
+}
+
 /* traffic.cpp */
 
 void watch_range(const void *first, size_t bytes);
