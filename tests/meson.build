@@ -35,6 +35,7 @@ subdir('reversible')
 subdir('optim')
 subdir('checks')
 subdir('stacks')
+subdir('vision')
 
 test_programs = {}
 foreach name, sources : test_suites

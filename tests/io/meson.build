@@ -1,13 +1,16 @@
 # The command's tests use these helpers too.
 folder_support = declare_dependency(
   sources: files('folder.c'),
-  compile_args: ['-DHAS_JANSSON=@0@'.format(jansson.found().to_int())],
+  compile_args: [
+    '-DHAS_JANSSON=@0@'.format(jansson.found().to_int()),
+    '-DHAS_ZLIB=@0@'.format(zlib.found().to_int()),
+  ],
   dependencies: test_support,
 )
 
 program = executable(
   'test_io',
-  files('batcher.c', 'loading.c', 'reading.c', 'saving.c'),
+  files('batcher.c', 'idx.c', 'loading.c', 'reading.c', 'saving.c'),
   c_args: '-DSAMPLE_FOLDER="@0@/../shared/data/formats"'.format(meson.project_source_root()),
   dependencies: folder_support,
 )

@@ -71,6 +71,30 @@ static const struct input_lists errors = {
     {"[] [] []", "[4] [4] [4]", "[4,3] [4,3] [4]", "[2,3,2] [2,3,2] [2,3]", "[0,3] [0,3] [0]"},
     {"[531,67] [531,67] [531]"},
 };
+static const struct input_lists filters = {
+    {"[1,1,1,1] [1,1,1,1] [1]", "[2,2,5,4] [3,2,3,2] [3]", "[1,3,5,6] [2,3,1,3] [2]",
+     "[0,2,5,5] [3,2,3,3] [3]"},
+    {"[4,9,11,13] [17,9,3,3] [17]", "[6,16,7,7] [16,16,3,3] [16]", "[1,3,37,35] [8,3,5,2] [8]",
+     "[6,16,9,9] [24,16,1,1] [24]"},
+};
+static const struct input_lists grouped_filters = {
+    {"[2,4,3,4] [6,2,2,3] [6]", "[1,3,4,4] [3,1,3,3] [3]", "[2,2,3,3] [4,1,2,2] [4]"},
+    {"[4,16,9,11] [16,8,3,3] [16]", "[6,17,13,13] [17,1,3,3] [17]", "[5,15,9,9] [21,5,3,3] [21]"},
+};
+static const struct input_lists other_filters = {
+    {"[2,2,7] [3,2,3] [3]", "[2,2,3,4,3] [2,2,2,3,2] [2]", "[1,1,1,3,3] [2,1,1,2,2] [2]"},
+    {"[4,9,267] [17,9,3] [17]", "[4,8,7,9,9] [9,8,2,3,3] [9]"},
+};
+static const struct input_lists images = {
+    {"[1,1,3,3]", "[2,2,4,6]", "[1,2,5,7]", "[1,1,3,19]", "[0,2,4,4]", "[2,0,4,4]"},
+    {"[5,7,28,28]", "[1,2,67,131]"},
+};
+static const struct input_lists volumes = {{"[1,2,3,4,5]", "[2,1,2,2,2]"}, {"[3,5,9,11,13]"}};
+static const struct input_lists channels = {
+    {"[5,2] [2] [2]", "[2,4,3] [4] [4]", "[3,2,3,3] [2] [2]", "[1,6,17] [6] [6]", "[0,2,3] [2] [2]",
+     "[2,2,0] [2] [2]"},
+    {"[5,14,17,19] [14] [14]", "[1031,6] [6] [6]", "[2,4,4099] [4] [4]"},
+};
 
 /* Unlike fmax, this keeps NaN. */
 static double larger(double x, double y) {
@@ -82,6 +106,13 @@ static double saturate(double x, double low, double high) {
 }
 
 static const neap_key key = {.stream = 0x123456789ABCDEFU, .step = 5};
+
+/* A statistic to normalise by, which takes no gradient and so may not depend on an input. */
+static neap_tensor statistic(neap_tensor like, double offset) {
+    return neap_add_scalar(noise(like.ctx, neap_dtype_of(like), neap_shape_of(like), 3), offset);
+}
+
+#define S(...) NEAP_SHAPE(__VA_ARGS__)
 
 #define CASE(name, lists, dtypes, domain, ...)                                           \
     static neap_tensor call_##name(const neap_tensor *inputs) {                          \

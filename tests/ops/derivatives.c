@@ -69,4 +69,5 @@ TEST(derivatives, every_declared_op_has_a_case) {
     cr_expect_geq(expect_cases_for("ops.h"), 50);
     cr_expect_geq(expect_cases_for("nn.h"), 10);
     cr_expect_geq(expect_cases_for("random.h"), 4);
+    cr_expect_geq(expect_cases_for("vision.h"), 7);
 }

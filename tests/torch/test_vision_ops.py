@@ -1,0 +1,182 @@
+"""The ops of vision.h against PyTorch's, on seeded random shapes, through the plain C functions."""
+
+import ctypes as c
+import random
+import re
+import subprocess
+
+import pytest
+import torch
+from torch.nn import functional
+
+TRIALS = 60
+DTYPES = {torch.float32: (0, 2e-4), torch.float64: (1, 1e-10)}  # neap's code, and a tolerance
+
+
+def struct(**fields):
+    return type("Struct", (c.Structure,), {"_fields_": list(fields.items())})
+
+
+Handle = struct(ctx=c.c_void_p, slot=c.c_uint32, generation=c.c_uint32)
+Shape = struct(rank=c.c_int, dims=c.c_int64 * 8)
+# An options struct may stop after any field.
+OpenOptions = struct(size=c.c_size_t, device=c.c_char_p)
+ConvolutionOptions = struct(
+    size=c.c_size_t, stride=Shape, dilation=Shape, padding=Shape, groups=c.c_int64
+)
+PoolOptions = struct(
+    size=c.c_size_t,
+    stride=Shape,
+    padding=Shape,
+    dilation=Shape,
+    ceil_mode=c.c_bool,
+    count_padding=c.c_bool,
+)
+BatchNormOptions = struct(size=c.c_size_t, eps=c.c_double, mean=Handle, variance=Handle)
+
+
+def shape(dims):
+    return Shape(len(dims), tuple(dims))
+
+
+def options(kind, *fields):
+    return c.byref(kind(c.sizeof(kind), *fields))
+
+
+class Library:
+    def __init__(self, path, device):
+        self.functions = c.CDLL(path)
+        self.ctx = c.c_void_p(self.call("open_with", c.c_void_p, options(OpenOptions, device)))
+
+    def call(self, name, result, *arguments):
+        function = self.functions[f"neap_{name}"]
+        function.restype = result
+        return function(*arguments)
+
+    def op(self, name, *arguments):
+        return self.call(name, Handle, *arguments)
+
+    def put(self, x):
+        data = c.c_void_p(x.data_ptr())
+        return self.op("from_array", self.ctx, DTYPES[x.dtype][0], shape(x.shape), data)
+
+    def get(self, handle, dtype):
+        assert self.call("message", c.c_char_p, self.ctx) == b""
+        size = self.call("shape_of", Shape, handle)
+        x = torch.empty(size.dims[: size.rank], dtype=dtype)
+        place = c.c_void_p(x.data_ptr()), c.c_int64(x.numel())
+        assert self.call("to_array", c.c_int, handle, DTYPES[dtype][0], *place) == 0
+        return x
+
+    def compare(self, inputs, ours, theirs, label):
+        """Of the output, and of each input's gradient under a random weighting."""
+        dtype = inputs[0].dtype
+        exact = [x.double().clone().requires_grad_() for x in inputs]
+        expected = theirs(*exact)
+        weighting = torch.randn(expected.shape).to(dtype)
+        expected.backward(weighting.double())
+        variables = [self.op("variable", self.put(x)) for x in inputs]
+        output = ours(*variables)
+        self.call("backward_from", c.c_int, output, self.put(weighting))
+        handles = [output, *(self.op("grad", x) for x in variables)]
+        for handle, value in zip(handles, [expected, *(x.grad for x in exact)], strict=True):
+            tolerance = DTYPES[dtype][1]
+            torch.testing.assert_close(
+                self.get(handle, dtype).double(),
+                value.detach(),
+                rtol=tolerance,
+                atol=tolerance,
+                msg=lambda text: f"{label}: {text}",
+            )
+
+
+@pytest.fixture(
+    params=[("cpu", torch.float32), ("reference", torch.float64)], ids=["cpu", "reference"]
+)
+def trials(request, pytestconfig):
+    """The library, a maker of random tensors, and a generator for each trial."""
+    device, dtype = request.param
+    linked = subprocess.check_output(["ldd", pytestconfig.getoption("--neap")], text=True)
+    neap = Library(re.search(r"libneap\S* => (.+) \(", linked)[1], device.encode())
+    torch.manual_seed(1)
+    yield neap, lambda *dims: torch.randn(dims).to(dtype), map(random.Random, range(TRIALS))
+    neap.call("close", None, neap.ctx)
+
+
+def draw(generator, axes, low, high):
+    return [generator.randint(low, high) for _ in range(axes)]
+
+
+def compare_convolution(neap, noise, generator):
+    axes, groups = generator.choice([1, 2, 2, 3]), generator.randint(1, 3)
+    batch, inputs, outputs = draw(generator, 3, 1, 9 if axes < 3 else 3)
+    window, stride, dilation = (draw(generator, axes, 1, most) for most in (3, 3, 2))
+    sides, padding = draw(generator, axes, 5, 12), draw(generator, axes, 0, 3)
+    x, weight = noise(batch, groups * inputs, *sides), noise(groups * outputs, inputs, *window)
+    settings = options(ConvolutionOptions, shape(stride), shape(dilation), shape(padding), groups)
+    theirs = getattr(functional, f"conv{axes}d")
+    neap.compare(
+        [x, weight, noise(groups * outputs)],
+        lambda *given: neap.op("apply_convolution_with", *given, settings),
+        lambda *given: theirs(*given, stride, padding, dilation, groups),
+        (x.shape, weight.shape, stride, padding, dilation),
+    )
+
+
+def compare_pools(neap, noise, generator):
+    axes, ceil_mode, count_padding = generator.randint(1, 3), *draw(generator, 2, 0, 1)
+    window, stride, dilation = (draw(generator, axes, 1, most) for most in (4, 3, 2))
+    padding = [generator.randint(0, side // 2) for side in window]
+    x = noise(2, 3, *draw(generator, axes, 7, 12))
+    label = x.shape, window, stride, padding, dilation, ceil_mode, count_padding
+
+    def ours(name, dilation):
+        sizes = shape(stride), shape(padding), shape(dilation)
+        settings = options(PoolOptions, *sizes, ceil_mode, count_padding)
+        return lambda x: neap.op(f"apply_{name}_pool_with", x, shape(window), settings)
+
+    def theirs(name, *arguments):
+        return lambda x: getattr(functional, f"{name}_pool{axes}d")(x, *arguments)
+
+    flags = bool(ceil_mode), bool(count_padding)
+    tied = x.round()
+    maximum = theirs("max", window, stride, padding, dilation, flags[0])
+    neap.compare([tied], ours("max", dilation), maximum, label)
+    neap.compare([x], ours("average", []), theirs("avg", window, stride, padding, *flags), label)
+    maximum, mean = theirs("adaptive_max", 1), theirs("adaptive_avg", 1)
+    neap.compare([tied], lambda x: neap.op("apply_global_max_pool", x), maximum, label)
+    neap.compare([x], lambda x: neap.op("apply_global_average_pool", x), mean, label)
+
+
+def compare_norms(neap, noise, generator):
+    groups, members, batch = draw(generator, 3, 2, 5)
+    channels, eps = groups * members, 0.01
+    x = 3 + noise(batch, channels, *draw(generator, generator.randint(0, 3), 1, 9))
+    inputs = [x, noise(channels), noise(channels)]
+    mean, variance = noise(channels), noise(channels).square()
+
+    def batch_norm(*statistics):
+        settings = options(BatchNormOptions, eps, *map(neap.put, statistics))
+        return lambda *given: neap.op("apply_batch_norm_with", *given, settings)
+
+    def measured(x, *weights):
+        return functional.batch_norm(x, None, None, *weights, training=True, eps=eps)
+
+    def fixed(x, *weights):
+        return functional.batch_norm(x, mean.double(), variance.double(), *weights, eps=eps)
+
+    neap.compare(inputs, batch_norm(), measured, x.shape)
+    neap.compare(inputs, batch_norm(mean, variance), fixed, x.shape)
+    neap.compare(
+        inputs,
+        lambda x, *rest: neap.op("apply_group_norm", x, c.c_int64(groups), *rest, c.c_double(eps)),
+        lambda x, *weights: functional.group_norm(x, groups, *weights, eps),
+        (x.shape, groups),
+    )
+
+
+@pytest.mark.parametrize("compare", [compare_convolution, compare_pools, compare_norms])
+def test_values_and_gradients_match_pytorch(trials, compare):
+    neap, noise, generators = trials
+    for generator in generators:
+        compare(neap, noise, generator)

@@ -1,0 +1,1 @@
+test_suites += {'vision': files('layers.c', 'refusals.c', 'values.c')}
