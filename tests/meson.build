@@ -49,6 +49,7 @@ foreach name, sources : test_suites
   test(name, program, args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600)
 endforeach
 
+subdir('allocation')
 subdir('cpu')
 subdir('io')
 subdir('cli')
