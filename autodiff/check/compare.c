@@ -8,9 +8,10 @@
 #include <string.h>
 
 enum {
-    DIRECTIONS = 8,   /* per tensor that is too large to go element by element */
-    STEP_RATIO = 32,  /* between the first step and a second opinion */
-    KINK_MARGIN = 100 /* how many tolerances apart the two sides' slopes are at a kink */
+    DIRECTIONS = 8,      /* per tensor that is too large to go element by element */
+    STEP_RATIO = 32,     /* between the first step and a second opinion */
+    MILD_STEP_RATIO = 8, /* for one that must not be much noisier */
+    KINK_MARGIN = 100    /* how many tolerances apart the two sides' slopes are at a kink */
 };
 
 struct comparison {
@@ -45,6 +46,25 @@ static struct difference difference_at(const struct comparison *comparison, doub
                             comparison->settings->step * step_scale);
 }
 
+/* A miss is a fault only if other steps agree that it is. */
+static neap_verdict appeal(const struct comparison *comparison, double analytic,
+                           struct difference *numeric) {
+    /* Rounding inside the function may have swamped the step. A long one has so wide a gap that it
+     * would forgive real faults, so only its central slope counts. */
+    struct difference coarse = difference_at(comparison, STEP_RATIO);
+    coarse.gap = 0;
+    if (error_of(comparison, analytic, coarse) <= 1) {
+        *numeric = coarse;
+        return NEAP_CHECK_PASSED;
+    }
+    /* The step may have crossed kinks that bend opposite ways, and so leave no gap. */
+    struct difference fine = difference_at(comparison, 1.0 / MILD_STEP_RATIO);
+    if (!(fabs(fine.slope - numeric->slope) > fabs(analytic - numeric->slope) / 2))
+        return NEAP_CHECK_WRONG;
+    *numeric = fine;
+    return error_of(comparison, analytic, fine) <= 1 ? NEAP_CHECK_PASSED : NEAP_CHECK_NOT_SMOOTH;
+}
+
 /* On a curve the gap between the two sides shrinks with the step. At a kink it stays. */
 static neap_verdict judge(const struct comparison *comparison, double analytic,
                           struct difference *numeric) {
@@ -55,17 +75,8 @@ static neap_verdict judge(const struct comparison *comparison, double analytic,
             return NEAP_CHECK_NOT_SMOOTH;
         *numeric = fine;
     }
-    if (error_of(comparison, analytic, *numeric) <= 1)
-        return NEAP_CHECK_PASSED;
-
-    /* Rounding inside the function may have swamped the step. A long one has so wide a gap that it
-     * would forgive real faults, so only its central slope counts. */
-    struct difference coarse = difference_at(comparison, STEP_RATIO);
-    coarse.gap = 0;
-    if (!(error_of(comparison, analytic, coarse) <= 1))
-        return NEAP_CHECK_WRONG;
-    *numeric = coarse;
-    return NEAP_CHECK_PASSED;
+    return error_of(comparison, analytic, *numeric) <= 1 ? NEAP_CHECK_PASSED
+                                                         : appeal(comparison, analytic, numeric);
 }
 
 /* `element` is the one that the line moves, or -1 if it moves all. */
