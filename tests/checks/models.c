@@ -126,6 +126,22 @@ TEST(model_check, names_the_weight_and_the_index_behind_any_output) {
     cr_expect(report.tensor == 1 && report.element == 5 && fabs(report.numeric) >= 0.5);
 }
 
+/* A step of 1e-3 along a random direction crosses many of these ReLUs' kinks. */
+TEST(model_check, in_f32_kinks_raise_no_alarm_and_hide_no_error) {
+    neap_ctx *unguarded = OPEN(.seed = 1);
+    for (int i = 0; i < heavy(60, 2); i++) {
+        bool is_right = i % 2 == 0;
+        neap_layer *net = neap_sequential(neap_root(unguarded), NULL);
+        neap_mlp(net, NULL, 6, 8, .activation = neap_relu);
+        op_layer(net, NULL, wave_op(unguarded, is_right ? 1 : 1.01, NEAP_BIT(NEAP_F32)));
+        neap_mlp(net, NULL, 6, 50, .activation = neap_relu);
+        neap_tensor x = noise(unguarded, NEAP_F32, NEAP_SHAPE(2, 6), (uint64_t)i);
+        neap_verdict verdict = neap_check_gradients(unguarded, net, &x, 1, .max_elements = 0);
+        cr_expect_eq(verdict == NEAP_CHECK_WRONG, !is_right, "net %d", i);
+    }
+    close_context(unguarded);
+}
+
 static neap_tensor drifting(const neap_tensor *inputs, void *calls) {
     return neap_add_scalar(inputs[0], 1e-3 * ++*(int *)calls);
 }

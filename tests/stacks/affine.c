@@ -67,6 +67,27 @@ TEST(affine, is_reversed_only_on_request_and_then_gives_close_gradients) {
     neap_expect_gradients(ctx, flow, &x, 1);
 }
 
+static neap_tensor sample(const neap_tensor *inputs, void *flow) {
+    neap_tensor x;
+    neap_invert(flow, inputs, 1, &x, 1);
+    return x;
+}
+
+TEST(affine, gradients_flow_through_the_inverse) {
+    neap_layer *flow = build_flow(ctx, 2, 1e-3);
+    neap_tensor z = noise(ctx, NEAP_F32, NEAP_SHAPE(3, WIDTH), 1);
+    neap_expect_gradients(ctx, sample, &z, 1, .user = flow, .model = flow);
+}
+
+TEST(affine, an_empty_batch_goes_both_ways) {
+    neap_layer *flow = build_flow(ctx, 2, 1e-3);
+    neap_set_policy(flow, NEAP_POLICY_REVERSE);
+    neap_tensor x = neap_variable(neap_zeros(ctx, NEAP_F32, NEAP_SHAPE(0, WIDTH)));
+    expect_close(HERE, results_of(flow, &x, 1, 2), LIST(0, 0), 0, 0);
+    EXPECT_SHAPE(sample(&x, flow), 0, WIDTH);
+    neap_expect_reversible(ctx, flow, &x, 1);
+}
+
 static int64_t bytes_kept(neap_ctx *ctx, int depth, neap_policy policy) {
     neap_layer *flow = build_flow(ctx, depth, 1e-3);
     neap_set_policy(flow, policy);

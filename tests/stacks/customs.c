@@ -1,4 +1,4 @@
-/* The shear and the twist. */
+/* The shear, the twist and the wrapper. */
 #include "tests/stacks/customs.h"
 
 enum { A, B };
@@ -96,4 +96,20 @@ neap_layer *twist_layer(neap_layer *parent, const char *name, int streams) {
                                  .inputs = streams, .outputs = streams);
     neap_parameter(layer, "gain", NEAP_SHAPE(1), NEAP_CONSTANT(0.75));
     return layer;
+}
+
+static void wrapper_forward(neap_layer *self, const neap_tensor *inputs, neap_tensor *outputs,
+                            void *user) {
+    neap_call_many(neap_child_at(self, 0), inputs, 2, outputs, 2);
+    neap_call_many(neap_child_at(self, 0), outputs, 2, outputs, 2);
+}
+
+static void wrapper_inverse(neap_layer *self, const neap_tensor *outputs, neap_tensor *inputs,
+                            void *user) {
+    neap_invert(neap_child_at(self, 0), outputs, 2, inputs, 2);
+    neap_invert(neap_child_at(self, 0), inputs, 2, inputs, 2);
+}
+
+neap_layer *wrapper_layer(neap_layer *parent, const char *name) {
+    return neap_reversible_callback(parent, name, wrapper_forward, wrapper_inverse);
 }

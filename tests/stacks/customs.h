@@ -28,4 +28,7 @@ neap_layer *shear_layer(neap_layer *parent, const char *name, struct shear shear
  * it the child f, which it calls twice. */
 neap_layer *twist_layer(neap_layer *parent, const char *name, int streams);
 
+/* Calls its one child, a reversible layer of two streams, twice over. */
+neap_layer *wrapper_layer(neap_layer *parent, const char *name);
+
 #endif

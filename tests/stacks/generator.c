@@ -160,6 +160,12 @@ static void add_shear(struct builder *builder, neap_layer *parent, bool has_one_
     add_branch(builder, shear_layer(parent, NULL, shear), 1, sides);
 }
 
+static void add_wrapper(struct builder *builder, neap_layer *parent) {
+    neap_layer *series = neap_series(wrapper_layer(parent, NULL), NULL);
+    add_plain_parts(builder, neap_sequential(neap_half_residual(series, NULL), NULL));
+    neap_swap(series, NULL);
+}
+
 static void add_half_residual(struct builder *builder, neap_layer *parent) {
     int sources = 1 + below(builder, builder->streams - 1);
     add_branch(builder, neap_half_residual(parent, NULL, .streams = builder->streams), sources,
@@ -179,6 +185,7 @@ static bool fits(const struct builder *builder, enum feature kind, int axis, int
     const int64_t *dims = builder->shape.dims;
     switch (kind) {
     case COUPLING:
+    case WRAPPER:
     case SWAP: return builder->streams == 2;
     case SPLIT_COUPLING:
     case SPLIT: return builder->streams == 1 && dims[axis] % 2 == 0;
@@ -233,6 +240,7 @@ static void add_layer(struct builder *builder, neap_layer *parent, enum feature 
         add_plain_parts(builder,
                         neap_sequential(twist_layer(parent, NULL, builder->streams), NULL));
         break;
+    case WRAPPER: add_wrapper(builder, parent); break;
     default: add_ordinary(builder, parent);
     }
 }

@@ -21,6 +21,7 @@ enum feature {
     CUSTOM,
     ONE_PASS,
     CHILD_CALLED_TWICE,
+    WRAPPER,
     ORDINARY,
     LAYER_KINDS,
     /* The parts of their branches. */

@@ -11,4 +11,9 @@
 struct values results_of(neap_layer *layer, const neap_tensor *inputs, int input_count,
                          int output_count);
 
+/* The same for the sum over two calls, and only over the outputs in the set `used`. Eval mode comes
+ * between forward and backward. */
+struct values partial_results_of(neap_layer *layer, const neap_tensor *inputs, int input_count,
+                                 int output_count, uint32_t used);
+
 #endif
