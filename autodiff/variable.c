@@ -5,13 +5,16 @@
 #include "tensor/call.h"
 #include "tensor/compute.h"
 
+#include <stdlib.h>
+
 /* The gradient's memory stays from step to step, and is zeroed when it is first needed again. */
 struct variable {
     struct tensor *gradient, *probe;
     neap_memory_kind gradient_kind;
     bool is_trainable, is_zeroed;
     uint64_t zeroed_epoch, zeroed_version;
-    uint64_t thawed_time;
+    uint64_t *switches; /* when it was frozen or thawed, as far back as a replay may ask */
+    size_t switch_count;
 };
 
 static struct variable *state_of(const struct node *node) {
@@ -21,6 +24,7 @@ static struct variable *state_of(const struct node *node) {
 static void release_variable(struct node *node) {
     variable_forget_gradient(node);
     tensor_release(state_of(node)->gradient);
+    free(state_of(node)->switches);
 }
 
 static const struct node_type variable_type = {
@@ -46,19 +50,36 @@ bool require_variable(const struct tensor *x) {
                    "wants a variable: a layer's parameter, or the result of neap_variable");
 }
 
+static bool was_trainable(const struct variable *state, uint64_t time) {
+    bool trainable = state->is_trainable;
+    for (size_t i = state->switch_count; i > 0 && state->switches[i - 1] >= time; i--)
+        trainable = !trainable;
+    return trainable;
+}
+
 bool variable_collects(const struct node *variable) {
     const struct variable *state = state_of(variable);
     const struct tape *tape = &variable->ctx->tape;
     if (tape->probing)
         return state->probe != NULL;
     /* One that was frozen for the first pass stays so for the replay, as on a stored tape. */
-    return state->is_trainable && (tape->horizon == 0 || state->thawed_time < tape->horizon);
+    return state->is_trainable && (tape->horizon == 0 || was_trainable(state, tape->horizon));
 }
 
 void variable_set_trainable(struct node *variable, bool trainable) {
     struct variable *state = state_of(variable);
-    if (trainable && !state->is_trainable)
-        state->thawed_time = variable->ctx->tape.clock;
+    const struct tape *tape = &variable->ctx->tape;
+    if (trainable == state->is_trainable)
+        return;
+    size_t count = state->switch_count;
+    if (count > 0 && (tape->live_passes == 0 || state->switches[count - 1] < tape->passes_since))
+        count = 0;
+    uint64_t *switches = host_grow(variable->ctx, state->switches, count, sizeof *switches);
+    if (!switches)
+        return;
+    switches[count] = tape->clock;
+    state->switches = switches;
+    state->switch_count = count + 1;
     state->is_trainable = trainable;
 }
 

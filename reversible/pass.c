@@ -9,6 +9,8 @@
 #include <stdlib.h>
 
 static void pass_release(struct pass *pass) {
+    if (pass->ctx)
+        pass->ctx->tape.live_passes--;
     for (int64_t i = 0; i < pass->plan.count; i++)
         block_release(&pass->plan.blocks[i]);
     free(pass->plan.blocks);
@@ -160,6 +162,8 @@ static bool begin_pass(const struct job *job, struct pass *pass) {
                           .is_recording = is_recording(ctx),
                           .is_averaged = stack->is_averaged,
                           .input_count = job->input_count};
+    if (ctx->tape.live_passes++ == 0)
+        ctx->tape.passes_since = pass->time;
     struct placement top = {ctx->frame->key, stack->chunk_rows, job->side_count, {0}};
     flow_set(&pass->sides, job->inputs + job->input_count, job->side_count);
     for (int i = 0; i < job->side_count; i++) {

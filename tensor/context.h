@@ -22,6 +22,8 @@ struct tape {
     uint64_t clock;         /* stamps nodes in order of creation */
     uint64_t region;        /* of the sub-tape being recorded, or 0 */
     uint64_t horizon;       /* in a replay, the time of the first pass; otherwise 0 */
+    int64_t live_passes;    /* of stacks, which may yet be replayed */
+    uint64_t passes_since;  /* none of them is older than this */
     uint64_t epoch;         /* advancing it forgets every variable's gradient */
     int64_t gradients_held; /* by variables, in this epoch */
     struct node *queue, *dying;

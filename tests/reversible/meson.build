@@ -1,1 +1,1 @@
-test_suites += {'reversible': files('models.c', 'policies.c', 'replay.c', 'stacks.c')}
+test_suites += {'reversible': files('history.c', 'models.c', 'policies.c', 'replay.c', 'stacks.c')}

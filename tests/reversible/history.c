@@ -1,0 +1,38 @@
+/* What happens between a forward pass and its backward pass, or in a step that does not count,
+ * leaves no trace in the result. */
+#include "tests/reversible/models.h"
+
+enum { WIDTH = 2 };
+
+static void add_coupling(neap_layer *stack) {
+    neap_layer *block = neap_coupling(stack, NULL);
+    neap_linear(block, "f", WIDTH, WIDTH);
+    neap_linear(block, "g", WIDTH, WIDTH);
+}
+
+static void build_plain(struct model *model) {
+    add_coupling(neap_reversible(model->net, "body"));
+    model->inputs[0] = neap_variable(noise(model->ctx, NEAP_F32, NEAP_SHAPE(3, WIDTH), 1));
+}
+
+/* As for a critic, which learns from some terms of the loss and holds still for others. */
+static neap_tensor frozen_for_some_terms(void *user) {
+    const struct model *model = user;
+    neap_tensor loss = neap_scalar(model->ctx, NEAP_F32, 0);
+    for (int term = 1; term <= 4; term++) {
+        if (term % 2 == 0)
+            neap_freeze(model->net);
+        loss = neap_add(loss, neap_mul_scalar(neap_sum(model_output(model)), term));
+        neap_unfreeze(model->net);
+    }
+    return loss;
+}
+
+static void build_critic(struct model *model) {
+    build_plain(model);
+    model->loss = frozen_for_some_terms;
+}
+
+TEST(history, a_replay_trains_the_weights_that_were_trainable_in_its_first_pass) {
+    expect_same_under_every_policy(build_critic, 0);
+}
