@@ -29,7 +29,6 @@ static void widen(struct range *range) {
     neap_ctx *ctx = range->ctx;
     int bits = range_bits(range), fewest = range->pinned ? bits : 0;
     if (peak_fault(range->attempt_peak, stream_units(fewest)) == FAULT_NONE) {
-        range->given_up_at[bits] = ++ctx->tape.clock;
         journal_set(ctx, range->bits, bits_for(range->attempt_peak));
         return;
     }
@@ -88,10 +87,20 @@ void range_close(struct range *range) {
 
 /* What a stack inside another's branch had when the outer one first ran. */
 static int bits_at(const struct range *range, uint64_t time) {
-    for (int bits = range->finest; bits > range_bits(range); bits--)
-        if (range->given_up_at[bits] > time)
-            return bits;
-    return range_bits(range);
+    int bits = range_bits(range);
+    for (uint64_t age = 0; age < REMEMBERED_SPELLS; age++) {
+        struct spell spell = range->spells[(range->latest_spell - age) % REMEMBERED_SPELLS];
+        if (spell.last_used < time)
+            break;
+        bits = spell.bits;
+    }
+    return bits;
+}
+
+static void note_use(struct range *range) {
+    struct spell now = {range_bits(range), range->ctx->tape.clock};
+    range->latest_spell += range->spells[range->latest_spell % REMEMBERED_SPELLS].bits != now.bits;
+    range->spells[range->latest_spell % REMEMBERED_SPELLS] = now;
 }
 
 struct stream_format range_begin_pass(struct range *range) {
@@ -99,6 +108,7 @@ struct stream_format range_begin_pass(struct range *range) {
     uint32_t *peak = (void *)range->mirror.buffer->data;
     if (ctx->tape.horizon != 0)
         return (struct stream_format){peak, bits_at(range, ctx->tape.horizon)};
+    note_use(range);
     if (!range->is_in_attempt) {
         mirror_clear(ctx, &range->mirror);
         range->is_in_attempt = true;

@@ -9,6 +9,14 @@
 #include "layers/layer.h"
 #include "neap/reversible.h"
 
+/* A run of passes with the same bits. */
+struct spell {
+    int bits;
+    uint64_t last_used; /* on the tape's clock */
+};
+
+enum { REMEMBERED_SPELLS = 32 };
+
 struct range {
     struct watcher watcher;
     neap_ctx *ctx;
@@ -19,8 +27,9 @@ struct range {
     struct mirror mirror;
     uint32_t attempt_peak, step_peak;
     bool is_in_attempt, is_training, has_trained;
-    /* When an overflow last gave up each number of bits, for replays of what came before. */
-    uint64_t given_up_at[NEAP_MAX_FRACTION_BITS + 1];
+    /* A ring of the latest spells, for replays of a stack that is inside another's branch. */
+    struct spell spells[REMEMBERED_SPELLS];
+    uint64_t latest_spell;
 };
 
 void range_open(struct range *range, neap_ctx *ctx, struct setting *bits, int finest, bool pinned);

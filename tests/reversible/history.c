@@ -36,3 +36,33 @@ static void build_critic(struct model *model) {
 TEST(history, a_replay_trains_the_weights_that_were_trainable_in_its_first_pass) {
     expect_same_under_every_policy(build_critic, 0);
 }
+
+static void build_nested(struct model *model) {
+    neap_layer *block = neap_coupling(neap_reversible(model->net, "body"), NULL);
+    add_coupling(neap_reversible(block, "f", .fraction_bits = 8));
+    neap_linear(block, "g", WIDTH, WIDTH);
+    model->inputs[0] = noise(model->ctx, NEAP_F32, NEAP_SHAPE(3, WIDTH), 1);
+}
+
+/* Another optimizer ends a step before backward, as in a GAN, and the inner stack gains a bit. */
+static struct values gradients_across_a_step(neap_policy policy) {
+    struct model model = open_model(build_nested, 0, policy);
+    neap_layer *other = neap_linear(neap_root(model.ctx), "other", 1, 1);
+    neap_layer *inner = neap_child(model.net, "body.0.f");
+    neap_optim *optim = neap_sgd(other);
+    neap_call(inner, neap_full(model.ctx, NEAP_F32, NEAP_SHAPE(1, WIDTH), 1e7));
+    neap_update(optim);
+    int bits = neap_fraction_bits(inner);
+    neap_tensor loss = model.loss(&model);
+    neap_update(optim);
+    cr_expect_eq(neap_fraction_bits(inner), bits + 1);
+    neap_backward(loss);
+    struct values gradients = gradients_of(model.net);
+    close_context(model.ctx);
+    return gradients;
+}
+
+TEST(history, a_nested_stack_replays_with_the_bits_of_its_first_pass) {
+    EXPECT_SAME_BITS(gradients_across_a_step(NEAP_POLICY_REVERSE),
+                     gradients_across_a_step(NEAP_POLICY_STORE));
+}
