@@ -8,6 +8,8 @@
  * less than a factor of 4 is left, and bits come back one a step while a factor of 64 is. */
 enum { CHOSEN_BITS = 28, CROWDED_BITS = 29, SPARSE_BITS = 25 };
 
+enum { NO_PEAK = -1 }; /* the stack has not trained in this step */
+
 int range_bits(const struct range *range) {
     int saved = range->bits->value;
     return range->pinned || saved > range->finest ? range->finest : saved;
@@ -48,24 +50,23 @@ static void end_attempt(struct watcher *watcher) {
         return;
     if (peak_fault(range->attempt_peak, stream_units(range_bits(range))) != FAULT_NONE) {
         widen(range);
-    } else if (ctx->sync.fault.code == FAULT_NONE && range->is_training) {
-        range->has_trained = true;
-        if (range->attempt_peak > range->step_peak)
-            range->step_peak = range->attempt_peak;
+    } else if (ctx->sync.fault.code == FAULT_NONE && range->is_training &&
+               (int)range->attempt_peak > range->step_peak.value) {
+        journal_set(ctx, &range->step_peak, (int)range->attempt_peak);
     }
 }
 
 static void end_step(struct watcher *watcher) {
     struct range *range = CONTAINER_OF(watcher, struct range, watcher);
-    int bits = range_bits(range), used = integer_bits(range->step_peak) + bits;
-    if (range->has_trained && !range->pinned) {
-        if (used > CROWDED_BITS && range->step_peak > 0)
-            range->bits->value = bits_for(range->step_peak);
-        else if (used <= SPARSE_BITS && bits < range->finest)
-            range->bits->value = bits + 1;
-    }
-    range->step_peak = 0;
-    range->has_trained = false;
+    int peak = range->step_peak.value;
+    range->step_peak.value = NO_PEAK;
+    if (peak == NO_PEAK || range->pinned)
+        return;
+    int bits = range_bits(range), used = integer_bits((uint32_t)peak) + bits;
+    if (used > CROWDED_BITS && peak > 0)
+        range->bits->value = bits_for((uint32_t)peak);
+    else if (used <= SPARSE_BITS && bits < range->finest)
+        range->bits->value = bits + 1;
 }
 
 void range_open(struct range *range, neap_ctx *ctx, struct setting *bits, int finest, bool pinned) {
@@ -73,7 +74,8 @@ void range_open(struct range *range, neap_ctx *ctx, struct setting *bits, int fi
                             .ctx = ctx,
                             .bits = bits,
                             .finest = finest,
-                            .pinned = pinned};
+                            .pinned = pinned,
+                            .step_peak = {.value = NO_PEAK}};
     *bits = (struct setting){
         .name = "fraction_bits", .value = finest, .low = 0, .high = NEAP_MAX_FRACTION_BITS};
     if (mirror_open(ctx, &range->mirror, &range->attempt_peak, sizeof range->attempt_peak))

@@ -25,8 +25,9 @@ struct range {
     bool pinned;
 
     struct mirror mirror;
-    uint32_t attempt_peak, step_peak;
-    bool is_in_attempt, is_training, has_trained;
+    uint32_t attempt_peak;
+    struct setting step_peak; /* in the journal, so that a failed step leaves no trace */
+    bool is_in_attempt, is_training;
     /* A ring of the latest spells, for replays of a stack that is inside another's branch. */
     struct spell spells[REMEMBERED_SPELLS];
     uint64_t latest_spell;

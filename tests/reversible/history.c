@@ -66,3 +66,20 @@ TEST(history, a_nested_stack_replays_with_the_bits_of_its_first_pass) {
     EXPECT_SAME_BITS(gradients_across_a_step(NEAP_POLICY_REVERSE),
                      gradients_across_a_step(NEAP_POLICY_STORE));
 }
+
+static neap_tensor large_and_then_failing(void *user) {
+    const struct model *model = user;
+    neap_tensor output = neap_call(model->net, neap_mul_scalar(model->inputs[0], 1e5));
+    neap_fail(model->ctx, "a bad batch");
+    return output;
+}
+
+TEST(history, the_values_of_a_failed_step_do_not_move_the_range_later) {
+    struct model model = open_model(build_plain, 0, NEAP_POLICY_REVERSE);
+    neap_optim *optim = neap_sgd(model.net);
+    neap_train_step(optim, large_and_then_failing, &model);
+    EXPECT_ERROR(model.ctx, NEAP_ERROR_USER, "a bad batch");
+    neap_train_step(optim, model.loss, &model);
+    cr_expect_eq(neap_fraction_bits(neap_child(model.net, "body")), 20);
+    close_context(model.ctx);
+}
