@@ -152,8 +152,9 @@ static void backward_from(const struct tensor *output, const struct tensor *grad
     struct node *root = gradient && check_output(output) ? backward_root(ctx, &output, 1) : NULL;
     if (!root)
         return;
-    ctx->sync.unverified_grads = ctx->device->queued;
     backward_run(root, &gradient);
+    /* Only now, since a replayed callback that reads a value synchronises, which clears this. */
+    ctx->sync.unverified_grads = ctx->device->queued;
     node_release(root);
     if (!is_healthy(ctx))
         discard_gradients(ctx); /* some gradients have arrived and others have not */

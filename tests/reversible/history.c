@@ -83,3 +83,40 @@ TEST(history, the_values_of_a_failed_step_do_not_move_the_range_later) {
     cr_expect_eq(neap_fraction_bits(neap_child(model.net, "body")), 20);
     close_context(model.ctx);
 }
+
+/* On a queued device, reading a value synchronises in the middle of the backward pass. */
+static void reads_a_value(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *user) {
+    double mean;
+    neap_item(neap_mean(in[0]), &mean);
+    out[0] = in[0];
+}
+
+static void build_reader(struct model *model) {
+    neap_layer *stack = neap_reversible(model->net, "body");
+    add_coupling(stack);
+    stack_around(stack, reads_a_value, NULL, WIDTH);
+    model->inputs[0] = neap_full(model->ctx, NEAP_F32, NEAP_SHAPE(3, WIDTH), 1e4);
+}
+
+static struct values trained_through_an_overflow(neap_policy policy) {
+    struct model model = open_model(build_reader, 0, policy);
+    neap_train_step(neap_sgd(model.net, .lr = 1), model.loss, &model);
+    struct values weights = weights_of(model.net);
+    close_context(model.ctx);
+    return weights;
+}
+
+TEST(history, a_step_that_overflows_leaves_no_gradients_though_its_replay_reads_a_value) {
+    EXPECT_SAME_BITS(trained_through_an_overflow(NEAP_POLICY_REVERSE),
+                     trained_through_an_overflow(NEAP_POLICY_STORE));
+}
+
+TEST(history, a_replay_that_fails_after_a_value_was_read_leaves_no_gradients) {
+    struct model model = open_model(build_reader, 0, NEAP_POLICY_REVERSE);
+    neap_tensor loss = model.loss(&model), weight = neap_weight(model.net, "body.0.f.weight");
+    neap_assign(weight, neap_neg(weight));
+    neap_backward(loss);
+    EXPECT_ERROR(model.ctx, NEAP_ERROR_REPLAY, "body/0/f");
+    cr_expect_eq(largest_magnitude(gradients_of(model.net)), 0);
+    close_context(model.ctx);
+}
