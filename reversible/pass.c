@@ -248,6 +248,8 @@ void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int cou
 
     struct tensor *results[NEAP_MAX_PORTS] = {0};
     if (call_begin(&call)) {
+        for (int i = 0; i < count; i++) /* a callback may drop the caller's handles */
+            job.inputs[i] = tensor_alias(job.inputs[i]);
         attempt(call.ctx, try_pass, &job);
         for (int i = 0; i < job.results.count; i++)
             results[i] = tensor_view(job.results.at[i]);

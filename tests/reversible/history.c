@@ -120,3 +120,18 @@ TEST(history, a_replay_that_fails_after_a_value_was_read_leaves_no_gradients) {
     cr_expect_eq(largest_magnitude(gradients_of(model.net)), 0);
     close_context(model.ctx);
 }
+
+static void drops_outside(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *user) {
+    const neap_tensor *outside = user;
+    if (neap_is_live(*outside))
+        neap_drop(*outside);
+    out[0] = neap_mul_scalar(in[0], 3);
+}
+
+TEST(history, a_stacks_input_may_be_dropped_while_the_stack_runs) {
+    neap_tensor x = neap_variable(VECTOR(ctx, NEAP_F32, 1)), input = neap_mul_scalar(x, 2);
+    neap_layer *stack = neap_reversible(neap_root(ctx), "body");
+    neap_callback(stack, "f", drops_outside, .user = &input);
+    neap_backward(neap_call(stack, input));
+    EXPECT_VALUES(neap_grad(x), 6);
+}
