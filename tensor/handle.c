@@ -2,6 +2,7 @@
 #include "tensor/handle.h"
 
 #include "tensor/context.h"
+#include "tensor/stream.h"
 
 #include <stdlib.h>
 
@@ -126,7 +127,10 @@ bool neap_is_live(neap_tensor x) {
 
 neap_tensor neap_keep(neap_tensor x) {
     struct tensor *tensor = resolve(x, "keep");
-    if (tensor && tensor->owner > 0)
+    if (is_stream(tensor))
+        fail(x.ctx, NEAP_ERROR_ARGUMENT,
+             "keep got a stream, which ends with its pass: read it as floats with neap_cast");
+    else if (tensor && tensor->owner > 0)
         move_to_scope(tensor, 0);
     return x;
 }

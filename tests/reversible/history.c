@@ -135,3 +135,19 @@ TEST(history, a_stacks_input_may_be_dropped_while_the_stack_runs) {
     neap_backward(neap_call(stack, input));
     EXPECT_VALUES(neap_grad(x), 6);
 }
+
+static void keeps_its_input(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *user) {
+    neap_keep(*(const bool *)user ? neap_cast(in[0], NEAP_F32) : in[0]);
+    out[0] = in[0];
+}
+
+/* A later pass may have other bits, and would misread it. */
+TEST(history, a_stream_can_be_kept_only_as_floats) {
+    bool as_floats = true;
+    neap_layer *stack = neap_reversible(neap_root(ctx), "body");
+    neap_reversible_callback(stack, "f", keeps_its_input, keeps_its_input, .user = &as_floats,
+                             .inputs = 1, .outputs = 1);
+    EXPECT_VALUES(neap_call(stack, VECTOR(ctx, NEAP_F32, 1)), 1);
+    as_floats = false;
+    EXPECT_REFUSED(neap_call(stack, VECTOR(ctx, NEAP_F32, 1)), ARGUMENT, "body/f", "neap_cast");
+}
