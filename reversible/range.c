@@ -8,6 +8,8 @@
  * less than a factor of 4 is left, and bits come back one a step while a factor of 64 is. */
 enum { CHOSEN_BITS = 28, CROWDED_BITS = 29, SPARSE_BITS = 25 };
 
+enum { BLIND_STEP_BITS = 4 }; /* given up at a time while the peak is not known */
+
 enum { NO_PEAK = -1 }; /* the stack has not trained in this step */
 
 int range_bits(const struct range *range) {
@@ -32,6 +34,11 @@ static void widen(struct range *range) {
     int bits = range_bits(range), fewest = range->pinned ? bits : 0;
     if (peak_fault(range->attempt_peak, stream_units(fewest)) == FAULT_NONE) {
         journal_set(ctx, range->bits, bits_for(range->attempt_peak));
+        return;
+    }
+    /* The same layer went on to read wrapped values, so the peak may be false. */
+    if (bits > fewest) {
+        journal_set(ctx, range->bits, bits > BLIND_STEP_BITS ? bits - BLIND_STEP_BITS : 0);
         return;
     }
     struct fault_site site = ctx->sync.fault.site;

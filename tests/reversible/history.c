@@ -151,3 +151,22 @@ TEST(history, a_stream_can_be_kept_only_as_floats) {
     as_floats = false;
     EXPECT_REFUSED(neap_call(stack, VECTOR(ctx, NEAP_F32, 1)), ARGUMENT, "body/f", "neap_cast");
 }
+
+static void adds_a_logarithm(neap_layer *self, const neap_tensor *in, neap_tensor *out,
+                             void *user) {
+    out[0] = neap_add_scalar(in[0], 1500);
+    out[1] = neap_add(in[1], neap_log(out[0]));
+}
+
+static void takes_it_out(neap_layer *self, const neap_tensor *out, neap_tensor *in, void *user) {
+    in[1] = neap_sub(out[1], neap_log(out[0]));
+    in[0] = neap_add_scalar(out[0], -1500);
+}
+
+/* The first sum wraps to a negative number. */
+TEST(history, a_nan_that_only_an_overflow_caused_does_not_fail_the_pass) {
+    neap_layer *stack = neap_reversible(neap_root(ctx), "body");
+    neap_reversible_callback(stack, "f", adds_a_logarithm, takes_it_out);
+    EXPECT_NEAR(neap_call(stack, VECTOR(ctx, NEAP_F32, 1000)), 1e-3, (3500 + log(2500)) / 2);
+    EXPECT_REFUSED(neap_call(stack, VECTOR(ctx, NEAP_F32, -1e5)), NOT_FINITE, "body/f", "NaN");
+}
