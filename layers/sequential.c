@@ -12,6 +12,14 @@ void sides_finish(const struct sides *sides, neap_tensor *outputs, int width) {
         outputs[width + i] = sides->outputs[i];
 }
 
+bool child_has_room(const neap_layer *child, int count, bool is_given) {
+    if (count >= NEAP_MAX_PORTS && is_given)
+        fail_at(child->ctx, child->path, NEAP_ERROR_SHAPE,
+                "a call has at most %d inputs, which leaves no room for a side input",
+                NEAP_MAX_PORTS);
+    return count < NEAP_MAX_PORTS;
+}
+
 /* Lists `width` tensors and then the child's share of the side inputs. Returns how many. */
 static int with_sides(const neap_layer *child, struct signature signature,
                       const neap_tensor *tensors, int width, const struct sides *sides,
@@ -19,10 +27,12 @@ static int with_sides(const neap_layer *child, struct signature signature,
     int count = 0;
     for (; count < width; count++)
         all[count] = tensors[count];
-    for (int i = 0; i < signature.side_inputs && count < NEAP_MAX_PORTS; i++) {
+    for (int i = 0; i < signature.side_inputs; i++) {
         int source = layer_side_source(child, signature, i);
-        all[count++] =
+        neap_tensor side =
             source >= 0 && source < sides->input_count ? sides->inputs[source] : NEAP_NONE;
+        if (child_has_room(child, count, !neap_is_none(side)))
+            all[count++] = side;
     }
     return count;
 }

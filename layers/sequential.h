@@ -29,6 +29,9 @@ void child_invert(neap_layer *child, const neap_tensor *outputs, const struct si
 /* Fails unless the child takes as many inputs as the layer before it gives. */
 bool child_check_width(const neap_layer *child, int takes, int given);
 
+/* Whether a side input fits after `count` inputs. If not, it is an error to have been given it. */
+bool child_has_room(const neap_layer *child, int count, bool is_given);
+
 layer_function sequential_forward, sequential_inverse;
 
 /* The first child's inputs, the last one's outputs, and what they all allow and want in between. */

@@ -2,6 +2,7 @@
 #include "reversible/block.h"
 
 #include "autodiff/backward.h"
+#include "layers/sequential.h"
 #include "reversible/pass.h"
 #include "tensor/compute.h"
 
@@ -27,9 +28,11 @@ void visit_end(const struct visit *visit, neap_ctx *ctx) {
 
 int block_add_sides(const struct pass *pass, const struct block *block, int64_t chunk,
                     struct tensor *tensors[NEAP_MAX_PORTS], int count) {
-    for (int i = 0; i < block->placement.side_count && count < NEAP_MAX_PORTS; i++) {
+    for (int i = 0; i < block->placement.side_count; i++) {
         int side = (int)block->placement.sides[i];
-        tensors[count++] = side >= 0 ? chunk_of(&block->chunks, chunk, pass->sides.at[side]) : NULL;
+        const struct tensor *whole = side >= 0 ? pass->sides.at[side] : NULL;
+        if (child_has_room(block->layer, count, whole != NULL))
+            tensors[count++] = chunk_of(&block->chunks, chunk, whole);
     }
     return count;
 }

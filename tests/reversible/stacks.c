@@ -130,3 +130,23 @@ TEST(stacks, misuse_is_named) {
     EXPECT_REFUSED(neap_call(stack, x), SHAPE, "body/block/g", "[2, 4]", "[2, 1]");
     EXPECT_REFUSED(neap_call(stack, neap_cast(x, NEAP_I32)), DTYPE, "body", "int32");
 }
+
+static void fan_out(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *user) {
+    for (int i = 0; i < NEAP_MAX_PORTS; i++)
+        out[i] = in[0];
+}
+
+TEST(stack, a_side_input_that_finds_no_port_free_is_an_error) {
+    neap_layer *containers[] = {neap_sequential(neap_root(ctx), NULL),
+                                neap_series(neap_root(ctx), NULL)};
+    neap_tensor x = VECTOR(ctx, NEAP_F32, 1), y;
+    for (int i = 0; i < LENGTH(containers); i++) {
+        neap_callback(containers[i], NULL, fan_out, .outputs = NEAP_MAX_PORTS);
+        neap_layer *full = neap_sequential(containers[i], "full");
+        neap_callback(full, NULL, fan_out, .inputs = NEAP_MAX_PORTS);
+        neap_callback(full, NULL, fan_out, .side_inputs = 1);
+        EXPECT_VALUES(neap_call(containers[i], x), 1);
+        EXPECT_REFUSED(neap_call_many(containers[i], (neap_tensor[]){x, x}, 2, &y, 1), SHAPE,
+                       "full", "side input");
+    }
+}
