@@ -59,9 +59,10 @@ static void plan_half(struct plan *plan, neap_layer *branch, const struct placem
 
 static struct signature half_residual_signature(const neap_layer *layer) {
     const int *streams = layer->data;
-    int needed = layer->child_count > 0 ? 1 + layer_signature(layer->children[0]).inputs : PAIR;
-    needed = needed < NEAP_MAX_PORTS ? needed : NEAP_MAX_PORTS;
-    return around_branches(layer, *streams ? *streams : needed);
+    struct signature signature = sequential_signature(layer);
+    int needed = signature.inputs < NEAP_MAX_PORTS ? 1 + signature.inputs : NEAP_MAX_PORTS;
+    signature.inputs = signature.outputs = *streams ? *streams : needed;
+    return signature;
 }
 
 static bool check_half_residual(const neap_layer *layer) {

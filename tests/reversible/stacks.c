@@ -150,3 +150,12 @@ TEST(stack, a_side_input_that_finds_no_port_free_is_an_error) {
                        "full", "side input");
     }
 }
+
+/* Work that doubled with each level would never end. */
+TEST(stack, half_residuals_nest_as_deep_as_any_layer) {
+    neap_layer *inner = neap_root(ctx);
+    for (int nesting = 0; nesting + 2 < NEAP_MAX_NESTING; nesting += 2)
+        inner = neap_half_residual(neap_reversible(inner, NULL), NULL);
+    neap_activation(inner, NULL, neap_relu);
+    EXPECT_VALUES(neap_call(neap_child_at(neap_root(ctx), 0), VECTOR(ctx, NEAP_F32, 0)), 0);
+}
