@@ -101,7 +101,7 @@ int main(int argc, char **argv) {
     neap_ctx *ctx = neap_open(.seed = 1);
     neap_layer *flow = build_flow(ctx);
     neap_optim *adam =
-        neap_adam(flow, .lr = 5e-3, .warmup_steps = 50, .cosine_steps = STEPS, .clip_norm = 1);
+        neap_adam(flow, .lr = 1e-2, .warmup_steps = 50, .cosine_steps = STEPS, .clip_norm = 1);
     for (int step = 1; step <= STEPS && !neap_error(ctx); step++) {
         double value = neap_train_step(adam, loss, flow);
         if (step == 1 || step % 100 == 0)
