@@ -86,6 +86,23 @@ TEST(model_check, a_path_that_starts_at_zero_hides_nothing) {
     cr_expect_eq(neap_check_gradients(ctx, net, &x, 1), NEAP_CHECK_WRONG);
 }
 
+TEST(model_check, passes_a_revnet_block_in_either_mode_and_keeps_its_statistics) {
+    neap_layer *stack = neap_series(neap_root(ctx), "stack");
+    neap_layer *block = neap_coupling(stack, "block", .split_axis = 1);
+    neap_layer *f = neap_sequential(block, "f");
+    neap_batch_norm(f, NULL, 1);
+    neap_convolution(f, NULL, 1, 1, NEAP_SHAPE(1, 1));
+    neap_group_norm(block, "g", 1, 1);
+    neap_tensor x = noise(ctx, NEAP_F32, NEAP_SHAPE(2, 2, 2, 2), 1);
+    struct values weights = weights_of(stack);
+    for (int training = 0; training < 2; training++) {
+        neap_set_training(ctx, training);
+        neap_expect_reversible(ctx, stack, &x, 1);
+        neap_expect_gradients(ctx, stack, &x, 1, .max_elements = 8);
+    }
+    EXPECT_SAME_BITS(weights_of(stack), weights);
+}
+
 static neap_tensor classify(const neap_tensor *inputs, void *model) {
     neap_tensor table = neap_weight(model, "embed.weight");
     neap_tensor hidden =
