@@ -72,8 +72,10 @@ static double largest_of(const double *values, int64_t count) {
 /* `relative` is a fraction of each tensor's largest gradient, or 0 to demand the same bits. */
 static void compare_gradients(struct check *check, const double *actual, const double *expected,
                               double relative, struct wording wording) {
+    if (!actual || !expected || !is_healthy(check->call.ctx))
+        return;
     struct tally tally = {0};
-    for (int i = 0; is_healthy(check->call.ctx) && i < check->target_count; i++) {
+    for (int i = 0; i < check->target_count; i++) {
         int64_t count = check->targets[i].gradient ? check->targets[i].gradient->count : 0;
         double allowed = relative * largest_of(expected, count) +
                          (relative > 0 ? check->report.absolute_tolerance : 0);

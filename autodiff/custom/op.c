@@ -129,9 +129,9 @@ static bool check_call(const neap_op *op, int input_count, int output_count) {
     return true;
 }
 
-static bool check_dtypes(const neap_op *op, const struct tensor *const *inputs) {
+static bool check_dtypes(const neap_op *op, const struct tensor *const *inputs, int count) {
     const struct tensor *first_float = NULL;
-    for (int i = 0; i < op->options.inputs; i++) {
+    for (int i = 0; i < count; i++) {
         const struct tensor *x = inputs[i];
         if (!is_member(op->options.dtypes, (int)x->dtype))
             return fail_op(op->ctx, NEAP_ERROR_DTYPE,
@@ -150,21 +150,22 @@ static struct tensor *convert(const struct tensor *x, neap_dtype from, neap_dtyp
 }
 
 /* Under the gradient checker, an op without f64 runs in f32 while all around it stays f64. */
-static bool must_narrow(const neap_op *op, const struct tensor *const *inputs) {
+static bool must_narrow(const neap_op *op, const struct tensor *const *inputs, int count) {
     bool has_doubles = false;
-    for (int i = 0; i < op->options.inputs; i++)
+    for (int i = 0; i < count; i++)
         has_doubles |= inputs[i]->dtype == NEAP_F64;
     return has_doubles && op->ctx->tape.probing &&
            (op->options.dtypes & NEAP_FLOATS) == NEAP_BIT(NEAP_F32);
 }
 
-static void apply(const neap_op *op, const struct tensor **inputs, struct tensor **outputs) {
-    bool is_narrowed = must_narrow(op, inputs);
+static void apply(const neap_op *op, const struct tensor **inputs, int count,
+                  struct tensor **outputs) {
+    bool is_narrowed = must_narrow(op, inputs, count);
     if (is_narrowed)
         op->ctx->tape.narrow_op = op->name;
-    for (int i = 0; is_narrowed && i < op->options.inputs; i++)
+    for (int i = 0; is_narrowed && i < count; i++)
         inputs[i] = convert(inputs[i], NEAP_F64, NEAP_F32);
-    if (is_healthy(op->ctx) && check_dtypes(op, inputs))
+    if (is_healthy(op->ctx) && check_dtypes(op, inputs, count))
         op->kind->forward(op, inputs, outputs);
     for (int i = 0; is_narrowed && i < op->options.outputs; i++)
         outputs[i] = convert(outputs[i], NEAP_F32, NEAP_F64);
@@ -184,12 +185,14 @@ neap_status neap_apply_op_many(const neap_op *op, const neap_tensor *inputs, int
     struct call call = {.op = op->name, .ctx = op->ctx};
     const struct tensor *operands[NEAP_MAX_OPERANDS] = {0};
     struct tensor *results[NEAP_MAX_OPERANDS] = {0};
-    if (check_call(op, input_count, output_count))
-        for (int i = 0; i < input_count; i++)
-            operands[i] = call_operand(&call, inputs[i]);
-    if (call_begin(&call)) {
+    bool has_operands = check_call(op, input_count, output_count);
+    for (int i = 0; has_operands && i < input_count; i++) {
+        operands[i] = call_operand(&call, inputs[i]);
+        has_operands = operands[i] != NULL;
+    }
+    if (call_begin(&call) && has_operands) {
         op->ctx->frame->op = op->name; /* also inside a composite op */
-        apply(op, operands, results);
+        apply(op, operands, input_count, results);
     }
     return call_end_many(&call, results, output_count, outputs);
 }
