@@ -1,9 +1,11 @@
-/* Convolution. oneDNN takes what is large enough to pay for compiling its primitives. Our own way
- * unfolds a band of one image into columns, one for each output, and multiplies matrices. */
+/* Chooses how to convolve: by Winograd's method where that applies, and then with oneDNN if the
+ * work pays for compiling its primitives. The way that takes anything is here. It unfolds a band of
+ * one image into columns, one for each output, and multiplies matrices. */
 #include "tensor/cpu/convolution.h"
 
 #include "tensor/cpu/blocked.h"
 #include "tensor/cpu/reach.h"
+#include "tensor/cpu/winograd.h"
 
 enum { BAND_FLOATS = 1 << 16, PACKED_COLUMNS = 4 * TILE_COLUMNS };
 
@@ -200,6 +202,8 @@ static size_t scratch_for(const struct device *device, const struct convolution_
     struct convolution job = job_of(args, result);
     if (args->dtype != NEAP_F32)
         return 0;
+    if (TUNED(suits_winograd)(job.shape))
+        return TUNED(winograd_scratch)(device, &job);
 #if HAVE_ONEDNN
     if (suits_onednn(job.shape))
         return onednn_convolution_scratch(device, &job);
@@ -209,6 +213,10 @@ static size_t scratch_for(const struct device *device, const struct convolution_
 }
 
 static void convolve(struct device *device, struct convolution job, void *scratch) {
+    if (TUNED(suits_winograd)(job.shape)) {
+        TUNED(winograd)(device, &job, scratch);
+        return;
+    }
 #if HAVE_ONEDNN
     if (suits_onednn(job.shape)) {
         onednn_convolve(device, &job, scratch);

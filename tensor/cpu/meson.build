@@ -24,6 +24,7 @@ tuned_sources = files(
   'table.c',
   'update.c',
   'walk.c',
+  'winograd.c',
 )
 
 instruction_sets = {'baseline': []}
