@@ -39,10 +39,16 @@ template <typename T, typename Term> DEVICE_INLINE T sum_along(const row &row, T
     return row.sum(sum);
 }
 
+/* The second pass takes out the first's rounding, which would swamp a small variance. */
+template <typename T, typename Term> DEVICE_INLINE T mean_along(const row &row, Term term) {
+    T rough = sum_along<T>(row, term) / T(row.width);
+    return rough + sum_along<T>(row, [&](int64_t i) { return term(i) - rough; }) / T(row.width);
+}
+
 template <typename T> KERNEL measure_planes(IN_PLACE norm_job<T> job) {
     for_each_row(job.planes(), job.args.plane, [&](const row &plane) {
         const T *x = static_cast<const T *>(job.args.x) + plane.at(0);
-        T mean = sum_along<T>(plane, [&](int64_t i) { return x[i]; }) / T(plane.width);
+        T mean = mean_along<T>(plane, [&](int64_t i) { return x[i]; });
         T squares = sum_along<T>(plane, [&](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
         if (plane.member == 0)
             job.of_plane[plane.index] = {mean, squares};
@@ -52,7 +58,7 @@ template <typename T> KERNEL measure_planes(IN_PLACE norm_job<T> job) {
 template <typename T> KERNEL measure_sets(IN_PLACE norm_job<T> job) {
     for_each_row(job.sets.count, job.sets.members, [&](const row &set) {
         auto of = [&](int64_t i) { return job.of_plane[member_plane(job.sets, set.index, i)]; };
-        T mean = sum_along<T>(set, [&](int64_t i) { return of(i).first; }) / T(set.width);
+        T mean = mean_along<T>(set, [&](int64_t i) { return of(i).first; });
         T variances = sum_along<T>(set, [&](int64_t i) {
             return of(i).second / T(job.args.plane) + (of(i).first - mean) * (of(i).first - mean);
         });
