@@ -74,16 +74,34 @@ def prepare(folder, case):
     return model, options, training, write_split(folder, "t10k", TEST_COUNT, case)
 
 
+@torch.no_grad()
+def keep_relus_from_flipping(model):
+    """Puts each channel ten deviations above or below zero."""
+    for norm in model.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.weight.mul_(0.2)
+            norm.bias.add_(2 * torch.randn_like(norm.bias).sign())
+
+
+def distance_from(path, model):
+    start = load_file(path)
+    squares = ((weight - start[name]).square().sum() for name, weight in model.named_parameters())
+    return sum(squares).sqrt().item()
+
+
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_losses_follow_pytorch_which_scores_the_saved_file_alike(neap_train, tmp_path, case):
     model, options, training, (images, labels) = prepare(tmp_path, case)
     losses, summary = neap_train("images", *options)
     expected = train(model, torch.optim.AdamW(model.parameters(), 2e-3), *training, case.batch)
-    # Adam takes a full step on a gradient that is only rounding, so the runs drift apart.
+    # Rounding flips a few ReLUs, so runs drift apart, as PyTorch's own do between f32 and f64.
     assert losses[0] == pytest.approx(expected[0], abs=1e-5)
-    assert losses == pytest.approx(expected, abs=1e-2)
+    assert losses == pytest.approx(expected, abs=5e-2)
 
+    # How far Adam goes depends on the rate and its schedule, and hardly on the drift.
+    distance = distance_from(tmp_path / "start", model)
     model.load_state_dict(load_file(tmp_path / "end"), strict=True)
+    assert distance_from(tmp_path / "start", model) == pytest.approx(distance, rel=0.01)
     with torch.no_grad():
         logits = model.eval()(images)
     loss = functional.cross_entropy(logits, labels).item()
@@ -92,11 +110,14 @@ def test_losses_follow_pytorch_which_scores_the_saved_file_alike(neap_train, tmp
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_sgd_reaches_pytorchs_weights_and_running_statistics(neap_train, tmp_path, case):
+def test_away_from_kinks_sgd_reaches_pytorchs_weights_and_statistics(neap_train, tmp_path, case):
     model, options, training, _ = prepare(tmp_path, case)
-    neap_train("images", *options, "--optimizer=sgd", "--lr=0.01", "--val-fraction=0")
-    train(model, torch.optim.SGD(model.parameters(), 0.01), *training, case.batch)
+    keep_relus_from_flipping(model)
+    save_file(model.state_dict(), tmp_path / "start")
+    losses, _ = neap_train("images", *options, "--optimizer=sgd", "--lr=0.003", "--val-fraction=0")
+    expected = train(model, torch.optim.SGD(model.parameters(), 0.003), *training, case.batch)
+    assert losses == pytest.approx(expected, abs=2e-5)
     saved, start = load_file(tmp_path / "end"), load_file(tmp_path / "start")
-    for name, expected in model.state_dict().items():
-        moved = (expected - start[name]).double().norm()
-        assert (saved[name] - expected).double().norm() <= 0.02 * moved + 1e-6, name
+    for name, value in model.state_dict().items():
+        moved = (value - start[name]).double().norm()
+        assert (saved[name] - value).double().norm() <= 2e-3 * moved + 1e-6, name

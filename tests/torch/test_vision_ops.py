@@ -113,10 +113,16 @@ def compare_convolution(neap, noise, generator):
     window, stride, dilation = (draw(generator, axes, 1, most) for most in (3, 3, 2))
     sides, padding = draw(generator, axes, 5, 12), draw(generator, axes, 0, 3)
     x, weight = noise(batch, groups * inputs, *sides), noise(groups * outputs, inputs, *window)
+    compare_on(neap, [x, weight, noise(len(weight))], stride, padding, dilation)
+
+
+def compare_on(neap, inputs, stride, padding, dilation):
+    x, weight, _ = inputs
+    axes, groups = len(stride), x.shape[1] // weight.shape[1]
     settings = options(ConvolutionOptions, shape(stride), shape(dilation), shape(padding), groups)
     theirs = getattr(functional, f"conv{axes}d")
     neap.compare(
-        [x, weight, noise(groups * outputs)],
+        inputs,
         lambda *given: neap.op("apply_convolution_with", *given, settings),
         lambda *given: theirs(*given, stride, padding, dilation, groups),
         (x.shape, weight.shape, stride, padding, dilation),
@@ -180,3 +186,14 @@ def test_values_and_gradients_match_pytorch(trials, compare):
     neap, noise, generators = trials
     for generator in generators:
         compare(neap, noise, generator)
+
+
+@pytest.mark.parametrize("trials", [("cpu", torch.float32)], ids=["cpu"], indirect=True)
+def test_tiled_convolutions_match_pytorch(trials):
+    """The shapes that go by Winograd's method, with blocks that start and end inside images."""
+    neap, noise, generators = trials
+    for generator in generators:
+        batch, inputs, outputs = draw(generator, 3, 1, 4)
+        x = noise(batch, 16 * inputs, *draw(generator, 2, 3, 45)) / 8
+        weight = noise(16 * outputs, 16 * inputs, 3, 3) / 8
+        compare_on(neap, [x, weight, noise(len(weight))], [1, 1], draw(generator, 2, 0, 2), [1, 1])
