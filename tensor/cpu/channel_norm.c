@@ -1,4 +1,5 @@
 /* Batch norm and group norm, a set at a time, so that the later passes find it in cache. */
+#include "tensor/cpu/column_norm.h"
 #include "tensor/cpu/row.h"
 
 /* The loops that each element goes through, and how much of a plane is fetched ahead of its turn.
@@ -139,7 +140,9 @@ static void run_sets(const struct device *device, task_function *function,
 
 void TUNED(channel_norm)(struct device *device, const struct channel_norm_args *args,
                          void *scratch) {
-    if (args->dtype == NEAP_F32)
+    if (suits_columns(args))
+        TUNED(column_norm)(device, args);
+    else if (args->dtype == NEAP_F32)
         run_sets(device, normalise_task, &(struct channel_norm){args, plane_sets_of(args), NULL});
     else
         reference_channel_norm(device, args, scratch);
@@ -198,13 +201,17 @@ static void backward_task(const void *channel_norm, struct task task) {
 size_t TUNED(channel_norm_backward_scratch)(const struct device *device,
                                             const struct channel_norm_args *args) {
     size_t planes = (size_t)(args->batch * args->channels);
-    return args->dtype == NEAP_F32 ? planes * sizeof(struct moments) : 0;
+    return args->dtype == NEAP_F32 && !suits_columns(args) ? planes * sizeof(struct moments) : 0;
 }
 
 void TUNED(channel_norm_backward)(struct device *device, const struct channel_norm_args *args,
                                   void *scratch) {
     if (args->dtype != NEAP_F32) {
         reference_channel_norm_backward(device, args, scratch);
+        return;
+    }
+    if (suits_columns(args)) {
+        TUNED(column_norm_backward)(device, args);
         return;
     }
     struct moments *sums = scratch;

@@ -8,6 +8,7 @@ tuned_sources = files(
   'attention_backward.c',
   'blocked.c',
   'channel_norm.c',
+  'column_norm.c',
   'convolution.c',
   'elements.c',
   'gather.c',

@@ -127,9 +127,8 @@ static void paint(const struct winograd *plan, const struct images *images, cons
     int64_t count = (part->strips - 1) * OUT_SIDE + side, channels = images->channels;
     int64_t used = images->width * channels, stride = canvas_width(plan) * channels;
     struct range lines = lines_on(images, part, count);
-    TUNED(transpose)
-    ((struct rows){part->canvas, channels}, planes_from(images, part, lines.first), channels,
-     (lines.end - lines.first) * images->width);
+    struct rows turned = {part->canvas, channels}, planes = planes_from(images, part, lines.first);
+    TUNED(transpose)(turned, planes, channels, (lines.end - lines.first) * images->width);
     float *end = part->canvas + count * stride;
     for (int64_t line = lines.end - 1; line >= lines.first; line--) {
         float *to = part->canvas + line * stride + images->padding_left * channels;
@@ -149,9 +148,8 @@ static void lift_off(const struct winograd *plan, const struct part *part) {
                 (size_t)used * sizeof(float));
     for (int64_t pixel = 0; plan->job->bias && pixel < lines * out->width; pixel++)
         add_floats(part->canvas + pixel * channels, plan->job->bias, channels);
-    TUNED(transpose)
-    (planes_from(out, part, 0), (struct rows){part->canvas, channels}, lines * out->width,
-     channels);
+    struct rows turned = {part->canvas, channels};
+    TUNED(transpose)(planes_from(out, part, 0), turned, lines * out->width, channels);
 }
 
 VECTOR_INLINE void transform_part(const struct winograd *plan, const struct part *part,
@@ -201,14 +199,15 @@ static void convolve_block(const struct winograd *plan, struct range strips, flo
     struct rows out = {canvas + plan->canvas_floats, plan->out.channels};
     struct rows in = {out.data + plan->matrix_floats, plan->in.channels};
     for_each_part(plan, strips, canvas, in, read_inputs);
-    for (int64_t point = 0; point < POINTS; point++)
-        TUNED(multiply)
-        (&(struct product){.m = (strips.end - strips.first) * plan->tiles_across,
-                           .n = out.stride,
-                           .k = in.stride,
-                           .a = rows_from(in, 0, point * plan->matrix_floats),
-                           .b = {plan->scratch + point * plan->weight_floats, out.stride},
-                           .out = rows_from(out, 0, point * plan->matrix_floats)});
+    for (int64_t point = 0; point < POINTS; point++) {
+        struct product product = {.m = (strips.end - strips.first) * plan->tiles_across,
+                                  .n = out.stride,
+                                  .k = in.stride,
+                                  .a = rows_from(in, 0, point * plan->matrix_floats),
+                                  .b = {plan->scratch + point * plan->weight_floats, out.stride},
+                                  .out = rows_from(out, 0, point * plan->matrix_floats)};
+        TUNED(multiply)(&product);
+    }
     for_each_part(plan, strips, canvas, out, write_outputs);
 }
 
@@ -218,16 +217,17 @@ static void correlate_block(const struct winograd *plan, struct range strips, fl
     struct rows out = {in.data + POINTS * plan->matrix_floats, plan->out.channels};
     for_each_part(plan, strips, canvas, in, read_inputs);
     for_each_part(plan, strips, canvas, out, read_output_gradients);
-    for (int64_t point = 0; point < POINTS; point++, sums.data += plan->weight_floats)
-        TUNED(multiply)
-        (&(struct product){.m = in.stride,
-                           .n = out.stride,
-                           .k = (strips.end - strips.first) * plan->tiles_across,
-                           .a = rows_from(in, 0, point * plan->matrix_floats),
-                           .a_transposed = true,
-                           .b = rows_from(out, 0, point * plan->matrix_floats),
-                           .start = sums,
-                           .out = sums});
+    for (int64_t point = 0; point < POINTS; point++, sums.data += plan->weight_floats) {
+        struct product product = {.m = in.stride,
+                                  .n = out.stride,
+                                  .k = (strips.end - strips.first) * plan->tiles_across,
+                                  .a = rows_from(in, 0, point * plan->matrix_floats),
+                                  .a_transposed = true,
+                                  .b = rows_from(out, 0, point * plan->matrix_floats),
+                                  .start = sums,
+                                  .out = sums};
+        TUNED(multiply)(&product);
+    }
 }
 
 static void blocks_task(const void *winograd, struct task task) {

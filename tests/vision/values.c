@@ -112,12 +112,13 @@ TEST(values, an_average_counts_the_padding_if_asked_but_never_what_lies_beyond) 
 }
 
 TEST(values, a_small_variance_survives_a_large_mean) {
-    neap_tensor small = noise(ctx, NEAP_F32, S(64, 2, 9), 1), variance, expected;
-    neap_tensor x = neap_add_scalar(small, 4096);
-    neap_apply_batch_norm(x, NEAP_NONE, NEAP_NONE, .used_variance = &variance);
-    neap_apply_batch_norm(neap_add_scalar(x, -4096), NEAP_NONE, NEAP_NONE,
-                          .used_variance = &expected);
-    EXPECT_CLOSE(variance, expected, 1e-4);
+    for (int plane = 1; plane <= 9; plane += 8) {
+        neap_tensor x = neap_add_scalar(noise(ctx, NEAP_F32, S(200, 2, plane), 1), 4096);
+        neap_tensor centered = neap_add_scalar(x, -4096), variance, expected;
+        neap_apply_batch_norm(x, NEAP_NONE, NEAP_NONE, .used_variance = &variance);
+        neap_apply_batch_norm(centered, NEAP_NONE, NEAP_NONE, .used_variance = &expected);
+        EXPECT_CLOSE(variance, expected, 1e-4);
+    }
 }
 
 /* One value of c among n - 1 zeros has the variance c^2 (n - 1) / n^2. */
@@ -126,8 +127,8 @@ TEST(values, an_outlier_in_the_first_example_does_not_spoil_the_variance) {
     struct values values = new_values(COUNT);
     values.at[0] = 1000.5;
     neap_tensor mean, variance;
-    neap_apply_batch_norm(tensor_of(ctx, NEAP_F32, S(COUNT, 1), values), NEAP_NONE, NEAP_NONE,
-                          .used_mean = &mean, .used_variance = &variance);
+    neap_apply_batch_norm(tensor_of(ctx, NEAP_F32, S(COUNT / 2, 1, 2), values), NEAP_NONE,
+                          NEAP_NONE, .used_mean = &mean, .used_variance = &variance);
     EXPECT_NEAR(mean, 1e-7, 1000.5 / COUNT);
     EXPECT_NEAR(variance, 1e-4, 1000.5 * 1000.5 * (COUNT - 1) / COUNT / COUNT);
 }
