@@ -74,8 +74,13 @@ cudaError_t probe_kernels() {
 }
 
 void run_fill(gpu *gpu, const fill_args &args, void *scratch) {
-    launch(gpu, FOR_BITS(fill_kernel, args.dtype), grid_of_packs(gpu, args.count), args.out,
-           args.count, element_bits(args.dtype, args.value));
+    uint64_t bits = element_bits(args.dtype, args.value);
+    size_t bytes = element_bytes(args.dtype);
+    if (bits == 0 || bytes == 1)
+        CALL(gpu, cudaMemsetAsync, args.out, int(bits), size_t(args.count) * bytes, gpu->stream);
+    else
+        launch(gpu, bytes == 4 ? &fill_kernel<uint32_t> : &fill_kernel<uint64_t>,
+               grid_of_packs(gpu, args.count), args.out, args.count, bits);
 }
 
 void run_copy(gpu *gpu, const copy_args &args, void *scratch) {

@@ -40,6 +40,8 @@ inline grid grid_of_blocks(const gpu *gpu, int64_t wanted) {
 }
 
 inline grid grid_of_threads(const gpu *gpu, int64_t wanted) {
+    if (wanted < BLOCK_THREADS)
+        return {1, int(divide_up(wanted, WARP)) * WARP};
     return grid_of_blocks(gpu, divide_up(wanted, BLOCK_THREADS));
 }
 
@@ -59,8 +61,8 @@ void launch(gpu *gpu, void (*kernel)(Parameters...), grid shape, const Arguments
 
 /* Spreads body(i), for i in [0, count), over the grid's threads. */
 template <typename Body> DEVICE_INLINE void for_each_index(int64_t count, Body body) {
-    int64_t stride = int64_t(gridDim.x) * BLOCK_THREADS;
-    for (int64_t i = int64_t(blockIdx.x) * BLOCK_THREADS + threadIdx.x; i < count; i += stride)
+    int64_t stride = int64_t(gridDim.x) * blockDim.x;
+    for (int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += stride)
         body(i);
 }
 
@@ -156,7 +158,7 @@ DEVICE_INLINE T across_lanes(T value, Combine combine) {
     return value;
 }
 
-/* The same for a block of BLOCK_THREADS. */
+/* The same for a whole block. */
 template <typename T, typename Combine> DEVICE_INLINE T across_block(T value, Combine combine) {
     __shared__ T of_warp[BLOCK_WARPS];
     value = across_lanes(value, combine);
@@ -164,7 +166,7 @@ template <typename T, typename Combine> DEVICE_INLINE T across_block(T value, Co
         of_warp[threadIdx.x / WARP] = value;
     __syncthreads();
     value = of_warp[0];
-    for (int warp = 1; warp < BLOCK_WARPS; warp++)
+    for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
         value = combine(value, of_warp[warp]);
     __syncthreads(); /* before a next call overwrites them */
     return value;

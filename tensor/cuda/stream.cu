@@ -104,7 +104,8 @@ void run_stream_add(gpu *gpu, const stream_add_args &args, void *scratch) {
     grid shape = grid_of_packs(gpu, args.count);
     launch(gpu, &add_fixed_point_kernel, shape, args, of_blocks);
     if (args.checksum || !args.subtract)
-        launch(gpu, &report_kernel, grid{1}, args, of_blocks, shape.blocks);
+        launch(gpu, &report_kernel, grid{1, grid_of_threads(gpu, shape.blocks).threads}, args,
+               of_blocks, shape.blocks);
 }
 
 void run_stream_read(gpu *gpu, const stream_read_args &args, void *scratch) {

@@ -122,7 +122,7 @@ TEST(host_code, the_counts_match_what_a_sum_and_a_product_must_move) {
     cr_expect_eq(after.kernels - before.kernels, 1);
     cr_expect_eq(after.library_calls - before.library_calls, 1);
     cr_expect_eq(after.device_bytes - before.device_bytes - of_synchronising,
-                 6 * 64 * 64 * (int64_t)sizeof(float));
+                 (int64_t)sizeof(float[6][64][64]));
     close_context(unguarded);
 }
 
@@ -164,6 +164,7 @@ TEST(host_code, every_call_that_fails_is_an_error_with_its_name) {
         "cuMemSetAccess",
         "cudaHostAlloc",
         "cudaMemcpyAsync",
+        "cudaMemsetAsync",
         "cudaLaunchKernelEx",
         "cudaStreamSynchronize",
         "cublasLtCreate",
@@ -201,8 +202,7 @@ static void *take_steps(void *job) {
 TEST(host_code, contexts_on_two_gpus_work_from_any_thread) {
     require_emulator();
     set_emulator("GPUS", "2");
-    struct job jobs[] = {new_job(require_open(neap_open(.device = "cuda:0")), 1),
-                         new_job(require_open(neap_open(.device = "cuda:1")), 1)};
+    struct job jobs[] = {new_job(OPEN_ON("cuda:0"), 1), new_job(OPEN_ON("cuda:1"), 1)};
     pthread_t threads[LENGTH(jobs)];
     for (int i = 0; i < LENGTH(jobs); i++)
         cr_assert(pthread_create(&threads[i], NULL, take_steps, &jobs[i]) == 0);

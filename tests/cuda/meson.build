@@ -10,6 +10,8 @@ test_programs += {
       '-DLIBRARY_PATH="@0@"'.format(libneap.full_path()),
       '-DSTALE_PLUGIN_PATH="@0@"'.format(stale_plugin.full_path()),
     ],
+    build_by_default: false,
+    override_options: ['optimization=1'],
     dependencies: [folder_support, dependency('dl'), dependency('threads')],
   ),
 }

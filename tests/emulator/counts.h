@@ -7,7 +7,7 @@
 struct emulator_counts {
     /* Since the process began. */
     int64_t synchronizations;
-    int64_t kernels;       /* the back end's own */
+    int64_t kernels;       /* the back end's own, and memsets */
     int64_t library_calls; /* to cuBLAS, cuDNN and CUB, each of which launches a few more */
     int64_t allocations;   /* of device or pinned memory */
     int64_t uploaded_bytes, downloaded_bytes;

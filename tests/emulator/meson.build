@@ -30,6 +30,9 @@ if have_cudnn
   emulator_link_args += [cudnn_library, '-Wl,-rpath,' + fs.parent(cudnn_library)]
   emulator_args += cudnn_include_args == [] ? [] : ['-isystem', cudnn_headers]
 endif
+if get_option('b_sanitize').contains('undefined')
+  emulator_args += ['-g1', '-fsanitize=float-cast-overflow']
+endif
 if toolkit != ''
   emulator_args += ['-isystem', toolkit / 'include']
 endif
@@ -80,10 +83,12 @@ emulator_environment = test_environment + {
   'NEAP_TEST_DEVICE': 'cuda', 'NEAP_CUDA_PLUGIN': emulator.full_path(),
 }
 foreach name, program : device_suites
-  foreach order : ['forward', 'reverse']
+  # Between them, these three reach every kernel.
+  foreach order : name in ['ops', 'reversible', 'cuda'] ? ['forward', 'reverse'] : ['forward']
     test(
       '@0@-emulated-@1@'.format(name, order), require_a_pass,
-      args: [program, '--tap'], protocol: 'tap', suite: 'emulator',
+      args: [program, '--tap'], priority: name in ['ops', 'reversible'] ? 1 : 0,
+      protocol: 'tap', suite: 'emulator',
       env: emulator_environment + {'NEAP_EMULATOR_ORDER': order},
       depends: cuda_test_needs + emulator, timeout: 900,
     )

@@ -134,7 +134,7 @@ cudnnStatus_t run(cudnnHandle_t handle, const request &asked, const void *alpha,
 #define BEGIN() BEGIN_CALL(CUDNN_STATUS_INTERNAL_ERROR)
 
 size_t cudnnGetVersion() {
-    return setting_is("CUDNN", "old") ? CUDNN_VERSION - 100 : CUDNN_VERSION;
+    return setting_is("NEAP_EMULATOR_CUDNN", "old") ? CUDNN_VERSION - 100 : CUDNN_VERSION;
 }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {

@@ -10,19 +10,18 @@ namespace emulator {
 std::mutex one_lock;
 emulator_counts counts;
 
-const char *setting(const char *name) {
-    char variable[64] = "NEAP_EMULATOR_";
-    const char *value = getenv(strncat(variable, name, sizeof variable - strlen(variable) - 1));
+const char *setting(const char *variable) {
+    const char *value = getenv(variable);
     return value ? value : "";
 }
 
-bool setting_is(const char *name, const char *value) {
-    return strcmp(setting(name), value) == 0;
+bool setting_is(const char *variable, const char *value) {
+    return strcmp(setting(variable), value) == 0;
 }
 
 /* The toolkit's headers add a suffix such as _v2 to some names. */
 bool must_fail(const char *function) {
-    const char *chosen = setting("FAIL");
+    const char *chosen = setting("NEAP_EMULATOR_FAIL");
     size_t length = strlen(chosen);
     return length > 0 && strncmp(function, chosen, length) == 0 &&
            (function[length] == '\0' || function[length] == '_');

@@ -16,7 +16,8 @@ int current_gpu() {
 }
 
 int gpu_count() {
-    return *setting("GPUS") ? int(strtol(setting("GPUS"), nullptr, 10)) : 1;
+    return *setting("NEAP_EMULATOR_GPUS") ? int(strtol(setting("NEAP_EMULATOR_GPUS"), nullptr, 10))
+                                          : 1;
 }
 
 } // namespace emulator
@@ -25,17 +26,17 @@ using namespace emulator;
 
 cudaError_t cudaDriverGetVersion(int *driverVersion) {
     BEGIN_CALL(cudaErrorUnknown);
-    *driverVersion = setting_is("DRIVER", "old") ? 11040 : CUDART_VERSION;
-    if (setting_is("DRIVER", "none"))
+    *driverVersion = setting_is("NEAP_EMULATOR_DRIVER", "old") ? 11040 : CUDART_VERSION;
+    if (setting_is("NEAP_EMULATOR_DRIVER", "none"))
         *driverVersion = 0;
     return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
     BEGIN_CALL(cudaErrorUnknown);
-    if (setting_is("DRIVER", "none") || setting_is("DRIVER", "old"))
+    if (setting_is("NEAP_EMULATOR_DRIVER", "none") || setting_is("NEAP_EMULATOR_DRIVER", "old"))
         return cudaErrorInsufficientDriver;
-    if (setting_is("DRIVER", "stub"))
+    if (setting_is("NEAP_EMULATOR_DRIVER", "stub"))
         return cudaErrorStubLibrary;
     if (gpu_count() == 0)
         return cudaErrorNoDevice;
@@ -65,7 +66,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *func) {
     BEGIN_CALL(cudaErrorUnknown);
     *attr = {};
-    return setting_is("CODE", "none") ? cudaErrorNoKernelImageForDevice : cudaSuccess;
+    return setting_is("NEAP_EMULATOR_CODE", "none") ? cudaErrorNoKernelImageForDevice : cudaSuccess;
 }
 
 #if CUDART_VERSION >= 12050

@@ -5,12 +5,10 @@
 #include <sys/mman.h>
 
 /* AddressSanitizer must be told of each change of stack. Without it these are null. */
-/* NOLINTBEGIN(bugprone-reserved-identifier) */
 extern "C" __attribute__((weak, visibility("default"))) void
 __sanitizer_start_switch_fiber(void **fake_stack, const void *stack, size_t bytes);
 extern "C" __attribute__((weak, visibility("default"))) void
 __sanitizer_finish_switch_fiber(void *fake_stack, const void **old_stack, size_t *old_bytes);
-/* NOLINTEND(bugprone-reserved-identifier) */
 
 /* Saves the registers that a call preserves, and returns into another stack. */
 extern "C" __attribute__((visibility("hidden"))) void switch_stacks(void **save_top, void *new_top);

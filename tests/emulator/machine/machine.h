@@ -15,9 +15,9 @@ constexpr size_t MEMORY_BYTES = size_t(4) << 30;
 
 extern emulator_counts counts;
 
-/* The value of NEAP_EMULATOR_name, or "". */
-const char *setting(const char *name);
-bool setting_is(const char *name, const char *value);
+/* An environment variable, or "". It is read anew each time, so that a test can change it. */
+const char *setting(const char *variable);
+bool setting_is(const char *variable, const char *value);
 
 /* Opens every stand-in. It holds the machine's one lock, and returns `failure` if
  * NEAP_EMULATOR_FAIL names the function. */

@@ -102,8 +102,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                 flags == 0,
             CUDA_ERROR_INVALID_VALUE, "no such kind of memory");
     REQUIRE(bytes > 0 && bytes % GRANULE == 0, CUDA_ERROR_INVALID_VALUE, "%zu bytes", bytes);
-    size_t taken =
-        size_t(counts.mapped_bytes) + (strtoull(setting("TAKEN_MIB"), nullptr, 10) << 20);
+    size_t taken = size_t(counts.mapped_bytes) +
+                   (strtoull(setting("NEAP_EMULATOR_TAKEN_MIB"), nullptr, 10) << 20);
     if (taken + bytes > MEMORY_BYTES)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *handle = CUmemGenericAllocationHandle(++counts.allocations);

@@ -96,7 +96,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     REQUIRE(streams.count(stream), cudaErrorInvalidResourceHandle, "no such stream");
     counts.synchronizations++;
     run_queue(stream);
-    if (*setting("TRACE"))
+    if (*setting("NEAP_EMULATOR_TRACE"))
         trace();
     return cudaSuccess;
 }
@@ -149,6 +149,18 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
         count_access(src, count, false);
         count_access(dst, count, true);
         memcpy(dst, src, count);
+    });
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {
+    BEGIN_CALL(cudaErrorUnknown);
+    REQUIRE(is_usable(stream), cudaErrorInvalidResourceHandle, "not this GPU's stream");
+    REQUIRE(is_device_memory(devPtr, count), cudaErrorInvalidValue, "not device memory");
+    counts.kernels++;
+    enqueue(stream, [=] {
+        count_access(devPtr, count, true);
+        memset(devPtr, value, count);
     });
     return cudaSuccess;
 }

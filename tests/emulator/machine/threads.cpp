@@ -27,13 +27,25 @@ struct thread {
 
 thread threads[MOST_THREADS];
 const std::function<void()> *kernel;
-bool is_reversed;
+bool is_reversed, is_on_fiber;
 
 unsigned in_order(unsigned i, unsigned count) {
     return is_reversed ? count - 1 - i : i;
 }
 
+[[noreturn]] void give_up(const char *why, int line) {
+    complain("a kernel", "%s, at line %d", why, line);
+    abort();
+}
+
+/* A GPU may hang on this. */
+[[noreturn]] void give_up_on_divergence(int line) {
+    give_up("only some threads reach a barrier or a shuffle", line);
+}
+
 void stop_at(stop where, int line) {
+    if (!is_on_fiber)
+        give_up_on_divergence(line);
     thread &self = threads[threadIdx.x];
     self.at = where;
     self.line = line;
@@ -47,27 +59,32 @@ void run_kernels() {
     }
 }
 
-[[noreturn]] void give_up(const char *why, int line) {
-    complain("a kernel", "%s, at line %d", why, line);
-    abort();
-}
-
-/* A GPU may hang on what this refuses. */
 stop common_stop(unsigned first, unsigned count) {
     const thread &leader = threads[first];
     for (unsigned i = first + 1; i < first + count; i++)
         if (threads[i].at != leader.at || threads[i].line != leader.line)
-            give_up("only some threads reach a barrier or a shuffle",
-                    std::max(leader.line, threads[i].line));
+            give_up_on_divergence(std::max(leader.line, threads[i].line));
     return leader.at;
+}
+
+/* If a warp's first lane ends without ever waiting, so must the others, which then need no fibers.
+ */
+void advance_lanes(unsigned first, unsigned lanes) {
+    const thread &leader = threads[first + in_order(0, lanes)];
+    bool is_fresh = leader.at == stop::finished;
+    for (unsigned i = 0; i < lanes; i++) {
+        threadIdx.x = first + in_order(i, lanes);
+        is_on_fiber = i == 0 || !is_fresh || leader.at != stop::finished;
+        if (is_on_fiber)
+            threads[threadIdx.x].stack.resume(run_kernels);
+        else
+            (*kernel)();
+    }
 }
 
 void run_warp(unsigned first, unsigned lanes) {
     for (;;) {
-        for (unsigned i = 0; i < lanes; i++) {
-            threadIdx.x = first + in_order(i, lanes);
-            threads[threadIdx.x].stack.resume(run_kernels);
-        }
+        advance_lanes(first, lanes);
         if (common_stop(first, lanes) != stop::shuffle)
             return;
         if (lanes != WARP)
@@ -107,7 +124,7 @@ void run_grid(dim3 grid, dim3 block, const std::function<void()> &thread) {
     gridDim = grid;
     blockDim = block;
     kernel = &thread;
-    is_reversed = setting_is("ORDER", "reverse");
+    is_reversed = setting_is("NEAP_EMULATOR_ORDER", "reverse");
     for (unsigned i = 0; i < grid.x; i++) {
         blockIdx.x = in_order(i, grid.x);
         run_block();

@@ -93,7 +93,6 @@ HOOKS(4)
 HOOKS(8)
 HOOKS(16)
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the compiler chose the names */
 extern "C" void __tsan_read_range(void *address, size_t bytes) {
     emulator::count_access(address, bytes, false);
 }
@@ -104,5 +103,4 @@ extern "C" void __tsan_write_range(void *address, size_t bytes) {
 
 extern "C" void __tsan_init() {
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
 #endif
