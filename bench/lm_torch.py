@@ -18,6 +18,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--mode", choices=MODES, required=True)
     for name in ("depth", "width", "heads", "context", "batch", "steps", "threads"):
         parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--tf32", action="store_true", help="on a GPU, for matrix products")
     parser.add_argument(
         "--measure-memory",
         action="store_true",
@@ -46,21 +48,27 @@ def main() -> None:
     tune_malloc(args.measure_memory)
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
-    model = Model(args.depth, args.width, args.heads, args.context, args.mode)
+    torch.backends.cuda.matmul.allow_tf32 = args.tf32
+    with torch.device(args.device):
+        model = Model(args.depth, args.width, args.heads, args.context, args.mode)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     windows = torch.randint(VOCABULARY, (args.batch, args.context + 1))
 
     for step in range(1, args.steps + 1):
         start = time.perf_counter()
-        torch.autograd.backward(model.loss(windows))
+        torch.autograd.backward(model.loss(windows.to(args.device)))
         optimizer.step()
         # Gradients that stay allocated stay out of the working memory, as they do in neap's.
         optimizer.zero_grad(set_to_none=not args.measure_memory)
+        if args.device == "cuda":
+            torch.cuda.synchronize()
         print(json.dumps({"step": step, "ms": 1e3 * (time.perf_counter() - start)}))
 
     summary: dict[str, object] = {"done": True, "version": torch.__version__}
     if args.measure_memory:
         summary["working_bytes"] = status_bytes("VmHWM") - status_bytes("VmRSS")
+    if args.device == "cuda":
+        summary["peak_bytes"] = torch.cuda.max_memory_reserved()
     print(json.dumps(summary))
 
 
