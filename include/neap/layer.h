@@ -61,8 +61,8 @@ NEAP_API void neap_zero_grads(neap_layer *layer);
 NEAP_API neap_tensor neap_call(neap_layer *layer, neap_tensor x);
 
 /* Calls any layer. Inputs past those that it needs are side inputs, such as masks: a container
- * offers them to each child, and a child takes the first few, as many as it can use. One that no
- * child takes is an error. Ask for more outputs than it gives to get its side outputs, such as a
+ * offers them to each child, and a child takes the first few, as many as it can use. More than the
+ * children reach is an error. Ask for more outputs than it gives to get its side outputs, such as a
  * log-determinant: a container's n-th is the sum of its children's n-th. */
 NEAP_API neap_status neap_call_many(neap_layer *layer, const neap_tensor *inputs, int input_count,
                                     neap_tensor *outputs, int output_count);
