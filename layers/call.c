@@ -171,9 +171,9 @@ neap_status neap_call_many(neap_layer *layer, const neap_tensor *inputs, int inp
     return invoke(layer, false, inputs, input_count, outputs, output_count);
 }
 
-neap_status layer_invert(neap_layer *layer, const neap_tensor *outputs, int output_count,
-                         neap_tensor *inputs, int input_count) {
-    return invoke(layer, true, outputs, output_count, inputs, input_count);
+neap_status layer_invert(neap_layer *layer, const neap_tensor *given, int given_count,
+                         neap_tensor *rebuilt, int rebuilt_count) {
+    return invoke(layer, true, given, given_count, rebuilt, rebuilt_count);
 }
 
 neap_tensor neap_call(neap_layer *layer, neap_tensor x) {

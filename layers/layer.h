@@ -90,8 +90,8 @@ neap_key layer_call_key(const neap_layer *layer, neap_key caller, uint64_t earli
 void layer_enter(neap_layer *layer, struct frame *frame);
 
 /* neap_call_many for a reversible layer's inverse. */
-neap_status layer_invert(neap_layer *layer, const neap_tensor *outputs, int output_count,
-                         neap_tensor *inputs, int input_count);
+neap_status layer_invert(neap_layer *layer, const neap_tensor *given, int given_count,
+                         neap_tensor *rebuilt, int rebuilt_count);
 
 /* Calls `visitor` for each setting at or below the layer, named as neap_visit names weights. */
 typedef void setting_visitor(const char *name, struct setting *setting, void *user);

@@ -59,12 +59,12 @@ void child_call(neap_layer *child, const neap_tensor *inputs, struct sides *side
         sides_add_output(sides, i, results[signature.outputs + i]);
 }
 
-void child_invert(neap_layer *child, const neap_tensor *outputs, const struct sides *sides,
-                  neap_tensor *inputs) {
+void child_invert(neap_layer *child, const neap_tensor *given, const struct sides *sides,
+                  neap_tensor *rebuilt) {
     struct signature signature = layer_signature(child);
     neap_tensor all[NEAP_MAX_PORTS];
-    int count = with_sides(child, signature, outputs, signature.outputs, sides, all);
-    layer_invert(child, all, count, inputs, signature.inputs);
+    int count = with_sides(child, signature, given, signature.outputs, sides, all);
+    layer_invert(child, all, count, rebuilt, signature.inputs);
 }
 
 bool child_check_width(const neap_layer *child, int takes, int given) {

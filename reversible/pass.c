@@ -231,7 +231,7 @@ static void record_pass(struct job *job, struct tensor *const *outputs) {
     }
     save_data(node, &job->pass);
     for (int i = 0; i < job->results.count; i++)
-        if (is_float(outputs[i]->dtype))
+        if (outputs[i] && is_float(outputs[i]->dtype))
             node_attach(node, i, outputs[i]);
     node_release(node);
 }

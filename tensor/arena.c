@@ -83,8 +83,9 @@ static struct extent *best_gap(const struct arena *arena, size_t bytes) {
     return best;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not know that neighbours point at each other */
 static void remove_extent(struct arena *arena, struct extent *extent) {
-    if (extent->below) /* NOLINT(clang-analyzer-unix.Malloc): a freed extent is in no list */
+    if (extent->below)
         extent->below->above = extent->above;
     if (extent->above)
         extent->above->below = extent->below;
@@ -92,6 +93,7 @@ static void remove_extent(struct arena *arena, struct extent *extent) {
         arena->top = extent->below;
     free(extent);
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 static void place_in_gap(struct arena *arena, struct extent *extent, struct extent *gap) {
     unlist_gap(arena, gap);

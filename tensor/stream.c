@@ -8,7 +8,7 @@
 struct tensor *stream_storage(const struct tensor *x) {
     struct tensor *view = tensor_view(x);
     if (view) {
-        view->dtype = storage_dtype(x);
+        view->dtype = storage_dtype(view);
         view->format = (struct stream_format){0};
     }
     return view;
