@@ -219,12 +219,14 @@ static void destroy_cache(struct host_attachment *attachment) {
 
 static struct cache *open_cache(const struct device *device) {
     struct host_attachment **slot = host_attachment_of(device);
-    if (!*slot && (*slot = calloc(1, sizeof(struct cache))) != NULL)
-        (*slot)->destroy = destroy_cache;
-    struct cache *cache = (struct cache *)*slot;
-    if (cache && !cache->engine)
+    struct cache *cache = *slot ? (struct cache *)*slot : calloc(1, sizeof *cache);
+    if (!cache)
+        return NULL;
+    cache->attachment.destroy = destroy_cache;
+    *slot = &cache->attachment;
+    if (!cache->engine)
         cache->last_status = dnnl_engine_create(&cache->engine, dnnl_cpu, 0);
-    return cache && cache->engine ? cache : NULL;
+    return cache->engine ? cache : NULL;
 }
 
 const struct primitives *primitives_find(const struct device *device, const struct problem *problem,

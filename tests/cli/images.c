@@ -47,7 +47,7 @@ static struct values run_for(const char *options, const char *name) {
 TEST(images, two_epochs_keep_their_short_batches_and_pytorchs_parameters_are_counted) {
     write_data();
     const char *json = output_of(IMAGES "--json --depth 3");
-    cr_expect_eq(field(json, "loss").count, 2 * 5);
+    cr_expect_eq(field(json, "loss").count, 10, "45 images make 5 batches");
     EXPECT_SAME_BITS(field(json, "parameters"), LIST(595594));
     cr_expect_eq(field(json, "val_accuracy").count, 1);
     EXPECT_HAS(output_of(IMAGES "--steps 1"), "45 images of 8 by 8");

@@ -15,7 +15,7 @@ TEST(layers, a_convolution_starts_uniform_within_one_over_the_root_of_its_fan_in
                   drawn.high <= 0.25);
     }
     layer = neap_convolution(neap_root(ctx), "d", 2, 3, S(5), .bias = false);
-    cr_expect_eq(neap_parameter_count(layer), 3 * 2 * 5);
+    cr_expect_eq(neap_parameter_count(layer), 30);
 }
 
 TEST(layers, each_layer_passes_its_options_to_its_op) {
@@ -40,7 +40,7 @@ TEST(layers, each_layer_passes_its_options_to_its_op) {
     neap_tensor means = neap_call(neap_global_average_pool(root, NULL), x);
     EXPECT_CLOSE(means, neap_mean(x, .axes = NEAP_AXES(2, 3)), 1e-6);
     EXPECT_SHAPE(means, 2, 4, 1, 1);
-    EXPECT_SHAPE(neap_call(neap_flatten(root, NULL), x), 2, 4 * 7 * 6);
+    EXPECT_SHAPE(neap_call(neap_flatten(root, NULL), x), 2, 168);
 }
 
 static void expect_statistics(const neap_layer *norm, double mean, double variance,
