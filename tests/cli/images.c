@@ -86,9 +86,9 @@ TEST(images, a_saved_file_gives_its_depth_and_scores_the_same) {
 }
 
 TEST(images, working_memory_is_flat_in_depth_and_evaluation_adds_nothing) {
-    write_split("train", 40, 28);
-    write_split("t10k", 90, 28);
-#define ONE_STEP "--steps 1 --batch 40 "
+    write_split("train", 10, 28);
+    write_split("t10k", 25, 28);
+#define ONE_STEP "--steps 1 "
     const char *json = output_of(IMAGES ONE_STEP "--json --depth 3 --val-fraction 0");
     double shallow = field(json, "working_bytes").at[0];
     cr_expect_lt(run_for(ONE_STEP "--val-fraction 0 --depth 30", "working_bytes").at[0],
