@@ -9,6 +9,9 @@
 #define DEVICE_INLINE __device__ __forceinline__
 #define KERNEL __global__ __launch_bounds__(BLOCK_THREADS) void
 
+/* For a kernel that ptxas would otherwise spill, to fit one more block on a multiprocessor. */
+#define ROOMY_KERNEL __global__ __launch_bounds__(BLOCK_THREADS, 2) void
+
 /* A struct parameter that is read where it lies, even if it is indexed or passed by reference. */
 #define IN_PLACE const __grid_constant__
 

@@ -35,7 +35,7 @@ KERNEL_INLINE int64_t words_skipped(const random_args &args) {
     return int64_t(args.first % PHILOX_WORDS);
 }
 
-KERNEL random_kernel(IN_PLACE random_args args) {
+ROOMY_KERNEL random_kernel(IN_PLACE random_args args) {
     for_each_pack(words_skipped(args) + args.count, [&](int64_t first, int size) {
         double values[PHILOX_WORDS];
         random_values(&args, (args.first + uint64_t(first)) / PHILOX_WORDS, values);

@@ -64,7 +64,7 @@ DEVICE_INLINE bool counts(const cross_entropy_args &args, int64_t target) {
     return target != args.ignore_index && target >= 0 && target < args.classes;
 }
 
-template <typename T> KERNEL cross_entropy_kernel(IN_PLACE cross_entropy_args args) {
+template <typename T> ROOMY_KERNEL cross_entropy_kernel(IN_PLACE cross_entropy_args args) {
     for_each_row(args.rows, args.classes, [&](const row &row) {
         exponentials<T> total = sum_exponentials<T>(row, args.logits);
         if (row.member != 0)
