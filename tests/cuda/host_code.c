@@ -202,7 +202,8 @@ static void *take_steps(void *job) {
 TEST(host_code, contexts_on_two_gpus_work_from_any_thread) {
     require_emulator();
     set_emulator("GPUS", "2");
-    struct job jobs[] = {new_job(OPEN_ON("cuda:0"), 1), new_job(OPEN_ON("cuda:1"), 1)};
+    struct job jobs[] = {new_job(OPEN_ON("cuda:0", .seed = 1), 1),
+                         new_job(OPEN_ON("cuda:1", .seed = 1), 1)};
     pthread_t threads[LENGTH(jobs)];
     for (int i = 0; i < LENGTH(jobs); i++)
         cr_assert(pthread_create(&threads[i], NULL, take_steps, &jobs[i]) == 0);

@@ -36,7 +36,7 @@ static struct values evaluate(neap_ctx *ctx, neap_dtype dtype, function *call,
 }
 
 static void expect_like_reference(neap_ctx *ctx, function *call, struct inputs given) {
-    neap_ctx *reference = OPEN_ON("reference");
+    neap_ctx *reference = OPEN_ON("reference", .seed = 1);
     for (neap_dtype dtype = NEAP_F32; dtype <= NEAP_F64; dtype++) {
         double tolerance = dtype == NEAP_F32 ? 1e-5 : 1e-12;
         struct values expected = evaluate(reference, dtype, call, given);
@@ -165,7 +165,7 @@ static struct values draw(neap_ctx *ctx) {
 }
 
 TEST(kernels, a_key_gives_the_same_bits_as_on_the_cpu) {
-    neap_ctx *cpu = OPEN_ON("cpu");
+    neap_ctx *cpu = OPEN_ON("cpu", .seed = 1);
     EXPECT_SAME_BITS(draw(ctx), draw(cpu));
     close_context(cpu);
 }
