@@ -131,7 +131,8 @@ static void compare_instruction_set(const char *device, bool is_present) {
         contenders.contexts[i] = OPEN_ON(device, .threads = threads[i], .guard_memory = true);
     compare_with_reference((struct contenders){.count = 1, .contexts = {contenders.contexts[1]}},
                            SMALL);
-    compare_with_reference(contenders, LARGE);
+    /* A sanitized reference is slow. There, the test above and tests/cpu have the large shapes. */
+    compare_with_reference(contenders, heavy(LARGE, SMALL));
     for (int i = 0; i < MAX_CONTEXTS; i++)
         close_context(contenders.contexts[i]);
 }
