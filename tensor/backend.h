@@ -10,8 +10,8 @@ enum { DEVICE_NAME_BYTES = 32, DEVICE_TEXT_BYTES = 256 };
 struct device;
 
 /* A kernel never allocates. `scratch`, which may be NULL, says how many bytes `run` needs, from the
- * sizes in the arguments alone, so that a step can be measured without running it. The bytes come
- * from the arena, aligned and uninitialised, and later kernels reuse them. */
+ * arguments' sizes and alignment alone, so that a step can be measured without running it. The
+ * bytes come from the arena, aligned and uninitialised, and later kernels reuse them. */
 #define KERNEL_ENTRY(name, arguments)                                                     \
     struct {                                                                              \
         size_t (*scratch)(const struct device *device, const struct arguments *args);     \
