@@ -12,6 +12,7 @@ test_support = declare_dependency(
     files('support/expect.c', 'support/harness.c', 'support/values.c'),
     include_directories: private_include,
     dependencies: [neap, criterion],
+    build_by_default: false,
   ),
   compile_args: '-DINCLUDE_FOLDER="@0@"'.format(meson.project_source_root() / 'include'),
   include_directories: private_include,
@@ -44,6 +45,7 @@ foreach name, sources : test_suites
     sources,
     dependencies: test_support,
     override_options: ['optimization=1'], # Criterion's macros are slow to optimise further
+    build_by_default: false,
   )
   test_programs += {name: program}
   test(name, program, args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600)

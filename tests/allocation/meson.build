@@ -7,5 +7,6 @@ allocation_tests = executable(
   include_directories: public_include,
   dependencies: [library_dependencies, criterion],
   link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=strdup,--wrap=free',
+  build_by_default: false,
 )
 test('allocation', allocation_tests, args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600)

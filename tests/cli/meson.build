@@ -3,6 +3,7 @@ program = executable(
   files('images.c', 'run.c', 'sampling.c', 'terminal.c', 'training.c', 'usage.c'),
   c_args: '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
   dependencies: folder_support,
+  build_by_default: false,
 )
 test(
   'cli', program,

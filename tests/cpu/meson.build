@@ -2,5 +2,6 @@ cpu_tests = executable(
   'test_cpu',
   files('device.c', 'edges.c', 'functions.c'),
   dependencies: [test_support, openmp],
+  build_by_default: false,
 )
 test('cpu', cpu_tests, args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600)

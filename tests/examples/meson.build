@@ -3,6 +3,7 @@ program = executable(
   files('examples.c'),
   c_args: '-DEXAMPLE_FOLDER="@0@/examples"'.format(meson.project_build_root()),
   dependencies: folder_support,
+  build_by_default: false,
 )
 example_programs = []
 foreach name, example : examples
@@ -13,5 +14,10 @@ test(
   args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600, depends: example_programs,
 )
 
-program = executable('test_softplus', custom_op_example, dependencies: [neap, criterion])
+program = executable(
+  'test_softplus',
+  custom_op_example,
+  dependencies: [neap, criterion],
+  build_by_default: false,
+)
 test('custom_op_example', program, args: ['--tap'], protocol: 'tap', env: test_environment)

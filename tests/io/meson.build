@@ -13,6 +13,7 @@ program = executable(
   files('batcher.c', 'idx.c', 'loading.c', 'reading.c', 'saving.c'),
   c_args: '-DSAMPLE_FOLDER="@0@/../shared/data/formats"'.format(meson.project_source_root()),
   dependencies: folder_support,
+  build_by_default: false,
 )
 test_programs += {'io': program}
 test('io', program, args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600)
