@@ -1,6 +1,8 @@
 /* Runs every op case on each back end, and compares values and gradients with the reference's. */
 #include "tests/ops/cases.h"
 
+#include <stdlib.h>
+
 enum { MAX_CONTEXTS = 2, MAX_RESULTS = 1 + MAX_INPUTS };
 
 /* The output, and then the gradient of each float input. */
@@ -76,6 +78,7 @@ struct contenders {
     neap_ctx *reference;
     int count;
     neap_ctx *contexts[MAX_CONTEXTS];
+    bool repeats;
 };
 
 static void compare_trial(const struct trial *trial, void *user) {
@@ -89,7 +92,8 @@ static void compare_trial(const struct trial *trial, void *user) {
         struct results first = run(&bench, where);
         expect_agreement(where, &first, &expected, trial->dtype);
         /* The last context has the most threads, and so the most ways to be unrepeatable. */
-        struct results second = i == contenders->count - 1 ? run(&bench, where) : first;
+        bool repeats = contenders->repeats && i == contenders->count - 1;
+        struct results second = repeats ? run(&bench, where) : first;
         for (int j = 0; j < second.count && second.values[j].at != first.values[j].at; j++)
             expect_same_bits(result_name(text("%s, run again", where), j), second.values[j],
                              first.values[j]);
@@ -98,6 +102,8 @@ static void compare_trial(const struct trial *trial, void *user) {
 }
 
 static void compare_with_reference(struct contenders contenders, enum trial_size size) {
+    /* The emulator is slow, and with its one fixed order of threads it cannot but repeat itself. */
+    contenders.repeats = size == SMALL || !getenv("NEAP_EMULATOR_ORDER");
     contenders.reference = OPEN_ON("reference", .guard_memory = true);
     int64_t before = neap_live_bytes(contenders.contexts[0], NEAP_MEMORY_WORKING);
     for_each_trial(size, compare_trial, &contenders);
