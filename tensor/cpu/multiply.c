@@ -78,7 +78,8 @@ void TUNED(multiply)(const struct product *product) {
     for (int64_t row = 0, rows; row < product->m; row += rows) {
         /* Heights are evened out, as a low tile has too few sums to keep the multipliers busy. */
         int64_t left = product->m - row;
-        rows = left > 4 * TILE_ROWS ? TILE_ROWS : divide_up(left, divide_up(left, TILE_ROWS));
+        rows =
+            left > (int64_t)4 * TILE_ROWS ? TILE_ROWS : divide_up(left, divide_up(left, TILE_ROWS));
         for (int64_t column = 0; column < product->n; column += TILE_COLUMNS) {
             int64_t vectors = least(TILE_VECTORS, divide_up(product->n - column, LANES));
             tiles[rows - 1][vectors - 1](product, row, column);

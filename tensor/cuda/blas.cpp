@@ -80,6 +80,7 @@ bool describe_limits(gpu *gpu, const blas_problem &problem, cublasLtMatmulPrefer
 
 bool make_plan(gpu *gpu, const blas_problem &problem, plan *made) {
     /* The heuristic judges a bias by its address, which it does not read. Show it the worst. */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it points at nothing */
     const char *least_aligned = reinterpret_cast<const char *>(ARENA_ALIGNMENT + BLAS_ALIGNMENT);
     descriptors of;
     cublasLtMatmulPreferenceOpaque_t limits;
