@@ -59,7 +59,10 @@ static void pass_backward(struct node *node) {
     for (int64_t i = pass->plan.count - 1; i >= pass->first_unwound && is_healthy(pass->ctx); i--)
         unwind(pass, &pass->plan.blocks[i]);
     flow_clear(&pass->values);
-    for (int i = 0; pass->first_unwound == 0 && i < pass->gradients.count; i++) {
+    /* Stopped anywhere else, the gradients are those of some block, and need not be as many. */
+    if (pass->first_unwound != 0 || !is_healthy(pass->ctx))
+        return;
+    for (int i = 0; i < pass->gradients.count; i++) {
         give(node, pass->is_averaged ? 0 : i, pass->gradients.at[i]);
         tensor_release(pass->gradients.at[i]); /* so that the next one can be added in place */
         pass->gradients.at[i] = NULL;
