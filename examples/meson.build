@@ -5,3 +5,10 @@ endforeach
 
 # It needs Criterion, so tests/examples builds it.
 custom_op_example = files('custom_op/softplus.c', 'custom_op/test_softplus.c')
+
+# The larger models, each one file that builds with models/run.c.
+model_examples = [
+]
+foreach name : model_examples
+  examples += {name: executable(name, 'models' / name + '.c', 'models/run.c', dependencies: neap)}
+endforeach
