@@ -2,13 +2,18 @@
 #include "reversible/check_inverse.h"
 
 #include "layers/sequential.h"
+#include "reversible/skip.h"
 #include "tensor/element.h"
 #include "tensor/values.h"
 
 #include <stdlib.h>
 
+static bool only_runs_children(const neap_layer *layer) {
+    return layer->inverse == sequential_inverse || skipped_streams(layer) > 0;
+}
+
 static double own_tolerance(neap_layer *layer) {
-    if (!layer->inverse || layer->inverse == sequential_inverse)
+    if (!layer->inverse || only_runs_children(layer))
         return 0;
     struct plan plan = {.ctx = layer->ctx, .width = layer_signature(layer).inputs};
     plan_layers(&plan, &layer, 1, &(struct placement){0});
@@ -158,14 +163,22 @@ static void visit(struct tour *tour, neap_layer *layer, const struct side_list *
     if (!is_healthy(layer->ctx) || tour->worst.verdict == NEAP_CHECK_WRONG ||
         !child_check_width(layer, layer_signature(layer).inputs, tour->values.count))
         return;
-    if (layer->inverse != sequential_inverse) {
+    if (!only_runs_children(layer)) {
         go_and_return(tour, layer, sides);
         return;
     }
+    int taken = tour->values.count - skipped_streams(layer);
+    struct flow all = {0};
+    flow_copy(&all, &tour->values);
+    flow_set(&tour->values, flow_tensors(&all), taken);
     for (int i = 0; i < layer->child_count; i++) {
         struct side_list share = share_of(layer->children[i], sides);
         visit(tour, layer->children[i], &share);
     }
+    if (tour->values.count + skipped_streams(layer) <= NEAP_MAX_PORTS) /* or the pass refuses */
+        flow_splice(&all, taken, flow_tensors(&tour->values), tour->values.count);
+    flow_copy(&tour->values, &all);
+    flow_clear(&all);
 }
 
 static void try_tour(void *user) {

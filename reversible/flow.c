@@ -11,12 +11,20 @@ void flow_clear(struct flow *flow) {
     *flow = (struct flow){0};
 }
 
-void flow_set(struct flow *flow, const struct tensor *const *tensors, int count) {
+void flow_splice(struct flow *flow, int replaced, const struct tensor *const *tensors, int count) {
     struct flow held = {.count = count};
     for (int i = 0; i < count; i++)
         held.at[i] = tensor_hold(tensors[i]);
+    for (int i = replaced; i < flow->count; i++) {
+        held.at[held.count++] = flow->at[i];
+        flow->at[i] = NULL;
+    }
     flow_clear(flow);
     *flow = held;
+}
+
+void flow_set(struct flow *flow, const struct tensor *const *tensors, int count) {
+    flow_splice(flow, flow->count, tensors, count);
 }
 
 void flow_copy(struct flow *flow, const struct flow *from) {

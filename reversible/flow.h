@@ -17,6 +17,9 @@ void flow_clear(struct flow *flow);
 void flow_set(struct flow *flow, const struct tensor *const *tensors, int count);
 void flow_copy(struct flow *flow, const struct flow *from);
 
+/* The same for only its first `replaced` tensors. The rest move along, and must fit. */
+void flow_splice(struct flow *flow, int replaced, const struct tensor *const *tensors, int count);
+
 /* Replaces one tensor with `tensor` itself, which leaves its scope. NULL, a failure, does nothing.
  */
 void flow_put(struct flow *flow, int index, struct tensor *tensor);

@@ -12,6 +12,7 @@ library_sources += files(
   'reshape.c',
   'residual.c',
   'select.c',
+  'skip.c',
   'stack.c',
   'whole.c',
   'witness.c',

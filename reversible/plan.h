@@ -9,7 +9,7 @@ struct plan {
     struct block *blocks;
     int64_t count, checksum_count;
     bool ignores_one_pass; /* for a check of the one-pass forms against the plain ones */
-    int width;             /* the number of streams after the last block */
+    int width;             /* the streams after the last block, without any that are skipping it */
 };
 
 /* The type of every layer that has an inverse. */

@@ -1,4 +1,4 @@
-/* Layers that rearrange each stream on its own: reshape, permute and space-to-depth. */
+/* Layers that rearrange each stream on its own: reshape, permute, space-to-depth and back. */
 #include "reversible/rearrange.h"
 
 #include "neap/ops.h"
@@ -33,7 +33,8 @@ static void move_inverse(neap_layer *layer, const neap_tensor *inputs, int count
     { {name, sizeof(struct move), move_forward, NULL}, move_inverse, plan_rearranging_layer }
 static const struct reversible_type reshape_type = MOVE_TYPE("reshape"),
                                     permute_type = MOVE_TYPE("permute"),
-                                    space_to_depth_type = MOVE_TYPE("space_to_depth");
+                                    space_to_depth_type = MOVE_TYPE("space_to_depth"),
+                                    depth_to_space_type = MOVE_TYPE("depth_to_space");
 
 static neap_layer *moving_new(neap_layer *parent, const char *name,
                               const struct reversible_type *type, int streams,
@@ -134,9 +135,10 @@ static neap_tensor space_to_depth(const neap_layer *layer, neap_tensor x, bool i
     neap_shape wide, deep;
     if (!find_shapes(neap_shape_of(x), factor, is_inverse, &wide, &deep)) {
         fail(layer->ctx, NEAP_ERROR_SHAPE,
-             "space_to_depth wants [batch, channels] and 1 to 3 spatial axes, with %s that divide "
+             "%s wants [batch, channels] and 1 to 3 spatial axes, with %s that divide "
              "by %" PRId64 ", got %s",
-             is_inverse ? "channels" : "sizes", factor, SHAPE_TEXT(neap_shape_of(x)));
+             layer->type->name, is_inverse ? "channels" : "sizes", factor,
+             SHAPE_TEXT(neap_shape_of(x)));
         return failed_handle(layer->ctx);
     }
     int spatial = wide.rank - FIRST_SPATIAL_AXIS;
@@ -160,4 +162,14 @@ neap_layer *neap_space_to_depth(neap_layer *parent, const char *name, int stream
     layer_check_size(parent, name, "the factor", factor);
     return moving_new(parent, name, &space_to_depth_type, streams, NEAP_INDEPENDENT_EXAMPLES,
                       (struct move){.apply = space_to_depth, .factor = factor});
+}
+
+static neap_tensor depth_to_space(const neap_layer *layer, neap_tensor x, bool is_inverse) {
+    return space_to_depth(layer, x, !is_inverse);
+}
+
+neap_layer *neap_depth_to_space(neap_layer *parent, const char *name, int streams, int64_t factor) {
+    layer_check_size(parent, name, "the factor", factor);
+    return moving_new(parent, name, &depth_to_space_type, streams, NEAP_INDEPENDENT_EXAMPLES,
+                      (struct move){.apply = depth_to_space, .factor = factor});
 }

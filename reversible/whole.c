@@ -1,5 +1,5 @@
-/* The blocks that call a layer on all the streams at once: rearranging, custom and ordinary ones.
- */
+/* The blocks that call a layer on whole streams: rearranging, custom and ordinary ones. They take
+ * the first streams of the flow, and any others are on their way around a neap_skip. */
 #include "reversible/block.h"
 
 #include "autodiff/backward.h"
@@ -12,21 +12,31 @@ static struct fault_site site_of(const struct block *block, const char *subject)
     return (struct fault_site){block->layer->path, subject};
 }
 
+static bool has_room(const struct block *block, const struct flow *values) {
+    int count = values->count - block->signature.inputs + block->signature.outputs;
+    return count <= NEAP_MAX_PORTS ||
+           fail_at(block->layer->ctx, block->layer->path, NEAP_ERROR_SHAPE,
+                   "a stack has at most %d streams, skipped ones included, but this makes %d",
+                   NEAP_MAX_PORTS, count);
+}
+
 /* Moves `values` past the block. */
 static void call_on(struct pass *pass, const struct block *block, struct flow *values,
                     bool is_replay, struct subtape *subtape) {
     int scope = scope_open(pass->ctx, pass->is_recording);
     struct tensor *inputs[NEAP_MAX_PORTS];
     const struct tensor *results[NEAP_MAX_PORTS];
-    for (int i = 0; i < values->count; i++)
+    int taken = block->signature.inputs, given = block->signature.outputs;
+    for (int i = 0; i < taken; i++)
         inputs[i] = tensor_view(values->at[i]);
-    if (block_call(pass, block, 0, is_replay, inputs, subtape, results)) {
-        flow_set(values, results, block->signature.outputs);
+    if (block_call(pass, block, 0, is_replay, inputs, subtape, results) &&
+        has_room(block, values)) {
+        flow_splice(values, taken, results, given);
         if (!is_replay) {
-            pass->needs = 0;
-            for (int i = 0; pass->is_recording && i < values->count; i++)
+            pass->needs = pass->needs >> taken << given;
+            for (int i = 0; pass->is_recording && i < given; i++)
                 pass->needs |= (unsigned)needs_gradient(results[i]) << i;
-            pass_add_side_outputs(pass, block, results + values->count);
+            pass_add_side_outputs(pass, block, results + given);
         }
     }
     scope_close(pass->ctx, scope);
@@ -50,8 +60,9 @@ static void keep_inputs(struct pass *pass, struct block *block) {
         block_keep(pass->ctx, &block->before, values);
     if (is_inverted(block)) {
         block->needs_outputs = true;
-        block->input_witness = block_witness(pass, block, flow_tensors(values), values->count);
-        witness_take(&block->input_witness, WITNESS_FORWARD, flow_tensors(values), values->count);
+        int taken = block->signature.inputs;
+        block->input_witness = block_witness(pass, block, flow_tensors(values), taken);
+        witness_take(&block->input_witness, WITNESS_FORWARD, flow_tensors(values), taken);
     }
     /* A replay from inputs that are exactly right must give exactly the same outputs. */
     if (!block->one_pass && block->input_witness.tolerance == 0)
@@ -68,7 +79,7 @@ bool whole_forward(struct pass *pass, struct block *block) {
     if (!block->subtapes)
         subtape_free(subtape);
     witness_take(&block->output_witness, WITNESS_FORWARD, flow_tensors(&pass->values),
-                 pass->values.count);
+                 block->signature.outputs);
     return is_differentiable;
 }
 
@@ -121,7 +132,7 @@ static void run_one_pass(struct pass *pass, const struct block *block, const nea
     const struct tensor *gradients[NEAP_MAX_PORTS] = {0};
     for (int i = 0; i < signature.inputs; i++)
         gradients[i] = check_gradient(block, found[i], &block->ports[i], i);
-    flow_set(&pass->gradients, gradients, signature.inputs);
+    flow_splice(&pass->gradients, signature.outputs, gradients, signature.inputs);
     for (int i = 0; i < block->placement.side_count; i++) {
         int side = (int)block->placement.sides[i], input = signature.inputs + i;
         const struct tensor *value = side >= 0 ? pass->sides.at[side] : NULL;
@@ -136,7 +147,8 @@ static void run_one_pass(struct pass *pass, const struct block *block, const nea
 /* Moves pass->values back over the block, and in the one-pass form pass->gradients too. */
 static void invert(struct pass *pass, const struct block *block) {
     neap_ctx *ctx = pass->ctx;
-    int scope = scope_open(ctx, false), count = pass->values.count;
+    int scope = scope_open(ctx, false), count = block->signature.outputs;
+    int taken = block->signature.inputs;
     struct tensor *tensors[NEAP_MAX_PORTS];
     neap_tensor outputs[NEAP_MAX_PORTS] = {0}, inputs[NEAP_MAX_PORTS] = {0};
     for (int i = 0; i < count; i++)
@@ -152,17 +164,16 @@ static void invert(struct pass *pass, const struct block *block) {
     else if (block->inverse)
         block->inverse(block->layer, outputs, count, inputs);
     else
-        layer_invert(block->layer, outputs, count, inputs, block->width);
+        layer_invert(block->layer, outputs, count, inputs, taken);
     const struct tensor *rebuilt[NEAP_MAX_PORTS];
-    for (int i = 0; i < block->width; i++)
+    for (int i = 0; i < taken; i++)
         rebuilt[i] = check_rebuilt(block, inputs[i], &block->ports[i], "input", i);
-    flow_set(&pass->values, rebuilt, block->width);
+    flow_splice(&pass->values, block->signature.outputs, rebuilt, taken);
     flow_to_streams(&pass->values, pass->format, site_of(block, "the inverse's output"));
     visit_end(&visit, ctx);
     scope_close(ctx, scope);
 
-    witness_take(&block->input_witness, WITNESS_BACKWARD, flow_tensors(&pass->values),
-                 block->width);
+    witness_take(&block->input_witness, WITNESS_BACKWARD, flow_tensors(&pass->values), taken);
     witness_verify(
         &block->input_witness, block->layer->path,
         block->input_witness.tolerance > 0
@@ -176,7 +187,8 @@ static void replay(struct pass *pass, const struct block *block, struct subtape 
     struct flow outputs = {0};
     flow_copy(&outputs, &pass->values);
     call_on(pass, block, &outputs, true, subtape);
-    witness_take(&block->output_witness, WITNESS_BACKWARD, flow_tensors(&outputs), outputs.count);
+    witness_take(&block->output_witness, WITNESS_BACKWARD, flow_tensors(&outputs),
+                 block->signature.outputs);
     witness_verify(&block->output_witness, block->layer->path, REPLAY_COMPLAINT);
     flow_clear(&outputs);
 }
@@ -194,8 +206,8 @@ void whole_backward(struct pass *pass, struct block *block) {
         replay(pass, block, subtape);
     block_differentiate(pass, block, 0, subtape, flow_tensors(&pass->gradients));
     const struct tensor *gradients[NEAP_MAX_PORTS];
-    for (int i = 0; i < block->width; i++)
+    for (int i = 0; i < block->signature.inputs; i++)
         gradients[i] = subtape_input_gradient(subtape, i);
-    flow_set(&pass->gradients, gradients, block->width);
+    flow_splice(&pass->gradients, block->signature.outputs, gradients, block->signature.inputs);
     subtape_free(subtape);
 }

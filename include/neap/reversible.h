@@ -115,6 +115,10 @@ NEAP_API neap_layer *neap_select(neap_layer *parent, const char *name, int input
 /* (a, b) to (b, a). */
 NEAP_API neap_layer *neap_swap(neap_layer *parent, const char *name);
 
+/* A skip connection: runs its children in order, and carries `streams` more around them, which come
+ * last among its inputs and its outputs. Between a split and a merge it is a level of a U-Net. */
+NEAP_API neap_layer *neap_skip(neap_layer *parent, const char *name, int streams);
+
 /* One stream to `count` along an axis, and back. The sizes are equal if that is NULL. */
 NEAP_API neap_layer *neap_reversible_split(neap_layer *parent, const char *name, int axis,
                                            const int64_t *sizes, int count);
@@ -123,12 +127,15 @@ NEAP_API neap_layer *neap_reversible_merge(neap_layer *parent, const char *name,
 
 /* These rearrange each of `streams` streams. Reshape turns [.., from] into [.., to]. Space-to-depth
  * turns [batch, channels, spatial..] into [batch, channels * factor^d, spatial / factor..] for d
- * spatial axes, 1 to 3, in the order of PyTorch's pixel_unshuffle. */
+ * spatial axes, 1 to 3, in the order of PyTorch's pixel_unshuffle. Depth-to-space is its inverse,
+ * pixel_shuffle. The two are invertible downsampling and upsampling. */
 NEAP_API neap_layer *neap_reversible_reshape(neap_layer *parent, const char *name, int streams,
                                              neap_shape from, neap_shape to);
 NEAP_API neap_layer *neap_reversible_permute(neap_layer *parent, const char *name, int streams,
                                              neap_axes order);
 NEAP_API neap_layer *neap_space_to_depth(neap_layer *parent, const char *name, int streams,
+                                         int64_t factor);
+NEAP_API neap_layer *neap_depth_to_space(neap_layer *parent, const char *name, int streams,
                                          int64_t factor);
 
 /* Does the inverse and the backward pass with one evaluation of each branch. `outputs` is as for

@@ -10,7 +10,7 @@ struct builder {
     int *uses;
     neap_layer *shared; /* holds one linear layer per width, and lies outside the stack */
     neap_layer *shared_linears[2 * LONGEST_AXIS + 1];
-    int streams;
+    int streams, skipped; /* the skipped ones are going around the layers that come next */
     neap_shape shape;
     bool has_side_inputs, has_side_output;
 };
@@ -123,7 +123,7 @@ static void add_branches(struct builder *builder, neap_layer *coupling) {
 
 static void add_select(struct builder *builder, neap_layer *parent) {
     int indices[MOST_STREAMS], inputs = builder->streams;
-    builder->streams += inputs < MOST_STREAMS && below(builder, 2);
+    builder->streams += inputs + builder->skipped < MOST_STREAMS && below(builder, 2);
     for (int i = 0; i < builder->streams; i++) {
         int other = below(builder, i + 1);
         indices[i] = other < i ? indices[other] : 0;
@@ -183,6 +183,10 @@ static void add_ordinary(struct builder *builder, neap_layer *parent) {
 
 static bool fits(const struct builder *builder, enum feature kind, int axis, int depth) {
     const int64_t *dims = builder->shape.dims;
+    bool changes_shape = kind == SPLIT || kind == MERGE || kind == RESHAPE || kind == PERMUTE ||
+                         kind == SPACE_TO_DEPTH;
+    if (changes_shape && builder->skipped > 0)
+        return false;
     switch (kind) {
     case COUPLING:
     case WRAPPER:
@@ -192,6 +196,7 @@ static bool fits(const struct builder *builder, enum feature kind, int axis, int
     case MERGE: return builder->streams > 1 && dims[axis] * builder->streams <= LONGEST_AXIS;
     case SPACE_TO_DEPTH: return dims[1] <= 4 && dims[2] % 2 == 0 && dims[3] % 2 == 0;
     case SERIES: return depth < DEEPEST;
+    case SKIP: return depth < DEEPEST && builder->streams > 1;
     case HALF_RESIDUAL:
     case CUSTOM:
     case ONE_PASS:
@@ -201,6 +206,14 @@ static bool fits(const struct builder *builder, enum feature kind, int axis, int
 }
 
 static void add_layers(struct builder *builder, neap_layer *parent, int count, int depth);
+
+static void add_skip(struct builder *builder, neap_layer *parent, int depth) {
+    builder->streams--;
+    builder->skipped++;
+    add_layers(builder, neap_skip(parent, NULL, 1), 1 + below(builder, 3), depth + 1);
+    builder->skipped--;
+    builder->streams++;
+}
 
 static void add_layer(struct builder *builder, neap_layer *parent, enum feature kind, int axis,
                       int depth) {
@@ -234,6 +247,7 @@ static void add_layer(struct builder *builder, neap_layer *parent, enum feature 
     case SERIES:
         add_layers(builder, neap_series(parent, NULL), 1 + below(builder, 3), depth + 1);
         break;
+    case SKIP: add_skip(builder, parent, depth); break;
     case CUSTOM:
     case ONE_PASS: add_shear(builder, parent, kind == ONE_PASS); break;
     case CHILD_CALLED_TWICE:

@@ -18,6 +18,7 @@ enum feature {
     PERMUTE,
     SPACE_TO_DEPTH,
     SERIES,
+    SKIP,
     CUSTOM,
     ONE_PASS,
     CHILD_CALLED_TWICE,
