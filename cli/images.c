@@ -44,17 +44,6 @@ neap_layer *revnet_build(neap_ctx *ctx, const struct settings *settings) {
     return net;
 }
 
-double revnet_parameter_count(const struct settings *settings) {
-    int64_t count = (SIDE * SIDE + 1) * FIRST_CHANNELS + 2 * LAST_CHANNELS +
-                    (LAST_CHANNELS + 1) * IMAGE_CLASSES;
-    for (int64_t channels = FIRST_CHANNELS; channels <= LAST_CHANNELS; channels *= 2) {
-        int64_t half = channels / 2;
-        count += settings->depth * 4 * half * (2 + half * SIDE * SIDE);
-        count += channels < LAST_CHANNELS ? (channels + 1) * 2 * channels : 0;
-    }
-    return (double)count;
-}
-
 static int64_t count_couplings(const neap_file *file) {
     neap_file_entry entry = {.size = sizeof entry};
     int64_t count = 0;

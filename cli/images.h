@@ -14,8 +14,6 @@ enum { IMAGE_CLASSES = 10, LEAST_IMAGE_SIDE = 4 };
  * each call here that returns an int, it returns the exit status. */
 int revnet_settle_depth(neap_ctx *ctx, const char *path, struct settings *settings);
 
-double revnet_parameter_count(const struct settings *settings);
-
 /* The model's one layer takes [batch, 1, height, width] to [batch, IMAGE_CLASSES]. */
 neap_layer *revnet_build(neap_ctx *ctx, const struct settings *settings);
 

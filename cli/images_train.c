@@ -6,8 +6,6 @@
 
 #include <inttypes.h>
 
-enum { DESCRIPTION_BYTES = 128 };
-
 struct part {
     struct labelled_images images;
     neap_batcher *batches;
@@ -83,32 +81,15 @@ static int read_parts(neap_ctx *ctx, const struct settings *settings, struct ima
     return status;
 }
 
-/* A floor, since the arena itself refuses whatever gets past this and still does not fit. */
-static double least_bytes(const struct settings *settings, const struct labelled_images *images,
-                          int64_t batch, int64_t steps) {
-    /* The floats for each pixel in the first stage's stream, and how many such a block keeps. */
-    enum { STREAM_FLOATS = 32 };
-    static const int kept[] = {[MEMORY_STORE] = 4, [MEMORY_RECOMPUTE] = 1, [MEMORY_REVERSE] = 0};
-    double parameters = revnet_parameter_count(settings);
-    double stream =
-        (double)(batch * images->height * images->width) * STREAM_FLOATS * sizeof(float);
-    if (steps == 0)
-        return parameters * sizeof(float);
-    return training_bytes(settings, parameters) +
-           stream * (double)(3 + settings->depth * kept[settings->memory]);
-}
-
-static int train_on(neap_ctx *ctx, const struct settings *settings, struct images_run *run) {
+static int build(neap_ctx *ctx, const struct settings *settings, void *data,
+                 struct workload *workload) {
+    static const neap_metadata metadata = {"model", "images"};
+    struct images_run *run = data;
     const struct labelled_images *images = &run->training.images;
     int64_t batch = settings->batch < images->count ? settings->batch : images->count;
     int64_t steps = is_given(settings, &settings->steps)
                         ? settings->steps
                         : settings->epochs * ((images->count + batch - 1) / batch);
-    const char *advice = settings->memory == MEMORY_REVERSE
-                             ? "lower --depth or --batch"
-                             : "lower --depth or --batch, or use --memory reverse";
-    if (check_fit(ctx, least_bytes(settings, images, batch, steps), advice) != 0)
-        return STATUS_FAILURE;
     run->model = revnet_build(ctx, settings);
     run->training.batches = neap_examples(ctx, images->count, batch, .epochs = NEAP_ENDLESS,
                                           .shuffle = !settings->no_shuffle);
@@ -116,24 +97,22 @@ static int train_on(neap_ctx *ctx, const struct settings *settings, struct image
         run->validation.batches =
             neap_examples(ctx, run->validation.images.count, batch, .shuffle = false);
 
-    char description[DESCRIPTION_BYTES];
-    (void)snprintf(description, sizeof description,
+    *workload = (struct workload){.ctx = ctx,
+                                  .root = run->model,
+                                  .unit = "images",
+                                  .units_per_example = 1,
+                                  .steps = steps,
+                                  .training = run->training.batches,
+                                  .validation = run->validation.batches,
+                                  .metadata = &metadata,
+                                  .metadata_count = 1,
+                                  .loss = training_loss,
+                                  .score = validation_score,
+                                  .user = run};
+    (void)snprintf(workload->description, sizeof workload->description,
                    "RevNet of depth %" PRId64 ", on %" PRId64 " images of %" PRId64 " by %" PRId64,
                    settings->depth, images->count, images->height, images->width);
-    struct workload workload = {.ctx = ctx,
-                                .root = run->model,
-                                .description = description,
-                                .unit = "images",
-                                .units_per_example = 1,
-                                .steps = steps,
-                                .training = run->training.batches,
-                                .validation = run->validation.batches,
-                                .metadata = &(neap_metadata){"model", "images"},
-                                .metadata_count = 1,
-                                .loss = training_loss,
-                                .score = validation_score,
-                                .user = run};
-    return train(&workload, settings);
+    return 0;
 }
 
 static int run_train_images(neap_ctx *ctx, struct settings *settings) {
@@ -143,7 +122,7 @@ static int run_train_images(neap_ctx *ctx, struct settings *settings) {
         status = revnet_settle_depth(ctx, settings->init, settings);
     if (status == 0)
         status = read_parts(ctx, settings, &run);
-    return status == 0 ? train_on(ctx, settings, &run) : status;
+    return status == 0 ? train(ctx, settings, build, &run) : status;
 }
 
 static const struct preset presets[] = {

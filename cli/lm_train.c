@@ -9,8 +9,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { DESCRIPTION_BYTES = 192 };
-
 /* The training or the validation part of the corpus. */
 struct part {
     const uint8_t *bytes;
@@ -91,19 +89,6 @@ static int64_t count_steps(const struct settings *settings, const struct part *t
     return (windows + settings->batch - 1) / settings->batch;
 }
 
-/* A floor, since the arena itself refuses whatever gets past this and still does not fit. */
-static double least_bytes(const struct settings *settings, int64_t steps) {
-    /* What a block keeps for backward, in tensors of a stream's size. */
-    static const int kept[] = {[MEMORY_STORE] = 12, [MEMORY_RECOMPUTE] = 1, [MEMORY_REVERSE] = 0};
-    double parameters = lm_parameter_count(settings);
-    if (steps == 0)
-        return parameters * sizeof(float);
-    double streams = 4 + (double)settings->depth * kept[settings->memory];
-    double row = fmax(streams * (double)settings->width, LM_VOCABULARY) * sizeof(float);
-    return training_bytes(settings, parameters) +
-           row * (double)settings->batch * (double)settings->context;
-}
-
 static void make_windows(neap_ctx *ctx, const struct settings *settings, struct lm_run *run) {
     int64_t context = settings->context;
     run->training.windows =
@@ -116,51 +101,43 @@ static void make_windows(neap_ctx *ctx, const struct settings *settings, struct 
                          .shuffle = false, .stride = context);
 }
 
-static int train_on(neap_ctx *ctx, const struct corpus *corpus, const struct settings *settings) {
-    struct lm_run run = {0};
-    if (split_corpus(corpus, settings, &run) != 0)
-        return STATUS_FAILURE;
-    int64_t steps = count_steps(settings, &run.training);
-    const char *advice =
-        settings->memory == MEMORY_REVERSE
-            ? "lower --width, --depth, --context or --batch"
-            : "lower --width, --depth, --context or --batch, or use --memory reverse";
-    if (check_fit(ctx, least_bytes(settings, steps), advice) != 0)
-        return STATUS_FAILURE;
-    lm_build(&run.model, ctx, settings);
-    make_windows(ctx, settings, &run);
-
-    char description[DESCRIPTION_BYTES];
-    (void)snprintf(description, sizeof description,
+static int build(neap_ctx *ctx, const struct settings *settings, void *data,
+                 struct workload *workload) {
+    struct lm_run *run = data;
+    lm_build(&run->model, ctx, settings);
+    make_windows(ctx, settings, run);
+    *workload = (struct workload){.ctx = ctx,
+                                  .root = neap_root(ctx),
+                                  .unit = "tokens",
+                                  .units_per_example = settings->context,
+                                  .steps = count_steps(settings, &run->training),
+                                  .training = run->training.windows,
+                                  .validation = run->validation.windows,
+                                  .metadata = run->model.metadata,
+                                  .metadata_count = LM_METADATA_COUNT,
+                                  .loss = training_loss,
+                                  .score = validation_score,
+                                  .user = run};
+    (void)snprintf(workload->description, sizeof workload->description,
                    "lm of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64
                    ", on %s of data",
                    settings->depth, settings->width, settings->heads, settings->context,
-                   bytes_figure((double)run.training.length).text);
-    struct workload workload = {.ctx = ctx,
-                                .root = neap_root(ctx),
-                                .description = description,
-                                .unit = "tokens",
-                                .units_per_example = settings->context,
-                                .steps = steps,
-                                .training = run.training.windows,
-                                .validation = run.validation.windows,
-                                .metadata = run.model.metadata,
-                                .metadata_count = LM_METADATA_COUNT,
-                                .loss = training_loss,
-                                .score = validation_score,
-                                .user = &run};
-    return train(&workload, settings);
+                   bytes_figure((double)run->training.length).text);
+    return 0;
 }
 
 static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
     struct corpus corpus = {0};
+    struct lm_run run = {0};
     int status = lm_settle_sizes(ctx, settings->init, settings);
     if (status == 0)
         status = check_training(ctx, settings);
     if (status == 0)
         status = read_corpus(settings->data, &corpus);
     if (status == 0)
-        status = train_on(ctx, &corpus, settings);
+        status = split_corpus(&corpus, settings, &run);
+    if (status == 0)
+        status = train(ctx, settings, build, &run);
     free(corpus.bytes);
     return status;
 }

@@ -36,11 +36,6 @@ int check_training(neap_ctx *ctx, const struct settings *settings) {
     return 0;
 }
 
-double training_bytes(const struct settings *settings, double parameters) {
-    int moments = (settings->optimizer == OPTIMIZER_RMSPROP) + (settings->momentum > 0);
-    return parameters * sizeof(float) * (2 + (is_adam(settings) ? 2 : moments));
-}
-
 int check_fit(neap_ctx *ctx, double bytes, const char *advice) {
     neap_device_info device = {.size = sizeof device};
     if (!neap_context_device(ctx, &device) || bytes <= (double)device.memory_bytes)
@@ -146,7 +141,7 @@ static int save(struct report *report, const char *path) {
     return status == NEAP_OK ? 0 : stop_on_error(report);
 }
 
-int train(const struct workload *workload, const struct settings *settings) {
+static int run_workload(const struct workload *workload, const struct settings *settings) {
     static const neap_policy policies[] = {[MEMORY_STORE] = NEAP_POLICY_STORE,
                                            [MEMORY_RECOMPUTE] = NEAP_POLICY_RECOMPUTE,
                                            [MEMORY_REVERSE] = NEAP_POLICY_REVERSE};
@@ -170,4 +165,10 @@ int train(const struct workload *workload, const struct settings *settings) {
         report_end(&report, &score, settings->save);
     report_free(&report);
     return status;
+}
+
+int train(neap_ctx *ctx, const struct settings *settings, workload_builder *build, void *data) {
+    struct workload workload = {0};
+    int status = build(ctx, settings, data, &workload);
+    return status == 0 ? run_workload(&workload, settings) : status;
 }

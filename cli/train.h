@@ -1,11 +1,13 @@
 /* The training loop that every model shares. A model's file checks the settings with
- * check_training, fills in a workload, and hands it to train. */
+ * check_training, reads its data, and hands train a function that builds its workload. */
 #ifndef NEAP_CLI_TRAIN_H
 #define NEAP_CLI_TRAIN_H
 
 #include "options.h"
 
 #include <neap.h>
+
+enum { DESCRIPTION_BYTES = 192 };
 
 /* Sums over the predictions that were scored. */
 struct score {
@@ -16,8 +18,8 @@ struct score {
 struct workload {
     neap_ctx *ctx;
     neap_layer *root;
-    const char *description; /* of the model and its data, for the first line of output */
-    const char *unit;        /* what speed is counted in */
+    char description[DESCRIPTION_BYTES]; /* of the model and its data */
+    const char *unit;                    /* what speed is counted in */
     int64_t units_per_example;
     int64_t steps;
     neap_batcher *training;
@@ -32,23 +34,26 @@ struct workload {
     void *user;
 };
 
-/* What can be refused before any work is done. Returns the exit status, like a command's run. */
+/* Builds the model and its batchers in `ctx`, from data that is already read. Planning calls it
+ * again in dry contexts, with other settings, so it prints nothing but failures. Returns the exit
+ * status, like a command's run. */
+typedef int workload_builder(neap_ctx *ctx, const struct settings *settings, void *data,
+                             struct workload *workload);
+
+/* What can be refused before any work is done. Returns the exit status. */
 int check_training(neap_ctx *ctx, const struct settings *settings);
 
 /* Refuses a --save that would overwrite this file of the data. Returns the exit status. */
 int check_save_spares(const struct settings *settings, const char *path);
 
-/* What the weights take with their gradients and the optimizer's state. */
-double training_bytes(const struct settings *settings, double parameters);
-
-/* Refuses a run that needs more bytes than the device has, and names the options that would help.
+/* Refuses a model that needs more bytes than the device has, and names the options that would help.
  * Returns the exit status. */
 int check_fit(neap_ctx *ctx, double bytes, const char *advice);
 
 /* The cross-entropy and the hits of logits [.., classes] against targets [..]. */
 struct score score_classes(neap_tensor logits, neap_tensor targets);
 
-/* Loads --init, trains, evaluates, saves and reports. Returns the exit status, likewise. */
-int train(const struct workload *workload, const struct settings *settings);
+/* Builds, loads --init, trains, evaluates, saves and reports. Returns the exit status. */
+int train(neap_ctx *ctx, const struct settings *settings, workload_builder *build, void *data);
 
 #endif

@@ -6,6 +6,7 @@
 #include "neap/autodiff.h"
 #include "neap/base.h"
 #include "neap/batcher.h"
+#include "neap/blocks.h"
 #include "neap/check.h"
 #include "neap/context.h"
 #include "neap/custom_op.h"

@@ -71,8 +71,9 @@ struct callee {
 
 static struct callee callee_for(neap_layer *layer, bool is_inverse) {
     struct signature signature = layer_signature(layer);
+    layer_function *forward = layer->run_as_block ? layer->run_as_block : layer->type->forward;
     if (!is_inverse)
-        return (struct callee){layer, layer->type->forward, signature, false};
+        return (struct callee){layer, forward, signature, false};
     struct signature reversed = {.inputs = signature.outputs,
                                  .outputs = signature.inputs,
                                  .side_inputs = signature.side_inputs};

@@ -2,6 +2,7 @@
 #ifndef NEAP_LAYERS_LAYER_H
 #define NEAP_LAYERS_LAYER_H
 
+#include "neap/blocks.h"
 #include "neap/layers.h"
 #include "tensor/context.h"
 
@@ -35,6 +36,13 @@ struct setting {
     int value, low, high;
 };
 
+/* What the latest dry run found out about a layer. */
+struct survey {
+    neap_policy policy; /* what it did as a block, or NEAP_POLICY_INHERIT if it was none */
+    double flops;       /* of its forward calls */
+    int64_t bytes;      /* that they left in use, besides their outputs */
+};
+
 struct neap_layer {
     neap_ctx *ctx;
     const struct layer_type *type;
@@ -48,7 +56,11 @@ struct neap_layer {
     struct signature signature;
     layer_function *inverse; /* set for reversible layers, which alone are given streams */
     struct setting setting;
-    int policy;                             /* a neap_policy, for reversible/ */
+    layer_function *run_as_block; /* takes the place of the type's forward once it is marked */
+    int64_t chunk_rows;           /* of that block, or 0 */
+    neap_policy policy;
+    bool is_planned_stored; /* should its policy be auto */
+    struct survey survey;
     int route[NEAP_MAX_PORTS], route_count; /* -1 without a route */
     struct call_counter calls;
     bool is_builtin_part; /* takes no more children */

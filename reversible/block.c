@@ -26,6 +26,19 @@ void visit_end(const struct visit *visit, neap_ctx *ctx) {
     frame_leave(ctx);
 }
 
+struct chunks block_plan_chunks(const struct pass *pass, const struct block *block,
+                                const struct tensor *const *tensors, int count) {
+    /* Nobody knows how the chunks of side outputs would combine. */
+    if (count == 0 || block->signature.side_outputs > 0)
+        return ONE_CHUNK;
+    const struct tensor *sides[NEAP_MAX_PORTS];
+    for (int i = 0; i < block->placement.side_count; i++)
+        sides[i] =
+            block->placement.sides[i] >= 0 ? pass->sides.at[block->placement.sides[i]] : NULL;
+    return chunks_plan(block->signature.independent, block->placement.chunk_rows, tensors, count,
+                       sides, block->placement.side_count);
+}
+
 int block_add_sides(const struct pass *pass, const struct block *block, int64_t chunk,
                     struct tensor *tensors[NEAP_MAX_PORTS], int count) {
     for (int i = 0; i < block->placement.side_count; i++) {
@@ -59,8 +72,11 @@ bool block_call(const struct pass *pass, const struct block *block, int64_t chun
         neap_call_many(block->layer, handles, count, outputs, result_count);
     else if (is_healthy(ctx))
         block->forward(block->layer, handles, count, outputs);
-    for (int i = 0; i < result_count; i++)
+    for (int i = 0; i < result_count; i++) {
+        if (outputs[i].ctx != ctx)
+            fail(ctx, NEAP_ERROR_HANDLE, "%s did not set output %d", block->layer->type->name, i);
         results[i] = is_healthy(ctx) ? resolve(outputs[i], "a block") : NULL;
+    }
     subtape_end(ctx, subtape, results, pass->is_recording ? result_count : 0);
     visit_end(&visit, ctx);
     return is_healthy(ctx);

@@ -29,7 +29,8 @@ enum block_kind {
     BLOCK_HALF,      /* stream += branch(other streams), in chunks and in place */
     BLOCK_REARRANGE, /* moves elements only, so its sub-tape holds no memory and is always kept */
     BLOCK_CUSTOM,    /* has an inverse to call */
-    BLOCK_ORDINARY   /* has none */
+    BLOCK_ORDINARY,  /* has none */
+    BLOCK_MARKED     /* a pass of its own, outside any stack, in chunks */
 };
 
 /* Runs a layer's neap_one_pass. */
@@ -47,7 +48,7 @@ struct block {
     int64_t first_checksum;
 
     int target, first_source;          /* half */
-    layer_function *forward, *inverse; /* rearrange */
+    layer_function *forward, *inverse; /* rearrange; a marked block has the first */
     one_pass_function *one_pass;       /* custom, optional */
 
     /* What the first pass leaves for backward. */
@@ -73,6 +74,12 @@ bool half_forward(struct pass *pass, struct block *block);
 void half_backward(struct pass *pass, struct block *block);
 bool whole_forward(struct pass *pass, struct block *block);
 void whole_backward(struct pass *pass, struct block *block);
+bool marked_forward(struct pass *pass, struct block *block);
+void marked_backward(struct pass *pass, struct block *block);
+
+/* How the block can be cut, given the tensors that would be cut with it besides its side inputs. */
+struct chunks block_plan_chunks(const struct pass *pass, const struct block *block,
+                                const struct tensor *const *tensors, int count);
 
 /* Fails unless a branch's output has its stream's dtype and shape. */
 bool check_branch_output(const neap_layer *branch, const struct tensor *output,

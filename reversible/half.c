@@ -12,18 +12,12 @@ static void prepare_streams(struct pass *pass, const struct block *block) {
 }
 
 static struct chunks plan_chunks(const struct pass *pass, const struct block *block) {
-    if (block->signature.side_outputs > 0) /* nobody knows how their chunks would combine */
-        return ONE_CHUNK;
-    const struct tensor *streams[NEAP_MAX_PORTS], *sides[NEAP_MAX_PORTS];
+    const struct tensor *streams[NEAP_MAX_PORTS];
     int count = block->signature.inputs;
     for (int i = 0; i < count; i++)
         streams[i] = pass->values.at[block->first_source + i];
     streams[count] = pass->values.at[block->target];
-    for (int i = 0; i < block->placement.side_count; i++)
-        sides[i] =
-            block->placement.sides[i] >= 0 ? pass->sides.at[block->placement.sides[i]] : NULL;
-    return chunks_plan(block->signature.independent, block->placement.chunk_rows, streams,
-                       count + 1, sides, block->placement.side_count);
+    return block_plan_chunks(pass, block, streams, count + 1);
 }
 
 bool check_branch_output(const neap_layer *branch, const struct tensor *output,

@@ -6,6 +6,7 @@ library_sources += files(
   'custom.c',
   'flow.c',
   'half.c',
+  'marked.c',
   'pass.c',
   'plan.c',
   'range.c',

@@ -8,6 +8,17 @@
 
 #include <stdlib.h>
 
+static const struct {
+    bool (*forward)(struct pass *pass, struct block *block);
+    void (*backward)(struct pass *pass, struct block *block);
+} routines[] = {
+    [BLOCK_HALF] = {half_forward, half_backward},
+    [BLOCK_REARRANGE] = {whole_forward, whole_backward},
+    [BLOCK_CUSTOM] = {whole_forward, whole_backward},
+    [BLOCK_ORDINARY] = {whole_forward, whole_backward},
+    [BLOCK_MARKED] = {marked_forward, marked_backward},
+};
+
 static void pass_release(struct pass *pass) {
     if (pass->ctx)
         pass->ctx->tape.live_passes--;
@@ -47,7 +58,7 @@ static void unwind(struct pass *pass, struct block *block) {
     } else if (!block->needs_outputs) {
         flow_clear(&pass->values);
     }
-    (block->kind == BLOCK_HALF ? half_backward : whole_backward)(pass, block);
+    routines[block->kind].backward(pass, block);
     block_release(block);
     scope_close(pass->ctx, scope);
 }
@@ -116,8 +127,7 @@ static void advance(struct pass *pass, int64_t index) {
         block_keep(pass->ctx, &pass->plan.blocks[index - 1].after, &pass->values);
 
     int scope = scope_open(pass->ctx, false);
-    bool is_differentiable =
-        (block->kind == BLOCK_HALF ? half_forward : whole_forward)(pass, block);
+    bool is_differentiable = routines[block->kind].forward(pass, block);
     scope_close(pass->ctx, scope);
     if (is_differentiable && index < pass->first_unwound)
         pass->first_unwound = index;
@@ -148,6 +158,7 @@ static struct tensor *average(const struct flow *values) {
 }
 
 struct job {
+    neap_ctx *ctx;
     const struct stack_call *stack;
     const struct tensor *inputs[NEAP_MAX_PORTS];
     int input_count, side_count;
@@ -157,14 +168,15 @@ struct job {
 
 static bool begin_pass(const struct job *job, struct pass *pass) {
     const struct stack_call *stack = job->stack;
-    neap_ctx *ctx = stack->range->ctx;
+    neap_ctx *ctx = job->ctx;
     *pass = (struct pass){.ctx = ctx,
                           .frame = *ctx->frame,
                           .time = ctx->tape.horizon ? ctx->tape.horizon : ++ctx->tape.clock,
-                          .format = range_begin_pass(stack->range),
                           .is_recording = is_recording(ctx),
                           .is_averaged = stack->is_averaged,
                           .input_count = job->input_count};
+    if (stack->range)
+        pass->format = range_begin_pass(stack->range);
     if (ctx->tape.live_passes++ == 0)
         ctx->tape.passes_since = pass->time;
     struct placement top = {ctx->frame->key, stack->chunk_rows, job->side_count, {0}};
@@ -184,7 +196,10 @@ static bool begin_pass(const struct job *job, struct pass *pass) {
 
     pass->plan =
         (struct plan){.ctx = ctx, .width = width, .ignores_one_pass = stack->ignores_one_pass};
-    plan_layers(&pass->plan, stack->layers, stack->layer_count, &top);
+    if (stack->range)
+        plan_layers(&pass->plan, stack->layers, stack->layer_count, &top);
+    else
+        plan_marked(&pass->plan, stack->layers[0], &top);
     plan_finish(&pass->plan);
     pass->output_count = stack->is_averaged ? 1 : pass->plan.width;
     pass->first_unwound = pass->needs ? 0 : INT64_MAX;
@@ -239,13 +254,21 @@ static void record_pass(struct job *job, struct tensor *const *outputs) {
     node_release(node);
 }
 
+bool has_streams(const neap_tensor *tensors, int count) {
+    for (int i = 0; i < count; i++)
+        if (is_stream(resolve(tensors[i], "a layer")))
+            return true;
+    return false;
+}
+
 void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int count,
               neap_tensor *outputs) {
     bool takes_one = stack->is_averaged || stack->layer_count == 0;
-    struct job job = {.stack = stack,
+    struct job job = {.ctx = stack->range ? stack->range->ctx : stack->layers[0]->ctx,
+                      .stack = stack,
                       .input_count = takes_one ? 1 : layer_signature(stack->layers[0]).inputs};
     job.side_count = count - job.input_count;
-    struct call call = {.op = "reversible", .ctx = stack->range->ctx};
+    struct call call = {.op = stack->range ? "reversible" : "block", .ctx = job.ctx};
     for (int i = 0; i < count; i++)
         job.inputs[i] = (i < job.input_count ? call_operand : call_optional)(&call, inputs[i]);
 
@@ -253,7 +276,10 @@ void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int cou
     if (call_begin(&call)) {
         for (int i = 0; i < count; i++) /* a callback may drop the caller's handles */
             job.inputs[i] = tensor_alias(job.inputs[i]);
-        attempt(call.ctx, try_pass, &job);
+        if (stack->range)
+            attempt(call.ctx, try_pass, &job);
+        else
+            try_pass(&job);
         for (int i = 0; i < job.results.count; i++)
             results[i] = tensor_view(job.results.at[i]);
         record_pass(&job, results);

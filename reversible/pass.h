@@ -31,11 +31,13 @@ struct pass {
 struct stack_call {
     neap_layer *const *layers;
     int layer_count;
-    struct range *range;
+    struct range *range; /* NULL for a marked layer, which is the only one and has no streams */
     int64_t chunk_rows;
     bool ignores_one_pass;
     bool is_averaged; /* one input is copied to every stream, and the output is their mean */
 };
+
+bool has_streams(const neap_tensor *tensors, int count);
 
 /* As a layer_function, for a signature that is the layers' in sequence. */
 void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int count,

@@ -1,8 +1,8 @@
 /* Plans a pass. */
 #include "reversible/plan.h"
 
+#include "layers/policy.h"
 #include "layers/sequential.h"
-#include "layers/tree.h"
 
 neap_layer *reversible_new(neap_layer *parent, const char *name,
                            const struct reversible_type *type) {
@@ -10,24 +10,6 @@ neap_layer *reversible_new(neap_layer *parent, const char *name,
     if (layer)
         layer->inverse = type->inverse;
     return layer;
-}
-
-/* NEAP_POLICY_INHERIT if nobody has chosen. */
-static neap_policy chosen_policy(const neap_layer *layer) {
-    if (layer->ctx->tree->forced_policy != NEAP_POLICY_INHERIT)
-        return (neap_policy)layer->ctx->tree->forced_policy;
-    while (layer->parent && layer->policy == NEAP_POLICY_INHERIT)
-        layer = layer->parent;
-    return (neap_policy)layer->policy;
-}
-
-void neap_set_policy(neap_layer *layer, neap_policy policy) {
-    if (!layer_healthy_context(layer))
-        return;
-    if ((unsigned)policy <= NEAP_POLICY_REVERSE)
-        layer->policy = (int)policy;
-    else
-        fail_at(layer->ctx, layer->path, NEAP_ERROR_ARGUMENT, "%d is not a policy", (int)policy);
 }
 
 /* The caller's key, with the layer's share of its side inputs. */
@@ -67,9 +49,10 @@ struct block *plan_block(struct plan *plan, enum block_kind kind, neap_layer *la
     if (signature.outputs + signature.side_outputs > NEAP_MAX_PORTS)
         fail_at(plan->ctx, layer->path, NEAP_ERROR_SHAPE,
                 "a call has at most %d outputs, side outputs included", NEAP_MAX_PORTS);
-    neap_policy policy = chosen_policy(layer);
-    if (policy == NEAP_POLICY_INHERIT || policy == NEAP_POLICY_REVERSE)
-        policy = kind == BLOCK_ORDINARY ? NEAP_POLICY_RECOMPUTE : NEAP_POLICY_REVERSE;
+    bool has_inverse = kind == BLOCK_HALF || kind == BLOCK_CUSTOM;
+    neap_policy policy = layer_policy(layer);
+    if (policy != NEAP_POLICY_STORE && policy != NEAP_POLICY_RECOMPUTE)
+        policy = has_inverse ? NEAP_POLICY_REVERSE : NEAP_POLICY_RECOMPUTE;
     return append(plan, (struct block){.kind = kind,
                                        .layer = layer,
                                        .signature = signature,
@@ -96,8 +79,19 @@ void plan_custom(struct plan *plan, neap_layer *layer, const struct placement *c
     block->one_pass = one_pass;
     /* The one-pass form has no use for a stored tape, and must run under every policy. */
     if ((one_pass && block->policy == NEAP_POLICY_STORE) ||
-        (tolerance > 0 && chosen_policy(layer) == NEAP_POLICY_INHERIT))
+        (tolerance > 0 && block->policy == NEAP_POLICY_REVERSE &&
+         layer_chosen_policy(layer) != NEAP_POLICY_REVERSE))
         block->policy = NEAP_POLICY_RECOMPUTE;
+}
+
+void plan_marked(struct plan *plan, neap_layer *layer, const struct placement *own) {
+    struct block *block = plan_block(plan, BLOCK_MARKED, layer, own);
+    if (!block)
+        return;
+    /* The layer's call is under way, so it has its key and its side inputs already. */
+    block->placement = *own;
+    block->forward = layer->type->forward;
+    plan->width = block->signature.outputs;
 }
 
 void plan_layers(struct plan *plan, neap_layer *const *layers, int count,
@@ -122,6 +116,8 @@ void plan_finish(struct plan *plan) {
         block->drift = drift;
         if (block->policy == NEAP_POLICY_REVERSE)
             drift += block->own_tolerance;
+        if (block->kind != BLOCK_REARRANGE && is_recording(plan->ctx))
+            block->layer->survey.policy = block->policy;
         block->first_checksum = plan->checksum_count;
         if (block->policy != NEAP_POLICY_STORE)
             plan->checksum_count += block->kind == BLOCK_HALF ? 1 : 2;

@@ -26,6 +26,9 @@ neap_layer *reversible_new(neap_layer *parent, const char *name,
 void plan_layers(struct plan *plan, neap_layer *const *layers, int count,
                  const struct placement *caller);
 
+/* Adds the one block of a marked layer, whose own placement that is. */
+void plan_marked(struct plan *plan, neap_layer *layer, const struct placement *own);
+
 /* Settles what depends on later blocks. */
 void plan_finish(struct plan *plan);
 

@@ -49,10 +49,7 @@ static const struct layer_type averaged_type = {"reversible", sizeof(struct stac
 /* Streams come from a custom layer, whose block the series is then part of. */
 static void series_forward(neap_layer *layer, const neap_tensor *inputs, int count,
                            neap_tensor *outputs) {
-    bool has_streams = false;
-    for (int i = 0; i < count; i++)
-        has_streams |= is_stream(resolve(inputs[i], "series"));
-    if (has_streams)
+    if (has_streams(inputs, count))
         sequential_forward(layer, inputs, count, outputs);
     else
         run(layer, false, inputs, count, outputs);

@@ -101,7 +101,7 @@ NEAP_API void neap_attention_defaults(neap_attention_options *options, size_t si
 NEAP_API neap_layer *neap_attention_with(neap_layer *parent, const char *name, int64_t width,
                                          int64_t heads, const neap_attention_options *options);
 
-/* What a layer promises about its first input, so that a reversible stack may run it in chunks.
+/* What a layer promises about its first input, so that a block may run it in chunks.
  * Its side inputs must then lead with the batch axis too, or with an axis of 1 to be shared. */
 typedef enum neap_independence {
     NEAP_INDEPENDENT_NOTHING,  /* always called on the whole batch */

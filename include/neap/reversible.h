@@ -6,22 +6,10 @@
 #ifndef NEAP_REVERSIBLE_H
 #define NEAP_REVERSIBLE_H
 
+#include "blocks.h"
 #include "layers.h"
 
 NEAP_BEGIN_DECLARATIONS
-
-/* How a block gets its activations back for the backward pass. In f32, all give the same bits,
- * unless a layer that declares a tolerance is reversed. */
-typedef enum neap_policy {
-    /* The parent layer's. At the root: reverse where that is exact, and otherwise recompute. */
-    NEAP_POLICY_INHERIT,
-    NEAP_POLICY_STORE,     /* keeps them all */
-    NEAP_POLICY_RECOMPUTE, /* keeps the block's input, and runs the block again */
-    NEAP_POLICY_REVERSE    /* rebuilds the input from the output, if the block has an inverse */
-} neap_policy;
-
-/* Sets the policy of the blocks at and below the layer, from their next forward pass. */
-NEAP_API void neap_set_policy(neap_layer *layer, neap_policy policy);
 
 #define NEAP_MAX_FRACTION_BITS 30
 

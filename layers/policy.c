@@ -1,0 +1,43 @@
+/* Policies. */
+#include "layers/policy.h"
+
+#include "layers/tree.h"
+
+neap_policy layer_chosen_policy(const neap_layer *layer) {
+    const neap_ctx *ctx = layer->ctx;
+    if (ctx->tree->forced_policy != NEAP_POLICY_INHERIT)
+        return (neap_policy)ctx->tree->forced_policy;
+    while (layer->parent && layer->policy == NEAP_POLICY_INHERIT)
+        layer = layer->parent;
+    if (layer->policy == NEAP_POLICY_INHERIT && ctx->budget != NEAP_NO_BUDGET)
+        return NEAP_POLICY_AUTO;
+    return layer->policy;
+}
+
+neap_policy layer_policy(neap_layer *layer) {
+    neap_policy policy = layer_chosen_policy(layer);
+    if (policy == NEAP_POLICY_AUTO && layer->is_planned_stored)
+        policy = NEAP_POLICY_STORE;
+    bool is_stored = policy == NEAP_POLICY_STORE || policy == NEAP_POLICY_INHERIT;
+    if (is_recording(layer->ctx))
+        layer->survey.policy = is_stored ? NEAP_POLICY_STORE : NEAP_POLICY_RECOMPUTE;
+    return policy;
+}
+
+void neap_set_policy(neap_layer *layer, neap_policy policy) {
+    if (!layer_healthy_context(layer))
+        return;
+    if ((unsigned)policy <= NEAP_POLICY_AUTO)
+        layer->policy = policy;
+    else
+        fail_at(layer->ctx, layer->path, NEAP_ERROR_ARGUMENT, "%d is not a policy", (int)policy);
+}
+
+const char *neap_policy_name(neap_policy policy) {
+    static const char *const names[] = {[NEAP_POLICY_INHERIT] = "inherit",
+                                        [NEAP_POLICY_STORE] = "store",
+                                        [NEAP_POLICY_RECOMPUTE] = "recompute",
+                                        [NEAP_POLICY_REVERSE] = "reverse",
+                                        [NEAP_POLICY_AUTO] = "auto"};
+    return (unsigned)policy < COUNT_OF(names) ? names[policy] : "?";
+}
