@@ -1,9 +1,11 @@
 library_sources += files(
+  'array.c',
   'batcher.c',
   'file.c',
   'header.c',
   'idx.c',
   'load.c',
+  'npy.c',
   'pieces.c',
   'reader.c',
   'replacement.c',

@@ -28,6 +28,17 @@ NEAP_API void neap_array_defaults(neap_array_options *options, size_t size);
 NEAP_API const neap_array *neap_read_idx_with(neap_ctx *ctx, const char *path,
                                               const neap_array_options *options);
 
+/* neap_read_npy(ctx, path, options...) does the same for a file from numpy.save, in either order
+ * of bytes and of axes. float16 becomes f32; int8, int16 and uint16 become int32; uint32 and uint64
+ * become int64. */
+#define neap_read_npy(...) NEAP_CALL2_(neap_read_npy_with, NEAP_ARRAY_OPTIONS, __VA_ARGS__, )
+NEAP_API const neap_array *neap_read_npy_with(neap_ctx *ctx, const char *path,
+                                              const neap_array_options *options);
+
+/* Writes x for numpy.load, as its logical values, row-major. A file that is already at `path` is
+ * replaced only once the new one is whole and on the disk. */
+NEAP_API neap_status neap_write_npy(neap_tensor x, const char *path);
+
 /* Frees the elements before the context does, and leaves the array with the shape [0]. Takes NULL.
  */
 NEAP_API void neap_array_release(const neap_array *array);
