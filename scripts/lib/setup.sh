@@ -81,7 +81,8 @@ need_environment() {
 # Sets NEAP_PYTHON, unless the user has, to a Python with PyTorch and the tools that check ours.
 need_python() {
     if [[ -z ${NEAP_PYTHON:-} ]]; then
-        need_environment python torch numpy safetensors pytest 'ruff==0.17.*' 'mypy==2.5.*'
+        need_environment python torch numpy safetensors transformers pytest \
+            'ruff==0.17.*' 'mypy==2.5.*'
         export NEAP_PYTHON=$CACHE/python/bin/python
         # pip left the compiling to Python, which does it only for the few modules that we import.
         unset PYTHONDONTWRITEBYTECODE
