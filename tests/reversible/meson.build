@@ -1,1 +1,1 @@
-test_suites += {'reversible': files('history.c', 'models.c', 'policies.c', 'replay.c', 'stacks.c')}
+test_suites += {'reversible': files('history.c', 'marked.c', 'models.c', 'policies.c', 'replay.c', 'stacks.c')}
