@@ -36,6 +36,7 @@ subdir('autodiff')
 subdir('layers')
 subdir('reversible')
 subdir('optim')
+subdir('decode')
 subdir('io')
 
 libneap = shared_library(

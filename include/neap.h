@@ -10,6 +10,7 @@
 #include "neap/check.h"
 #include "neap/context.h"
 #include "neap/custom_op.h"
+#include "neap/decode.h"
 #include "neap/files.h"
 #include "neap/init.h"
 #include "neap/layer.h"
@@ -20,6 +21,7 @@
 #include "neap/random.h"
 #include "neap/reversible.h"
 #include "neap/tensor.h"
+#include "neap/text.h"
 #include "neap/vision.h"
 
 #endif

@@ -4,14 +4,18 @@ library_sources += files(
   'file.c',
   'header.c',
   'idx.c',
+  'lines.c',
   'load.c',
   'npy.c',
+  'pairs.c',
   'pieces.c',
   'reader.c',
   'replacement.c',
   'save.c',
   'source.c',
   'stored_type.c',
+  'symbols.c',
+  'utf8.c',
 )
 
 jansson = dependency('jansson', version: '>=2.11', required: get_option('jansson'))

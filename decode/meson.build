@@ -1,0 +1,1 @@
+library_sources += files('beams.c', 'choose.c', 'decode.c')
