@@ -171,17 +171,22 @@ struct random_args {
     void *out;
 };
 
-/* For logits [rows, classes] and targets [rows] (int32, int64 or uint8):
- *   cross_entropy:          writes losses [rows], and log_sums [rows, 2]: each row's largest
- *                           logit and the rest of its log-sum-exp, which a sum would round away.
- *   cross_entropy_backward: writes dlogits from log_sums and dlosses [rows].
- * An ignored row has loss 0 and gradient 0, whatever its logits. So has a row whose target is out
- * of range, for which the forward kernel raises FAULT_INDEX. */
+/* A row's log-sum-exp is its largest logit plus a rest, which a sum would round away. */
+enum { ROW_LARGEST, ROW_REST, ROW_MASS, ROW_STATISTICS };
+
+/* For logits [rows, classes] and targets [rows] (int32, int64 or uint8). A row with target t loses
+ * -sum(q[j] log softmax[j]), where q[j] = w[j] ((1 - smoothing) (j == t) + smoothing / classes),
+ * and w is class_weights [classes], or ones for NULL. The row's mass is sum(q). cross_entropy:
+ * writes losses [rows], each w[t] to row_weights [rows], and statistics [rows, ROW_STATISTICS].
+ *   cross_entropy_backward: writes dlogits, which may be `logits`, from statistics and dlosses
+ * [rows]. An ignored row has loss, weight and gradient 0, whatever its logits. So has a row whose
+ * target is out of range, for which the forward kernel raises FAULT_INDEX. */
 struct cross_entropy_args {
     neap_dtype dtype, target_dtype;
     int64_t rows, classes, ignore_index;
-    const void *logits, *targets, *dlosses;
-    void *losses, *log_sums, *dlogits;
+    double smoothing;
+    const void *logits, *targets, *class_weights, *dlosses;
+    void *losses, *row_weights, *statistics, *dlogits;
     struct fault_target fault;
 };
 

@@ -1,4 +1,6 @@
 /* The linear op. Its weight and bias gradients add straight into their accumulators. */
+#include "autodiff/ops/linear.h"
+
 #include "autodiff/backward.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
@@ -7,7 +9,7 @@
 
 enum { X, WEIGHT, BIAS };
 
-static void add_column_sums(struct tensor *sums, const struct tensor *rows) {
+void add_column_sums(struct tensor *sums, const struct tensor *rows) {
     if (!sums || !rows || rows->count == 0)
         return;
     launch_reduce(rows->ctx, &(struct reduce_args){.dtype = rows->dtype,
@@ -23,17 +25,22 @@ static void add_column_sums(struct tensor *sums, const struct tensor *rows) {
 static void linear_backward(struct node *node) {
     const struct tensor *dy = tensor_dense(tensor_rows(output_gradient(node, 0)));
     add_column_sums(accumulator(node, BIAS), dy);
-    tensor_product_into(accumulator(node, WEIGHT), tensor_transpose(dy, 0, 1), saved(node, X));
+    const bool *is_transposed = node->data;
+    const struct tensor *left = *is_transposed ? saved(node, X) : dy;
+    const struct tensor *right = *is_transposed ? dy : saved(node, X);
+    tensor_product_into(accumulator(node, WEIGHT), tensor_transpose(left, 0, 1), right);
     if (wants(node, X)) {
         const struct tensor *dx = tensor_product(dy, saved(node, WEIGHT), NULL);
         give(node, X, tensor_reshape(dx, input_port(node, X)->shape));
     }
 }
 
-static const struct node_type linear_type = {
-    .name = "linear", .saved_count = WEIGHT + 1, .backward = linear_backward};
+static const struct node_type linear_type = {.name = "linear",
+                                             .saved_count = WEIGHT + 1,
+                                             .data_bytes = sizeof(bool),
+                                             .backward = linear_backward};
 
-static bool check(const struct tensor *x, const struct tensor *weight, const struct tensor *bias) {
+bool check_linear(const struct tensor *x, const struct tensor *weight, const struct tensor *bias) {
     if (weight->shape.rank != 2)
         return fail_op(x->ctx, NEAP_ERROR_SHAPE, "wants a weight [out, in], got %s",
                        SHAPE_TEXT(weight->shape));
@@ -42,9 +49,11 @@ static bool check(const struct tensor *x, const struct tensor *weight, const str
            (!bias || require_shape(bias, shape_leading(weight->shape, 1), "a bias"));
 }
 
-static struct tensor *linear(const struct tensor *x, const struct tensor *weight,
-                             const struct tensor *bias) {
-    if (!check(x, weight, bias))
+static struct tensor *linear(const struct tensor *x, const struct tensor *stored,
+                             const struct tensor *bias, bool is_transposed) {
+    const struct tensor *weight =
+        is_transposed && stored->shape.rank == 2 ? tensor_transpose(stored, 0, 1) : stored;
+    if (!weight || !check_linear(x, weight, bias))
         return NULL;
     neap_shape shape = x->shape;
     shape.dims[shape.rank - 1] = weight->shape.dims[0];
@@ -52,15 +61,24 @@ static struct tensor *linear(const struct tensor *x, const struct tensor *weight
     struct tensor *y =
         tensor_reshape(tensor_product(rows, tensor_transpose(weight, 0, 1), bias), shape);
 
-    struct node *node = RECORD(&linear_type, y, x, weight, bias);
+    struct node *node = RECORD(&linear_type, y, x, stored, bias);
+    save_data(node, &is_transposed);
     save(node, X, wants(node, WEIGHT) ? rows : NULL);
     save(node, WEIGHT, wants(node, X) ? weight : NULL);
     return y;
 }
 
-neap_tensor neap_apply_linear(neap_tensor x, neap_tensor weight, neap_tensor bias) {
+static neap_tensor apply(neap_tensor x, neap_tensor weight, neap_tensor bias, bool is_transposed) {
     struct call call = {.op = "linear"};
     const struct tensor *input = call_operand(&call, x), *w = call_operand(&call, weight);
     const struct tensor *b = call_optional(&call, bias);
-    return call_end(&call, call_begin(&call) ? linear(input, w, b) : NULL);
+    return call_end(&call, call_begin(&call) ? linear(input, w, b, is_transposed) : NULL);
+}
+
+neap_tensor neap_apply_linear(neap_tensor x, neap_tensor weight, neap_tensor bias) {
+    return apply(x, weight, bias, false);
+}
+
+neap_tensor apply_transposed_linear(neap_tensor x, neap_tensor weight, neap_tensor bias) {
+    return apply(x, weight, bias, true);
 }

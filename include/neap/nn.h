@@ -49,6 +49,9 @@ typedef enum neap_reduction { NEAP_REDUCE_MEAN, NEAP_REDUCE_SUM, NEAP_REDUCE_NON
 typedef struct neap_cross_entropy_options {
     size_t size;
     int64_t ignore_index; /* a target that adds nothing and is left out of the mean */
+    /* [classes], without a gradient. The mean then divides by the sum of the targets' weights. */
+    neap_tensor class_weights;
+    double label_smoothing; /* the share of each target that is spread over all classes, 0 to 1 */
     neap_reduction reduction;
 } neap_cross_entropy_options;
 #define NEAP_CROSS_ENTROPY_OPTIONS(...) \
@@ -61,6 +64,30 @@ NEAP_API void neap_cross_entropy_defaults(neap_cross_entropy_options *options, s
     NEAP_CALL2_(neap_cross_entropy_with, NEAP_CROSS_ENTROPY_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_tensor neap_cross_entropy_with(neap_tensor logits, neap_tensor targets,
                                              const neap_cross_entropy_options *options);
+
+typedef struct neap_linear_cross_entropy_options {
+    size_t size;
+    int64_t ignore_index; /* these three and the reduction are as for neap_cross_entropy */
+    neap_tensor class_weights;
+    double label_smoothing;
+    neap_tensor *predictions; /* unless NULL, gets the class of each largest logit, as int64 [..] */
+    int64_t chunk_rows;       /* 0 for the device's default; it changes the order of sums */
+    neap_reduction reduction;
+} neap_linear_cross_entropy_options;
+#define NEAP_LINEAR_CROSS_ENTROPY_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_linear_cross_entropy_options, .ignore_index = -100, __VA_ARGS__)
+NEAP_API void neap_linear_cross_entropy_defaults(neap_linear_cross_entropy_options *options,
+                                                 size_t size);
+
+/* neap_linear_cross_entropy(x, weight, bias, targets, options...): the cross-entropy of
+ * neap_apply_linear(x, weight, bias), with the logits of only one chunk of rows in memory. The
+ * weight [classes, in] may be an embedding's table. A mean or a sum finds its gradients on the way
+ * forward, so evaluate under neap_no_grad. */
+#define neap_linear_cross_entropy(...) \
+    NEAP_CALL4_(neap_linear_cross_entropy_with, NEAP_LINEAR_CROSS_ENTROPY_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_tensor neap_linear_cross_entropy_with(
+    neap_tensor x, neap_tensor weight, neap_tensor bias, neap_tensor targets,
+    const neap_linear_cross_entropy_options *options);
 
 typedef struct neap_squared_error_options {
     size_t size;

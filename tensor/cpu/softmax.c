@@ -95,21 +95,61 @@ static bool is_scored(const struct cross_entropy_args *args, int64_t target) {
     return target != args->ignore_index && target >= 0 && target < args->classes;
 }
 
+static float class_weight(const float *weights, int64_t j) {
+    return weights ? weights[j] : 1;
+}
+
+static inline floats class_weights_from(const float *weights, int64_t column, int64_t count) {
+    return weights ? load_up_to(weights + column, count) : splat(1);
+}
+
+struct weighted_row {
+    const float *logits, *weights;
+    float largest;
+};
+
+static inline floats weighted_gap_term(const void *weighted_row, int64_t column, int64_t count) {
+    const struct weighted_row *row = weighted_row;
+    return class_weights_from(row->weights, column, count) *
+           (row->largest - load_up_to(row->logits + column, count));
+}
+
+/* `all_weight` is the sum of the classes' weights. */
+static void cross_entropy_row(const struct cross_entropy_args *args, int64_t row,
+                              double all_weight) {
+    const float *logits = (const float *)args->logits + row * args->classes;
+    int64_t target = target_of(args, row);
+    float largest = 0, weight = 0;
+    double rest = 0, loss = 0, mass = 0;
+    if (is_scored(args, target)) {
+        largest = row_largest(logits, args->classes);
+        rest = log(sum_exponentials((struct shifted_row){logits, largest, NULL}, args->classes));
+        weight = class_weight(args->class_weights, target);
+        mass = (1 - args->smoothing) * weight;
+        loss = mass * ((double)largest - logits[target] + rest);
+        if (args->smoothing > 0) {
+            struct weighted_row gaps = {logits, args->class_weights, largest};
+            double spread = args->smoothing / (double)args->classes;
+            loss += spread * (row_sum(weighted_gap_term, &gaps, args->classes) + all_weight * rest);
+            mass += spread * all_weight;
+        }
+    }
+    ((float *)args->losses)[row] = (float)loss;
+    ((float *)args->row_weights)[row] = weight;
+    float *statistics = (float *)args->statistics + row * ROW_STATISTICS;
+    statistics[ROW_LARGEST] = largest;
+    statistics[ROW_REST] = (float)rest;
+    statistics[ROW_MASS] = (float)mass;
+}
+
 static void cross_entropy_task(const void *job, struct task task) {
     const struct cross_entropy_args *args = job;
-    float *losses = args->losses, *log_sums = args->log_sums;
+    double all_weight = args->class_weights
+                            ? row_sum(plain_term, args->class_weights, args->classes)
+                            : (double)args->classes;
     struct range rows = share_of(task, args->rows, 1);
-    for (int64_t row = rows.first; row < rows.end; row++) {
-        const float *logits = (const float *)args->logits + row * args->classes;
-        float largest = row_largest(logits, args->classes);
-        double rest =
-            log(sum_exponentials((struct shifted_row){logits, largest, NULL}, args->classes));
-        int64_t target = target_of(args, row);
-        losses[row] =
-            is_scored(args, target) ? (float)((double)largest - logits[target] + rest) : 0;
-        log_sums[2 * row] = largest;
-        log_sums[2 * row + 1] = (float)rest;
-    }
+    for (int64_t row = rows.first; row < rows.end; row++)
+        cross_entropy_row(args, row, all_weight);
 }
 
 void TUNED(cross_entropy)(struct device *device, const struct cross_entropy_args *args,
@@ -135,12 +175,20 @@ static void cross_entropy_backward_row(const struct cross_entropy_args *args, in
         memset(dlogits, 0, (size_t)args->classes * sizeof *dlogits);
         return;
     }
-    const float *log_sum = (const float *)args->log_sums + 2 * row;
-    float largest = log_sum[0], rest = log_sum[1], dloss = ((const float *)args->dlosses)[row];
-    for (int64_t j = 0, left = args->classes; left > 0; j += LANES, left -= LANES)
-        store_up_to(dlogits + j, dloss * vector_exp(load_up_to(logits + j, left) - largest - rest),
-                    left);
-    dlogits[target] = dloss * expm1f(logits[target] - largest - rest);
+    const float *statistics = (const float *)args->statistics + row * ROW_STATISTICS;
+    const float *weights = args->class_weights;
+    float largest = statistics[ROW_LARGEST], rest = statistics[ROW_REST];
+    float mass = statistics[ROW_MASS], dloss = ((const float *)args->dlosses)[row];
+    float spread = (float)(args->smoothing / (double)args->classes);
+    /* Apart from the others, since a probability near 1 loses its digits when 1 is taken off. */
+    float share = class_weight(weights, target) * ((float)(1 - args->smoothing) + spread);
+    float slope = mass * expm1f(logits[target] - largest - rest) + (mass - share);
+    for (int64_t j = 0, left = args->classes; left > 0; j += LANES, left -= LANES) {
+        floats probability = vector_exp(load_up_to(logits + j, left) - largest - rest);
+        floats shares = spread * class_weights_from(weights, j, left);
+        store_up_to(dlogits + j, dloss * (mass * probability - shares), left);
+    }
+    dlogits[target] = dloss * slope;
 }
 
 static void cross_entropy_backward_task(const void *job, struct task task) {

@@ -67,6 +67,11 @@ static const struct input_lists classes = {
     {"[5] 5#[]", "[4,17] 17#[4]", "[2,5,3] 3![2,5]", "[3,1] 1#[3]", "[0,4] 4#[0]"},
     {"[531,67] 67![531]", "[3,8209] 8209#[3]"},
 };
+static const struct input_lists heads = {
+    {"[4] [3,4] [3] 3#[]", "[5,4] [17,4] [17] 17#[5]", "[2,3,2] [3,2] [3] 3![2,3]",
+     "[0,2] [3,2] [3] 3#[0]", "[3,0] [2,0] [2] 2#[3]"},
+    {"[7,19] [1031,19] [1031] 1031![7]"},
+};
 static const struct input_lists errors = {
     {"[] [] []", "[4] [4] [4]", "[4,3] [4,3] [4]", "[2,3,2] [2,3,2] [2,3]", "[0,3] [0,3] [0]"},
     {"[531,67] [531,67] [531]"},
@@ -115,6 +120,11 @@ static const neap_key key = {.stream = 0x123456789ABCDEFU, .step = 5};
 /* A statistic to normalise by, which takes no gradient and so may not depend on an input. */
 static neap_tensor statistic(neap_tensor like, double offset) {
     return neap_add_scalar(noise(like.ctx, neap_dtype_of(like), neap_shape_of(like), 3), offset);
+}
+
+static neap_tensor class_weights(neap_tensor like, int axis) {
+    neap_shape shape = NEAP_SHAPE(neap_dim(like, axis));
+    return neap_add_scalar(noise(like.ctx, neap_dtype_of(like), shape, 4), 1.5);
 }
 
 #define S(...) NEAP_SHAPE(__VA_ARGS__)

@@ -2,6 +2,7 @@ test_suites += {
   'ops': files(
     'back_ends.c',
     'cases.c',
+    'cross_entropy.c',
     'derivatives.c',
     'networks.c',
     'pointwise.c',

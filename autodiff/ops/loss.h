@@ -1,0 +1,15 @@
+/* What the losses share: reducing their terms to one number. */
+#ifndef NEAP_AUTODIFF_OPS_LOSS_H
+#define NEAP_AUTODIFF_OPS_LOSS_H
+
+#include "neap/nn.h"
+
+bool check_reduction(neap_ctx *ctx, neap_reduction reduction);
+
+/* The terms themselves for NEAP_REDUCE_NONE, and otherwise their sum. */
+neap_tensor unless_mean(neap_tensor terms, neap_reduction reduction);
+
+/* sum / weight, or 0 with no gradient where there is no weight. */
+neap_tensor weighted_mean(neap_tensor sum, neap_tensor weight);
+
+#endif
