@@ -142,6 +142,24 @@ static int parse_option(const struct command *command, char ***cursor, struct se
     return set_option(option, value, settings);
 }
 
+/* After "--", even what starts with a dash is an operand. */
+static int parse_words(const struct command *command, char **cursor, struct settings *settings) {
+    int status = 0;
+    bool has_options = true;
+    settings->operands = cursor;
+    while (*cursor && status == 0 && !settings->help) {
+        if (command->operands && has_options && strcmp(*cursor, "--") == 0) {
+            has_options = false;
+            cursor++;
+        } else if (command->operands && (!has_options || **cursor != '-')) {
+            settings->operands[settings->operand_count++] = *cursor++;
+        } else {
+            status = parse_option(command, &cursor, settings);
+        }
+    }
+    return status;
+}
+
 int parse_arguments(const struct command *command, char **arguments, struct settings *settings) {
     *settings = (struct settings){0};
     int status = 0;
@@ -150,13 +168,15 @@ int parse_arguments(const struct command *command, char **arguments, struct sett
         if (fallback && takes_option(command, &option_table[i]))
             status = set_option(&option_table[i], fallback, settings);
     }
-    while (*arguments && status == 0 && !settings->help)
-        status = parse_option(command, &arguments, settings);
+    if (status == 0)
+        status = parse_words(command, arguments, settings);
     for (int i = 0; i < option_count && status == 0 && !settings->help; i++) {
         const struct option *option = &option_table[i];
         if (option->required && takes_option(command, option) && !settings->given[i])
             status = misuse("--%s %s is required; see %s --help", option->name, option->placeholder,
                             command_name(command).text);
     }
+    if (status == 0 && !settings->help && command->operands && settings->operand_count == 0)
+        return misuse("%s needs at least one %s", command_name(command).text, command->operands);
     return status;
 }

@@ -13,6 +13,8 @@ struct preset {
 struct command {
     const char *verb;
     const char *model; /* the second word, or NULL */
+    const char
+        *operands; /* what it takes one or more of besides options, such as "TEXT"; or NULL */
     const char *summary, *description, *examples;
     const struct preset *presets; /* its own defaults, ending with a zeroed one; or NULL */
     int audience;
@@ -39,7 +41,8 @@ bool takes_option(const struct command *command, const struct option *option);
 const char *default_of(const struct command *command, const struct option *option);
 
 /* Fills `settings` from the defaults and the arguments, which end with NULL. Stops early at --help.
- * Returns the exit status, having said what is wrong. */
+ * Moves the operands to the start of `arguments`. Returns the exit status, having said what is
+ * wrong. */
 int parse_arguments(const struct command *command, char **arguments, struct settings *settings);
 
 /* Help for the whole program, for a verb that takes a model, and for one command. */

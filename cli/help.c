@@ -68,7 +68,10 @@ void print_command_help(const struct command *command) {
     for (int i = 0; i < option_count; i++)
         if (option_table[i].required && takes_option(command, &option_table[i]))
             printf(" --%s %s", option_table[i].name, option_table[i].placeholder);
-    printf(" [options]\n\n");
+    printf(" [options]");
+    if (command->operands)
+        printf(" %s...", command->operands);
+    printf("\n\n");
     print_wrapped(command->description, 0);
     const char *heading = "";
     for (int i = 0; i < option_count; i++) {

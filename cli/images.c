@@ -3,6 +3,7 @@
 #include "images.h"
 
 #include "output.h"
+#include "sizes.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -64,10 +65,5 @@ int revnet_settle_depth(neap_ctx *ctx, const char *path, struct settings *settin
         return failure("%s: has %" PRId64
                        " couplings (by its *.f.0.weight), so it is no images model",
                        path, couplings);
-    if (is_given(settings, &settings->depth) && settings->depth != depth)
-        return failure("%s: has depth %" PRId64 " (by its *.f.0.weight), but --depth is %" PRId64
-                       "; leave that option out",
-                       path, depth, settings->depth);
-    settings->depth = depth;
-    return 0;
+    return adopt_size(settings, &settings->depth, depth, path, "depth", "its *.f.0.weight");
 }

@@ -2,6 +2,7 @@
 #include "lm.h"
 
 #include "output.h"
+#include "sizes.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -76,22 +77,10 @@ static int64_t count_blocks(const neap_file *file) {
     return depth;
 }
 
-static int read_table_shape(const neap_file *file, const char *path, const char *name,
-                            neap_shape *shape) {
-    neap_file_entry entry = {.size = sizeof entry};
-    if (!neap_file_find(file, name, &entry)) /* a glimpse of the names shows a stray prefix */
-        return failure("%s: lacks %s, which an lm needs; its first tensor is %s", path, name,
-                       neap_file_list(file, 0, &entry) ? entry.name : "missing too");
-    if (entry.shape.rank != 2)
-        return failure("%s: %s has %d axes, but an lm's has 2", path, name, entry.shape.rank);
-    *shape = entry.shape;
-    return 0;
-}
-
 static int read_sizes(const neap_file *file, const char *path, struct sizes *sizes) {
     neap_shape tokens = NEAP_SCALAR, positions = NEAP_SCALAR;
-    if (read_table_shape(file, path, "tokens.weight", &tokens) != 0 ||
-        read_table_shape(file, path, "positions.weight", &positions) != 0)
+    if (read_matrix_shape(file, path, "tokens.weight", "an lm", &tokens) != 0 ||
+        read_matrix_shape(file, path, "positions.weight", "an lm", &positions) != 0)
         return STATUS_FAILURE;
     *sizes = (struct sizes){count_blocks(file), tokens.dims[1], positions.dims[0], 0};
     if (sizes->depth < 1 || sizes->depth > MAX_DEPTH || sizes->width < 1 ||
@@ -107,17 +96,6 @@ static int read_sizes(const neap_file *file, const char *path, struct sizes *siz
     if (*end != '\0' || sizes->heads < 1 || sizes->width % sizes->heads != 0)
         return failure("%s: has '%s' for its heads, which does not divide its width of %" PRId64,
                        path, heads, sizes->width);
-    return 0;
-}
-
-/* `evidence` is where in the file the size shows. */
-static int adopt_size(struct settings *settings, int64_t *field, int64_t size, const char *path,
-                      const char *option, const char *evidence) {
-    if (is_given(settings, field) && *field != size)
-        return failure("%s: has %s %" PRId64 " (by %s), but --%s is %" PRId64
-                       "; leave that option out",
-                       path, option, size, evidence, option, *field);
-    *field = size;
     return 0;
 }
 

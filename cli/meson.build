@@ -33,6 +33,7 @@ neap_command = executable(
   'output.c',
   'progress.c',
   'report.c',
+  'sizes.c',
   'spelling.c',
   'text.c',
   'train.c',

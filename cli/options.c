@@ -8,6 +8,7 @@
 
 static const char *const optimizers[] = {"adamw", "adam", "sgd", "rmsprop", NULL};
 static const char *const schedules[] = {"constant", "cosine", NULL};
+static const char *const cells[] = {"lstm", "gru", NULL};
 static const char *const policies[] = {"store", "recompute", "reverse", NULL};
 
 #define FIELD(field, option_kind) .offset = offsetof(struct settings, field), .kind = (option_kind)
@@ -18,24 +19,30 @@ static const char *const policies[] = {"store", "recompute", "reverse", NULL};
 /* In the order of help, so rows with one heading stay together. */
 const struct option option_table[] = {
     {"data", "PATH", FIELD(data, OPTION_NAME), UNDER("Files", FOR_TRAIN), .required = true,
-     .help = "what to learn from: a folder for images, and for lm a file, or - for standard input"},
+     .help = "what to learn from: a folder for images, a file of pairs for seq2seq, and for lm any "
+             "file, or - for standard input"},
+    {"pairs", "N", COUNT(pairs, 1, MAX_COUNT), UNDER("Files", FOR_SEQ2SEQ), .fallback = "10000",
+     .help = "the most pairs to take from the start of the file"},
     {"init", "FILE", FIELD(init, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "start from these safetensors weights, which also give the sizes that you leave out"},
     {"save", "FILE", FIELD(save, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "write the trained weights here, as safetensors"},
 
-    {"model", "FILE", FIELD(model, OPTION_NAME), UNDER("Model", FOR_SAMPLE), .required = true,
-     .help = "safetensors weights, from neap train lm or PyTorch"},
+    {"model", "FILE", FIELD(model, OPTION_NAME), UNDER("Model", FOR_GENERATE), .required = true,
+     .help = "safetensors weights, from neap train or PyTorch"},
     {"depth", "N", COUNT(depth, 1, MAX_DEPTH), UNDER("Model", FOR_TRAIN),
-     .help = "reversible blocks"},
+     .help = "reversible blocks, or recurrent layers"},
     {"width", "N", COUNT(width, 1, MAX_WIDTH), UNDER("Model", FOR_LM),
      .help = "features at each position"},
     {"heads", "N", COUNT(heads, 1, MAX_WIDTH), UNDER("Model", FOR_LM | FOR_SAMPLE), .fallback = "4",
      .help = "attention heads, which divide the width; neap's files record them, PyTorch's do not"},
     {"context", "N", COUNT(context, 1, MAX_CONTEXT), UNDER("Model", FOR_LM),
      .help = "bytes that the model sees at once"},
+    {"cell", "NAME", CHOICE(cell, cells), UNDER("Model", FOR_SEQ2SEQ), .fallback = "lstm"},
+    {"hidden", "N", COUNT(hidden, 1, MAX_WIDTH), UNDER("Model", FOR_SEQ2SEQ), .fallback = "256",
+     .help = "features in the state"},
     {"dropout", "P", FIELD(dropout, OPTION_FRACTION), UNDER("Model", FOR_TRAIN), .fallback = "0",
-     .help = "the share of each branch's output that is dropped"},
+     .help = "the share of each branch's or the decoder's output that is dropped"},
 
     {"steps", "N", COUNT(steps, 0, MAX_STEPS), UNDER("Training", FOR_TRAIN),
      .help = "updates; 0 only evaluates and saves"},
@@ -66,23 +73,31 @@ const struct option option_table[] = {
      .help = "the text to continue (default: the start of a line)"},
     {"length", "N", COUNT(length, 0, MAX_COUNT), UNDER("Sampling", FOR_SAMPLE), .fallback = "256",
      .help = "bytes to add"},
-    {"temperature", "X", FIELD(temperature, OPTION_NUMBER), UNDER("Sampling", FOR_SAMPLE),
-     .fallback = "0.8", .help = "lower is more predictable; 0 always takes the likeliest byte"},
-    {"top-k", "N", COUNT(top_k, 0, MAX_COUNT), UNDER("Sampling", FOR_SAMPLE), .fallback = "0",
-     .help = "draw from only the N likeliest bytes; 0 for all"},
+    {"temperature", "X", FIELD(temperature, OPTION_NUMBER), UNDER("Sampling", FOR_GENERATE),
+     .fallback = "0.8", .help = "lower is more predictable; 0 always takes the likeliest symbol"},
+    {"top-k", "N", COUNT(top_k, 0, MAX_COUNT), UNDER("Sampling", FOR_GENERATE), .fallback = "0",
+     .help = "draw from only the N likeliest symbols; 0 for all"},
+
+    {"beams", "N", COUNT(beams, 1, NEAP_MAX_BEAMS), UNDER("Search", FOR_TRANSLATE), .fallback = "1",
+     .help = "translations to keep at each step; 1 is greedy"},
+    {"length-penalty", "X", FIELD(length_penalty, OPTION_NUMBER), UNDER("Search", FOR_TRANSLATE),
+     .fallback = "0",
+     .help = "beams rank by log-probability / length^X, so more favours longer ones"},
+    {"max-length", "N", COUNT(max_length, 1, MAX_CONTEXT), UNDER("Search", FOR_TRANSLATE),
+     .help = "characters in a translation (default: as in the longest that it learnt)"},
 
     {"memory", "POLICY", CHOICE(memory, policies), UNDER("Memory", FOR_TRAIN),
      .fallback = "reverse", .help = "how blocks get their activations back, with equal results"},
     {"chunk-rows", "N", COUNT(chunk_rows, 1, MAX_COUNT), UNDER("Memory", FOR_TRAIN),
      .help = "rows in each chunk of a branch (default: the device's own)"},
 
-    {"device", "NAME", FIELD(device, OPTION_NAME), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
+    {"device", "NAME", FIELD(device, OPTION_NAME), UNDER("General", FOR_TRAIN | FOR_GENERATE),
      .fallback = "cpu", .help = "cpu, reference or cuda[:N]; see neap devices"},
-    {"threads", "N", COUNT(threads, 1, NEAP_MAX_THREADS), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
-     .help = "on the CPU (default: every core)"},
-    {"tf32", NULL, FIELD(tf32, OPTION_FLAG), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
+    {"threads", "N", COUNT(threads, 1, NEAP_MAX_THREADS),
+     UNDER("General", FOR_TRAIN | FOR_GENERATE), .help = "on the CPU (default: every core)"},
+    {"tf32", NULL, FIELD(tf32, OPTION_FLAG), UNDER("General", FOR_TRAIN | FOR_GENERATE),
      .help = "on a GPU, multiply matrices faster and with 10-bit precision"},
-    {"seed", "N", FIELD(seed, OPTION_SEED), UNDER("General", FOR_TRAIN | FOR_SAMPLE),
+    {"seed", "N", FIELD(seed, OPTION_SEED), UNDER("General", FOR_TRAIN | FOR_GENERATE),
      .fallback = "0", .help = "decides every random choice"},
     {"json", NULL, FIELD(json, OPTION_FLAG), UNDER("General", FOR_ALL),
      .help = "print JSON lines, and nothing else"},

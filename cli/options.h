@@ -13,6 +13,7 @@ enum { MAX_OPTIONS = 64, MAX_DEPTH = 10000, MAX_WIDTH = 1 << 20, MAX_CONTEXT = 1
 /* The order of these is that of the option's choices. */
 enum optimizer { OPTIMIZER_ADAMW, OPTIMIZER_ADAM, OPTIMIZER_SGD, OPTIMIZER_RMSPROP };
 enum schedule { SCHEDULE_CONSTANT, SCHEDULE_COSINE };
+enum cell { CELL_LSTM, CELL_GRU };
 enum memory { MEMORY_STORE, MEMORY_RECOMPUTE, MEMORY_REVERSE };
 
 /* A field for each option. One that is not given and has no default is zero. */
@@ -22,6 +23,12 @@ struct settings {
     int64_t depth, width, heads, context;
     int64_t threads, chunk_rows;
     int64_t length, top_k;
+    int64_t hidden, pairs, beams, max_length;
+    double length_penalty;
+    int cell;
+    bool keras_rmsprop; /* a command sets this, and no option does */
+    char **operands;    /* the arguments that are not options */
+    int operand_count;
     uint64_t seed;
     double lr, weight_decay, momentum, clip, dropout, val_fraction, temperature;
     int optimizer, schedule, memory;
@@ -30,7 +37,16 @@ struct settings {
 };
 
 /* Who takes an option. A command belongs to one or more of these. */
-enum audience { FOR_TRAIN = 1, FOR_LM = 2, FOR_SAMPLE = 4, FOR_DEVICES = 8, FOR_ALL = 0xFF };
+enum audience {
+    FOR_TRAIN = 1,
+    FOR_LM = 2,
+    FOR_SAMPLE = 4,
+    FOR_DEVICES = 8,
+    FOR_SEQ2SEQ = 64,
+    FOR_TRANSLATE = 128,
+    FOR_GENERATE = FOR_SAMPLE | FOR_TRANSLATE,
+    FOR_ALL = 0xFF
+};
 
 /* Each kind has its C type in struct settings. */
 enum option_kind {

@@ -66,6 +66,11 @@ static neap_optim *make_optimizer(const struct workload *workload,
     options.momentum = settings->momentum;
     options.clip_norm = settings->clip;
     options.warmup_steps = settings->warmup;
+    if (settings->keras_rmsprop && options.method == NEAP_RMSPROP) {
+        options.rho = 0.9;
+        options.eps = 1e-7;
+        options.eps_inside_root = true;
+    }
     if (is_given(settings, &settings->weight_decay))
         options.weight_decay = settings->weight_decay;
     if (settings->schedule == SCHEDULE_COSINE && workload->steps > settings->warmup)

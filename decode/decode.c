@@ -15,8 +15,6 @@
 
 DEFINE_OPTIONS(decode, NEAP_DECODE_OPTIONS)
 
-#define MAX_LENGTH_PENALTY 10.0
-
 struct decoding {
     neap_ctx *ctx;
     neap_decode_step *step;
@@ -44,9 +42,9 @@ static bool check_options(neap_ctx *ctx, const neap_decode_options *options) {
                        NEAP_MAX_BEAMS, options->results, options->beams);
     if (options->beams > 1 && options->temperature > 0)
         return fail_op(ctx, NEAP_ERROR_ARGUMENT, "takes .beams or .temperature, not both");
-    if (!(options->length_penalty >= 0 && options->length_penalty <= MAX_LENGTH_PENALTY))
-        return fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants a .length_penalty from 0 to %g, got %g",
-                       MAX_LENGTH_PENALTY, options->length_penalty);
+    if (!(options->length_penalty >= 0 && options->length_penalty <= NEAP_MAX_LENGTH_PENALTY))
+        return fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants a .length_penalty from 0 to %d, got %g",
+                       NEAP_MAX_LENGTH_PENALTY, options->length_penalty);
     if (options->max_length < 0)
         return fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants a .max_length of 0 or more, got %" PRId64,
                        options->max_length);

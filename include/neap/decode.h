@@ -14,6 +14,7 @@ NEAP_BEGIN_DECLARATIONS
 #define NEAP_NO_SYMBOL (-1)
 #define NEAP_MAX_BEAMS 4096
 #define NEAP_MAX_CARRIED 1024
+#define NEAP_MAX_LENGTH_PENALTY 10
 
 typedef struct neap_choose_options {
     size_t size;
