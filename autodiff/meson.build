@@ -24,6 +24,7 @@ library_sources += files(
   'ops/parts.c',
   'ops/pointwise.c',
   'ops/pool.c',
+  'ops/recurrent.c',
   'ops/reduce.c',
   'ops/softmax.c',
   'ops/window.c',

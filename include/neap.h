@@ -19,6 +19,7 @@
 #include "neap/ops.h"
 #include "neap/optim.h"
 #include "neap/random.h"
+#include "neap/recurrent.h"
 #include "neap/reversible.h"
 #include "neap/tensor.h"
 #include "neap/text.h"

@@ -12,6 +12,7 @@ library_sources += files(
   'linear.c',
   'members.c',
   'norm.c',
+  'recurrent.c',
   'replica.c',
   'policy.c',
   'pool.c',

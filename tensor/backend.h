@@ -27,6 +27,9 @@ struct kernels {
 struct device {
     const struct backend *backend;
     struct kernels kernels;
+    /* The bytes of a recurrent kernel's reserve, from the sizes and from whether there is a mask
+     * and are biases. NULL for cell_reserve_bytes. */
+    size_t (*recurrent_reserve)(const struct device *device, const struct recurrent_args *args);
     char name[DEVICE_NAME_BYTES];
     char description[DEVICE_TEXT_BYTES];
     char failure[DEVICE_TEXT_BYTES];

@@ -6,7 +6,14 @@
 
 #include "tensor/portable.h"
 
-enum fault_code { FAULT_NONE, FAULT_INDEX, FAULT_NOT_FINITE, FAULT_OVERFLOW, FAULT_MISMATCH };
+enum fault_code {
+    FAULT_NONE,
+    FAULT_INDEX,
+    FAULT_NOT_FINITE,
+    FAULT_OVERFLOW,
+    FAULT_MISMATCH,
+    FAULT_LENGTH
+};
 
 /* Host strings that live as long as the context. A device only copies and compares the pointers. */
 struct fault_site {
@@ -18,7 +25,7 @@ struct fault_site {
 struct fault {
     uint32_t code;
     struct fault_site site;
-    int64_t value, limit; /* FAULT_INDEX: the index and the size */
+    int64_t value, limit; /* FAULT_INDEX: the index and the size; FAULT_LENGTH: it and the steps */
 };
 
 struct fault_target {

@@ -14,6 +14,7 @@
 #include "neap/tensor.h"
 #include "tensor/fault.h"
 #include "tensor/pointwise.h"
+#include "tensor/recurrent_kernels.h"
 #include "tensor/vision_kernels.h"
 
 /* The index space of a strided kernel, of rank 1 or more, with axes merged wherever every operand
@@ -320,6 +321,7 @@ KERNEL_INLINE double clip_factor(double clip_norm, double square_sum) {
     KERNEL(verify, verify_args)                        \
     KERNEL(square_sum, update_args)                    \
     KERNEL(update, update_args)                        \
+    FOR_EACH_RECURRENT_KERNEL(KERNEL)                  \
     FOR_EACH_VISION_KERNEL(KERNEL)
 
 #endif

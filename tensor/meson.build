@@ -29,6 +29,7 @@ library_sources += files(
   'reference/matmul.c',
   'reference/norm.c',
   'reference/pool.c',
+  'reference/recurrent.c',
   'reference/reduce.c',
   'reference/softmax.c',
   'reference/stream.c',

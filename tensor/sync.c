@@ -67,6 +67,11 @@ static void report_fault(neap_ctx *ctx, const struct fault *fault) {
                 "%s got the index %" PRId64 ", which is out of the range [0, %" PRId64 ")", op,
                 fault->value, fault->limit);
         break;
+    case FAULT_LENGTH:
+        fail_at(ctx, path, NEAP_ERROR_INDEX,
+                "%s wants lengths from 0 to the %" PRId64 " steps, got %" PRId64, op, fault->limit,
+                fault->value);
+        break;
     case FAULT_NOT_FINITE:
         fail_at(ctx, path, NEAP_ERROR_NOT_FINITE, "%s is not finite (NaN or infinity)", op);
         break;

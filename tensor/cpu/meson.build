@@ -19,6 +19,8 @@ tuned_sources = files(
   'pack.c',
   'pool.c',
   'random.c',
+  'recurrent.c',
+  'recurrent_backward.c',
   'reduce.c',
   'softmax.c',
   'stream.c',

@@ -26,6 +26,8 @@ FOR_EACH_KERNEL(DECLARE_TUNED_KERNEL)
     KERNEL(convolution_backward_input, convolution_args)  \
     KERNEL(convolution_backward_weight, convolution_args) \
     KERNEL(pool, pool_args)                               \
+    KERNEL(recurrent, recurrent_args)                     \
+    KERNEL(recurrent_backward, recurrent_args)            \
     KERNEL(pool_backward, pool_args)                      \
     KERNEL(channel_norm_backward, channel_norm_args)      \
     KERNEL(attention, attention_args)                     \

@@ -6,6 +6,7 @@ cuda_host_sources = [
 cuda_kernel_sources = [
   'attention.cu', 'channel_norm.cu', 'convolution.cu', 'copy.cu', 'gather.cu', 'map.cu', 'norm.cu',
   'pool.cu', 'random.cu', 'reduce.cu', 'softmax.cu', 'sort.cu', 'stream.cu', 'update.cu',
+  'cells.cu', 'recurrent.cu',
 ]
 cuda_folder = meson.current_source_dir()
 have_cuda = false

@@ -76,6 +76,15 @@ static const struct input_lists errors = {
     {"[] [] []", "[4] [4] [4]", "[4,3] [4,3] [4]", "[2,3,2] [2,3,2] [2,3]", "[0,3] [0,3] [0]"},
     {"[531,67] [531,67] [531]"},
 };
+static const struct input_lists lstms = {
+    {"[1,1,1] [4,4] [2,1,1] 2#[1]", "[3,5,2] [12,7] [2,3,3] 6#[3]", "[0,2,1] [4,4] [2,0,1] 3#[0]",
+     "[2,0,1] [8,5] [2,2,2] 1#[2]"},
+    {"[7,4,5] [332,90] [2,7,83] 5#[7]"},
+};
+static const struct input_lists grus = {
+    {"[1,1,1] [3,4] [1,1,1] 2#[1]", "[3,5,2] [9,7] [1,3,3] 6#[3]", "[2,0,1] [6,5] [1,2,2] 1#[2]"},
+    {"[7,4,5] [249,90] [1,7,83] 5#[7]"},
+};
 static const struct input_lists filters = {
     {"[1,1,1,1] [1,1,1,1] [1]", "[2,2,5,4] [3,2,3,2] [3]", "[1,3,5,6] [2,3,1,3] [2]",
      "[0,2,5,5] [3,2,3,3] [3]"},
@@ -127,6 +136,32 @@ static neap_tensor class_weights(neap_tensor like, int axis) {
     return neap_add_scalar(noise(like.ctx, neap_dtype_of(like), shape, 4), 1.5);
 }
 
+/* `packed` has both weights and both biases side by side, and `states` has h and then any c. Gives
+ * the sequence followed by the final state. */
+static neap_tensor recur(__typeof__(neap_apply_lstm_with) *op, neap_tensor x, neap_tensor packed,
+                         neap_tensor states, neap_apply_recurrent_options options) {
+    int64_t batch = neap_dim(states, 1), hidden = neap_dim(states, 2);
+    int parts = (int)neap_dim(states, 0);
+    neap_tensor weights[4], first[2] = {0}, results[3];
+    neap_split(neap_mul_scalar(packed, 1 / sqrt((double)hidden)), 1,
+               (int64_t[]){neap_dim(x, 2), hidden, 1, 1}, 4, weights);
+    for (int i = 0; i < parts; i++)
+        first[i] = neap_reshape(neap_slice(states, 0, i, i + 1), NEAP_SHAPE(batch, hidden));
+    neap_recurrent_state state = {first[0], first[1]};
+    options.size = sizeof options;
+    options.segment_steps = 3;
+    options.sequences = true;
+    results[0] = op(x,
+                    (neap_recurrent_weights){weights[0], weights[1],
+                                             neap_reshape(weights[2], NEAP_SHAPE(-1)),
+                                             neap_reshape(weights[3], NEAP_SHAPE(-1))},
+                    &state, &options);
+    for (int i = 0; i < parts; i++)
+        results[1 + i] = neap_reshape(i == 0 ? state.h : state.c, NEAP_SHAPE(batch, 1, hidden));
+    return neap_concatenate(results, 1 + parts, 1);
+}
+
+#define RECURRENT(...) ((neap_apply_recurrent_options){__VA_ARGS__})
 #define S(...) NEAP_SHAPE(__VA_ARGS__)
 
 #define CASE(name, lists, dtypes, domain, ...)                                           \
