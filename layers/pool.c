@@ -1,4 +1,4 @@
-/* The layers that shrink an image and have no weights: pools, and flatten. */
+/* The layers that resize an image and have no weights: pools, upsampling and flatten. */
 #include "autodiff/ops/window.h"
 #include "layers/layer.h"
 #include "neap/ops.h"
@@ -71,6 +71,25 @@ static void global_average(neap_layer *layer, const neap_tensor *inputs, int cou
 neap_layer *neap_global_average_pool(neap_layer *parent, const char *name) {
     static const struct layer_type type = {"global_average_pool", 0, global_average, NULL};
     return new_per_example(parent, name, &type);
+}
+
+static void upsample(neap_layer *layer, const neap_tensor *inputs, int count,
+                     neap_tensor *outputs) {
+    outputs[0] = neap_apply_upsample_with(inputs[0], layer->data);
+}
+
+neap_layer *neap_upsample_with(neap_layer *parent, const char *name,
+                               const neap_upsample_options *given) {
+    static const struct layer_type type = {"upsample", sizeof *given, upsample, NULL};
+    neap_upsample_options options = *NEAP_UPSAMPLE_OPTIONS();
+    options_overlay(neap_layer_context(parent), "neap_upsample_options", &options, given);
+    struct complaint complaint = check_upsampling(&options);
+    if (complaint.text[0])
+        return layer_refuse(parent, name, "upsample %s", complaint.text);
+    neap_layer *layer = new_per_example(parent, name, &type);
+    if (layer)
+        *(neap_upsample_options *)layer->data = options;
+    return layer;
 }
 
 static void flatten(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs) {

@@ -31,6 +31,7 @@ library_sources += files(
   'reference/pool.c',
   'reference/recurrent.c',
   'reference/reduce.c',
+  'reference/resample.c',
   'reference/softmax.c',
   'reference/stream.c',
   'reference/update.c',

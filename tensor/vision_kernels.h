@@ -1,10 +1,11 @@
-/* The kernels for images: convolution, pooling, and the norms with a weight for each channel. The
- * rules in kernels.h hold here too. An image is [channels, plane], where the plane is its spatial
- * axes in row-major order. */
+/* The kernels for images: convolution, pooling, resampling, and the norms with a weight for each
+ * channel. The rules in kernels.h hold here too. An image is [channels, plane], where the plane is
+ * its spatial axes in row-major order. */
 #ifndef NEAP_TENSOR_VISION_KERNELS_H
 #define NEAP_TENSOR_VISION_KERNELS_H
 
 #include "neap/tensor.h"
+#include "tensor/resampling.h"
 #include "tensor/sliding.h"
 
 /* Without padding bytes, so that caches may compare it with memcmp. Groups divide both counts of
@@ -46,6 +47,17 @@ struct pool_args {
     int32_t *winners;
 };
 
+/* Between x [outer, axis.in, inner] and y [outer, axis.out, inner].
+ *   resample:          writes y from x.
+ *   resample_backward: writes dx from dy. */
+struct resample_args {
+    neap_dtype dtype;
+    int64_t outer, inner;
+    struct resampling axis;
+    const void *x, *dy;
+    void *y, *dx;
+};
+
 /* y = (x - mean) / sqrt(variance + eps) * scale + shift for x [batch, channels, plane], where scale
  * and shift are [channels], and mean and variance have an element for each set of planes.
  *   channel_norm:          writes y and, unless they are `fixed`, mean and the biased variance.
@@ -85,6 +97,8 @@ KERNEL_INLINE int64_t member_plane(struct plane_sets sets, int64_t set, int64_t 
     KERNEL(convolution_backward_weight, convolution_args) \
     KERNEL(pool, pool_args)                               \
     KERNEL(pool_backward, pool_args)                      \
+    KERNEL(resample, resample_args)                       \
+    KERNEL(resample_backward, resample_args)              \
     KERNEL(channel_norm, channel_norm_args)               \
     KERNEL(channel_norm_backward, channel_norm_args)
 

@@ -14,6 +14,7 @@ enum { BATCH_AXIS, CHANNEL_AXIS, FIRST_SPATIAL_AXIS };
 struct sliding_request {
     neap_shape window, stride, padding, dilation;
     bool ceil_mode;
+    neap_shape output_padding; /* of a transposed convolution */
 };
 
 /* What is wrong, as it reads after the op's name; or nothing. */
@@ -30,6 +31,14 @@ struct complaint check_pool(neap_shape window, const neap_pool_options *options,
 /* For a checked request. Gives the output's shape with x's channels, or fails the running op. */
 bool fit_sliding(const struct tensor *x, const struct sliding_request *request,
                  struct sliding *sliding, neap_shape *out);
+
+/* The same for a transposed convolution, whose x is what the sliding calls the output. */
+bool fit_transposed(const struct tensor *x, const struct sliding_request *request,
+                    struct sliding *sliding, neap_shape *out);
+
+/* What can be checked without an image, and then all of it, which gives the output's shape. */
+struct complaint check_upsampling(const neap_upsample_options *options);
+bool fit_upsampling(const struct tensor *x, const neap_upsample_options *options, neap_shape *out);
 
 /* Fails the running op unless x is [batch, channels, ..]. A count of ANY_CHANNELS takes any. */
 enum { ANY_CHANNELS = -1 };

@@ -9,6 +9,7 @@
 #define NEAP_VISION_H
 
 #include "layers.h"
+#include "nn.h"
 
 NEAP_BEGIN_DECLARATIONS
 
@@ -42,12 +43,80 @@ typedef struct neap_convolution_options {
     NEAP_OPTIONS_(neap_convolution_options, .groups = 1, .bias = true, __VA_ARGS__)
 NEAP_API void neap_convolution_defaults(neap_convolution_options *options, size_t size);
 
-/* neap_convolution(parent, name, in, out, window, options...). Has "weight" and "bias". */
+/* neap_convolution(parent, name, in, out, window, options...): a 1D, 2D or 3D convolution by the
+ * window's rank, as PyTorch's Conv1d, Conv2d and Conv3d. Has "weight" and "bias". */
 #define neap_convolution(...) \
     NEAP_CALL5_(neap_convolution_with, NEAP_CONVOLUTION_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_layer *neap_convolution_with(neap_layer *parent, const char *name, int64_t in,
                                            int64_t out, neap_shape window,
                                            const neap_convolution_options *options);
+
+typedef struct neap_apply_transposed_convolution_options {
+    size_t size;
+    neap_shape stride, dilation, padding; /* of the convolution that this transposes */
+    neap_shape output_padding; /* more outputs at each axis's end, fewer than the stride */
+    int64_t groups;
+} neap_apply_transposed_convolution_options;
+#define NEAP_APPLY_TRANSPOSED_CONVOLUTION_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_apply_transposed_convolution_options, .groups = 1, __VA_ARGS__)
+NEAP_API void
+neap_apply_transposed_convolution_defaults(neap_apply_transposed_convolution_options *options,
+                                           size_t size);
+
+/* neap_apply_transposed_convolution(x, weight, bias, options...). x [batch, in, spatial..], weight
+ * [in, out / groups, window..] and bias [out] or NEAP_NONE give [batch, out, spatial..], where an
+ * axis of n becomes (n - 1) stride - 2 padding + dilation (window - 1) + output_padding + 1. */
+#define neap_apply_transposed_convolution(...)                                                     \
+    NEAP_CALL3_(neap_apply_transposed_convolution_with, NEAP_APPLY_TRANSPOSED_CONVOLUTION_OPTIONS, \
+                __VA_ARGS__, )
+NEAP_API neap_tensor
+neap_apply_transposed_convolution_with(neap_tensor x, neap_tensor weight, neap_tensor bias,
+                                       const neap_apply_transposed_convolution_options *options);
+
+typedef struct neap_transposed_convolution_options {
+    size_t size;
+    neap_shape stride, dilation, padding, output_padding; /* as for the op */
+    int64_t groups;
+    neap_init weight_init, bias_init; /* as for neap_convolution */
+    bool bias;
+} neap_transposed_convolution_options;
+#define NEAP_TRANSPOSED_CONVOLUTION_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_transposed_convolution_options, .groups = 1, .bias = true, __VA_ARGS__)
+NEAP_API void neap_transposed_convolution_defaults(neap_transposed_convolution_options *options,
+                                                   size_t size);
+
+/* neap_transposed_convolution(parent, name, in, out, window, options...), as PyTorch's
+ * ConvTranspose1d, ConvTranspose2d and ConvTranspose3d. Has "weight" and "bias". */
+#define neap_transposed_convolution(...)                                               \
+    NEAP_CALL5_(neap_transposed_convolution_with, NEAP_TRANSPOSED_CONVOLUTION_OPTIONS, \
+                __VA_ARGS__, )
+NEAP_API neap_layer *
+neap_transposed_convolution_with(neap_layer *parent, const char *name, int64_t in, int64_t out,
+                                 neap_shape window,
+                                 const neap_transposed_convolution_options *options);
+
+/* Linear is bilinear over two spatial axes, and trilinear over three. */
+typedef enum neap_upsample_mode { NEAP_UPSAMPLE_NEAREST, NEAP_UPSAMPLE_LINEAR } neap_upsample_mode;
+
+typedef struct neap_upsample_options {
+    size_t size;
+    /* One or neither: what the spatial axes are multiplied by, 2 by default, or what they become,
+     * which may also be smaller. */
+    neap_shape factor, to;
+    neap_upsample_mode mode;
+    bool align_corners; /* linear only: the corner elements keep their values */
+} neap_upsample_options;
+#define NEAP_UPSAMPLE_OPTIONS(...) NEAP_OPTIONS_(neap_upsample_options, __VA_ARGS__)
+NEAP_API void neap_upsample_defaults(neap_upsample_options *options, size_t size);
+
+/* neap_apply_upsample(x, options...) and neap_upsample(parent, name, options...): upsampling of 1
+ * to 3 spatial axes, as PyTorch's interpolate and Upsample. */
+#define neap_apply_upsample(...) \
+    NEAP_CALL1_(neap_apply_upsample_with, NEAP_UPSAMPLE_OPTIONS, __VA_ARGS__, )
+#define neap_upsample(...) NEAP_CALL2_(neap_upsample_with, NEAP_UPSAMPLE_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_tensor neap_apply_upsample_with(neap_tensor x, const neap_upsample_options *options);
+NEAP_API neap_layer *neap_upsample_with(neap_layer *parent, const char *name,
+                                        const neap_upsample_options *options);
 
 typedef struct neap_pool_options {
     size_t size;
@@ -139,6 +208,23 @@ NEAP_API neap_tensor neap_apply_group_norm(neap_tensor x, int64_t groups, neap_t
 #define neap_group_norm(...) NEAP_CALL4_(neap_group_norm_with, NEAP_NORM_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_layer *neap_group_norm_with(neap_layer *parent, const char *name, int64_t groups,
                                           int64_t channels, const neap_norm_options *options);
+
+typedef struct neap_dice_loss_options {
+    size_t size;
+    double smoothing; /* above 0, so that two empty masks agree */
+    neap_reduction reduction;
+    bool whole_batch; /* measures each channel over all examples at once, not in each */
+} neap_dice_loss_options;
+#define NEAP_DICE_LOSS_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_dice_loss_options, .smoothing = 1e-5, __VA_ARGS__)
+NEAP_API void neap_dice_loss_defaults(neap_dice_loss_options *options, size_t size);
+
+/* neap_dice_loss(prediction, target, options...), for probabilities p [batch, channels, spatial..]
+ * and a mask t of that shape in any dtype: 1 - (2 sum(p t) + s) / (sum(p) + sum(t) + s) for each
+ * example and channel, where s is the smoothing. The mean of no losses is 0. */
+#define neap_dice_loss(...) NEAP_CALL2_(neap_dice_loss_with, NEAP_DICE_LOSS_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_tensor neap_dice_loss_with(neap_tensor prediction, neap_tensor target,
+                                         const neap_dice_loss_options *options);
 
 NEAP_END_DECLARATIONS
 #endif

@@ -22,6 +22,7 @@ tuned_sources = files(
   'recurrent.c',
   'recurrent_backward.c',
   'reduce.c',
+  'resample.c',
   'softmax.c',
   'stream.c',
   'table.c',

@@ -29,6 +29,8 @@ FOR_EACH_KERNEL(DECLARE_TUNED_KERNEL)
     KERNEL(recurrent, recurrent_args)                     \
     KERNEL(recurrent_backward, recurrent_args)            \
     KERNEL(pool_backward, pool_args)                      \
+    KERNEL(resample, resample_args)                       \
+    KERNEL(resample_backward, resample_args)              \
     KERNEL(channel_norm_backward, channel_norm_args)      \
     KERNEL(attention, attention_args)                     \
     KERNEL(attention_backward, attention_args)

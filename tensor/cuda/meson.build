@@ -4,9 +4,23 @@ cuda_host_sources = [
   'blas.cpp', 'device.cpp', 'matmul.cpp', 'memory.cpp', 'status.cpp', 'transfer.cpp',
 ]
 cuda_kernel_sources = [
-  'attention.cu', 'channel_norm.cu', 'convolution.cu', 'copy.cu', 'gather.cu', 'map.cu', 'norm.cu',
-  'pool.cu', 'random.cu', 'reduce.cu', 'softmax.cu', 'sort.cu', 'stream.cu', 'update.cu',
-  'cells.cu', 'recurrent.cu',
+  'attention.cu',
+  'cells.cu',
+  'channel_norm.cu',
+  'convolution.cu',
+  'copy.cu',
+  'gather.cu',
+  'map.cu',
+  'norm.cu',
+  'pool.cu',
+  'random.cu',
+  'recurrent.cu',
+  'reduce.cu',
+  'resample.cu',
+  'softmax.cu',
+  'sort.cu',
+  'stream.cu',
+  'update.cu',
 ]
 cuda_folder = meson.current_source_dir()
 have_cuda = false

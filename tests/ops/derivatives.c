@@ -51,13 +51,13 @@ static int expect_cases_for(const char *header) {
     FILE *file = fopen(text("%s/neap/%s", INCLUDE_FOLDER, header), "r");
     cr_assert_not_null(file, "%s cannot be read", header);
     int ops = 0;
-    char line[256], type[64], name[sizeof line];
-    while (fgets(line, sizeof line, file)) {
-        if (sscanf(line, "NEAP_API %63s %255s", type, name) < 1 ||
+    char word[256], type[64], name[sizeof word];
+    while (fscanf(file, "%255s", word) == 1) {
+        if (strcmp(word, "NEAP_API") != 0 || fscanf(file, "%63s %255s", type, name) != 2 ||
             (strcmp(type, "neap_tensor") != 0 && strcmp(type, "neap_status") != 0))
             continue;
         cr_expect(leads_a_case(name), "%s declares an op without a row in cases.def: %s", header,
-                  line);
+                  name);
         ops++;
     }
     (void)fclose(file);

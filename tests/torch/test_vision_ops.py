@@ -24,6 +24,17 @@ OpenOptions = struct(size=c.c_size_t, device=c.c_char_p)
 ConvolutionOptions = struct(
     size=c.c_size_t, stride=Shape, dilation=Shape, padding=Shape, groups=c.c_int64
 )
+TransposedOptions = struct(
+    size=c.c_size_t,
+    stride=Shape,
+    dilation=Shape,
+    padding=Shape,
+    output_padding=Shape,
+    groups=c.c_int64,
+)
+UpsampleOptions = struct(
+    size=c.c_size_t, factor=Shape, to=Shape, mode=c.c_int, align_corners=c.c_bool
+)
 PoolOptions = struct(
     size=c.c_size_t,
     stride=Shape,
@@ -129,6 +140,42 @@ def compare_on(neap, inputs, stride, padding, dilation):
     )
 
 
+def compare_transposed(neap, noise, generator):
+    axes, groups = draw(generator, 2, 1, 3)
+    batch, inputs, outputs = draw(generator, 3, 1, 9 if axes < 3 else 3)
+    window, stride, dilation = (draw(generator, axes, 1, most) for most in (3, 3, 2))
+    padding, extra = draw(generator, axes, 0, 2), [generator.randrange(step) for step in stride]
+    x = noise(batch, groups * inputs, *draw(generator, axes, 5, 9))
+    weight = noise(groups * inputs, outputs, *window)
+    settings = options(TransposedOptions, *map(shape, (stride, dilation, padding, extra)), groups)
+    theirs = getattr(functional, f"conv_transpose{axes}d")
+    neap.compare(
+        [x, weight, noise(groups * outputs)],
+        lambda *given: neap.op("apply_transposed_convolution_with", *given, settings),
+        lambda *given: theirs(*given, stride, padding, extra, groups, dilation),
+        (x.shape, weight.shape, stride, padding, extra, dilation),
+    )
+
+
+def compare_upsampling(neap, noise, generator):
+    axes = generator.randint(1, 3)
+    x = noise(*draw(generator, 2, 1, 3), *draw(generator, axes, 1, 9))
+    linear = ["linear", "bilinear", "trilinear"][axes - 1]
+
+    def compare(factor, to, mode, align_corners):
+        settings = options(UpsampleOptions, shape(factor), shape(to), mode == linear, align_corners)
+        neap.compare(
+            [x],
+            lambda x: neap.op("apply_upsample_with", x, settings),
+            lambda x: functional.interpolate(x, to or None, factor or None, mode, align_corners),
+            (x.shape, factor, to, mode, align_corners),
+        )
+
+    for mode, align_corners in ("nearest", None), (linear, False), (linear, True):
+        compare(draw(generator, axes, 1, 4), [], mode, align_corners)
+        compare([], draw(generator, axes, 1, 19), mode, align_corners)
+
+
 def compare_pools(neap, noise, generator):
     axes, ceil_mode, count_padding = generator.randint(1, 3), *draw(generator, 2, 0, 1)
     window, stride, dilation = (draw(generator, axes, 1, most) for most in (4, 3, 2))
@@ -181,7 +228,10 @@ def compare_norms(neap, noise, generator):
     )
 
 
-@pytest.mark.parametrize("compare", [compare_convolution, compare_pools, compare_norms])
+@pytest.mark.parametrize(
+    "compare",
+    [compare_convolution, compare_transposed, compare_upsampling, compare_pools, compare_norms],
+)
 def test_values_and_gradients_match_pytorch(trials, compare):
     neap, noise, generators = trials
     for generator in generators:

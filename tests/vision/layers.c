@@ -28,6 +28,17 @@ TEST(layers, each_layer_passes_its_options_to_its_op) {
                  neap_apply_convolution(x, neap_weight(layer, "weight"), neap_weight(layer, "bias"),
                                         SLIDE, .dilation = S(2), .groups = 2),
                  0);
+    layer = neap_transposed_convolution(root, NULL, 4, 6, S(2, 3), SLIDE, .dilation = S(2),
+                                        .output_padding = S(1, 0), .groups = 2);
+    EXPECT_SHAPE(neap_weight(layer, "weight"), 4, 3, 2, 3);
+    EXPECT_CLOSE(neap_call(layer, x),
+                 neap_apply_transposed_convolution(
+                     x, neap_weight(layer, "weight"), neap_weight(layer, "bias"), SLIDE,
+                     .dilation = S(2), .output_padding = S(1, 0), .groups = 2),
+                 0);
+    EXPECT_CLOSE(
+        neap_call(neap_upsample(root, NULL, .to = S(9, 8), .mode = NEAP_UPSAMPLE_LINEAR), x),
+        neap_apply_upsample(x, .to = S(9, 8), .mode = NEAP_UPSAMPLE_LINEAR), 0);
     EXPECT_CLOSE(neap_call(neap_max_pool(root, NULL, S(2, 3), SLIDE), x),
                  neap_apply_max_pool(x, S(2, 3), SLIDE), 0);
     EXPECT_CLOSE(

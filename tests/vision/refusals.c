@@ -41,6 +41,38 @@ TEST(refusals, a_window_wants_sensible_options) {
     EXPECT_REFUSED(neap_apply_global_average_pool(ZEROS(2, 3, 0)), SHAPE, "empty");
 }
 
+#define SPREAD(x, ...) \
+    neap_apply_transposed_convolution(x, ZEROS(3, 4, 2, 2), NEAP_NONE, __VA_ARGS__)
+
+TEST(refusals, transposed_convolution_wants_shapes_that_fit) {
+    EXPECT_REFUSED(SPREAD(ZEROS(2, 4, 5, 5), .groups = 1), SHAPE, "transposed_convolution",
+                   "[batch, 3, ..]");
+    EXPECT_REFUSED(SPREAD(IMAGES, .groups = 2), ARGUMENT, "3 input channels into 2 groups");
+    EXPECT_REFUSED(SPREAD(IMAGES, .padding = S(3)), SHAPE, "axis 2 is too short");
+    EXPECT_REFUSED(SPREAD(ZEROS(2, 3, 5, 0), .groups = 1), SHAPE, "axis 3 is too short");
+    EXPECT_REFUSED(SPREAD(IMAGES, .output_padding = S(1)), ARGUMENT, "below its stride");
+    EXPECT_REFUSED(SPREAD(IMAGES, .stride = S(INT32_MAX)), OVERFLOW, "transposed_convolution");
+    EXPECT_REFUSED(neap_apply_transposed_convolution(IMAGES, ZEROS(3, 4, 1, 1), ZEROS(3)), SHAPE,
+                   "bias", "[4]");
+}
+
+TEST(refusals, upsampling_wants_an_image_and_one_way_to_size_it) {
+    EXPECT_REFUSED(neap_apply_upsample(ZEROS(2, 3)), SHAPE, "upsample", "[2, 3]");
+    EXPECT_REFUSED(neap_apply_upsample(ZEROS(2, 3, 0)), SHAPE, "none empty");
+    EXPECT_REFUSED(neap_apply_upsample(IMAGES, .factor = S(2), .to = S(7)), ARGUMENT, "not both");
+    EXPECT_REFUSED(neap_apply_upsample(IMAGES, .to = S(7, 7, 7)), ARGUMENT, "2 spatial axes");
+    EXPECT_REFUSED(neap_apply_upsample(IMAGES, .factor = S(INT32_MAX)), OVERFLOW, "at most");
+    EXPECT_REFUSED(neap_apply_upsample(IMAGES, .to = S(INT32_MAX)), OVERFLOW, "upsample");
+    EXPECT_REFUSED(neap_apply_upsample(IMAGES, .align_corners = true), ARGUMENT, "linear mode");
+    EXPECT_REFUSED(neap_upsample(neap_root(ctx), "up", .factor = S(0)), ARGUMENT, "up: ", "factor");
+}
+
+TEST(refusals, dice_loss_wants_two_masks_of_one_shape) {
+    EXPECT_REFUSED(neap_dice_loss(IMAGES, ZEROS(2, 5, 5)), SHAPE, "dice_loss", "[2, 5, 5]");
+    EXPECT_REFUSED(neap_dice_loss(ZEROS(2), ZEROS(2)), SHAPE, "[batch, channels, ..]");
+    EXPECT_REFUSED(neap_dice_loss(IMAGES, IMAGES, .smoothing = 0), ARGUMENT, "smoothing");
+}
+
 TEST(refusals, every_op_wants_floats_of_one_dtype) {
     neap_tensor bytes = neap_zeros(ctx, NEAP_U8, S(2, 3, 5, 5)),
                 doubles = neap_cast(bytes, NEAP_F64);

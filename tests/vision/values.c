@@ -20,6 +20,37 @@ TEST(values, each_group_reads_its_own_channels) {
     EXPECT_VALUES(neap_apply_convolution(x, weight, NEAP_NONE, .groups = 2), 21, 4300);
 }
 
+TEST(values, transposed_convolution_adds_a_window_for_each_input) {
+    neap_tensor x = F32(S(1, 1, 2), 1, 10), weight = F32(S(1, 1, 3), 1, 2, 3);
+    EXPECT_VALUES(neap_apply_transposed_convolution(x, weight, NEAP_NONE), 1, 12, 23, 30);
+    EXPECT_VALUES(neap_apply_transposed_convolution(x, weight, VECTOR(ctx, NEAP_F32, 0.5),
+                                                    .stride = S(2), .output_padding = S(1)),
+                  1.5, 2.5, 13.5, 20.5, 30.5, 0.5);
+    EXPECT_VALUES(neap_apply_transposed_convolution(x, weight, NEAP_NONE, .padding = S(1)), 12, 23);
+}
+
+TEST(values, upsampling_repeats_or_blends_neighbours) {
+    const neap_upsample_mode linear = NEAP_UPSAMPLE_LINEAR;
+    neap_tensor x = F32(S(1, 1, 2), 4, 16);
+    EXPECT_VALUES(neap_apply_upsample(x), 4, 4, 16, 16);
+    EXPECT_VALUES(neap_apply_upsample(x, .to = S(3)), 4, 4, 16);
+    EXPECT_VALUES(neap_apply_upsample(x, .mode = linear), 4, 7, 13, 16);
+    EXPECT_VALUES(neap_apply_upsample(x, .mode = linear, .to = S(1)), 10);
+    EXPECT_NEAR(neap_apply_upsample(x, .mode = linear, .align_corners = true), 1e-5, 4, 8, 12, 16);
+    EXPECT_VALUES(neap_apply_upsample(F32(S(1, 1, 2, 1), INFINITY, 1), .factor = S(2, 1)), INFINITY,
+                  INFINITY, 1, 1);
+}
+
+TEST(values, dice_loss_is_the_share_of_two_masks_that_does_not_overlap) {
+    neap_tensor prediction = F32(S(2, 1, 4), 1, 1, 0.5, 0, 0, 0, 0, 0);
+    neap_tensor target = TENSOR(ctx, NEAP_BOOL, S(2, 1, 4), 1, 0, 1, 0, 0, 0, 0, 0);
+    EXPECT_NEAR(neap_dice_loss(prediction, target, .reduction = NEAP_REDUCE_NONE), 1e-5, 1 / 3.0,
+                0);
+    EXPECT_NEAR(neap_dice_loss(prediction, target), 1e-5, 1 / 6.0);
+    EXPECT_NEAR(neap_dice_loss(prediction, target, .whole_batch = true, .smoothing = 1.5), 1e-6,
+                0.25);
+}
+
 /* TF32 would round this to 1. */
 TEST(values, convolution_keeps_every_bit_of_an_f32) {
     neap_tensor x = neap_full(ctx, NEAP_F32, S(2, 16, 16, 16), 1 + 0x1p-16);
