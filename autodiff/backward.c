@@ -6,6 +6,7 @@
 #include "neap/autodiff.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/transcript.h"
 
 /* Joins two skew heaps whose newest node is on top. They need no memory but the nodes' own links.
  */
@@ -154,7 +155,7 @@ static void backward_from(const struct tensor *output, const struct tensor *grad
         return;
     backward_run(root, &gradient);
     /* Only now, since a replayed callback that reads a value synchronises, which clears this. */
-    ctx->sync.unverified_grads = ctx->device->queued;
+    set_transcribed_flag(ctx, &ctx->sync.unverified_grads, ctx->device->queued);
     node_release(root);
     if (!is_healthy(ctx))
         discard_gradients(ctx); /* some gradients have arrived and others have not */

@@ -81,6 +81,9 @@ void variable_set_trainable(struct node *variable, bool trainable) {
     state->switches = switches;
     state->switch_count = count + 1;
     state->is_trainable = trainable;
+    /* Thawing restores the revision, so steps that take turns to freeze keep their recordings. */
+    uint64_t mark = neap_make_key(variable->time).stream;
+    variable->ctx->revision += trainable ? -mark : mark;
 }
 
 bool variable_reserve_gradient(struct node *variable) {

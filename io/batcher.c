@@ -218,13 +218,22 @@ int64_t neap_batch_epoch(const neap_batcher *batcher) {
     return neap_batch_size(batcher) ? batcher->epoch : -1;
 }
 
+static bool require_uncaptured(neap_ctx *ctx) {
+    return !ctx->transcript ||
+           fail(ctx, NEAP_ERROR_ARGUMENT,
+                "a batch cannot be fetched inside a capture, because every replay would see the "
+                "same one: fetch it before, and pass it as an input");
+}
+
 const int64_t *neap_batch_indices(const neap_batcher *batcher) {
-    return neap_batch_size(batcher) ? batcher->indices : NULL;
+    return neap_batch_size(batcher) && require_uncaptured(batcher->ctx) ? batcher->indices : NULL;
 }
 
 static bool check_source(const neap_batcher *batcher, const char *call, neap_dtype dtype,
                          neap_shape example, const void *array) {
     neap_ctx *ctx = batcher->ctx;
+    if (!require_uncaptured(ctx))
+        return false;
     if (!batcher->size)
         return fail(ctx, NEAP_ERROR_ARGUMENT, "%s has no current batch: call neap_next_batch",
                     call);

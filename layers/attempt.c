@@ -2,6 +2,7 @@
 #include "layers/attempt.h"
 
 #include "layers/tree.h"
+#include "tensor/transcript.h"
 
 void watcher_add(neap_ctx *ctx, struct watcher *watcher) {
     watcher->next = ctx->tree->watchers;
@@ -16,6 +17,22 @@ void watcher_remove(neap_ctx *ctx, struct watcher *watcher) {
         *link = watcher->next;
 }
 
+static void tell_watchers(neap_ctx *ctx, void *unused) {
+    (void)unused;
+    for (struct watcher *watcher = ctx->tree->watchers; watcher; watcher = watcher->next)
+        watcher->end_attempt(watcher);
+}
+
+void conclude_attempt(neap_ctx *ctx) {
+    bool overflowed = is_healthy(ctx) && ctx->sync.fault.code == FAULT_OVERFLOW;
+    tell_watchers(ctx, NULL);
+    transcribe_cue(ctx, tell_watchers, NULL, 0);
+    if (overflowed) {
+        fault_clear(ctx);
+        transcript_spoil(ctx);
+    }
+}
+
 /* Returns whether the work must be done again. */
 static bool try_once(neap_ctx *ctx, void (*work)(void *user), void *user) {
     size_t mark = journal_open(ctx);
@@ -24,11 +41,7 @@ static bool try_once(neap_ctx *ctx, void (*work)(void *user), void *user) {
     bool overflowed = context_synchronize(ctx) && ctx->sync.fault.code == FAULT_OVERFLOW;
     ctx->sync.expects_overflow = false;
     journal_close(ctx, mark, !overflowed);
-
-    for (struct watcher *watcher = ctx->tree->watchers; watcher; watcher = watcher->next)
-        watcher->end_attempt(watcher);
-    if (overflowed)
-        fault_clear(ctx);
+    conclude_attempt(ctx);
     return overflowed && is_healthy(ctx);
 }
 

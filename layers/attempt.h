@@ -23,6 +23,9 @@ void watcher_remove(neap_ctx *ctx, struct watcher *watcher);
  * fails. The outermost attempt ends with a synchronisation. */
 void attempt(neap_ctx *ctx, void (*work)(void *user), void *user);
 
+/* Tells the watchers, and forgets an overflow. For a playback that stopped inside an attempt. */
+void conclude_attempt(neap_ctx *ctx);
+
 /* Tells the watchers, and advances the context's step. */
 void finish_step(neap_ctx *ctx);
 

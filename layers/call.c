@@ -43,6 +43,7 @@ void neap_route(neap_layer *layer, const int *sides, int count) {
     for (int i = 0; i < count; i++)
         layer->route[i] = sides[i];
     layer->route_count = count;
+    ctx->revision++;
 }
 
 static const char *plural(int count) {

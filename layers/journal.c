@@ -4,6 +4,7 @@
 #include "layers/tree.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/transcript.h"
 #include "tensor/values.h"
 
 size_t journal_open(neap_ctx *ctx) {
@@ -21,13 +22,26 @@ static void undo(neap_ctx *ctx, const struct journal_entry *entry) {
     buffer->version++;
 }
 
+/* A playback has to undo the same changes, if it comes to that. */
+static void transcribe_entry(neap_ctx *ctx, const struct journal_entry *entry) {
+    if (entry->state && is_resident(entry->state))
+        transcribe_backup(ctx, (struct backup){.position = entry->copied_at,
+                                               .bytes = entry->state->buffer->bytes,
+                                               .state = entry->state->buffer->data,
+                                               .copy = entry->old_state->buffer->data});
+}
+
 void journal_close(neap_ctx *ctx, size_t mark, bool keep_changes) {
     struct journal *journal = &ctx->tree->journal;
     if (--journal->depth > 0 && keep_changes)
         return;
+    if (journal->depth == 0 && !keep_changes)
+        transcript_spoil(ctx);
     while (journal->count > mark) {
         const struct journal_entry *entry = &journal->entries[--journal->count];
-        if (!keep_changes)
+        if (keep_changes)
+            transcribe_entry(ctx, entry);
+        else
             undo(ctx, entry);
         tensor_release(entry->old_state);
     }
@@ -60,6 +74,7 @@ static void update_state(struct tensor *state, const struct tensor *value) {
         return;
     if (ctx->tree->journal.depth > 0) {
         struct journal_entry entry = {.state = state, .old_state = tensor_copy(state)};
+        entry.copied_at = transcript_position(ctx);
         if (!is_healthy(ctx) || !append(ctx, entry))
             return;
     }

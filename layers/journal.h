@@ -10,6 +10,7 @@ struct journal_entry {
     struct tensor *state, *old_state;
     struct setting *setting;
     int old_setting;
+    size_t copied_at; /* in the transcript that is being written */
 };
 
 struct journal {

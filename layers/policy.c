@@ -27,10 +27,12 @@ neap_policy layer_policy(neap_layer *layer) {
 void neap_set_policy(neap_layer *layer, neap_policy policy) {
     if (!layer_healthy_context(layer))
         return;
-    if ((unsigned)policy <= NEAP_POLICY_AUTO)
-        layer->policy = policy;
-    else
+    if ((unsigned)policy > NEAP_POLICY_AUTO) {
         fail_at(layer->ctx, layer->path, NEAP_ERROR_ARGUMENT, "%d is not a policy", (int)policy);
+        return;
+    }
+    layer->ctx->revision += layer->policy != policy;
+    layer->policy = policy;
 }
 
 const char *neap_policy_name(neap_policy policy) {

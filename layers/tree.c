@@ -157,6 +157,7 @@ neap_layer *layer_new(neap_layer *parent, const char *name, const struct layer_t
     layer->parent = parent;
     layer->nesting = parent->nesting + 1;
     children[parent->child_count++] = layer;
+    ctx->revision++;
     return layer;
 }
 

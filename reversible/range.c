@@ -3,6 +3,7 @@
 
 #include "layers/journal.h"
 #include "tensor/fixed_point.h"
+#include "tensor/transcript.h"
 
 /* In bits of a stream's 31. A new range leaves the peak a factor of 8 to grow. It is given up when
  * less than a factor of 4 is left, and bits come back one a step while a factor of 64 is. */
@@ -112,17 +113,39 @@ static void note_use(struct range *range) {
     range->spells[range->latest_spell % REMEMBERED_SPELLS] = now;
 }
 
+/* The start of a pass, as a playback repeats it. */
+struct use {
+    struct range *range;
+    int bits;
+    bool is_training;
+};
+
+static bool has_same_bits(const neap_ctx *ctx, const void *data) {
+    const struct use *use = data;
+    (void)ctx;
+    return range_bits(use->range) == use->bits;
+}
+
+static void watch(neap_ctx *ctx, void *data) {
+    const struct use *use = data;
+    struct range *range = use->range;
+    (void)ctx;
+    note_use(range);
+    range->is_training = use->is_training || (range->is_in_attempt && range->is_training);
+    range->is_in_attempt = true;
+}
+
 struct stream_format range_begin_pass(struct range *range) {
     neap_ctx *ctx = range->ctx;
     uint32_t *peak = (void *)range->mirror.buffer->data;
     if (ctx->tape.horizon != 0)
         return (struct stream_format){peak, bits_at(range, ctx->tape.horizon)};
-    note_use(range);
-    if (!range->is_in_attempt) {
+    if (!range->is_in_attempt)
         mirror_clear(ctx, &range->mirror);
-        range->is_in_attempt = true;
-        range->is_training = false;
-    }
-    range->is_training |= ctx->frame->training && !ctx->frame->replaying && !ctx->tape.probing;
-    return (struct stream_format){peak, range_bits(range)};
+    struct use use = {range, range_bits(range),
+                      ctx->frame->training && !ctx->frame->replaying && !ctx->tape.probing};
+    watch(ctx, &use);
+    transcribe_cue(ctx, watch, &use, sizeof use);
+    transcribe_condition(ctx, has_same_bits, &use, sizeof use);
+    return (struct stream_format){peak, use.bits};
 }

@@ -160,6 +160,73 @@ struct extent *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kin
     return extent;
 }
 
+static void link_above(struct arena *arena, struct extent *extent, struct extent *below) {
+    extent->below = below;
+    extent->above = below ? below->above : NULL;
+    if (below)
+        below->above = extent;
+    if (extent->above)
+        extent->above->below = extent;
+    else
+        arena->top = extent;
+}
+
+/* Has the free bytes at `offset` start a gap, which it returns in *gap, or be the top's end. */
+static bool cut_at(struct arena *arena, size_t offset, size_t bytes, struct extent **gap) {
+    struct extent *below = arena->top;
+    while (below && below->offset > offset)
+        below = below->below;
+    size_t end = below ? below->offset + below->bytes : 0;
+    bool is_inside = offset < end;
+    *gap = is_inside ? below : NULL;
+    if (is_inside ? !below->is_gap || offset + bytes > end : offset + bytes > arena->held)
+        return false;
+    if (offset == (is_inside ? below->offset : end))
+        return true;
+    struct extent *part = malloc(sizeof *part);
+    if (!part)
+        return false;
+    *part = is_inside ? (struct extent){.offset = offset, .bytes = end - offset}
+                      : (struct extent){.offset = end, .bytes = offset - end};
+    link_above(arena, part, below);
+    list_gap(arena, part);
+    if (is_inside) {
+        unlist_gap(arena, below);
+        below->bytes -= part->bytes;
+        list_gap(arena, below);
+        *gap = part;
+    }
+    return true;
+}
+
+struct extent *arena_set_aside(struct arena *arena, size_t offset, size_t bytes) {
+    struct extent *extent = malloc(sizeof *extent), *gap;
+    if (!extent)
+        return NULL;
+    *extent = (struct extent){.offset = offset, .bytes = round_up(bytes, arena->device->alignment)};
+    if (!cut_at(arena, offset, extent->bytes, &gap)) {
+        free(extent);
+        return NULL;
+    }
+    if (gap)
+        place_in_gap(arena, extent, gap);
+    else
+        link_above(arena, extent, arena->top);
+    unpoison(arena, offset, bytes);
+    return extent;
+}
+
+struct extent *arena_allocate_at(struct arena *arena, size_t offset, size_t bytes,
+                                 neap_memory_kind kind) {
+    struct extent *extent = arena_set_aside(arena, offset, bytes);
+    if (!extent)
+        return NULL;
+    extent->requested = bytes;
+    extent->kind = kind;
+    tally(arena, kind, (int64_t)bytes);
+    return extent;
+}
+
 static void absorb_if_gap(struct arena *arena, struct extent *extent, struct extent *neighbour) {
     if (!neighbour || !neighbour->is_gap)
         return;

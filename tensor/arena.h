@@ -35,6 +35,13 @@ void arena_close(struct arena *arena);
  * host that ran out. */
 struct extent *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kind kind,
                               size_t *needed);
+
+/* At an offset that the arena has held before. NULL unless the bytes are free and the host has
+ * memory. What is only set aside counts as no kind of memory. */
+struct extent *arena_allocate_at(struct arena *arena, size_t offset, size_t bytes,
+                                 neap_memory_kind kind);
+struct extent *arena_set_aside(struct arena *arena, size_t offset, size_t bytes);
+
 void arena_free(struct arena *arena, struct extent *extent);
 
 #endif

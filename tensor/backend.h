@@ -49,6 +49,16 @@ struct device_request {
     bool tf32;
 };
 
+/* A kernel or a transfer with its arguments, to be made many times. */
+struct device_call {
+    void (*run)(struct device *device, const void *args, void *scratch);
+    const void *args;
+    void *scratch;
+    bool varies; /* a random key in the arguments changes from one time to the next */
+};
+
+struct graph;
+
 struct backend {
     /* NULL on failure, with the cause in `why`. */
     struct device *(*open)(const struct device_request *request, char why[DEVICE_TEXT_BYTES]);
@@ -72,6 +82,14 @@ struct backend {
     /* For users' own kernels: makes the device current, and returns the queue that its work runs
      * on. NULL in a back end without one. */
     void *(*stream)(struct device *device);
+
+    /* A graph is a list of calls that the device takes at once. Each has been made before, and the
+     * list outlives the graph. Opening one makes no call, and gives NULL on failure. These are NULL
+     * in a back end that would gain nothing. */
+    struct graph *(*open_graph)(struct device *device, const struct device_call *calls,
+                                size_t count);
+    void (*launch_graph)(struct device *device, struct graph *graph);
+    void (*close_graph)(struct device *device, struct graph *graph);
 };
 
 #endif

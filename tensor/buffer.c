@@ -1,7 +1,7 @@
 /* Buffers, and the guard bytes that a context may put around them. */
 #include "tensor/buffer.h"
 
-#include "tensor/context.h"
+#include "tensor/footprint.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -66,27 +66,60 @@ static void refuse(neap_ctx *ctx, size_t bytes, size_t needed) {
                 bytes, needed, ctx->device->name);
 }
 
-struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind) {
+static struct buffer *unplaced(neap_ctx *ctx, size_t bytes) {
     struct buffer *buffer = is_healthy(ctx) ? host_allocate(ctx, 1, sizeof *buffer) : NULL;
-    if (!buffer)
-        return NULL;
-    *buffer = (struct buffer){.bytes = bytes, .references = 1};
-    if (bytes == 0)
+    if (buffer)
+        *buffer = (struct buffer){.bytes = bytes, .references = 1};
+    return buffer;
+}
+
+static void place(neap_ctx *ctx, struct buffer *buffer, struct extent *extent) {
+    buffer->extent = extent;
+    buffer->data = ctx->arena.base + extent->offset + guard_bytes(ctx);
+    footprint_note_extent(ctx, extent);
+}
+
+struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind) {
+    struct buffer *buffer = unplaced(ctx, bytes);
+    if (!buffer || bytes == 0)
         return buffer;
 
     size_t guard = guard_bytes(ctx), needed;
-    buffer->extent = arena_allocate(&ctx->arena, bytes + 2 * guard, kind, &needed);
-    if (!buffer->extent) {
+    struct extent *extent = arena_allocate(&ctx->arena, bytes + 2 * guard, kind, &needed);
+    if (!extent) {
         refuse(ctx, bytes, needed);
         free(buffer);
         return NULL;
     }
-    buffer->data = ctx->arena.base + buffer->extent->offset + guard;
+    place(ctx, buffer, extent);
     if (guard) {
         fill_bytes(ctx, buffer->data - guard, bytes + 2 * guard, GUARD_PATTERN);
         fill_bytes(ctx, buffer->data, bytes, NAN_PATTERN);
     }
     return buffer;
+}
+
+struct buffer *buffer_new_at(neap_ctx *ctx, size_t bytes, size_t offset) {
+    struct buffer *buffer = unplaced(ctx, bytes);
+    if (!buffer || bytes == 0)
+        return buffer;
+    struct extent *extent = arena_allocate_at(&ctx->arena, offset, bytes + 2 * guard_bytes(ctx),
+                                              NEAP_MEMORY_ACTIVATIONS);
+    if (!extent) {
+        refuse(ctx, bytes, 0);
+        free(buffer);
+        return NULL;
+    }
+    place(ctx, buffer, extent);
+    return buffer;
+}
+
+struct extent *buffer_move(neap_ctx *ctx, struct buffer *buffer, struct extent *extent) {
+    struct extent *old = buffer->extent;
+    char *base = ctx->arena.base;
+    copy_regardless(ctx, base + extent->offset, base + old->offset, old->requested);
+    place(ctx, buffer, extent);
+    return old;
 }
 
 void buffer_release(neap_ctx *ctx, struct buffer *buffer) {

@@ -16,6 +16,12 @@ struct buffer {
 struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind);
 void buffer_release(neap_ctx *ctx, struct buffer *buffer);
 
+/* A buffer for activations that a playback has left, guards and all, in the extent at `offset`. */
+struct buffer *buffer_new_at(neap_ctx *ctx, size_t bytes, size_t offset);
+
+/* Copies the buffer to another extent of its size, and returns the one that it had. */
+struct extent *buffer_move(neap_ctx *ctx, struct buffer *buffer, struct extent *extent);
+
 /* In a context that guards its memory, fails if the bytes around any buffer have changed. */
 void buffers_check_guards(neap_ctx *ctx);
 

@@ -44,7 +44,9 @@ struct neap_ctx {
     struct shadowed_counter *shadowed;
     size_t shadowed_count;
     struct resource *resources;
-    struct tree *tree; /* the state of layers/, made on demand */
+    struct tree *tree;             /* the state of layers/, made on demand */
+    struct transcript *transcript; /* that a capture is writing, or NULL */
+    uint64_t revision; /* changes with any setting that decides which kernels a call launches */
 
     int64_t budget;
     uint64_t seed;

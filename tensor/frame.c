@@ -1,7 +1,7 @@
 /* Frames, and the public calls that read or change the current one. */
 #include "tensor/frame.h"
 
-#include "tensor/context.h"
+#include "tensor/transcript.h"
 
 #include <inttypes.h>
 
@@ -15,8 +15,15 @@ void frame_enter(neap_ctx *ctx, struct frame *frame, const struct frame *like) {
     ctx->frame = frame;
 }
 
+void frame_enter_as_same(neap_ctx *ctx, struct frame *frame) {
+    frame_enter(ctx, frame, ctx->frame);
+    frame->id = frame->parent->id;
+    frame->first_shadowed = frame->parent->first_shadowed;
+}
+
 void frame_leave(neap_ctx *ctx) {
-    while (ctx->shadowed_count > ctx->frame->first_shadowed) {
+    bool has_own_counts = ctx->frame->id != ctx->frame->parent->id;
+    while (has_own_counts && ctx->shadowed_count > ctx->frame->first_shadowed) {
         const struct shadowed_counter *shadowed = &ctx->shadowed[--ctx->shadowed_count];
         *shadowed->counter = shadowed->value;
     }
@@ -34,12 +41,15 @@ static bool shadow(neap_ctx *ctx, struct call_counter *counter) {
 
 uint64_t frame_count_call(neap_ctx *ctx, struct call_counter *counter) {
     const struct frame *frame = ctx->frame;
+    bool is_outermost = frame->id == ctx->top_frame.id;
     if (counter->frame != frame->id) {
-        if (frame->parent && !shadow(ctx, counter))
+        if (!is_outermost && !shadow(ctx, counter))
             return 0;
         *counter = (struct call_counter){.frame = frame->id};
     }
     uint64_t *calls = &counter->calls[frame->training];
+    if (is_outermost)
+        transcribe_count(ctx, counter, *calls);
     return counter->counts_down && *calls > 0 ? --*calls : (*calls)++;
 }
 
@@ -80,7 +90,9 @@ bool neap_is_training(const neap_ctx *ctx) {
 }
 
 int64_t neap_step(const neap_ctx *ctx) {
-    return ctx ? (int64_t)ctx->frame->key.step : 0;
+    if (ctx && ctx->transcript)
+        ctx->transcript->has_read_step = true;
+    return ctx ? (int64_t)(ctx->frame->key.step & ~FOLLOWS_STEP) : 0;
 }
 
 void neap_set_step(neap_ctx *ctx, int64_t step) {

@@ -40,6 +40,9 @@ struct frame {
 void frame_enter(neap_ctx *ctx, struct frame *frame, const struct frame *like);
 void frame_leave(neap_ctx *ctx);
 
+/* A copy of the current frame whose calls count as that frame's own. */
+void frame_enter_as_same(neap_ctx *ctx, struct frame *frame);
+
 /* Counts a call from the current frame, and returns how many came before it. */
 uint64_t frame_count_call(neap_ctx *ctx, struct call_counter *counter);
 

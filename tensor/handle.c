@@ -96,6 +96,11 @@ void tensor_release(struct tensor *tensor) {
     origin_release(origin);
 }
 
+struct tensor *tensor_in_slot(const neap_ctx *ctx, uint32_t slot) {
+    struct tensor *entry = entry_at(&ctx->handles, slot);
+    return entry->owner == OWNER_NOBODY ? NULL : entry;
+}
+
 static struct tensor *find(neap_tensor handle) {
     if (!handle.ctx || handle.slot >= handle.ctx->handles.used)
         return NULL;

@@ -29,6 +29,9 @@ struct tensor *handle_take(neap_ctx *ctx);
 /* The tensor, or NULL with an error that names `op`. Works while another error sticks. */
 struct tensor *resolve(neap_tensor handle, const char *op);
 
+/* For a slot below handles.used: its tensor, or NULL if it is vacant. */
+struct tensor *tensor_in_slot(const neap_ctx *ctx, uint32_t slot);
+
 neap_tensor handle_of(const struct tensor *tensor);
 
 /* What a failed call returns. It carries the context, so that later calls can find the error. */

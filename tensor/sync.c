@@ -1,7 +1,7 @@
 /* Kernel launches, synchronisation, and the errors that faults become. */
 #include "tensor/sync.h"
 
-#include "tensor/context.h"
+#include "tensor/transcript.h"
 
 #include <inttypes.h>
 
@@ -85,6 +85,7 @@ static void report_fault(neap_ctx *ctx, const struct fault *fault) {
 bool context_synchronize(neap_ctx *ctx) {
     struct device *device = ctx->device;
     struct sync *sync = &ctx->sync;
+    transcribe_wait(ctx);
     for (const struct mirror *mirror = sync->mirrors; mirror; mirror = mirror->next)
         device->backend->download(device, mirror->host, mirror->buffer->data,
                                   mirror->buffer->bytes);
@@ -104,13 +105,16 @@ neap_status neap_synchronize(neap_ctx *ctx) {
     return neap_error(ctx);
 }
 
-/* False if the kernel must not run. */
-static bool begin_launch(neap_ctx *ctx, size_t scratch_bytes, struct buffer **scratch) {
-    *scratch = scratch_bytes ? buffer_new(ctx, scratch_bytes, NEAP_MEMORY_WORKSPACE) : NULL;
-    return scratch_bytes == 0 || *scratch;
-}
-
-static void end_launch(neap_ctx *ctx, struct buffer *scratch) {
+static void launch(neap_ctx *ctx, struct device_call call, size_t argument_bytes,
+                   ptrdiff_t key_offset, size_t scratch_bytes) {
+    struct buffer *scratch =
+        scratch_bytes ? buffer_new(ctx, scratch_bytes, NEAP_MEMORY_WORKSPACE) : NULL;
+    if (scratch_bytes && !scratch)
+        return;
+    call.scratch = scratch ? scratch->data : NULL;
+    call.args = transcribe_launch(ctx, call, argument_bytes, key_offset);
+    if (call.args)
+        call.run(ctx->device, call.args, call.scratch);
     device_check(ctx);
     buffer_release(ctx, scratch);
     /* Where looking costs nothing, a fault stops the very call that raised it. */
@@ -118,27 +122,35 @@ static void end_launch(neap_ctx *ctx, struct buffer *scratch) {
         context_synchronize(ctx);
 }
 
+/* Where a kernel's arguments have their random key, which a playback must move to its own step. */
+#define KEYED(arguments) const struct arguments * : (ptrdiff_t)offsetof(struct arguments, key)
+#define KEY_OFFSET(args) _Generic(args, KEYED(dropout_args), KEYED(random_args), default : NO_KEY)
+
+#define DEFINE_LAUNCH(name, arguments)                                                       \
+    static void call_##name(struct device *device, const void *args, void *scratch) {        \
+        device->kernels.name.run(device, args, scratch);                                     \
+    }                                                                                        \
+                                                                                             \
+    void launch_##name(neap_ctx *ctx, const struct arguments *args) {                        \
+        if (!is_healthy(ctx))                                                                \
+            return;                                                                          \
+        const struct kernels *kernels = &ctx->device->kernels;                               \
+        size_t bytes = kernels->name.scratch ? kernels->name.scratch(ctx->device, args) : 0; \
+        launch(ctx, (struct device_call){.run = call_##name, .args = args}, sizeof *args,    \
+               KEY_OFFSET(args), bytes);                                                     \
+    }
+FOR_EACH_KERNEL(DEFINE_LAUNCH)
+
 void copy_regardless(neap_ctx *ctx, void *to, void *from, size_t bytes) {
     struct copy_args args = {.out_dtype = NEAP_U8,
                              .x_dtype = NEAP_U8,
                              .walk = {.rank = 1, .count = (int64_t)bytes, .dims = {(int64_t)bytes}},
                              .out = {to, {1}},
                              .x = {from, {1}}};
-    if (bytes > 0)
-        ctx->device->kernels.copy.run(ctx->device, &args, NULL);
+    if (bytes == 0)
+        return;
+    transcribe_launch(ctx, (struct device_call){.run = call_copy, .args = &args}, sizeof args,
+                      NO_KEY);
+    call_copy(ctx->device, &args, NULL);
     device_check(ctx);
 }
-
-#define DEFINE_LAUNCH(name, arguments)                                                       \
-    void launch_##name(neap_ctx *ctx, const struct arguments *args) {                        \
-        if (!is_healthy(ctx))                                                                \
-            return;                                                                          \
-        const struct kernels *kernels = &ctx->device->kernels;                               \
-        size_t bytes = kernels->name.scratch ? kernels->name.scratch(ctx->device, args) : 0; \
-        struct buffer *scratch;                                                              \
-        if (!begin_launch(ctx, bytes, &scratch))                                             \
-            return;                                                                          \
-        kernels->name.run(ctx->device, args, scratch ? scratch->data : NULL);                \
-        end_launch(ctx, scratch);                                                            \
-    }
-FOR_EACH_KERNEL(DEFINE_LAUNCH)

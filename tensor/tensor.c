@@ -1,7 +1,7 @@
 /* Makes tensors and views of them, and answers questions about them. */
 #include "tensor/tensor.h"
 
-#include "tensor/context.h"
+#include "tensor/transcript.h"
 
 static const struct {
     const char *name;
@@ -19,8 +19,8 @@ size_t neap_dtype_size(neap_dtype dtype) {
     return (unsigned)dtype < COUNT_OF(dtypes) ? dtypes[dtype].size : 0;
 }
 
-struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
-                                  neap_memory_kind kind) {
+/* A dense tensor that has no buffer yet. */
+static struct tensor *outline(neap_ctx *ctx, neap_dtype dtype, neap_shape shape) {
     if (neap_dtype_size(dtype) == 0)
         fail_op(ctx, NEAP_ERROR_DTYPE, "got %d, which is not a dtype", (int)dtype);
     if (!is_healthy(ctx) || !shape_check(ctx, shape))
@@ -35,11 +35,30 @@ struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape sh
         tensor->strides[axis] = tensor->count;
         tensor->count *= shape.dims[axis];
     }
-    tensor->buffer = buffer_new(ctx, (size_t)tensor->count * neap_dtype_size(dtype), kind);
-    if (tensor->buffer)
+    return tensor;
+}
+
+static size_t dense_bytes(const struct tensor *x) {
+    return x && is_healthy(x->ctx) ? (size_t)x->count * neap_dtype_size(x->dtype) : 0;
+}
+
+static struct tensor *with_buffer(struct tensor *tensor, struct buffer *buffer) {
+    tensor->buffer = buffer;
+    if (buffer)
         return tensor;
     tensor_release(tensor);
     return NULL;
+}
+
+struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
+                                  neap_memory_kind kind) {
+    struct tensor *tensor = outline(ctx, dtype, shape);
+    return tensor ? with_buffer(tensor, buffer_new(ctx, dense_bytes(tensor), kind)) : NULL;
+}
+
+struct tensor *tensor_new_at(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, size_t offset) {
+    struct tensor *tensor = outline(ctx, dtype, shape);
+    return tensor ? with_buffer(tensor, buffer_new_at(ctx, dense_bytes(tensor), offset)) : NULL;
 }
 
 struct tensor *tensor_new(neap_ctx *ctx, neap_dtype dtype, neap_shape shape) {
@@ -64,6 +83,7 @@ struct tensor *tensor_view(const struct tensor *x) {
     struct tensor *view = x ? handle_take(x->ctx) : NULL;
     if (!view)
         return NULL;
+    footprint_note_use(x);
     view->buffer = x->buffer;
     view->buffer->references++;
     view->dtype = x->dtype;
@@ -100,6 +120,7 @@ void origin_release(struct origin *origin) {
 void *tensor_data(const struct tensor *x) {
     if (!x || x->count == 0)
         return NULL;
+    footprint_note_use(x);
     return x->buffer->data + (size_t)x->offset * neap_dtype_size(x->dtype);
 }
 
@@ -117,14 +138,11 @@ bool tensor_is_exclusive(const struct tensor *x) {
     return x->buffer->references == 1 && tensor_is_dense(x);
 }
 
-static size_t dense_bytes(const struct tensor *x) {
-    return x && is_healthy(x->ctx) ? (size_t)x->count * neap_dtype_size(x->dtype) : 0;
-}
-
 void tensor_upload(struct tensor *to, const void *host) {
     if (dense_bytes(to) == 0)
         return;
     struct device *device = to->ctx->device;
+    transcribe_upload(to->ctx, tensor_data(to), host, dense_bytes(to));
     device->backend->upload(device, tensor_data(to), host, dense_bytes(to));
     device_check(to->ctx);
 }
@@ -133,6 +151,7 @@ void tensor_download(void *host, const struct tensor *from) {
     if (dense_bytes(from) == 0)
         return;
     struct device *device = from->ctx->device;
+    transcribe_download(from->ctx, host, tensor_data(from), dense_bytes(from));
     device->backend->download(device, host, tensor_data(from), dense_bytes(from));
 }
 

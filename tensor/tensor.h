@@ -51,6 +51,9 @@ struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape sh
 struct tensor *tensor_full(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, double value);
 struct tensor *tensor_like(const struct tensor *x);
 
+/* Dense, over the buffer that buffer_new_at gives. */
+struct tensor *tensor_new_at(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, size_t offset);
+
 /* Sets every element of a dense tensor, and returns it. */
 struct tensor *tensor_fill(struct tensor *x, double value);
 

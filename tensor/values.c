@@ -55,6 +55,10 @@ neap_tensor neap_scalar_like(neap_tensor like, double value) {
 }
 
 bool tensor_to_host(const struct tensor *x, neap_dtype dtype, void *elements) {
+    if (x && x->ctx->transcript)
+        return fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
+                       "cannot read a value inside a capture, because a replay runs only kernels "
+                       "and the host would never see it again: make the tensor an output");
     struct tensor *dense = x && x->dtype == dtype ? tensor_dense(x) : tensor_cast(x, dtype);
     if (!dense)
         return false;

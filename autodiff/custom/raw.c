@@ -4,6 +4,7 @@
 #include "tensor/call.h"
 #include "tensor/element.h"
 #include "tensor/options.h"
+#include "tensor/transcript.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -13,19 +14,55 @@ static neap_buffer buffer_of(const struct tensor *x, neap_buffer outline) {
     return outline;
 }
 
+static void call_kernel(neap_kernel *kernel, neap_kernel_call *call) {
+    struct device *device = call->ctx->device;
+    call->stream = device->backend->stream ? device->backend->stream(device) : NULL;
+    device_check(call->ctx);
+    if (is_healthy(call->ctx))
+        kernel(call);
+}
+
+/* A callback may do what a graph forbids, so a playback calls it between two graphs. */
+struct callback {
+    neap_kernel *kernel;
+    neap_kernel_call call;
+    const char *path, *op;
+};
+
+static void call_back(neap_ctx *ctx, void *data) {
+    struct callback *callback = data;
+    struct frame frame;
+    frame_enter(ctx, &frame, ctx->frame);
+    frame.path = callback->path;
+    frame.op = callback->op;
+    call_kernel(callback->kernel, &callback->call);
+    frame_leave(ctx);
+}
+
+static neap_buffer *kept(neap_ctx *ctx, const neap_buffer *buffers, int count) {
+    return buffers ? transcript_keep(ctx, buffers, (size_t)count * sizeof *buffers) : NULL;
+}
+
+static void transcribe_kernel(const neap_op *op, neap_kernel *kernel, neap_kernel_call call) {
+    neap_ctx *ctx = op->ctx;
+    call.inputs = kept(ctx, call.inputs, op->options.inputs);
+    call.outputs = kept(ctx, call.outputs, op->options.outputs);
+    call.input_gradients = kept(ctx, call.input_gradients, op->options.inputs);
+    call.output_gradients = kept(ctx, call.output_gradients, op->options.outputs);
+    struct callback callback = {kernel, call, ctx->frame->path, ctx->frame->op};
+    transcribe_barrier(ctx, call_back, &callback, sizeof callback);
+}
+
 /* Runs a callback, and then looks at the guards of the tensors that it may write, or NULLs. */
-static void run_kernel(neap_kernel *kernel, neap_kernel_call call, struct tensor *const *written,
-                       int count) {
+static void run_kernel(const neap_op *op, neap_kernel *kernel, neap_kernel_call call,
+                       struct tensor *const *written, int count) {
     neap_ctx *ctx = call.ctx;
-    struct device *device = ctx->device;
     struct buffer *scratch = buffer_new(ctx, (size_t)call.scratch_bytes, NEAP_MEMORY_WORKSPACE);
     if (!scratch)
         return;
     call.scratch = scratch->data;
-    call.stream = device->backend->stream ? device->backend->stream(device) : NULL;
-    device_check(ctx);
-    if (is_healthy(ctx))
-        kernel(&call);
+    transcribe_kernel(op, kernel, call);
+    call_kernel(kernel, &call);
     for (int i = 0; i < count; i++)
         if (written[i])
             buffer_check_guards(ctx, written[i]->buffer);
@@ -70,7 +107,7 @@ static void raw_forward(const neap_op *op, const struct tensor *const *inputs,
             return;
         out[i] = buffer_of(outputs[i], outline_of(outputs[i]));
     }
-    run_kernel(op->raw.forward, call, outputs, op->options.outputs);
+    run_kernel(op, op->raw.forward, call, outputs, op->options.outputs);
 
     struct application *application = op_record(op, inputs, outputs);
     if (application)
@@ -109,7 +146,7 @@ static void raw_backward(struct node *node) {
                              .input_gradients = gradients,
                              .scratch_bytes = application->scratch_bytes,
                              .wanted = wanted};
-    run_kernel(op->raw.backward, call, input_gradients, inputs);
+    run_kernel(op, op->raw.backward, call, input_gradients, inputs);
     for (int i = 0; i < inputs; i++)
         give(node, i, input_gradients[i]);
 }

@@ -138,8 +138,24 @@ void *stream_entry(device *base) {
     return self ? self->stream : nullptr;
 }
 
-const backend cuda_backend = {open_gpu,     close_gpu,      reserve_entry,     commit_entry,
-                              upload_entry, download_entry, synchronize_entry, stream_entry};
+graph *open_graph_entry(device *base, const device_call *calls, size_t count) {
+    gpu *self = enter(base);
+    return self ? graph_open(self, calls, count) : nullptr;
+}
+
+void launch_graph_entry(device *base, graph *graph) {
+    if (gpu *self = enter(base))
+        graph_launch(self, graph);
+}
+
+void close_graph_entry(device *base, graph *graph) {
+    enter(base);
+    graph_close(static_cast<gpu *>(base), graph);
+}
+
+const backend cuda_backend = {open_gpu,         close_gpu,          reserve_entry,     commit_entry,
+                              upload_entry,     download_entry,     synchronize_entry, stream_entry,
+                              open_graph_entry, launch_graph_entry, close_graph_entry};
 
 device *open_gpu(const device_request *request, char why[DEVICE_TEXT_BYTES]) {
     auto *self = static_cast<gpu *>(calloc(1, sizeof(gpu)));

@@ -48,6 +48,7 @@ struct gpu : device {
     driver_calls driver;
     address_range range;
     staging_area staging;
+    graph *capturing; /* what the stream's work goes to instead of running, or NULL */
     cublasLtHandle_t blas;
     struct plan_cache *plans;
     struct dnn_state *dnn; /* NULL until the first convolution */
@@ -113,9 +114,19 @@ void *begin_upload(gpu *gpu, size_t bytes);
 void end_upload(gpu *gpu, void *to, const void *staged, size_t bytes);
 void upload(gpu *gpu, void *to, const void *host, size_t bytes);
 void download(gpu *gpu, void *host, const void *from, size_t bytes);
+/* Has the next synchronisation copy pinned bytes, which queued work will have written by then. */
+void deliver(gpu *gpu, void *host, const void *pinned, size_t bytes);
 void copy_on_device(gpu *gpu, void *to, const void *from, size_t bytes); /* unless to == from */
 void synchronize(gpu *gpu);
 void transfers_close(gpu *gpu);
+
+/* graph.cpp. The last two are for use during a capture: after launching a kernel, and for the
+ * pinned end of a copy, which is a download if it has a `host` to go to. */
+graph *graph_open(gpu *gpu, const device_call *calls, size_t count);
+void graph_launch(gpu *gpu, graph *graph);
+void graph_close(gpu *gpu, graph *graph);
+void graph_note_kernel(gpu *gpu);
+void *graph_pin(gpu *gpu, void *host, size_t bytes);
 
 /* copy.cu. Fails if the build has no code that this GPU can run. */
 cudaError_t probe_kernels();

@@ -59,7 +59,8 @@ void launch(gpu *gpu, void (*kernel)(Parameters...), grid shape, const Arguments
     config.gridDim = dim3(unsigned(shape.blocks));
     config.blockDim = dim3(unsigned(shape.threads));
     config.stream = gpu->stream;
-    CALL(gpu, cudaLaunchKernelEx, &config, kernel, arguments...);
+    if (CALL(gpu, cudaLaunchKernelEx, &config, kernel, arguments...) && gpu->capturing)
+        graph_note_kernel(gpu);
 }
 
 /* Spreads body(i), for i in [0, count), over the grid's threads. */

@@ -1,7 +1,7 @@
 # The plug-in. nvcc is called by hand, since meson's own support misses changes to headers. It also
 # links, so the plug-in takes nothing from the C compiler or its flags.
 cuda_host_sources = [
-  'blas.cpp', 'device.cpp', 'matmul.cpp', 'memory.cpp', 'status.cpp', 'transfer.cpp',
+  'blas.cpp', 'device.cpp', 'graph.cpp', 'matmul.cpp', 'memory.cpp', 'status.cpp', 'transfer.cpp',
 ]
 cuda_kernel_sources = [
   'attention.cu',

@@ -5,10 +5,12 @@
 
 namespace neap_cuda {
 
-/* A download on its way. It lies in the staging area, just before its bytes. */
+/* A download on its way. It lies in the staging area, just before its bytes or, if they are a
+ * graph's, alone. */
 struct alignas(64) delivery {
     delivery *next;
     void *host;
+    const void *pinned;
     size_t bytes;
 };
 
@@ -22,7 +24,7 @@ bool drain(gpu *gpu) {
     staging_area &area = gpu->staging;
     bool arrived = CALL(gpu, cudaStreamSynchronize, gpu->stream);
     for (const delivery *each = area.first_delivery; arrived && each; each = each->next)
-        memcpy(each->host, each + 1, each->bytes);
+        memcpy(each->host, each->pinned, each->bytes);
     area.first_delivery = area.last_delivery = nullptr;
     area.used = 0;
     return arrived;
@@ -55,22 +57,32 @@ void *stage(gpu *gpu, size_t bytes) {
     return area.memory + area.used - bytes;
 }
 
-bool download_piece(gpu *gpu, void *host, const void *from, size_t bytes) {
-    auto *piece = static_cast<delivery *>(stage(gpu, sizeof(delivery) + bytes));
-    if (!piece ||
-        !CALL(gpu, cudaMemcpyAsync, piece + 1, from, bytes, cudaMemcpyDeviceToHost, gpu->stream))
-        return false;
-    *piece = {nullptr, host, bytes};
+void expect(gpu *gpu, delivery *place, delivery piece) {
     staging_area &area = gpu->staging;
-    (area.last_delivery ? area.last_delivery->next : area.first_delivery) = piece;
-    area.last_delivery = piece;
+    *place = piece;
+    (area.last_delivery ? area.last_delivery->next : area.first_delivery) = place;
+    area.last_delivery = place;
+}
+
+bool copy_to_pinned(gpu *gpu, void *pinned, const void *from, size_t bytes) {
+    return pinned &&
+           CALL(gpu, cudaMemcpyAsync, pinned, from, bytes, cudaMemcpyDeviceToHost, gpu->stream);
+}
+
+bool download_piece(gpu *gpu, void *host, const void *from, size_t bytes) {
+    if (gpu->capturing)
+        return copy_to_pinned(gpu, graph_pin(gpu, host, bytes), from, bytes);
+    auto *place = static_cast<delivery *>(stage(gpu, sizeof(delivery) + bytes));
+    if (!place || !copy_to_pinned(gpu, place + 1, from, bytes))
+        return false;
+    expect(gpu, place, {nullptr, host, place + 1, bytes});
     return true;
 }
 
 } // namespace
 
 void *begin_upload(gpu *gpu, size_t bytes) {
-    return stage(gpu, bytes);
+    return gpu->capturing ? graph_pin(gpu, nullptr, bytes) : stage(gpu, bytes);
 }
 
 void end_upload(gpu *gpu, void *to, const void *staged, size_t bytes) {
@@ -93,6 +105,11 @@ void download(gpu *gpu, void *host, const void *from, size_t bytes) {
         if (!download_piece(gpu, static_cast<char *>(host) + done,
                             static_cast<const char *>(from) + done, smaller(bytes - done, PIECE)))
             return;
+}
+
+void deliver(gpu *gpu, void *host, const void *pinned, size_t bytes) {
+    if (auto *place = static_cast<delivery *>(stage(gpu, sizeof(delivery))))
+        expect(gpu, place, {nullptr, host, pinned, bytes});
 }
 
 void copy_on_device(gpu *gpu, void *to, const void *from, size_t bytes) {

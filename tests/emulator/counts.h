@@ -11,13 +11,17 @@ struct emulator_counts {
     int64_t library_calls; /* to cuBLAS, cuDNN and CUB, each of which launches a few more */
     int64_t allocations;   /* of device or pinned memory */
     int64_t uploaded_bytes, downloaded_bytes;
+    /* The counts above are of the host's calls, so work in a graph counts when it is captured. */
+    int64_t graphs, graph_launches;
+    int64_t graph_nodes;   /* kernels, library calls and copies that the launches ran */
+    int64_t graph_updates; /* of one kernel's arguments each */
     /* Each 32-byte sector of device memory that a launch reads counts once, and so does each that
      * it writes. -1 in a sanitized build, which cannot count. */
     int64_t device_bytes;
 
     /* Held now. */
     int64_t mapped_bytes, pinned_bytes;
-    int64_t objects; /* streams, handles and address ranges */
+    int64_t objects; /* streams, graphs, handles and address ranges */
 };
 
 typedef struct emulator_counts emulator_counts_function(void);

@@ -66,8 +66,8 @@ emulated_host = static_library(
   'emulated_host', host_wrappers, cudnn_stand_ins,
   files(
     'libraries/cub_sort.cpp', 'libraries/cublas.cpp', 'libraries/cublas_descriptors.cpp',
-    'machine/calls.cpp', 'machine/devices.cpp', 'machine/fiber.cpp', 'machine/memory.cpp',
-    'machine/streams.cpp', 'machine/threads.cpp', 'machine/traffic.cpp',
+    'machine/calls.cpp', 'machine/devices.cpp', 'machine/fiber.cpp', 'machine/graphs.cpp',
+    'machine/memory.cpp', 'machine/streams.cpp', 'machine/threads.cpp', 'machine/traffic.cpp',
   ),
   cpp_args: emulator_args, kwargs: emulator_build,
 )

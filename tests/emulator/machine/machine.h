@@ -20,11 +20,11 @@ const char *setting(const char *variable);
 bool setting_is(const char *variable, const char *value);
 
 /* Opens every stand-in. It holds the machine's one lock, and returns `failure` if
- * NEAP_EMULATOR_FAIL names the function. */
+ * NEAP_EMULATOR_FAIL names the function or a capture forbids it. */
 #define BEGIN_CALL(failure) BEGIN_CALL_AS(__func__, failure)
-#define BEGIN_CALL_AS(name, failure)                      \
-    std::lock_guard<std::mutex> held(emulator::one_lock); \
-    if (emulator::must_fail(name))                        \
+#define BEGIN_CALL_AS(name, failure)                                   \
+    std::lock_guard<std::mutex> held(emulator::one_lock);              \
+    if (emulator::must_fail(name) || emulator::spoils_a_capture(name)) \
     return failure
 extern std::mutex one_lock;
 bool must_fail(const char *function);
@@ -47,8 +47,18 @@ int gpu_count();
 /* Whether it is a live stream of the current GPU. */
 bool is_usable(cudaStream_t stream);
 
-/* Work runs when its stream is synchronised, and only then can it touch device memory. */
+/* Work runs when its stream is synchronised, and only then can it touch device memory. A graph may
+ * run it many times. */
 void enqueue(cudaStream_t stream, std::function<void()> work);
+
+/* graphs.cpp */
+
+/* Takes the work, if the stream is being captured. */
+bool capture_work(cudaStream_t stream, std::function<void()> &work, bool is_kernel);
+
+/* For a call that some captures forbid, and for one that the stream's own does. */
+bool spoils_a_capture(const char *function);
+bool spoils_its_capture(cudaStream_t stream);
 
 /* memory.cpp */
 

@@ -34,9 +34,10 @@ void trace() {
     static emulator_counts before;
     (void)fprintf(stderr,
                   "{\"kernels\": %" PRId64 ", \"library_calls\": %" PRId64
-                  ", \"uploaded_bytes\": %" PRId64 ", \"downloaded_bytes\": %" PRId64
-                  ", \"device_bytes\": %" PRId64 "}\n",
+                  ", \"graph_launches\": %" PRId64 ", \"uploaded_bytes\": %" PRId64
+                  ", \"downloaded_bytes\": %" PRId64 ", \"device_bytes\": %" PRId64 "}\n",
                   counts.kernels - before.kernels, counts.library_calls - before.library_calls,
+                  counts.graph_launches - before.graph_launches,
                   counts.uploaded_bytes - before.uploaded_bytes,
                   counts.downloaded_bytes - before.downloaded_bytes,
                   EMULATOR_COUNTS_TRAFFIC ? counts.device_bytes - before.device_bytes : -1);
@@ -63,7 +64,8 @@ bool is_usable(cudaStream_t stream) {
 }
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
-    stream->queue.push_back(std::move(work));
+    if (!capture_work(stream, work, false))
+        stream->queue.push_back(std::move(work));
 }
 
 cudaError_t queue_kernel(const cudaLaunchConfig_t *config, std::function<void()> thread) {
@@ -76,7 +78,9 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t *config, std::function<void()>
                 config->numAttrs == 0,
             cudaErrorNotSupported, "only one dimension and static shared memory are emulated");
     counts.kernels++;
-    enqueue(config->stream, [=, thread = std::move(thread)] { run_grid(grid, block, thread); });
+    std::function<void()> work = [=, thread = std::move(thread)] { run_grid(grid, block, thread); };
+    if (!capture_work(config->stream, work, true))
+        enqueue(config->stream, std::move(work));
     return cudaSuccess;
 }
 
@@ -94,6 +98,8 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     BEGIN_CALL(cudaErrorUnknown);
     REQUIRE(streams.count(stream), cudaErrorInvalidResourceHandle, "no such stream");
+    REQUIRE(!spoils_its_capture(stream), cudaErrorStreamCaptureUnsupported,
+            "the stream is being captured");
     counts.synchronizations++;
     run_queue(stream);
     if (*setting("NEAP_EMULATOR_TRACE"))
@@ -103,6 +109,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     BEGIN_CALL(cudaErrorUnknown);
+    REQUIRE(!spoils_its_capture(stream), cudaErrorStreamCaptureUnsupported,
+            "the stream is being captured");
     REQUIRE(streams.erase(stream), cudaErrorInvalidResourceHandle, "no such stream");
     delete stream;
     counts.objects--;
@@ -146,6 +154,10 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
         scribble(dst, count);
     }
     enqueue(stream, [=] {
+        if ((from_host || to_host) && !is_pinned(from_host ? src : dst, count)) {
+            complain("cudaMemcpyAsync", "the pinned memory was freed before the copy ran");
+            abort();
+        }
         count_access(src, count, false);
         count_access(dst, count, true);
         memcpy(dst, src, count);
