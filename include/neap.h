@@ -13,6 +13,7 @@
 #include "neap/custom_op.h"
 #include "neap/decode.h"
 #include "neap/files.h"
+#include "neap/fine_tuning.h"
 #include "neap/init.h"
 #include "neap/layer.h"
 #include "neap/layers.h"

@@ -4,6 +4,7 @@
 #include "io/pieces.h"
 #include "io/reader.h"
 #include "layers/layer.h"
+#include "layers/pattern.h"
 #include "tensor/options.h"
 
 #include <inttypes.h>
@@ -43,14 +44,49 @@ static bool check_form(const struct load *load, const struct entry *entry, neap_
     return true;
 }
 
+/* The entry of that name, with or without the optional prefix, or NULL. */
+static const struct entry *find_namesake(const struct load *load, const char *name) {
+    const struct entry *entry = reader_find(&load->reader, name);
+    const char *prefix = load->options.optional_prefix;
+    if (entry || !prefix)
+        return entry;
+    if (strncmp(name, prefix, strlen(prefix)) == 0)
+        return reader_find(&load->reader, name + strlen(prefix));
+    size_t bytes = strlen(prefix) + strlen(name) + 1;
+    char *longer = host_allocate(load->ctx, bytes, 1);
+    if (longer)
+        (void)snprintf(longer, bytes, "%s%s", prefix, name);
+    entry = reader_find(&load->reader, longer);
+    free(longer);
+    return entry;
+}
+
+static bool is_ignored(const struct load *load, const char *name) {
+    return pattern_matches(load->options.ignore, name);
+}
+
+/* What a weight is loaded from, or NULL if it keeps its values. */
+static const struct entry *find_source(const struct load *load, const char *name) {
+    const struct entry *entry = is_ignored(load, name) ? NULL : find_namesake(load, name);
+    return entry && !is_ignored(load, entry->name) ? entry : NULL;
+}
+
+static void report(const struct load *load, const char *name, neap_mismatch mismatch) {
+    if (load->options.report && is_healthy(load->ctx))
+        load->options.report(name, mismatch, load->options.user);
+}
+
 static void claim_entry(const char *name, neap_tensor weight, bool is_parameter, void *user) {
     struct load *load = user;
-    const struct entry *entry = reader_find(&load->reader, name);
-    if (!entry) {
+    const struct entry *entry = find_namesake(load, name);
+    if (entry) {
+        load->is_claimed[entry - load->reader.header.entries] = true;
+    } else if (!is_ignored(load, name)) {
+        report(load, name, NEAP_MISSING);
         if (load->missing_count++ == 0)
             load->first_missing = host_duplicate(load->ctx, name);
-    } else if (check_form(load, entry, weight)) {
-        load->is_claimed[entry - load->reader.header.entries] = true;
+    }
+    if (entry && find_source(load, name) && check_form(load, entry, weight)) {
         int64_t count = neap_count(weight) < PIECE_ELEMENTS ? neap_count(weight) : PIECE_ELEMENTS;
         int64_t bytes = count * (int64_t)neap_dtype_size(entry->type->dtype);
         load->piece_bytes = bytes > load->piece_bytes ? bytes : load->piece_bytes;
@@ -67,13 +103,17 @@ static void fail_names(const struct load *load, const char *verb, const char *fi
 
 static void check_names(const struct load *load) {
     const struct header *header = &load->reader.header;
-    if (load->first_missing && !load->options.allow_missing)
-        fail_names(load, "lacks", load->first_missing, load->missing_count, "needs");
     const char *first_extra = NULL;
     int64_t extra_count = 0;
-    for (int64_t i = 0; i < header->entry_count; i++)
-        if (!load->is_claimed[i] && extra_count++ == 0)
-            first_extra = header->entries[i].name;
+    for (int64_t i = 0; i < header->entry_count; i++) {
+        const char *name = header->entries[i].name;
+        if (load->is_claimed[i] || is_ignored(load, name))
+            continue;
+        report(load, name, NEAP_EXTRA);
+        first_extra = extra_count++ == 0 ? name : first_extra;
+    }
+    if (load->first_missing && !load->options.allow_missing)
+        fail_names(load, "lacks", load->first_missing, load->missing_count, "needs");
     if (first_extra && !load->options.allow_extra)
         fail_names(load, "holds", first_extra, extra_count, "has no place for");
 }
@@ -81,7 +121,7 @@ static void check_names(const struct load *load) {
 /* State is not checked, since a mask may well hold infinities. */
 static void check_values(const char *name, neap_tensor weight, bool is_parameter, void *user) {
     struct load *load = user;
-    const struct entry *entry = is_parameter ? reader_find(&load->reader, name) : NULL;
+    const struct entry *entry = is_parameter ? find_source(load, name) : NULL;
     int64_t total = entry ? neap_count(weight) : 0;
     neap_dtype dtype = neap_dtype_of(weight);
     for (int64_t first = 0; first < total && is_healthy(load->ctx); first += PIECE_ELEMENTS) {
@@ -119,7 +159,7 @@ static void load_setting(const char *name, struct setting *setting, void *user) 
 
 static void load_weight(const char *name, neap_tensor weight, bool is_parameter, void *user) {
     struct load *load = user;
-    const struct entry *entry = reader_find(&load->reader, name);
+    const struct entry *entry = find_source(load, name);
     if (entry)
         reader_copy(&load->reader, entry, weight);
 }

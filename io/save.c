@@ -5,6 +5,7 @@
 #include "io/pieces.h"
 #include "io/replacement.h"
 #include "layers/layer.h"
+#include "layers/pattern.h"
 #include "tensor/options.h"
 
 #include <inttypes.h>
@@ -20,6 +21,7 @@ struct value {
 
 struct save {
     struct header header;
+    const char *only;
     struct value *values; /* one for each entry */
     struct replacement file;
     int64_t current;    /* the entry that is being placed or written */
@@ -48,7 +50,8 @@ static bool add_users_note(struct header *header, neap_metadata item) {
 }
 
 /* Checks the call, and starts the header with its metadata. */
-static bool begin_header(struct header *header, const neap_save_options *given) {
+static bool begin_header(struct save *save, const neap_save_options *given) {
+    struct header *header = &save->header;
     neap_save_options options;
     if (!can_use_path(header->ctx, header->path) ||
         !read_save_options(header->ctx, given, &options))
@@ -56,6 +59,7 @@ static bool begin_header(struct header *header, const neap_save_options *given) 
     if (options.metadata_count < 0 || (options.metadata_count > 0) != (options.metadata != NULL))
         return FAIL_ARGUMENT(header, ".metadata is %s, but .metadata_count is %" PRId64,
                              options.metadata ? "given" : "NULL", options.metadata_count);
+    save->only = options.only;
     /* Hugging Face's loaders look for "format", which says whose layouts the weights have. */
     bool added = header_add_note(header, "", "format", "pt") &&
                  add_number(header, "", VERSION_KEY, FORMAT_VERSION);
@@ -78,7 +82,7 @@ static void add_tensor(const char *name, neap_tensor tensor, bool is_parameter, 
         fail_at(header->ctx, header->path, NEAP_ERROR_HANDLE,
                 "%s is not a live tensor of this context", name);
     }
-    if (!is_healthy(header->ctx))
+    if (!is_healthy(header->ctx) || (save->only && !pattern_matches(save->only, name)))
         return;
     struct value *values =
         host_grow(header->ctx, save->values, (size_t)header->entry_count, sizeof *values);
@@ -153,6 +157,9 @@ static void write_file(struct save *save, const char *text) {
 
 static neap_status finish_save(struct save *save) {
     neap_ctx *ctx = save->header.ctx;
+    if (save->only && save->header.entry_count == 0)
+        FAIL_ARGUMENT(&save->header, "was not written, since no name matches the pattern '%s'",
+                      save->only);
     visit_in_file_order(save, place_entry);
     char *text = is_healthy(ctx) ? encode_header(&save->header) : NULL;
     save->piece = text ? host_allocate(ctx, PIECE_BYTES, 1) : NULL;
@@ -169,7 +176,7 @@ neap_status neap_save_with(neap_layer *layer, const char *path, const neap_save_
     if (!layer)
         return NEAP_ERROR_ARGUMENT;
     struct save save = {.header = {.ctx = layer->ctx, .path = path}};
-    if (begin_header(&save.header, options) && neap_synchronize(layer->ctx) == NEAP_OK) {
+    if (begin_header(&save, options) && neap_synchronize(layer->ctx) == NEAP_OK) {
         layer_visit_settings(layer, add_setting, &save);
         neap_visit(layer, add_tensor, &save);
     }
@@ -180,7 +187,7 @@ neap_status neap_save_tensors_with(neap_ctx *ctx, const char *path,
                                    const neap_named_tensor *tensors, int64_t count,
                                    const neap_save_options *options) {
     struct save save = {.header = {.ctx = ctx, .path = path}};
-    if (begin_header(&save.header, options) && (count < 0 || (count > 0 && !tensors)))
+    if (begin_header(&save, options) && (count < 0 || (count > 0 && !tensors)))
         FAIL_ARGUMENT(&save.header, "cannot save %" PRId64 " tensors from %s", count,
                       tensors ? "an array" : "NULL");
     for (int64_t i = 0; tensors && i < count && is_healthy(ctx); i++)

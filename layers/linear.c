@@ -1,21 +1,41 @@
 /* The linear layer. */
+#include "layers/linear.h"
+
+#include "autodiff/ops/linear.h"
 #include "layers/init.h"
-#include "layers/layer.h"
 #include "neap/nn.h"
+#include "neap/ops.h"
 #include "tensor/options.h"
 
 DEFINE_OPTIONS(linear, NEAP_LINEAR_OPTIONS)
 
-struct linear {
-    neap_tensor weight, bias;
-};
+static neap_tensor adapt(const struct adapter *adapter, neap_tensor x) {
+    if (adapter->dropout > 0 && neap_is_training(x.ctx))
+        x = neap_apply_dropout(x, adapter->dropout, neap_call_key(x.ctx));
+    return neap_call(adapter->up, neap_mul_scalar(neap_call(adapter->down, x), adapter->scale));
+}
 
 static void forward(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs) {
     const struct linear *linear = layer->data;
-    outputs[0] = neap_apply_linear(inputs[0], linear->weight, linear->bias);
+    outputs[0] = linear->is_transposed
+                     ? apply_transposed_linear(inputs[0], linear->weight, linear->bias)
+                     : neap_apply_linear(inputs[0], linear->weight, linear->bias);
+    if (linear->adapter.up)
+        outputs[0] = neap_add(outputs[0], adapt(&linear->adapter, inputs[0]));
 }
 
 static const struct layer_type linear_type = {"linear", sizeof(struct linear), forward, NULL};
+
+struct linear *linear_of(const neap_layer *layer) {
+    return layer && layer->type == &linear_type ? layer->data : NULL;
+}
+
+/* Initialisers take the fan-in from the second axis, which for a transposed weight is `out`. */
+static neap_init transposed_init(neap_init init, double in, double out) {
+    if (init.kind == NEAP_INIT_HE_UNIFORM || init.kind == NEAP_INIT_HE_NORMAL)
+        init.scale *= sqrt(out / in);
+    return init_or(init, NEAP_UNIFORM(1 / sqrt(in)));
+}
 
 neap_layer *neap_linear_with(neap_layer *parent, const char *name, int64_t in, int64_t out,
                              const neap_linear_options *given) {
@@ -29,7 +49,13 @@ neap_layer *neap_linear_with(neap_layer *parent, const char *name, int64_t in, i
     layer->signature.independent = NEAP_INDEPENDENT_ROWS;
 
     struct linear *linear = layer->data;
-    linear->weight = neap_parameter(layer, "weight", NEAP_SHAPE(out, in), options.weight_init);
+    *linear = (struct linear){.in = in, .out = out, .is_transposed = options.transposed};
+    if (options.transposed)
+        linear->weight =
+            neap_parameter(layer, "weight", NEAP_SHAPE(in, out),
+                           transposed_init(options.weight_init, (double)in, (double)out));
+    else
+        linear->weight = neap_parameter(layer, "weight", NEAP_SHAPE(out, in), options.weight_init);
     if (options.bias)
         linear->bias =
             neap_parameter(layer, "bias", NEAP_SHAPE(out),

@@ -88,9 +88,8 @@ struct walker {
     void *user;
 };
 
-/* "a.b.leaf", for a layer at a/b below the walk's top. The caller frees it. */
-static char *dotted_name(const struct walker *walker, const neap_layer *layer, const char *leaf) {
-    const char *below = layer->path + strlen(walker->top->path);
+char *layer_dotted_name(const neap_layer *top, const neap_layer *layer, const char *leaf) {
+    const char *below = layer->path + strlen(top->path);
     below += *below == '/';
     size_t bytes = strlen(below) + strlen(leaf) + 2;
     char *name = host_allocate(layer->ctx, bytes, 1);
@@ -105,13 +104,13 @@ static char *dotted_name(const struct walker *walker, const neap_layer *layer, c
 static void walk(const struct walker *walker, neap_layer *layer) {
     for (int i = 0; walker->visit_member && i < layer->member_count; i++) {
         struct member member = layer->members[i];
-        char *name = dotted_name(walker, layer, member.name);
+        char *name = layer_dotted_name(walker->top, layer, member.name);
         if (name)
             walker->visit_member(name, handle_of(member.tensor), member.is_parameter, walker->user);
         free(name);
     }
     if (walker->visit_setting && layer->setting.name) {
-        char *name = dotted_name(walker, layer, layer->setting.name);
+        char *name = layer_dotted_name(walker->top, layer, layer->setting.name);
         if (name)
             walker->visit_setting(name, &layer->setting, walker->user);
         free(name);

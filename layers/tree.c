@@ -51,6 +51,10 @@ static neap_layer *layer_allocate(neap_ctx *ctx, const char *parent_path, const 
 static void tree_destroy(struct resource *resource) {
     struct tree *tree = CONTAINER_OF(resource, struct tree, resource);
     layer_free(tree->root);
+    for (neap_layer *layer = tree->retired, *next; layer; layer = next) {
+        next = layer->parent;
+        layer_free(layer);
+    }
     free(tree->journal.entries);
     free(tree);
 }
@@ -167,6 +171,17 @@ neap_layer *layer_finish(neap_layer *layer) {
     layer->parent->child_count--;
     layer_free(layer);
     return NULL;
+}
+
+void layer_retire(neap_layer *layer) {
+    neap_layer *parent = layer->parent;
+    int kept = 0;
+    for (int i = 0; i < parent->child_count; i++)
+        if (parent->children[i] != layer)
+            parent->children[kept++] = parent->children[i];
+    parent->child_count = kept;
+    layer->parent = layer->ctx->tree->retired;
+    layer->ctx->tree->retired = layer;
 }
 
 neap_layer *neap_module(neap_layer *parent, const char *name) {

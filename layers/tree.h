@@ -8,6 +8,7 @@
 struct tree {
     struct resource resource;
     neap_layer *root;
+    neap_layer *retired; /* a list, linked by `parent` */
     struct journal journal;
     struct watcher *watchers;
     int forced_policy; /* a neap_policy that overrides every layer's during a check, or 0 */
@@ -15,6 +16,13 @@ struct tree {
 
 /* Frees a layer's parameters and state. */
 void members_free(neap_layer *layer);
+
+/* "a.b.leaf", for a layer at a/b below `top`. The caller frees it. */
+char *layer_dotted_name(const neap_layer *top, const neap_layer *layer, const char *leaf);
+
+/* Takes a layer out of the tree. It is freed only with the context, because optimizers and the tape
+ * may still point to its weights and its path. */
+void layer_retire(neap_layer *layer);
 
 /* Fails unless a new child or member of the layer may have that name. */
 bool layer_check_name(const neap_layer *layer, const char *name);

@@ -24,6 +24,7 @@ typedef struct neap_save_options {
     size_t size;
     const neap_metadata *metadata;
     int64_t metadata_count;
+    const char *only; /* a pattern, as in fine_tuning.h, for the tensors to save; NULL for all */
 } neap_save_options;
 #define NEAP_SAVE_OPTIONS(...) NEAP_OPTIONS_(neap_save_options, __VA_ARGS__)
 NEAP_API void neap_save_defaults(neap_save_options *options, size_t size);
@@ -45,10 +46,24 @@ NEAP_API neap_status neap_save_tensors_with(neap_ctx *ctx, const char *path,
 /* Fails now if saving to `path` would, short of a full disk. Call it before a long run. */
 NEAP_API neap_status neap_check_save_path(neap_ctx *ctx, const char *path);
 
+typedef enum neap_mismatch {
+    NEAP_MISSING, /* the layer has a weight that the file lacks */
+    NEAP_EXTRA    /* the file has a tensor that is left over */
+} neap_mismatch;
+
+/* `name` is valid during the call. */
+typedef void neap_mismatch_visitor(const char *name, neap_mismatch mismatch, void *user);
+
 typedef struct neap_load_options {
     size_t size;
-    bool allow_missing; /* a weight that the file lacks keeps its values */
-    bool allow_extra;   /* a tensor that the layer lacks is ignored */
+    /* A pattern, as in fine_tuning.h, for names to pass over both in the layer and in the file. */
+    const char *ignore;
+    const char
+        *optional_prefix; /* such as "module.", which names on either side may have or lack */
+    neap_mismatch_visitor *report; /* hears of each mismatch, whether or not it is allowed */
+    void *user;
+    bool allow_missing; /* a missing weight keeps its values */
+    bool allow_extra;
 } neap_load_options;
 #define NEAP_LOAD_OPTIONS(...) NEAP_OPTIONS_(neap_load_options, __VA_ARGS__)
 NEAP_API void neap_load_defaults(neap_load_options *options, size_t size);

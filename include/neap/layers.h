@@ -13,6 +13,7 @@ typedef struct neap_linear_options {
     size_t size;
     neap_init weight_init, bias_init; /* by default uniform within 1 / sqrt(in) */
     bool bias;
+    bool transposed; /* the weight is [in, out], as in GPT-2's files, Keras and Flax */
 } neap_linear_options;
 #define NEAP_LINEAR_OPTIONS(...) NEAP_OPTIONS_(neap_linear_options, .bias = true, __VA_ARGS__)
 NEAP_API void neap_linear_defaults(neap_linear_options *options, size_t size);

@@ -172,3 +172,53 @@ TEST(loading, a_budget_with_no_room_to_load_changes_no_weight) {
     EXPECT_VALUES(neap_weight(neap_root(tight), "small"), 1, 1, 1, 1);
     close_context(tight);
 }
+
+static void note_mismatch(const char *name, neap_mismatch mismatch, void *notes) {
+    *(const char **)notes =
+        text("%s%s%s ", *(const char **)notes, mismatch == NEAP_MISSING ? "-" : "+", name);
+}
+
+TEST(loading, a_report_names_all_that_is_missing_or_left_over) {
+    neap_layer *layer = make_small(ctx);
+    neap_tensor weight = TENSOR(ctx, NEAP_F32, NEAP_SHAPE(1, 2), 7, 8);
+    const char *path = save_small(weight, NEAP_NONE, NEAP_NONE, weight), *notes = "";
+    EXPECT_REFUSED(neap_load(layer, path, .report = note_mismatch, .user = &notes), FILE, "lacks");
+    cr_expect_str_eq(notes, "-bias -count +extra ");
+    notes = "";
+    neap_load(layer, path, .report = note_mismatch, .user = &notes, .ignore = "count,ex*",
+              .allow_missing = true);
+    cr_expect_str_eq(notes, "-bias ");
+    EXPECT_VALUES(neap_weight(layer, "weight"), 7, 8);
+}
+
+TEST(loading, an_ignored_weight_keeps_its_values_whatever_its_shape_in_the_file) {
+    neap_layer *layer = make_small(ctx);
+    struct values weight = values_of(neap_weight(layer, "weight"));
+    neap_tensor seven = VECTOR(ctx, NEAP_F32, 7);
+    neap_load(layer, save_small(seven, seven, NEAP_NONE, NEAP_NONE), .ignore = "weight,count");
+    EXPECT_SAME_BITS(values_of(neap_weight(layer, "weight")), weight);
+    EXPECT_VALUES(neap_weight(layer, "bias"), 7);
+}
+
+TEST(loading, either_side_may_have_the_optional_prefix) {
+    neap_layer *layer = make_small(ctx), *root = neap_root(ctx);
+    struct values saved = weights_of(layer);
+    neap_layer *sides[] = {layer, root};
+    for (int from = 0; from < 2; from++) {
+        neap_save(sides[from], path_of("small"));
+        neap_assign(neap_weight(layer, "bias"), VECTOR(ctx, NEAP_F32, 9));
+        neap_load(sides[1 - from], path_of("small"), .optional_prefix = "0.");
+        EXPECT_SAME_BITS(weights_of(layer), saved);
+    }
+}
+
+TEST(loading, adapters_alone_can_be_saved_and_loaded) {
+    neap_layer *layer = make_small(ctx);
+    EXPECT_REFUSED(neap_save(layer, path_of("lora"), .only = "lora_*"), ARGUMENT, "'lora_*'");
+    neap_add_lora(layer, 1);
+    neap_save(layer, path_of("lora"), .only = "lora_*");
+    const char *notes = "";
+    neap_load(layer, path_of("lora"), .allow_missing = true, .report = note_mismatch,
+              .user = &notes);
+    cr_expect_str_eq(notes, "-weight -bias -count ");
+}

@@ -1,0 +1,23 @@
+/* The inside of a linear layer, which LoRA adapts. */
+#ifndef NEAP_LAYERS_LINEAR_H
+#define NEAP_LAYERS_LINEAR_H
+
+#include "layers/layer.h"
+
+/* Adds scale * up(down(dropout(x))). Its two layers are children of the one that it adapts. */
+struct adapter {
+    neap_layer *down, *up; /* NULL without an adapter */
+    double scale, dropout;
+};
+
+struct linear {
+    neap_tensor weight, bias;
+    int64_t in, out;
+    bool is_transposed;
+    struct adapter adapter;
+};
+
+/* NULL for any other kind of layer. */
+struct linear *linear_of(const neap_layer *layer);
+
+#endif

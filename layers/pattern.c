@@ -1,0 +1,127 @@
+/* Matches names against patterns, and freezes by them. */
+#include "layers/pattern.h"
+
+#include "layers/layer.h"
+#include "neap/autodiff.h"
+#include "neap/fine_tuning.h"
+
+#include <fnmatch.h>
+
+enum { LONGEST_ALTERNATIVE = 1024, EXAMPLE_BYTES = 256 };
+
+struct alternative {
+    const char *text;
+    int length;
+};
+
+/* Takes the first alternative off the pattern, which is NULL after the last. */
+static struct alternative take_alternative(const char **pattern) {
+    const char *text = *pattern + strspn(*pattern, " "), *end = text + strcspn(text, ",");
+    *pattern = *end ? end + 1 : NULL;
+    while (end > text && end[-1] == ' ')
+        end--;
+    return (struct alternative){text, end - text > INT16_MAX ? INT16_MAX : (int)(end - text)};
+}
+
+static bool alternative_matches(struct alternative alternative, const char *name) {
+    char glob[LONGEST_ALTERNATIVE + sizeof "*..*"];
+    for (int form = 0; form < 4 && alternative.length <= LONGEST_ALTERNATIVE; form++) {
+        (void)snprintf(glob, sizeof glob, "%s%.*s%s", form & 1 ? "*." : "", alternative.length,
+                       alternative.text, form & 2 ? ".*" : "");
+        if (fnmatch(glob, name, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool pattern_matches(const char *pattern, const char *name) {
+    while (pattern)
+        if (alternative_matches(take_alternative(&pattern), name))
+            return true;
+    return false;
+}
+
+struct filter {
+    neap_visitor *visitor;
+    void *user;
+};
+
+static void pass_parameter(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    const struct filter *filter = user;
+    if (is_parameter)
+        filter->visitor(name, weight, true, filter->user);
+}
+
+void visit_parameters(const neap_layer *layer, neap_visitor *visitor, void *user) {
+    neap_visit(layer, pass_parameter, &(struct filter){visitor, user});
+}
+
+struct search {
+    struct alternative alternative;
+    bool is_found;
+    int64_t seen;
+    char example[EXAMPLE_BYTES];
+};
+
+static void look_at(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    struct search *search = user;
+    search->is_found = search->is_found || alternative_matches(search->alternative, name);
+    search->seen++;
+    if ((search->seen & (search->seen - 1)) == 0) /* one from the middle says more than the first */
+        (void)snprintf(search->example, sizeof search->example, "%s", name);
+}
+
+bool check_pattern(const neap_layer *layer, const char *pattern, weight_walk *walk,
+                   const char *kind) {
+    neap_ctx *ctx = layer_healthy_context(layer);
+    for (pattern = pattern ? pattern : ""; pattern && is_healthy(ctx);) {
+        struct search search = {.alternative = take_alternative(&pattern)};
+        walk(layer, look_at, &search);
+        if (search.seen == 0)
+            fail_at(ctx, layer->path, NEAP_ERROR_ARGUMENT, "the model has no %s", kind);
+        else if (!search.is_found)
+            fail_at(ctx, layer->path, NEAP_ERROR_ARGUMENT,
+                    "no %s matches the pattern '%.*s'; their names are like '%s'", kind,
+                    search.alternative.length, search.alternative.text, search.example);
+    }
+    return is_healthy(ctx);
+}
+
+struct change {
+    const char *pattern;
+    bool trainable;
+    int count;
+};
+
+static void change_if_matched(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    struct change *change = user;
+    if (pattern_matches(change->pattern, name)) {
+        neap_set_trainable(weight, change->trainable);
+        change->count++;
+    }
+}
+
+static int set_trainable(const neap_layer *layer, const char *pattern, bool trainable) {
+    struct change change = {pattern, trainable, 0};
+    if (check_pattern(layer, pattern, visit_parameters, "parameter"))
+        visit_parameters(layer, change_if_matched, &change);
+    return change.count;
+}
+
+int neap_freeze_matching(neap_layer *layer, const char *pattern) {
+    return set_trainable(layer, pattern, false);
+}
+
+int neap_unfreeze_matching(neap_layer *layer, const char *pattern) {
+    return set_trainable(layer, pattern, true);
+}
+
+static void count_trainable(const char *name, neap_tensor weight, bool is_parameter, void *total) {
+    *(int64_t *)total += neap_needs_grad(weight) ? neap_count(weight) : 0;
+}
+
+int64_t neap_trainable_count(const neap_layer *layer) {
+    int64_t total = 0;
+    visit_parameters(layer, count_trainable, &total);
+    return total;
+}
