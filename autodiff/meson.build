@@ -27,6 +27,7 @@ library_sources += files(
   'ops/pool.c',
   'ops/recurrent.c',
   'ops/reduce.c',
+  'ops/rotary.c',
   'ops/softmax.c',
   'ops/upsample.c',
   'ops/window.c',

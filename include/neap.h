@@ -7,6 +7,7 @@
 #include "neap/base.h"
 #include "neap/batcher.h"
 #include "neap/blocks.h"
+#include "neap/cache.h"
 #include "neap/capture.h"
 #include "neap/check.h"
 #include "neap/context.h"

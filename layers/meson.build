@@ -1,5 +1,8 @@
 library_sources += files(
   'attempt.c',
+  'attention.c',
+  'branch.c',
+  'cache.c',
   'call.c',
   'callback.c',
   'capture.c',
@@ -15,6 +18,7 @@ library_sources += files(
   'linear.c',
   'lora.c',
   'members.c',
+  'mlp.c',
   'norm.c',
   'recurrent.c',
   'replica.c',
@@ -23,6 +27,5 @@ library_sources += files(
   'pool.c',
   'residual.c',
   'sequential.c',
-  'transformer.c',
   'tree.c',
 )

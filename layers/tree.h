@@ -11,7 +11,8 @@ struct tree {
     neap_layer *retired; /* a list, linked by `parent` */
     struct journal journal;
     struct watcher *watchers;
-    int forced_policy; /* a neap_policy that overrides every layer's during a check, or 0 */
+    struct neap_cache *cache; /* whose call is running, or NULL */
+    int forced_policy;        /* a neap_policy that overrides every layer's during a check, or 0 */
 };
 
 /* Frees a layer's parameters and state. */

@@ -12,6 +12,7 @@
 
 #include "neap/random.h"
 #include "neap/tensor.h"
+#include "tensor/attention_kernels.h"
 #include "tensor/fault.h"
 #include "tensor/pointwise.h"
 #include "tensor/recurrent_kernels.h"
@@ -191,27 +192,6 @@ struct cross_entropy_args {
     struct fault_target fault;
 };
 
-/* [batch, heads, steps, width], dense in the last axis. */
-struct heads {
-    void *data;
-    int64_t batch_stride, head_stride, step_stride;
-};
-
-/* out = softmax(scale * query key^T) value, without holding all scores. Query i sees key j if
- * key_mask (bool [batch, keys], or NULL) allows j and, when causal, j <= i + keys - queries.
- *   attention:          writes out, and log_sums [batch, heads, queries], the log-sum-exp of each
- *                       query's visible scores. With none visible, both are 0.
- *   attention_backward: reads those and dout, and writes dquery, dkey and dvalue. */
-struct attention_args {
-    neap_dtype dtype;
-    bool causal;
-    int64_t batch, heads, queries, keys, width;
-    double scale;
-    const void *key_mask;
-    void *log_sums;
-    struct heads query, key, value, out, dout, dquery, dkey, dvalue;
-};
-
 /* Adds delta to a stream in place, or takes it out again. fixed_point.h has the arithmetic.
  *
  * With f32 deltas the stream is int32, and stream[i] += or -= quantize(delta[i]), wrapping.
@@ -313,8 +293,7 @@ KERNEL_INLINE double clip_factor(double clip_norm, double square_sum) {
     KERNEL(random, random_args)                        \
     KERNEL(cross_entropy, cross_entropy_args)          \
     KERNEL(cross_entropy_backward, cross_entropy_args) \
-    KERNEL(attention, attention_args)                  \
-    KERNEL(attention_backward, attention_args)         \
+    FOR_EACH_ATTENTION_KERNEL(KERNEL)                  \
     KERNEL(stream_add, stream_add_args)                \
     KERNEL(stream_read, stream_read_args)              \
     KERNEL(checksum, checksum_args)                    \

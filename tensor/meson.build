@@ -36,6 +36,7 @@ library_sources += files(
   'reference/recurrent.c',
   'reference/reduce.c',
   'reference/resample.c',
+  'reference/rotary.c',
   'reference/softmax.c',
   'reference/stream.c',
   'reference/update.c',

@@ -70,6 +70,9 @@ enum pointwise_reads {
     ROW(gelu_tanh,  x * GELU_GATE(x),                                                              \
                     READS_X, g * GELU_GATE(x) * (K(1) + x * (K(1) - GELU_GATE(x)) * GELU_GATE_RATE(x)),\
                     UNARY, g)                                                                      \
+    ROW(swiglu,     x * SIGMOID(x) * y,                                                            \
+                    READS_XY, g * y * SIGMOID(x) * (K(1) + x * (K(1) - SIGMOID(x))),               \
+                    READS_X, g * x * SIGMOID(x))                                                   \
     ROW(silu,       x * SIGMOID(x),                                                                \
                     READS_X, g * SIGMOID(x) * (K(1) + x * (K(1) - SIGMOID(x))), UNARY, g)
 /* clang-format on */

@@ -1,25 +1,27 @@
 /* Streaming attention. The tape keeps one number per query, from which backward rebuilds scores. */
 #include "autodiff/backward.h"
+#include "autodiff/ops/heads.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
-#include "tensor/compute.h"
+#include "tensor/element.h"
 #include "tensor/options.h"
 #include "tensor/view.h"
 
+#include <inttypes.h>
+
 DEFINE_OPTIONS(apply_attention, NEAP_APPLY_ATTENTION_OPTIONS)
 
-enum { QUERY, KEY, VALUE, OUT, LOG_SUMS, KEY_MASK, SAVED_COUNT };
-enum { BATCH_AXIS, HEAD_AXIS, STEP_AXIS, WIDTH_AXIS, RANK };
+enum { QUERY, KEY, VALUE, BIAS, OUT, LOG_SUMS, KEY_MASK, SAVED_COUNT };
+enum { QUERY_AXIS = STEP_AXIS, KEY_AXIS = WIDTH_AXIS }; /* of scores */
 
-static const struct tensor *with_dense_rows(const struct tensor *x) {
-    return x->strides[WIDTH_AXIS] == 1 ? x : tensor_copy(x);
-}
-
-static struct heads as_heads(const struct tensor *x) {
+static struct score_terms as_score_terms(const struct tensor *x) {
     if (!x)
-        return (struct heads){0};
-    return (struct heads){tensor_data(x), x->strides[BATCH_AXIS], x->strides[HEAD_AXIS],
-                          x->strides[STEP_AXIS]};
+        return (struct score_terms){0};
+    int64_t strides[HEADS_RANK];
+    for (int axis = 0; axis < HEADS_RANK; axis++)
+        strides[axis] = broadcast_stride(x, HEADS_RANK, axis);
+    return (struct score_terms){tensor_data(x), strides[BATCH_AXIS], strides[HEAD_AXIS],
+                                strides[QUERY_AXIS], strides[KEY_AXIS]};
 }
 
 /* In x's shape, with each step's heads side by side in memory, so that joining them is free. */
@@ -37,6 +39,7 @@ static struct attention_args bind(struct attention_args args, const struct tenso
     args.key = as_heads(tensors[KEY]);
     args.value = as_heads(tensors[VALUE]);
     args.out = as_heads(tensors[OUT]);
+    args.bias = as_score_terms(tensors[BIAS]);
     args.log_sums = tensor_data(tensors[LOG_SUMS]);
     args.key_mask = tensor_data(tensors[KEY_MASK]);
     return args;
@@ -55,6 +58,10 @@ static void attention_backward(struct node *node) {
     args.dquery = as_heads(gradients[QUERY]);
     args.dkey = as_heads(gradients[KEY]);
     args.dvalue = as_heads(gradients[VALUE]);
+    /* What is added to all of a query's scores alike changes nothing, so its gradient stays 0. */
+    const struct tensor *dbias = accumulator(node, BIAS);
+    if (dbias && shape_last(dbias->shape) > 1)
+        args.dbias = as_score_terms(dbias);
     if (!is_empty)
         launch_attention_backward(node->ctx, &args);
     for (int input = QUERY; input <= VALUE; input++)
@@ -64,53 +71,108 @@ static void attention_backward(struct node *node) {
 static const struct node_type attention_type = {
     "attention", SAVED_COUNT, sizeof(struct attention_args), attention_backward, NULL};
 
-static bool check(const struct tensor *query, const struct tensor *key, const struct tensor *value,
-                  const struct tensor *key_mask, double scale) {
-    if (query->shape.rank != RANK || key->shape.rank != RANK)
+static bool check_heads(const struct tensor *query, const struct tensor *key,
+                        const struct tensor *value) {
+    if (query->shape.rank != HEADS_RANK || key->shape.rank != HEADS_RANK)
         return fail_op(query->ctx, NEAP_ERROR_SHAPE,
                        "wants a query and key [batch, heads, steps, width], got %s and %s",
                        SHAPE_TEXT(query->shape), SHAPE_TEXT(key->shape));
-    if (!isfinite(scale))
-        return fail_op(query->ctx, NEAP_ERROR_ARGUMENT, "wants a finite scale, got %g", scale);
-    neap_shape keys = query->shape;
-    keys.dims[STEP_AXIS] = key->shape.dims[STEP_AXIS];
-    neap_shape mask = NEAP_SHAPE(keys.dims[BATCH_AXIS], keys.dims[STEP_AXIS]);
+    int64_t heads = query->shape.dims[HEAD_AXIS], groups = key->shape.dims[HEAD_AXIS];
+    if (groups == 0 ? heads != 0 : heads % groups != 0)
+        return fail_op(query->ctx, NEAP_ERROR_SHAPE,
+                       "wants a key whose heads divide the query's, got %s for the query %s",
+                       SHAPE_TEXT(key->shape), SHAPE_TEXT(query->shape));
+    neap_shape keys = key->shape;
+    keys.dims[BATCH_AXIS] = query->shape.dims[BATCH_AXIS];
+    keys.dims[WIDTH_AXIS] = query->shape.dims[WIDTH_AXIS];
     return require_float(query) && require_same_dtype(query, key) &&
            require_same_dtype(query, value) && require_shape(key, keys, "a key") &&
-           require_shape(value, keys, "a value") &&
-           (!key_mask || (require_dtype(key_mask, NEAP_BOOL, "a key mask") &&
-                          require_shape(key_mask, mask, "a key mask")));
+           require_shape(value, keys, "a value");
 }
 
-static struct tensor *attend(const struct tensor *query, const struct tensor *key,
-                             const struct tensor *value, const struct tensor *key_mask,
-                             const neap_apply_attention_options *options) {
-    if (!check(query, key, value, key_mask, options->scale))
-        return NULL;
+static bool check_mask_and_bias(const struct tensor *const *given) {
+    const struct tensor *query = given[QUERY], *mask = given[KEY_MASK], *bias = given[BIAS];
+    neap_shape scores = query->shape;
+    scores.dims[KEY_AXIS] = given[KEY]->shape.dims[STEP_AXIS];
+    if (bias && !shape_stretches_to(bias->shape, scores))
+        return fail_op(query->ctx, NEAP_ERROR_SHAPE,
+                       "wants a bias that broadcasts to the scores, %s, got %s", SHAPE_TEXT(scores),
+                       SHAPE_TEXT(bias->shape));
+    neap_shape keys = NEAP_SHAPE(scores.dims[BATCH_AXIS], scores.dims[KEY_AXIS]);
+    return require_same_dtype(query, bias) &&
+           (!mask || (require_dtype(mask, NEAP_BOOL, "a key mask") &&
+                      require_shape(mask, keys, "a key mask")));
+}
+
+static bool check_options(neap_ctx *ctx, const neap_apply_attention_options *options) {
+    if (!isfinite(options->scale))
+        return fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants a finite scale, got %g", options->scale);
+    if (options->sliding_window < 0)
+        return fail_op(ctx, NEAP_ERROR_ARGUMENT,
+                       "wants a sliding window of 0 or more, got %" PRId64,
+                       options->sliding_window);
+    if (!(options->dropout >= 0 && options->dropout <= 1))
+        return fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants a dropout rate from 0 to 1, got %g",
+                       options->dropout);
+    return true;
+}
+
+/* Query i stands at the place of key i + keys - queries. */
+static void limit_sight(struct attention_args *args, bool causal, int64_t window) {
+    int64_t own = args->keys - args->queries;
+    args->lowest = window > 0 && window <= args->keys ? own - (window - 1) : -args->queries;
+    args->highest = window > 0 && window <= args->queries ? own + (window - 1) : args->keys;
+    if (causal)
+        args->highest = own;
+}
+
+static struct attention_args describe(const struct tensor *query, const struct tensor *key,
+                                      const neap_apply_attention_options *options) {
     const int64_t *dims = query->shape.dims;
-    const struct attention_args sizes = {
+    struct attention_args args = {
         .dtype = query->dtype,
-        .causal = options->causal,
         .batch = dims[BATCH_AXIS],
         .heads = dims[HEAD_AXIS],
+        .key_heads = key->shape.dims[HEAD_AXIS],
         .queries = dims[STEP_AXIS],
         .keys = key->shape.dims[STEP_AXIS],
         .width = dims[WIDTH_AXIS],
         .scale = options->scale != 0 ? options->scale : 1 / sqrt((double)dims[WIDTH_AXIS])};
+    limit_sight(&args, options->causal, options->sliding_window);
+    double rate = options->dropout;
+    if (rate > 0) {
+        int64_t rows = shape_span(query->shape, 0, WIDTH_AXIS);
+        args.dropout = (struct weight_dropout){
+            .key = options->dropout_key,
+            .first = window_offset(query->ctx->frame->window, rows) * (uint64_t)args.keys,
+            .threshold = (uint32_t)saturate(rate * 0x1p32, 0, UINT32_MAX),
+            .scale = rate < 1 ? 1 / (1 - rate) : 0};
+    }
+    return args;
+}
+
+/* `given` has the inputs in the slots where they are saved. */
+static struct tensor *attend(const struct tensor *const *given,
+                             const neap_apply_attention_options *options) {
+    const struct tensor *query = given[QUERY], *key = given[KEY], *bias = given[BIAS];
+    if (!check_heads(query, key, given[VALUE]) || !check_mask_and_bias(given) ||
+        !check_options(query->ctx, options))
+        return NULL;
+    const struct attention_args sizes = describe(query, key, options);
     bool is_empty = query->count == 0 || key->count == 0;
     struct tensor *out = new_heads(query, is_empty);
     const struct tensor *tensors[SAVED_COUNT] = {[OUT] = out};
-    tensors[QUERY] = with_dense_rows(query);
-    tensors[KEY] = with_dense_rows(key);
-    tensors[VALUE] = with_dense_rows(value);
+    for (int input = QUERY; input <= VALUE; input++)
+        tensors[input] = with_dense_rows(given[input]);
+    tensors[BIAS] = as_score_terms(bias).key_stride > 1 ? tensor_copy(bias) : bias;
     tensors[LOG_SUMS] =
         tensor_new(query->ctx, query->dtype, shape_leading(query->shape, WIDTH_AXIS));
-    tensors[KEY_MASK] = tensor_dense(key_mask);
+    tensors[KEY_MASK] = tensor_dense(given[KEY_MASK]);
     struct attention_args args = bind(sizes, tensors);
     if (!is_empty)
         launch_attention(query->ctx, &args);
 
-    struct node *node = RECORD(&attention_type, out, query, key, value);
+    struct node *node = RECORD(&attention_type, out, query, key, given[VALUE], bias);
     save_data(node, &sizes);
     for (int slot = 0; slot < SAVED_COUNT; slot++)
         save(node, slot, tensors[slot]);
@@ -120,10 +182,13 @@ static struct tensor *attend(const struct tensor *query, const struct tensor *ke
 neap_tensor neap_apply_attention_with(neap_tensor query, neap_tensor key, neap_tensor value,
                                       const neap_apply_attention_options *given) {
     struct call call = {.op = "attention"};
-    const struct tensor *q = call_operand(&call, query), *k = call_operand(&call, key);
-    const struct tensor *v = call_operand(&call, value);
+    const struct tensor *inputs[SAVED_COUNT] = {0};
+    inputs[QUERY] = call_operand(&call, query);
+    inputs[KEY] = call_operand(&call, key);
+    inputs[VALUE] = call_operand(&call, value);
     neap_apply_attention_options options;
     read_apply_attention_options(call.ctx, given, &options);
-    const struct tensor *mask = call_optional(&call, options.key_mask);
-    return call_end(&call, call_begin(&call) ? attend(q, k, v, mask, &options) : NULL);
+    inputs[KEY_MASK] = call_optional(&call, options.key_mask);
+    inputs[BIAS] = call_optional(&call, options.bias);
+    return call_end(&call, call_begin(&call) ? attend(inputs, &options) : NULL);
 }

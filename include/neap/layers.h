@@ -69,11 +69,12 @@ typedef enum neap_norm_kind { NEAP_NORM_LAYER, NEAP_NORM_RMS, NEAP_NORM_NONE } n
 
 typedef struct neap_mlp_options {
     size_t size;
-    neap_activation_function *activation; /* NULL for neap_gelu_tanh */
+    neap_activation_function *activation; /* NULL for neap_gelu_tanh, or if gated, neap_silu */
     neap_init weight_init, bias_init;     /* as for neap_linear */
     double dropout;                       /* of the output */
     neap_norm_kind norm;
     bool bias;
+    bool gated; /* has "gate" too, and gives down(activation(gate(x)) * up(x)): SwiGLU by default */
 } neap_mlp_options;
 #define NEAP_MLP_OPTIONS(...) NEAP_OPTIONS_(neap_mlp_options, .bias = true, __VA_ARGS__)
 NEAP_API void neap_mlp_defaults(neap_mlp_options *options, size_t size);
@@ -91,16 +92,33 @@ typedef struct neap_attention_options {
     neap_norm_kind norm;
     bool bias;
     bool causal;
+    bool rotary;        /* turns queries and keys by their positions; for self-attention only */
+    bool additive_bias; /* takes one more side input, of rank 4, as neap_apply_attention's bias */
+    double rotary_base;
+    int64_t head_groups;      /* grouped heads: how many have keys and values; 0 for all */
+    int64_t sliding_window;   /* as for neap_apply_attention; for self-attention only */
+    double attention_dropout; /* of the softmax's weights */
+    int64_t memory_width;     /* for cross-attention; 0 for the layer's own width */
 } neap_attention_options;
-#define NEAP_ATTENTION_OPTIONS(...) NEAP_OPTIONS_(neap_attention_options, .bias = true, __VA_ARGS__)
+#define NEAP_ATTENTION_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_attention_options, .bias = true, .rotary_base = 10000, __VA_ARGS__)
 NEAP_API void neap_attention_defaults(neap_attention_options *options, size_t size);
 
 /* neap_attention(parent, name, width, heads, options...): "norm", "qkv", self-attention and "out",
  * from [batch, steps, width] to the same shape. Takes one side input, a bool mask [batch, steps]
- * that is false at padding. */
+ * that is false at padding. cache.h lets it generate one position at a time. */
 #define neap_attention(...) NEAP_CALL4_(neap_attention_with, NEAP_ATTENTION_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_layer *neap_attention_with(neap_layer *parent, const char *name, int64_t width,
                                          int64_t heads, const neap_attention_options *options);
+
+/* neap_cross_attention(parent, name, width, heads, options...): the same, but with queries from "q"
+ * and with keys and values from "kv" of a memory, which is not normed. Its side inputs are the
+ * memory, [batch, keys, memory width], and its mask, [batch, keys]. */
+#define neap_cross_attention(...) \
+    NEAP_CALL4_(neap_cross_attention_with, NEAP_ATTENTION_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_cross_attention_with(neap_layer *parent, const char *name, int64_t width,
+                                               int64_t heads,
+                                               const neap_attention_options *options);
 
 /* What a layer promises about its first input, so that a block may run it in chunks.
  * Its side inputs must then lead with the batch axis too, or with an axis of 1 to be shared. */

@@ -31,18 +31,44 @@ typedef struct neap_apply_attention_options {
     neap_tensor key_mask; /* bool [batch, keys]: true for a real key, false for padding */
     double scale;         /* of the scores; 0 for 1 / sqrt(width) */
     bool causal; /* the last query sees every key, the one before it one fewer, and so on */
+    /* Unless 0, a query sees only keys fewer than this many steps from its own, which is counted
+     * from the end as for `causal`. */
+    int64_t sliding_window;
+    /* Added to the scaled scores, and broadcast to [batch, heads, queries, keys]. Minus infinity
+     * hides a key. */
+    neap_tensor bias;
+    double dropout; /* of the softmax's weights, in eval mode too; the mask is never kept */
+    neap_key dropout_key;
 } neap_apply_attention_options;
 #define NEAP_APPLY_ATTENTION_OPTIONS(...) NEAP_OPTIONS_(neap_apply_attention_options, __VA_ARGS__)
 NEAP_API void neap_apply_attention_defaults(neap_apply_attention_options *options, size_t size);
 
 /* neap_apply_attention(query, key, value, options...). query [batch, heads, queries, width] with
- * key and value [batch, heads, keys, width] gives the query's shape. Scores are streamed and never
- * held whole. A query that may see no key gives zeros. */
+ * key and value [batch, groups, keys, width] gives the query's shape. With fewer groups than heads,
+ * each serves heads / groups neighbouring heads. Scores are streamed and never held whole. A query
+ * that may see no key gives zeros. */
 #define neap_apply_attention(...) \
     NEAP_CALL3_(neap_apply_attention_with, NEAP_APPLY_ATTENTION_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_tensor neap_apply_attention_with(neap_tensor query, neap_tensor key,
                                                neap_tensor value,
                                                const neap_apply_attention_options *options);
+
+typedef struct neap_apply_rotary_options {
+    size_t size;
+    int64_t offset;   /* the position of the first step */
+    double base;      /* pair i turns by position / base^(2i / width) radians */
+    bool interleaved; /* pairs columns 2i and 2i + 1, as GPT-J does, and not i and i + width / 2 */
+} neap_apply_rotary_options;
+#define NEAP_APPLY_ROTARY_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_apply_rotary_options, .base = 10000, __VA_ARGS__)
+NEAP_API void neap_apply_rotary_defaults(neap_apply_rotary_options *options, size_t size);
+
+/* neap_apply_rotary(x, options...): rotary positions for queries or keys [.., steps, width], where
+ * the width is even. Positions may be up to 2^31 either side of 0. */
+#define neap_apply_rotary(...) \
+    NEAP_CALL1_(neap_apply_rotary_with, NEAP_APPLY_ROTARY_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_tensor neap_apply_rotary_with(neap_tensor x,
+                                            const neap_apply_rotary_options *options);
 
 typedef enum neap_reduction { NEAP_REDUCE_MEAN, NEAP_REDUCE_SUM, NEAP_REDUCE_NONE } neap_reduction;
 

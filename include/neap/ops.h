@@ -37,6 +37,7 @@ NEAP_API neap_tensor neap_relu(neap_tensor x);
 NEAP_API neap_tensor neap_gelu(neap_tensor x);      /* exact, with erf */
 NEAP_API neap_tensor neap_gelu_tanh(neap_tensor x); /* GPT-2's approximation */
 NEAP_API neap_tensor neap_silu(neap_tensor x);
+NEAP_API neap_tensor neap_swiglu(neap_tensor gate, neap_tensor x); /* silu(gate) * x */
 
 /* Comparisons of any dtype, which give bool, and logic on bool. */
 NEAP_API neap_tensor neap_equal(neap_tensor x, neap_tensor y);

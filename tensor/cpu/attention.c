@@ -7,7 +7,7 @@ struct running {
 };
 
 static int64_t floats_per_task(const struct attention_args *args) {
-    return (2 * args->width + BLOCK_KEYS + 2) * TILE_QUERIES;
+    return (2 * (args->width + BLOCK_KEYS + 1)) * TILE_QUERIES;
 }
 
 static int forward_tasks(const struct device *device, const struct attention_args *args) {
@@ -56,7 +56,7 @@ static void finish(struct query_tile tile, struct running running) {
         scale_column(running.value_sums, width, query, zero_unless(sees_any, 1.0F / sum));
     }
     TUNED(transpose)
-    (head_rows(tile, &tile.args->out, tile.first), running.value_sums, width, tile.count);
+    (query_rows(tile, &tile.args->out), running.value_sums, width, tile.count);
 }
 
 static void attend(struct query_tile tile, float *scratch) {
@@ -67,18 +67,23 @@ static void attend(struct query_tile tile, float *scratch) {
     running.largest = take_tile(&scratch, 1);
     running.weight_sums = take_tile(&scratch, 1);
     running.value_sums = take_tile(&scratch, args->width);
+    struct rows spare = take_tile(&scratch, BLOCK_KEYS);
     for (int query = 0; query < TILE_QUERIES; query++) {
         running.largest.data[query] = -FLT_MAX; /* as -infinity less itself would be NaN */
         running.weight_sums.data[query] = 0;
     }
     memset(running.value_sums.data, 0, (size_t)args->width * TILE_QUERIES * sizeof(float));
-    pack_tile(tile, queries, head_rows(tile, &args->query, tile.first));
+    pack_tile(tile, queries, query_rows(tile, &args->query));
     scale_tile(tile, queries, (float)args->scale);
 
     for (struct key_block block = {0}; next_block(tile, &block);) {
-        find_scores(tile, block, scores, queries);
+        find_scores(tile, block, scores, queries, spare);
         for (int64_t query = block.blind; query < tile.count; query += LANES)
             weigh(running, args->width, scores, block.count, query);
+        if (args->dropout.threshold) {
+            TUNED(draw_factors)(tile, block, spare);
+            TUNED(apply_factors)(tile, block, scores, spare);
+        }
         add_weighted(tile, block, running.value_sums, &args->value, scores);
     }
     finish(tile, running);

@@ -16,7 +16,7 @@ struct attention {
 
 struct query_tile {
     const struct attention_args *args;
-    int64_t head; /* counted across the batch */
+    int64_t batch, head, key_head;
     int64_t first, count;
 };
 
@@ -29,10 +29,16 @@ static inline int64_t tiles_per_head(const struct attention_args *args) {
     return divide_up(args->queries, TILE_QUERIES);
 }
 
+/* `head` counts across the batch. */
 static inline struct query_tile tile_at(const struct attention_args *args, int64_t head,
                                         int64_t index) {
-    int64_t first = index * TILE_QUERIES;
-    return (struct query_tile){args, head, first, least(TILE_QUERIES, args->queries - first)};
+    int64_t first = index * TILE_QUERIES, own = head % args->heads;
+    return (struct query_tile){.args = args,
+                               .batch = head / args->heads,
+                               .head = own,
+                               .key_head = own / (args->heads / args->key_heads),
+                               .first = first,
+                               .count = least(TILE_QUERIES, args->queries - first)};
 }
 
 /* How many tasks are worthwhile for at most `jobs` pieces of the work. */
@@ -42,15 +48,26 @@ static inline int attention_tasks(const struct device *device, const struct atte
     return (int)least(jobs, tasks_for(device, queries, args->keys * divide_up(args->width, 8)));
 }
 
-/* The tile's head in one of the arguments, from `step` on. */
-static inline struct rows head_rows(struct query_tile tile, const struct heads *of, int64_t step) {
-    int64_t batch = tile.head / tile.args->heads, head = tile.head % tile.args->heads;
+static inline struct rows head_rows(const struct heads *of, int64_t batch, int64_t head,
+                                    int64_t step) {
     float *data = (float *)of->data + batch * of->batch_stride + head * of->head_stride;
     return (struct rows){data + step * of->step_stride, of->step_stride};
 }
 
+/* The tile's rows in an argument that has the query's shape. */
+static inline struct rows query_rows(struct query_tile tile, const struct heads *of) {
+    return head_rows(of, tile.batch, tile.head, tile.first);
+}
+
+/* The tile's head in one that has the key's, from `key` on. */
+static inline struct rows key_rows(struct query_tile tile, const struct heads *of, int64_t key) {
+    return head_rows(of, tile.batch, tile.key_head, key);
+}
+
 static inline float *log_sums_of(struct query_tile tile) {
-    return (float *)tile.args->log_sums + tile.head * tile.args->queries + tile.first;
+    const struct attention_args *args = tile.args;
+    int64_t head = tile.batch * args->heads + tile.head;
+    return (float *)args->log_sums + head * args->queries + tile.first;
 }
 
 /* Takes [rows, TILE_QUERIES] from a task's scratch. */
@@ -60,24 +77,25 @@ static inline struct rows take_tile(float **scratch, int64_t rows) {
     return tile;
 }
 
-/* The first query, counted within the tile, that may see a key. It can be negative. */
-static inline int64_t first_to_see(struct query_tile tile, int64_t key) {
-    const struct attention_args *args = tile.args;
-    return args->causal ? key - (args->keys - args->queries) - tile.first : 0;
+/* The queries, counted from the tile's first, that may see a key. They can lie outside it. */
+static inline struct range queries_seeing(struct query_tile tile, int64_t key) {
+    return (struct range){key - tile.args->highest - tile.first,
+                          key - tile.args->lowest - tile.first + 1};
 }
 
 /* Moves on from a block, or from one of all zeros to the first. False past the last. */
 static inline bool next_block(struct query_tile tile, struct key_block *block) {
     const struct attention_args *args = tile.args;
     const uint8_t *mask = args->key_mask;
-    int64_t end = least(args->keys, args->causal ? tile.count - first_to_see(tile, 0) : INT64_MAX);
-    int64_t first = block->first + block->count, count = 0;
-    int64_t mask_row = tile.head / args->heads * args->keys;
+    int64_t first = most(block->first + block->count, tile.first + args->lowest), count = 0;
+    int64_t end = least(args->keys, tile.first + tile.count + args->highest);
+    int64_t mask_row = tile.batch * args->keys;
     while (mask && first < end && !mask[mask_row + first])
         first++;
     while (count < least(BLOCK_KEYS, end - first) && (!mask || mask[mask_row + first + count]))
         count++;
-    *block = (struct key_block){first, count, most(0, first_to_see(tile, first)) / LANES * LANES};
+    *block = (struct key_block){first, count,
+                                most(0, queries_seeing(tile, first).first) / LANES * LANES};
     return count > 0;
 }
 
@@ -101,7 +119,7 @@ static inline void dot_with_keys(struct query_tile tile, struct key_block block,
     (&(struct product){.m = block.count,
                        .n = round_up(tile.count, LANES) - block.blind,
                        .k = tile.args->width,
-                       .a = head_rows(tile, keys, block.first),
+                       .a = key_rows(tile, keys, block.first),
                        .b = rows_from(packed, 0, block.blind),
                        .out = rows_from(out, 0, block.blind)});
 }
@@ -113,22 +131,39 @@ static inline void add_weighted(struct query_tile tile, struct key_block block, 
     (&(struct product){.m = tile.args->width,
                        .n = round_up(tile.count, LANES) - block.blind,
                        .k = block.count,
-                       .a = head_rows(tile, values, block.first),
+                       .a = key_rows(tile, values, block.first),
                        .a_transposed = true,
                        .b = rows_from(weights, 0, block.blind),
                        .start = rows_from(sums, 0, block.blind),
                        .out = rows_from(sums, 0, block.blind)});
 }
 
-/* The block's scores, with -infinity where a key comes after a query. */
+/* attention_terms.c has the parts for a bias and for dropout. Their matrices are [key, query], and
+ * `spare` is one that they may overwrite. */
+void TUNED(add_bias)(struct query_tile tile, struct key_block block, struct rows scores,
+                     struct rows spare);
+void TUNED(add_to_dbias)(struct query_tile tile, struct key_block block, struct rows dscores,
+                         struct rows spare);
+
+/* What dropout multiplies each of the block's weights by, and that product. */
+void TUNED(draw_factors)(struct query_tile tile, struct key_block block, struct rows factors);
+void TUNED(apply_factors)(struct query_tile tile, struct key_block block, struct rows matrix,
+                          struct rows factors);
+
+/* The block's scores, with -infinity where a query may not see a key. */
 static inline void find_scores(struct query_tile tile, struct key_block block, struct rows scores,
-                               struct rows queries) {
+                               struct rows queries, struct rows spare) {
     dot_with_keys(tile, block, scores, &tile.args->key, queries);
+    if (tile.args->bias.data)
+        TUNED(add_bias)(tile, block, scores, spare);
+    const floats hidden = splat(-INFINITY);
     for (int64_t key = 0; key < block.count; key++) {
         float *row = rows_from(scores, key, 0).data;
-        int64_t hidden = first_to_see(tile, block.first + key);
-        for (int64_t j = block.blind; j < hidden; j += LANES)
-            store(row + j, keep_up_to(splat(-INFINITY), hidden - j, load(row + j)));
+        struct range seeing = queries_seeing(tile, block.first + key);
+        for (int64_t j = block.blind; j < seeing.first; j += LANES)
+            store(row + j, keep_up_to(hidden, seeing.first - j, load(row + j)));
+        for (int64_t j = seeing.end & -LANES; j < tile.count; j += LANES)
+            store(row + j, keep_up_to(load(row + j), seeing.end - j, hidden));
     }
 }
 

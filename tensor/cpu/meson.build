@@ -6,6 +6,7 @@ onednn_args = ['-DHAVE_ONEDNN=@0@'.format(onednn.found().to_int())]
 tuned_sources = files(
   'attention.c',
   'attention_backward.c',
+  'attention_terms.c',
   'blocked.c',
   'channel_norm.c',
   'column_norm.c',
@@ -23,6 +24,7 @@ tuned_sources = files(
   'recurrent_backward.c',
   'reduce.c',
   'resample.c',
+  'rotary.c',
   'softmax.c',
   'stream.c',
   'table.c',

@@ -1,5 +1,7 @@
 /* Philox on vectors, and the kernels that draw from it. The words are those of philox.h. */
-#include "tensor/cpu/tuned.h"
+#include "tensor/cpu/random.h"
+
+#include "tensor/cpu/direction.h"
 #include "tensor/philox.h"
 
 /* Words are drawn this many at a time. A word costs about as much as WORD_COST simple elements. */
@@ -72,6 +74,14 @@ static bool next_batch(struct batch *batch, neap_key key, uint64_t first, int64_
     return element < end;
 }
 
+void TUNED(draw_words)(void *to, neap_key key, uint64_t first, int64_t count) {
+    struct batch batch;
+    batch.elements.end = 0;
+    while (batch.elements.end < count && next_batch(&batch, key, first, count))
+        memcpy((uint32_t *)to + batch.elements.first, batch.words + batch.skipped,
+               (size_t)(batch.elements.end - batch.elements.first) * sizeof(uint32_t));
+}
+
 static void dropout_task(const void *job, struct task task) {
     const struct dropout_args args = *(const struct dropout_args *)job;
     struct range share = share_of(task, args.count, CACHE_LINE);
@@ -123,31 +133,10 @@ VECTOR_INLINE doubles negated_log(doubles x) {
     return to_doubles(doublings) * M_LN2 + 2 * s * atanh_series(s * s);
 }
 
-/* Taylor's series for cos(x) if `last` is even, and for sin(x) / x if it is odd. */
-VECTOR_INLINE doubles taylor_series(doubles square, int last) {
-    doubles sum = (doubles){0} + 1;
-    UNROLLED
-    for (int n = last; n > 1; n -= 2)
-        sum = 1 - sum * (square * (1.0 / (n * (n - 1))));
-    return sum;
-}
-
-struct direction {
-    doubles cosine, sine;
-};
-
 /* For an angle in 2^-24ths of a turn. */
 VECTOR_INLINE struct direction direction_of(wide_words angle) {
-    const double half_pi_high = 0x1.921fb544p0, half_pi_low = 0x1.0b4611a626331p-34;
     wide_words quarters = (angle + (1 << 21)) >> 22;
-    doubles whole = to_doubles(quarters), radians = 2 * M_PI * (to_doubles(angle) * 0x1p-24);
-    doubles rest = radians - whole * half_pi_high - whole * half_pi_low;
-    wide_words cosine = (wide_words)taylor_series(rest * rest, 16);
-    wide_words sine = (wide_words)(rest * taylor_series(rest * rest, 15));
-    /* Each quarter turn swaps the two and negates the new cosine. */
-    wide_words swap = (cosine ^ sine) & -(quarters & 1);
-    return (struct direction){(doubles)(cosine ^ swap ^ ((quarters + 1) >> 1 << 63)),
-                              (doubles)(sine ^ swap ^ (quarters >> 1 << 63))};
+    return direction_near(2 * M_PI * (to_doubles(angle) * 0x1p-24), to_doubles(quarters), quarters);
 }
 
 /* Box and Muller, on the pair of words in each wide lane. */

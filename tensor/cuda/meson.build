@@ -5,6 +5,7 @@ cuda_host_sources = [
 ]
 cuda_kernel_sources = [
   'attention.cu',
+  'attention_backward.cu',
   'cells.cu',
   'channel_norm.cu',
   'convolution.cu',
@@ -17,6 +18,7 @@ cuda_kernel_sources = [
   'recurrent.cu',
   'reduce.cu',
   'resample.cu',
+  'rotary.cu',
   'softmax.cu',
   'sort.cu',
   'stream.cu',

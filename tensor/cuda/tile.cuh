@@ -58,13 +58,14 @@ template <typename T, int STEPS>
 DEVICE_INLINE void load_slice(pack<T> (&to)[STEPS][LANES + 1], const steps<T> &from,
                               int64_t first_column) {
     int64_t column = first_column + int64_t(tile_lane()) * PACK;
+    /* One running pointer, as the compiler would keep a register for each row's own. */
+    const T *row = from.data + own_step(0) * from.stride + column;
 #pragma unroll
-    for (int i = 0; i < STEPS / GROUPS; i++) {
+    for (int i = 0; i < STEPS / GROUPS; i++, row += GROUPS * from.stride) {
         int step = own_step(i);
-        to[step][tile_lane()] =
-            column < from.width && from.has(step)
-                ? load<T>(from.data, step * from.stride + column, pack_size(column, from.width))
-                : pack_of<T>(0);
+        to[step][tile_lane()] = column < from.width && from.has(step)
+                                    ? load<T>(row, 0, pack_size(column, from.width))
+                                    : pack_of<T>(0);
     }
 }
 

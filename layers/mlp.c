@@ -1,0 +1,49 @@
+/* The MLP, plain or gated. */
+#include "layers/branch.h"
+#include "layers/sequential.h"
+#include "neap/ops.h"
+#include "tensor/options.h"
+
+DEFINE_OPTIONS(mlp, NEAP_MLP_OPTIONS)
+
+static const struct layer_type mlp_type = {"mlp", 0, sequential_forward, sequential_signature};
+
+struct gated_mlp {
+    neap_layer *gate, *up;
+    neap_activation_function *activation; /* NULL for SwiGLU, which is one op */
+};
+
+static void gated_forward(neap_layer *layer, const neap_tensor *inputs, int count,
+                          neap_tensor *outputs) {
+    const struct gated_mlp *mlp = layer->data;
+    neap_scope scope = neap_scope_open(layer->ctx);
+    neap_tensor x = branch_call_before(mlp->gate, inputs[0]);
+    neap_tensor gate = neap_call(mlp->gate, x), up = neap_call(mlp->up, x);
+    neap_tensor hidden =
+        mlp->activation ? neap_mul(mlp->activation(gate), up) : neap_swiglu(gate, up);
+    outputs[0] = branch_call_after(mlp->up, neap_scope_return(scope, hidden));
+}
+
+static const struct layer_type gated_type = {"gated_mlp", sizeof(struct gated_mlp), gated_forward,
+                                             sequential_signature};
+
+neap_layer *neap_mlp_with(neap_layer *parent, const char *name, int64_t width, int64_t hidden,
+                          const neap_mlp_options *given) {
+    neap_mlp_options options;
+    read_mlp_options(neap_layer_context(parent), given, &options);
+    const neap_linear_options *linear = BRANCH_LINEAR_OPTIONS(options);
+    layer_check_size(parent, name, "the hidden width", hidden);
+
+    neap_layer *layer = branch_begin(parent, name, options.gated ? &gated_type : &mlp_type, width,
+                                     options.norm, options.bias);
+    neap_layer *gate =
+        options.gated ? neap_linear_with(layer, "gate", width, hidden, linear) : NULL;
+    neap_layer *up = neap_linear_with(layer, "up", width, hidden, linear);
+    if (gate)
+        *(struct gated_mlp *)layer->data = (struct gated_mlp){gate, up, options.activation};
+    else
+        neap_activation(layer, "activation",
+                        options.activation ? options.activation : neap_gelu_tanh);
+    neap_linear_with(layer, "down", hidden, width, linear);
+    return branch_end(layer, options.dropout);
+}

@@ -1,0 +1,190 @@
+/* Attention's backward pass. It computes the scores again for each gradient, in blocks that own a
+ * part of that gradient, so that every element has one writer and needs no atomics. */
+#include "tensor/cuda/attention.cuh"
+#include "tensor/cuda/rows.cuh"
+
+namespace neap_cuda {
+namespace {
+
+/* For each query, the mean over its weights of their gradients, which is dout . out. */
+template <typename T> KERNEL mean_dweight_kernel(IN_PLACE attention_args args, T *means) {
+    for_each_row(args.batch * args.heads * args.queries, args.width, [&](const row &row) {
+        int64_t head = row.index / args.queries, query = row.index % args.queries;
+        auto start = [&](const heads &of) {
+            return head / args.heads * of.batch_stride + head % args.heads * of.head_stride +
+                   query * of.step_stride;
+        };
+        T sum = 0;
+        row.for_each_pack([&](int64_t column, int size) {
+            pack<T> out = load<T>(args.out.data, start(args.out) + column, size);
+            pack<T> dout = load<T>(args.dout.data, start(args.dout) + column, size);
+            FOR_EACH_IN_PACK (i)
+                sum = fma(out.at[i], dout.at[i], sum);
+        });
+        sum = row.sum(sum);
+        if (row.member == 0)
+            means[row.index] = sum;
+    });
+}
+
+/* The weights of two tiles after dropout, and the gradients of their scores. */
+template <typename T> struct derivative {
+    fragment<T> weights, dscores;
+
+    template <owner OWNER>
+    DEVICE_INLINE derivative(tile_memory<T> &shared, const meeting<T, OWNER> &tiles,
+                             const T *all_means) {
+        const attention_args &args = tiles.of.args;
+        unsigned kept = tiles.draw_kept();
+        weights = tiles.scores(shared);
+        dscores = tiles.dots(shared, args.dout, args.value);
+        tiles.drop(dscores, kept);
+        int64_t first = tiles.of.at_query(tiles.first_query);
+        const T *log_sums = static_cast<const T *>(args.log_sums) + first,
+                *means = all_means + first;
+        int last = tiles.queries(args.query).count - 1;
+        FOR_EACH_ROW (i) {
+            FOR_EACH_IN_PACK (j) {
+                int query = smaller(tiles.query(i, j), last);
+                T &weight = weights.row[i].at[j], &dscore = dscores.row[i].at[j];
+                bool sees = weight != -INFINITY;
+                weight = sees ? exp(weight - log_sums[query]) : 0;
+                dscore = sees ? weight * (dscore - means[query]) : 0;
+            }
+        }
+        tiles.drop(weights, kept);
+    }
+};
+
+template <typename T> DEVICE_INLINE fragment<T> scaled(fragment<T> sums, double scale) {
+    FOR_EACH_ROW (i)
+        FOR_EACH_IN_PACK (j)
+            sums.row[i].at[j] *= T(scale);
+    return sums;
+}
+
+template <typename T> TILE_KERNEL(2) dquery_kernel(IN_PLACE attention_args args, const T *means) {
+    __shared__ tile_memory<T> shared;
+    part<T> part(args, args.heads);
+    meeting<T, OWNS_QUERIES> tiles = {{args, part.batch, part.head}, part.first_query(args), 0};
+    span keys = keys_seen<T>(args, tiles.first_query);
+    fragment<T> dquery;
+    for (tiles.first_key = keys.first; tiles.first_key < keys.end; tiles.first_key += TILE)
+        add_weighted(shared, dquery, derivative<T>(shared, tiles, means).dscores,
+                     tiles.keys(args.key), part.first_column);
+    store_slice(tiles.queries(args.dquery), part.first_column, scaled(dquery, args.scale));
+}
+
+template <typename T>
+TILE_KERNEL(2)
+dkey_dvalue_kernel(IN_PLACE attention_args args, const T *means) {
+    __shared__ tile_memory<T> shared;
+    part<T> part(args, args.key_heads);
+    unsigned members = unsigned(args.heads) / unsigned(args.key_heads);
+    meeting<T, OWNS_KEYS> tiles = {
+        {args, part.batch, part.head * members}, 0, int64_t(part.tile) * OWN_STEPS<T>};
+    span queries = queries_seeing<T>(args, tiles.first_key);
+    fragment<T> dkey, dvalue;
+    for (; tiles.of.index < (part.head + 1) * members; tiles.of.index++) {
+        for (tiles.first_query = queries.first; tiles.first_query < queries.end;
+             tiles.first_query += TILE) {
+            derivative<T> found(shared, tiles, means);
+            add_weighted(shared, dvalue, found.weights, tiles.queries(args.dout),
+                         part.first_column);
+            add_weighted(shared, dkey, found.dscores, tiles.queries(args.query), part.first_column);
+        }
+    }
+    store_slice(tiles.keys(args.dkey), part.first_column, scaled(dkey, args.scale));
+    store_slice(tiles.keys(args.dvalue), part.first_column, dvalue);
+}
+
+/* The blocks along each axis of dbias. One block sums over the whole of a shared axis. */
+struct bias_blocks {
+    int64_t batch, heads, query_tiles, key_tiles;
+};
+
+template <typename T> bias_blocks bias_blocks_of(const attention_args &args) {
+    const score_terms &dbias = args.dbias;
+    return {dbias.batch_stride ? args.batch : 1, dbias.head_stride ? args.heads : 1,
+            dbias.query_stride ? divide_up(args.queries, TILE) : 1,
+            divide_up(args.keys, OWN_STEPS<T>)};
+}
+
+template <typename T>
+DEVICE_INLINE void add_to_dbias(const meeting<T, OWNS_KEYS> &tiles, const fragment<T> &sums) {
+    const attention_args &args = tiles.of.args;
+    T *corner = static_cast<T *>(args.dbias.data) + score_offset(&args.dbias, tiles.of.batch,
+                                                                 tiles.of.index, tiles.first_query,
+                                                                 tiles.first_key);
+    int queries = tiles.queries(args.query).count, keys = tiles.keys(args.key).count;
+    FOR_EACH_ROW (i) {
+        const pack<T> &row = sums.row[i];
+        if (args.dbias.query_stride == 0) {
+            T sum = across_lanes<LANES>((row.at[0] + row.at[1]) + (row.at[2] + row.at[3]), add());
+            if (own_step(i) < keys && tile_lane() == 0)
+                corner[own_step(i)] += sum;
+            continue;
+        }
+        FOR_EACH_IN_PACK (j)
+            if (own_step(i) < keys && other_step(j) < queries)
+                corner[other_step(j) * args.dbias.query_stride + own_step(i)] += row.at[j];
+    }
+}
+
+template <typename T>
+TILE_KERNEL(2)
+dbias_kernel(IN_PLACE attention_args args, bias_blocks blocks, const T *means) {
+    __shared__ tile_memory<T> shared;
+    unsigned rest = blockIdx.x;
+    auto take = [&](int64_t count) {
+        unsigned index = rest % unsigned(count);
+        rest /= unsigned(count);
+        return index;
+    };
+    unsigned own_batch = take(blocks.batch), own_head = take(blocks.heads);
+    int64_t own_query = int64_t(take(blocks.query_tiles)) * TILE;
+    int64_t first_key = int64_t(rest) * OWN_STEPS<T>;
+    span seeing = queries_seeing<T>(args, first_key);
+    fragment<T> sums;
+    for (int64_t query = own_query; query < seeing.end; query += blocks.query_tiles * TILE) {
+        if (query + TILE <= seeing.first)
+            continue;
+        for (unsigned batch = own_batch; batch < args.batch; batch += unsigned(blocks.batch)) {
+            for (unsigned head = own_head; head < args.heads; head += unsigned(blocks.heads)) {
+                meeting<T, OWNS_KEYS> tiles = {{args, batch, head}, query, first_key};
+                derivative<T> found(shared, tiles, means);
+                FOR_EACH_ROW (i)
+                    FOR_EACH_IN_PACK (j)
+                        sums.row[i].at[j] += found.dscores.row[i].at[j];
+            }
+        }
+    }
+    add_to_dbias<T>({{args, own_batch, own_head}, own_query, first_key}, sums);
+}
+
+template <typename T> void attend_backward(gpu *gpu, const attention_args &args, void *scratch) {
+    T *means = static_cast<T *>(scratch);
+    launch(gpu, &mean_dweight_kernel<T>,
+           grid_of_rows(gpu, args.batch * args.heads * args.queries, args.width), args, means);
+    launch(gpu, &dquery_kernel<T>, grid_of_parts<T>(args, args.heads, args.queries), args, means);
+    launch(gpu, &dkey_dvalue_kernel<T>, grid_of_parts<T>(args, args.key_heads, args.keys), args,
+           means);
+    if (!args.dbias.data)
+        return;
+    bias_blocks blocks = bias_blocks_of<T>(args);
+    launch(gpu, &dbias_kernel<T>,
+           {blocks.batch * blocks.heads * blocks.query_tiles * blocks.key_tiles, TILE_THREADS},
+           args, blocks, means);
+}
+
+} // namespace
+
+size_t attention_backward_scratch(const gpu *gpu, const attention_args &args) {
+    return size_t(args.batch * args.heads * args.queries) * element_bytes(args.dtype);
+}
+
+void run_attention_backward(gpu *gpu, const attention_args &args, void *scratch) {
+    FOR_FLOAT(attend_backward, args.dtype)(gpu, args, scratch);
+}
+
+} // namespace neap_cuda
