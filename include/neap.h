@@ -21,6 +21,7 @@
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "neap/optim.h"
+#include "neap/plan.h"
 #include "neap/random.h"
 #include "neap/recurrent.h"
 #include "neap/reversible.h"

@@ -259,7 +259,7 @@ static neap_tensor collect(const neap_batcher *batcher, neap_dtype dtype, neap_s
     char *rows = host_allocate(ctx, (size_t)batcher->size, bytes);
     if (!rows)
         return failed_handle(ctx);
-    for (int64_t i = 0; i < batcher->size; i++)
+    for (int64_t i = 0; i < batcher->size && !is_dry(ctx); i++)
         memcpy(rows + (size_t)i * bytes, array + (size_t)(batcher->indices[i] * spacing) * element,
                bytes);
     neap_tensor batch = neap_from_array(ctx, dtype, shape, rows);

@@ -56,6 +56,8 @@ static bool begin_header(struct save *save, const neap_save_options *given) {
     if (!can_use_path(header->ctx, header->path) ||
         !read_save_options(header->ctx, given, &options))
         return false;
+    if (is_dry(header->ctx))
+        return FAIL_ARGUMENT(header, "was not written, since a dry run has no values to save");
     if (options.metadata_count < 0 || (options.metadata_count > 0) != (options.metadata != NULL))
         return FAIL_ARGUMENT(header, ".metadata is %s, but .metadata_count is %" PRId64,
                              options.metadata ? "given" : "NULL", options.metadata_count);

@@ -1,6 +1,7 @@
 /* Calls layers: checks the counts, gives each call its scope and key, and routes side inputs. */
 #include "layers/layer.h"
 
+#include "layers/policy.h"
 #include "tensor/call.h"
 
 /* A callback that calls itself without end gets an error, not a stack overflow. */
@@ -161,9 +162,11 @@ static neap_status invoke(neap_layer *layer, bool is_inverse, const neap_tensor 
     struct callee callee = callee_for(layer, is_inverse);
     struct call call = {.op = layer->type->name, .ctx = layer->ctx};
     struct tensor *results[NEAP_MAX_PORTS] = {0};
+    survey_begin_call(layer);
     if (check_counts(&callee, input_count, output_count) && call_begin(&call))
         run(&callee, &call, given, input_count, results, output_count);
     neap_status status = call_end_many(&call, results, output_count, outputs);
+    survey_end_call(layer, results, output_count);
     frame_leave(layer->ctx);
     return status;
 }

@@ -50,9 +50,11 @@ static void draw_orthogonal(struct tensor *x, neap_key key, double gain, int64_t
     if (!rows)
         return;
     struct random_args draw = {.distribution = DISTRIBUTION_NORMAL, .key = key, .scale = 1};
-    for (int64_t i = 0; i < x->count; i += PHILOX_WORDS)
-        random_values(&draw, (uint64_t)i / PHILOX_WORDS, rows + i);
-    orthonormalise(rows, count, length);
+    if (!is_dry(x->ctx)) {
+        for (int64_t i = 0; i < x->count; i += PHILOX_WORDS)
+            random_values(&draw, (uint64_t)i / PHILOX_WORDS, rows + i);
+        orthonormalise(rows, count, length);
+    }
     const struct tensor *basis =
         tensor_scale(tensor_from_host(x->ctx, NEAP_F64, NEAP_SHAPE(count, length), rows), gain);
     tensor_copy_into(tensor_reshape(x, NEAP_SHAPE(out, fan_in)),

@@ -59,6 +59,8 @@ static bool append(neap_ctx *ctx, struct journal_entry entry) {
 }
 
 void journal_set(neap_ctx *ctx, struct setting *setting, int value) {
+    if (is_dry(ctx))
+        return;
     struct journal_entry entry = {.setting = setting, .old_setting = setting->value};
     if (ctx->tree->journal.depth == 0 || append(ctx, entry))
         setting->value = value;
@@ -91,5 +93,5 @@ void neap_update_state(neap_tensor state, neap_tensor value) {
 }
 
 bool neap_is_rerun(const neap_ctx *ctx) {
-    return ctx && (ctx->frame->replaying || ctx->frame->retrying);
+    return ctx && (ctx->frame->replaying || ctx->frame->retrying || ctx->rehearsal);
 }

@@ -105,6 +105,9 @@ void layer_enter(neap_layer *layer, struct frame *frame);
 neap_status layer_invert(neap_layer *layer, const neap_tensor *given, int given_count,
                          neap_tensor *rebuilt, int rebuilt_count);
 
+/* Calls `visitor` for the layer, and then for all below it. */
+void layer_walk(neap_layer *layer, void (*visitor)(neap_layer *layer, void *user), void *user);
+
 /* Calls `visitor` for each setting at or below the layer, named as neap_visit names weights. */
 typedef void setting_visitor(const char *name, struct setting *setting, void *user);
 void layer_visit_settings(neap_layer *layer, setting_visitor *visitor, void *user);

@@ -12,4 +12,9 @@ neap_policy layer_policy(neap_layer *layer);
 /* What the user chose for the layer, which may be to leave it to the plan. */
 neap_policy layer_chosen_policy(const neap_layer *layer);
 
+/* These fill in the layer's survey during the planner's dry runs, and otherwise do nothing. */
+void survey_policy(neap_layer *layer, neap_policy policy);
+void survey_begin_call(neap_layer *layer);
+void survey_end_call(neap_layer *layer, struct tensor *const *outputs, int count);
+
 #endif

@@ -210,6 +210,12 @@ neap_layer *neap_child_at(const neap_layer *layer, int index) {
     return NULL;
 }
 
+void layer_walk(neap_layer *layer, void (*visitor)(neap_layer *layer, void *user), void *user) {
+    visitor(layer, user);
+    for (int i = 0; i < layer->child_count; i++)
+        layer_walk(layer->children[i], visitor, user);
+}
+
 /* Follows every part of a dotted name but the last, which it leaves in *name. */
 static const neap_layer *descend(const neap_layer *layer, const char **name) {
     for (const char *dot = strchr(*name, '.'); layer && dot; dot = strchr(*name, '.')) {

@@ -12,7 +12,9 @@ struct tree {
     struct journal journal;
     struct watcher *watchers;
     struct neap_cache *cache; /* whose call is running, or NULL */
-    int forced_policy;        /* a neap_policy that overrides every layer's during a check, or 0 */
+    int forced_policy;        /* a neap_policy that overrides every layer's for a while, or 0 */
+    bool has_auto;            /* some layer was given NEAP_POLICY_AUTO */
+    bool is_surveyed;         /* by a dry run, which fills in the layers' surveys */
 };
 
 /* Frees a layer's parameters and state. */

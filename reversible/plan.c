@@ -116,8 +116,8 @@ void plan_finish(struct plan *plan) {
         block->drift = drift;
         if (block->policy == NEAP_POLICY_REVERSE)
             drift += block->own_tolerance;
-        if (block->kind != BLOCK_REARRANGE && is_recording(plan->ctx))
-            block->layer->survey.policy = block->policy;
+        if (block->kind != BLOCK_REARRANGE)
+            survey_policy(block->layer, block->policy);
         block->first_checksum = plan->checksum_count;
         if (block->policy != NEAP_POLICY_STORE)
             plan->checksum_count += block->kind == BLOCK_HALF ? 1 : 2;

@@ -1,6 +1,9 @@
 /* The arena's best-fit allocator. */
 #include "tensor/arena.h"
 
+#include "tensor/dry.h"
+#include "tensor/random.h"
+
 #include <stdlib.h>
 
 #ifdef __has_feature
@@ -18,14 +21,19 @@
 /* Bounds the search in a bin, so that a long tape with many gaps does not take quadratic time. */
 enum { MOST_CANDIDATES = 32 };
 
-/* Lets AddressSanitizer see the extents. Queued kernels run after their extents were freed. */
+/* Queued kernels run after their extents were freed. */
+static bool is_host_memory(const struct arena *arena) {
+    return !arena->device->queued && !device_is_dry(arena->device);
+}
+
+/* Lets AddressSanitizer see the extents. */
 static void poison(const struct arena *arena, size_t offset, size_t bytes) {
-    if (!arena->device->queued)
+    if (is_host_memory(arena))
         ASAN_POISON_MEMORY_REGION(arena->base + offset, bytes);
 }
 
 static void unpoison(const struct arena *arena, size_t offset, size_t bytes) {
-    if (!arena->device->queued)
+    if (is_host_memory(arena))
         ASAN_UNPOISON_MEMORY_REGION(arena->base + offset, bytes);
 }
 
@@ -72,12 +80,18 @@ static void unlist_gap(struct arena *arena, struct extent *gap) {
     gap->is_gap = false;
 }
 
+/* The lower of two equal gaps, so that the choice depends on the layout and not on its history. */
+static bool is_better(const struct extent *gap, const struct extent *best) {
+    return !best || gap->bytes < best->bytes ||
+           (gap->bytes == best->bytes && gap->offset < best->offset);
+}
+
 static struct extent *best_gap(const struct arena *arena, size_t bytes) {
     struct extent *best = NULL;
     for (int bin = bin_for(bytes); bin < ARENA_BINS && !best; bin++) {
         struct extent *gap = arena->bins[bin];
         for (int seen = 0; gap && seen < MOST_CANDIDATES; seen++, gap = gap->next)
-            if (gap->bytes >= bytes && (!best || gap->bytes < best->bytes))
+            if (gap->bytes >= bytes && is_better(gap, best))
                 best = gap;
     }
     return best;
@@ -155,6 +169,7 @@ struct extent *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kin
         free(extent);
         return NULL;
     }
+    arena->history = hash_number(arena->history, bytes);
     unpoison(arena, extent->offset, bytes);
     tally(arena, kind, (int64_t)bytes);
     return extent;
@@ -239,6 +254,7 @@ static void absorb_if_gap(struct arena *arena, struct extent *extent, struct ext
 
 void arena_free(struct arena *arena, struct extent *extent) {
     tally(arena, extent->kind, -(int64_t)extent->requested);
+    arena->history = hash_number(arena->history, ~extent->offset);
     poison(arena, extent->offset, extent->bytes);
     absorb_if_gap(arena, extent, extent->below);
     absorb_if_gap(arena, extent, extent->above);

@@ -25,6 +25,7 @@ struct arena {
     struct extent *top;              /* never a gap */
     struct extent *bins[ARENA_BINS]; /* gaps, by the logarithm of their size */
     int64_t live[ARENA_TALLIES], peak[ARENA_TALLIES];
+    uint64_t history; /* a hash of every request, by which a dry run knows shapes that it has met */
 };
 
 /* Reserves up to `limit` bytes. False if the device has no addresses to give. */

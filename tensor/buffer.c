@@ -2,6 +2,7 @@
 #include "tensor/buffer.h"
 
 #include "tensor/footprint.h"
+#include "tensor/rehearsal.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -23,7 +24,7 @@ static void fill_bytes(neap_ctx *ctx, void *bytes, size_t count, int pattern) {
 }
 
 static void check_guards(neap_ctx *ctx, const struct extent *extent, const char *writer) {
-    if (!ctx->guard_memory || !is_healthy(ctx))
+    if (!ctx->guard_memory || !is_healthy(ctx) || is_dry(ctx))
         return;
     struct device *device = ctx->device;
     const char *start = ctx->arena.base + extent->offset;
@@ -54,6 +55,8 @@ void buffer_check_guards(neap_ctx *ctx, const struct buffer *buffer) {
 
 static void refuse(neap_ctx *ctx, size_t bytes, size_t needed) {
     device_check(ctx);
+    if (ctx->rehearsal && needed > 0 && is_healthy(ctx))
+        ctx->rehearsal->overflowed = true;
     if (needed == 0)
         fail(ctx, NEAP_ERROR_MEMORY, "the host is out of memory");
     else if (needed > (size_t)ctx->budget)

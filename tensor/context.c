@@ -8,22 +8,23 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define LEAST_BUDGET ((int64_t)1 << 12)
-#define GREATEST_BUDGET ((int64_t)1 << 50)
-
 DEFINE_OPTIONS(open, NEAP_OPEN_OPTIONS)
 
 const char *neap_version(void) {
     return NEAP_VERSION_TEXT;
 }
 
+bool budget_check(neap_ctx *ctx, int64_t budget) {
+    return budget == NEAP_NO_BUDGET || (budget >= NEAP_MIN_BUDGET && budget <= NEAP_MAX_BUDGET) ||
+           fail(ctx, NEAP_ERROR_ARGUMENT,
+                "a budget of %" PRId64 " bytes is not between 4 KiB and 1 PiB; write "
+                "NEAP_GIB(4) rather than 4 << 30, which overflows an int",
+                budget);
+}
+
 static bool check_options(neap_ctx *ctx, const neap_open_options *options) {
-    int64_t budget = options->budget;
-    if (budget != NEAP_NO_BUDGET && (budget < LEAST_BUDGET || budget > GREATEST_BUDGET))
-        return fail(ctx, NEAP_ERROR_ARGUMENT,
-                    "a budget of %" PRId64 " bytes is not between 4 KiB and 1 PiB; write "
-                    "NEAP_GIB(4) rather than 4 << 30, which overflows an int",
-                    budget);
+    if (!budget_check(ctx, options->budget))
+        return false;
     if (options->threads < 0 || options->threads > NEAP_MAX_THREADS)
         return fail(ctx, NEAP_ERROR_ARGUMENT, "threads must be from 0 (every core) to %d, got %d",
                     NEAP_MAX_THREADS, options->threads);
@@ -37,12 +38,13 @@ static bool open_device(neap_ctx *ctx, const neap_open_options *options) {
     const char *name = options->device ? options->device : "cpu";
     char why[DEVICE_TEXT_BYTES] = "";
     struct device_request request = {.threads = options->threads, .tf32 = options->tf32};
-    ctx->device = device_open(name, request, &ctx->plugin, why);
+    ctx->device = (options->dry ? device_open_dry : device_open)(name, request, &ctx->plugin, why);
     if (!ctx->device)
         return fail(ctx, NEAP_ERROR_DEVICE, "cannot open device '%.64s': %s", name, why);
 
     int64_t memory = ctx->device->memory_bytes;
-    if (arena_open(&ctx->arena, ctx->device, (size_t)(ctx->budget < memory ? ctx->budget : memory)))
+    int64_t limit = ctx->budget < memory ? ctx->budget : memory;
+    if (arena_open(&ctx->arena, ctx->device, (size_t)(options->dry ? NEAP_MAX_BUDGET : limit)))
         return true;
     device_check(ctx);
     return fail(ctx, NEAP_ERROR_MEMORY, "%s is out of memory: no addresses are left for an arena",
@@ -81,7 +83,7 @@ void context_own(neap_ctx *ctx, struct resource *resource, void (*destroy)(struc
 void neap_close(neap_ctx *ctx) {
     if (!ctx)
         return;
-    if (ctx->frame != &ctx->top_frame) {
+    if (ctx->frame != &ctx->top_frame || ctx->rehearsal) {
         fail(ctx, NEAP_ERROR_ARGUMENT,
              "the context cannot close while a layer or a loss is running");
         return;

@@ -4,6 +4,7 @@
 
 #include "neap/context.h"
 #include "tensor/arena.h"
+#include "tensor/dry.h"
 #include "tensor/error.h"
 #include "tensor/frame.h"
 #include "tensor/handle.h"
@@ -47,6 +48,8 @@ struct neap_ctx {
     struct tree *tree;             /* the state of layers/, made on demand */
     struct transcript *transcript; /* that a capture is writing, or NULL */
     uint64_t revision; /* changes with any setting that decides which kernels a call launches */
+    struct planner *planner;     /* that of budget/, likewise */
+    struct rehearsal *rehearsal; /* the running one, or NULL */
 
     int64_t budget;
     uint64_t seed;
@@ -61,6 +64,14 @@ struct neap_ctx {
 static inline bool is_healthy(const neap_ctx *ctx) {
     return ctx && ctx->status == NEAP_OK;
 }
+
+/* In a dry context or a rehearsal, where tensors have no memory behind them. */
+static inline bool is_dry(const neap_ctx *ctx) {
+    return device_is_dry(ctx->device);
+}
+
+/* Fails on a senseless budget. */
+bool budget_check(neap_ctx *ctx, int64_t budget);
 
 static inline void discard_gradients(neap_ctx *ctx) {
     ctx->tape.epoch++;

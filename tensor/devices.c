@@ -23,12 +23,24 @@ static const struct backend *find_backend(const char *name, void **plugin,
     return NULL;
 }
 
-struct device *device_open(const char *name, struct device_request request, void **plugin,
-                           char why[DEVICE_TEXT_BYTES]) {
-    const struct backend *backend = find_backend(name, plugin, why);
+static struct device *open_on(const struct backend *backend, const char *name,
+                              struct device_request request, char why[DEVICE_TEXT_BYTES]) {
     const char *colon = strchr(name, ':');
     request.variant = colon ? colon + 1 : NULL;
     return backend ? backend->open(&request, why) : NULL;
+}
+
+struct device *device_open(const char *name, struct device_request request, void **plugin,
+                           char why[DEVICE_TEXT_BYTES]) {
+    return open_on(find_backend(name, plugin, why), name, request, why);
+}
+
+struct device *device_open_dry(const char *name, struct device_request request, void **plugin,
+                               char why[DEVICE_TEXT_BYTES]) {
+    struct device *real = device_open(name, request, plugin, why);
+    if (!real && names_backend(name, "cuda"))
+        real = open_on(&absent_gpu_backend, name, request, why);
+    return real ? dry_device_open(real, why) : NULL;
 }
 
 void device_close(struct device *device, void *plugin) {

@@ -8,6 +8,10 @@
 struct device *device_open(const char *name, struct device_request request, void **plugin,
                            char why[DEVICE_TEXT_BYTES]);
 
+/* The dry device that stands in for it, or for a GPU that does not open. */
+struct device *device_open_dry(const char *name, struct device_request request, void **plugin,
+                               char why[DEVICE_TEXT_BYTES]);
+
 /* Accepts NULL for either. */
 void device_close(struct device *device, void *plugin);
 

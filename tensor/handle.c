@@ -79,7 +79,10 @@ struct tensor *handle_take(neap_ctx *ctx) {
         return NULL;
     /* Generation 0 is kept for failed handles. */
     uint32_t generation = entry->generation == UINT32_MAX ? 1 : entry->generation + 1;
-    *entry = (struct tensor){.ctx = ctx, .slot = entry->slot, .generation = generation};
+    *entry = (struct tensor){.ctx = ctx,
+                             .slot = entry->slot,
+                             .generation = generation,
+                             .is_rehearsed = ctx->rehearsal != NULL};
     link_to_scope(entry, handles->depth);
     return entry;
 }
@@ -114,7 +117,10 @@ struct tensor *resolve(neap_tensor handle, const char *op) {
         fail(handle.ctx, NEAP_ERROR_HANDLE, "%s got the result of a call that failed", op);
     else if (!tensor)
         fail(handle.ctx, NEAP_ERROR_HANDLE,
-             "%s got a stale handle: the tensor was dropped, or its scope has closed", op);
+             "%s got a stale handle: the tensor was dropped, or its scope has closed%s", op,
+             handle.ctx && handle.ctx->handles.has_ended_kept
+                 ? ", or it was kept in a dry run: guard neap_keep with neap_is_dry"
+                 : "");
     return tensor;
 }
 
@@ -144,7 +150,7 @@ void neap_drop(neap_tensor x) {
     struct tensor *tensor = resolve(x, "drop");
     if (tensor && tensor->owner == OWNER_LIBRARY)
         fail(x.ctx, NEAP_ERROR_HANDLE, "drop got a tensor that belongs to a layer");
-    else
+    else if (tensor && (tensor->is_rehearsed || !x.ctx->rehearsal))
         tensor_release(tensor);
 }
 

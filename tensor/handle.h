@@ -18,6 +18,7 @@ struct handles {
     struct scope *scopes; /* the first holds what was kept, and never closes */
     int depth, deepest;
     uint64_t scope_count;
+    bool has_ended_kept; /* a rehearsal has ended a tensor that the user meant to keep */
 };
 
 bool handles_open(neap_ctx *ctx);

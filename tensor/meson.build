@@ -1,4 +1,5 @@
 library_sources += files(
+  'absent_gpu.c',
   'arena.c',
   'buffer.c',
   'call.c',
@@ -6,6 +7,7 @@ library_sources += files(
   'compute.c',
   'context.c',
   'devices.c',
+  'dry.c',
   'error.c',
   'footprint.c',
   'frame.c',
@@ -17,6 +19,7 @@ library_sources += files(
   'print.c',
   'product.c',
   'random.c',
+  'rehearsal.c',
   'shape.c',
   'stream.c',
   'sync.c',

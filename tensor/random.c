@@ -20,6 +20,10 @@ uint64_t hash_text(uint64_t hash, const char *text) {
     return mix(hash);
 }
 
+uint64_t hash_number(uint64_t hash, uint64_t number) {
+    return mix(mix(hash) ^ number);
+}
+
 neap_key neap_make_key(uint64_t seed) {
     return (neap_key){.stream = mix(seed)};
 }

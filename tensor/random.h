@@ -7,6 +7,7 @@
 
 /* Extends a hash by a text, to fold names into keys. */
 uint64_t hash_text(uint64_t hash, const char *text);
+uint64_t hash_number(uint64_t hash, uint64_t number);
 
 /* Fills a dense tensor, and returns it. Only the dtype, count and output of `draw` are left to set.
  */

@@ -85,6 +85,8 @@ static void report_fault(neap_ctx *ctx, const struct fault *fault) {
 bool context_synchronize(neap_ctx *ctx) {
     struct device *device = ctx->device;
     struct sync *sync = &ctx->sync;
+    if (is_dry(ctx)) /* the mirrors keep what the real device said last */
+        return is_healthy(ctx);
     transcribe_wait(ctx);
     for (const struct mirror *mirror = sync->mirrors; mirror; mirror = mirror->next)
         device->backend->download(device, mirror->host, mirror->buffer->data,
@@ -118,7 +120,8 @@ static void launch(neap_ctx *ctx, struct device_call call, size_t argument_bytes
     device_check(ctx);
     buffer_release(ctx, scratch);
     /* Where looking costs nothing, a fault stops the very call that raised it. */
-    if (!ctx->device->queued && ctx->opened && is_error(ctx, fault_target(ctx).record))
+    if (!ctx->device->queued && ctx->opened && !is_dry(ctx) &&
+        is_error(ctx, fault_target(ctx).record))
         context_synchronize(ctx);
 }
 

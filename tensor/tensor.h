@@ -35,7 +35,8 @@ struct tensor {
     int port;              /* which of the origin's outputs this is */
 
     uint32_t slot, generation;
-    int owner; /* a scope's depth, or one of the above */
+    int owner;         /* a scope's depth, or one of the above */
+    bool is_rehearsed; /* made in a rehearsal, with which it ends */
     struct tensor *newer, *older;
 };
 

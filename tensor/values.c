@@ -3,6 +3,7 @@
 
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/rehearsal.h"
 #include "tensor/stream.h"
 #include "tensor/view.h"
 
@@ -67,11 +68,22 @@ bool tensor_to_host(const struct tensor *x, neap_dtype dtype, void *elements) {
     return context_synchronize(x->ctx);
 }
 
+/* Zeros could steer a loop anywhere, and perhaps for ever. */
+static bool check_dry_read(neap_ctx *ctx) {
+    if (!is_dry(ctx) || ctx->frame == &ctx->top_frame)
+        return true;
+    if (ctx->rehearsal)
+        ctx->rehearsal->read_values = true;
+    return fail_op(ctx, NEAP_ERROR_ARGUMENT,
+                   "reads a value, which a dry run does not have: guard it with neap_is_dry, and "
+                   "then take the longest course that the step can");
+}
+
 static void read_elements(const struct tensor *x, neap_dtype dtype, void *elements, int64_t count) {
     if (count != x->count)
         fail_op(x->ctx, NEAP_ERROR_SHAPE, "has room for %" PRId64 " element%s, but %s has %" PRId64,
                 count, count == 1 ? "" : "s", SHAPE_TEXT(x->shape), x->count);
-    else if (require_array(x, elements))
+    else if (require_array(x, elements) && check_dry_read(x->ctx))
         tensor_to_host(x, dtype, elements);
 }
 

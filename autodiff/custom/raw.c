@@ -62,7 +62,8 @@ static void run_kernel(const neap_op *op, neap_kernel *kernel, neap_kernel_call 
         return;
     call.scratch = scratch->data;
     transcribe_kernel(op, kernel, call);
-    call_kernel(kernel, &call);
+    if (!is_dry(ctx))
+        call_kernel(kernel, &call);
     for (int i = 0; i < count; i++)
         if (written[i])
             buffer_check_guards(ctx, written[i]->buffer);

@@ -9,6 +9,8 @@
 NEAP_BEGIN_DECLARATIONS
 
 #define NEAP_NO_BUDGET INT64_MAX
+#define NEAP_MIN_BUDGET NEAP_KIB(4)
+#define NEAP_MAX_BUDGET NEAP_GIB(1 << 20)
 #define NEAP_MAX_THREADS 256
 
 typedef struct neap_open_options {
@@ -22,6 +24,8 @@ typedef struct neap_open_options {
     bool tf32;        /* lets a GPU round the operands of f32 matrix products to 10 bits */
     /* For tests: fills new tensors with NaN, and fails if bytes next to one are overwritten. */
     bool guard_memory;
+    /* For plans: tensors take no memory and have no values, and a GPU need not be present. */
+    bool dry;
 } neap_open_options;
 #define NEAP_OPEN_OPTIONS(...)                                                                     \
     NEAP_OPTIONS_(neap_open_options, .device = "cpu", .budget = NEAP_NO_BUDGET, .dtype = NEAP_F32, \

@@ -43,7 +43,8 @@ NEAP_API neap_tensor neap_state(neap_layer *layer, const char *name, neap_tensor
  * it, and it is undone when neap_train_step fails or a pass must be run again. */
 NEAP_API void neap_update_state(neap_tensor state, neap_tensor value);
 
-/* Whether the running call repeats an earlier one. Guard a callback's own side effects with it. */
+/* Whether the running call repeats an earlier one, or is a dry run ahead of the real one. Guard a
+ * callback's own side effects with it. */
 NEAP_API bool neap_is_rerun(const neap_ctx *ctx);
 
 /* Calls `visitor` for every parameter and state at or below the layer, in order of creation within

@@ -1,0 +1,1 @@
+library_sources += files('batch.c', 'ladder.c', 'planner.c', 'trial.c')

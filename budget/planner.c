@@ -1,0 +1,195 @@
+/* The planner. */
+#include "budget/planner.h"
+
+#include "budget/ladder.h"
+#include "layers/policy.h"
+#include "layers/tree.h"
+#include "tensor/options.h"
+#include "tensor/rehearsal.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+DEFINE_OPTIONS(plan, NEAP_PLAN_OPTIONS)
+
+enum { REMEMBERED_CHOICES = 16 };
+
+/* A zeroed one replays every block. */
+struct choice {
+    struct ladder ladder;
+    int rung;
+    uint64_t fingerprint;
+};
+
+struct planner {
+    struct resource resource;
+    neap_plan plan;
+    bool has_plan;
+    struct choice choices[REMEMBERED_CHOICES]; /* a ring */
+    uint64_t choice_count;
+    struct choice kept;
+    bool is_settled; /* training follows `kept`, and makes no dry runs */
+    const struct choice *in_force;
+};
+
+static void planner_destroy(struct resource *resource) {
+    struct planner *planner = CONTAINER_OF(resource, struct planner, resource);
+    for (int i = 0; i < REMEMBERED_CHOICES; i++)
+        ladder_free(&planner->choices[i].ladder);
+    ladder_free(&planner->kept.ladder);
+    free(planner);
+}
+
+static struct planner *planner_of(neap_ctx *ctx) {
+    if (ctx->planner || !neap_root(ctx))
+        return ctx->planner;
+    struct planner *planner = ctx->planner = host_allocate(ctx, 1, sizeof *planner);
+    if (planner) {
+        planner->in_force = &planner->kept;
+        context_own(ctx, &planner->resource, planner_destroy);
+    }
+    return planner;
+}
+
+static void put_in_force(neap_ctx *ctx, const struct choice *choice) {
+    ctx->planner->in_force = choice;
+    ladder_apply(&choice->ladder, ctx, choice->rung);
+}
+
+/* A dry context has no addresses to run out of, and an absent GPU's memory is unknown. */
+static int64_t room_in(const neap_ctx *ctx) {
+    int64_t memory = is_dry(ctx) ? ctx->device->memory_bytes : (int64_t)ctx->arena.capacity;
+    memory = memory > 0 ? memory : NEAP_MAX_BUDGET;
+    return ctx->budget < memory ? ctx->budget : memory;
+}
+
+/* Leaves its plan in the planner. False on an error. */
+static bool choose(const struct job *job, int64_t budget, bool finds_least, struct choice *choice) {
+    struct planner *planner = job->ctx->planner;
+    struct ladder *ladder = &choice->ladder;
+    neap_plan plan = {0};
+    if (ladder_build(ladder, job)) {
+        int64_t least = finds_least ? ladder_least_peak(ladder, job) : 0;
+        choice->rung = least <= budget ? ladder_first_fit(ladder, job, budget, &plan) : -1;
+        plan.fits = choice->rung >= 0;
+        if (!plan.fits) {
+            least = finds_least ? least : ladder_least_peak(ladder, job);
+            choice->rung = ladder_first_fit(ladder, job, least, &plan);
+        }
+        plan.min_budget_bytes = least;
+    }
+    planner->plan = plan;
+    planner->has_plan = is_healthy(job->ctx);
+    return planner->has_plan;
+}
+
+bool planner_read_options(neap_ctx *ctx, const neap_plan_options *given,
+                          neap_plan_options *options) {
+    return is_healthy(ctx) && read_plan_options(ctx, given, options) &&
+           (options->budget == 0 || budget_check(ctx, options->budget));
+}
+
+const neap_plan *planner_plan(const struct job *job, const neap_plan_options *options) {
+    neap_ctx *ctx = job->ctx;
+    if (ctx->frame != &ctx->top_frame || ctx->rehearsal)
+        fail(ctx, NEAP_ERROR_ARGUMENT, "a plan cannot be made from a layer, a loss or a dry run");
+    if (ctx->tape.gradients_held > 0)
+        fail(ctx, NEAP_ERROR_ARGUMENT,
+             "a plan cannot be made while gradients are waiting: update or zero them first");
+    struct planner *planner = is_healthy(ctx) ? planner_of(ctx) : NULL;
+    if (!planner)
+        return NULL;
+
+    int64_t budget = options->budget ? options->budget : room_in(ctx);
+    struct choice choice = {0};
+    if (choose(job, budget < NEAP_MAX_BUDGET ? budget : NEAP_MAX_BUDGET, options->finds_least,
+               &choice) &&
+        options->keep && planner->plan.fits) {
+        ladder_free(&planner->kept.ladder);
+        planner->kept = choice;
+        planner->is_settled = true;
+        planner->in_force = &planner->kept;
+    } else {
+        ladder_free(&choice.ladder);
+    }
+    put_in_force(ctx, planner->in_force);
+    return neap_last_plan(ctx);
+}
+
+const neap_plan *neap_plan_work_with(neap_ctx *ctx, neap_work *step, void *user,
+                                     const neap_plan_options *given) {
+    neap_plan_options options;
+    if (!step)
+        fail(ctx, NEAP_ERROR_ARGUMENT, "the function to plan is NULL");
+    if (!planner_read_options(ctx, given, &options))
+        return NULL;
+    return planner_plan(&(struct job){ctx, step, options.afterwards, user}, &options);
+}
+
+const neap_plan *neap_last_plan(const neap_ctx *ctx) {
+    return ctx && ctx->planner && ctx->planner->has_plan ? &ctx->planner->plan : NULL;
+}
+
+neap_policy neap_planned_policy(const neap_layer *layer) {
+    return layer && neap_last_plan(layer->ctx) ? layer->survey.policy : NEAP_POLICY_INHERIT;
+}
+
+static void refuse(neap_ctx *ctx, const neap_plan *plan) {
+    const double mib = (double)NEAP_MIB(1);
+    fail(
+        ctx, NEAP_ERROR_MEMORY,
+        "the step needs a budget of at least %" PRId64 " bytes, but %s %" PRId64
+        ". Weights take %.3g MiB; gradients %.3g MiB, most of which .update_in_backward saves; "
+        "optimizer state %.3g MiB, of which .state saves a half in bf16 or three quarters in int8; "
+        "and activations with workspace %.3g MiB, which fall with the batch and .chunk_rows",
+        plan->min_budget_bytes, room_in(ctx) == ctx->budget ? "has" : "the device has",
+        room_in(ctx), (double)plan->weight_bytes / mib, (double)plan->gradient_bytes / mib,
+        (double)plan->optimizer_bytes / mib, (double)plan->working_bytes / mib);
+}
+
+/* A step that fails in a dry run is left to run for real with everything replayed, where it fails
+ * again unless the dry run was the cause. */
+static const struct choice *choose_anew(const struct job *job, uint64_t fingerprint) {
+    neap_ctx *ctx = job->ctx;
+    struct planner *planner = ctx->planner;
+    struct choice choice = {.fingerprint = fingerprint};
+    if (!choose(job, room_in(ctx), false, &choice)) {
+        rehearsal_forgive(ctx);
+        ladder_free(&choice.ladder);
+        choice.rung = 0;
+    } else if (!planner->plan.fits) {
+        refuse(ctx, &planner->plan);
+        ladder_free(&choice.ladder);
+        return &planner->kept;
+    }
+    struct choice *slot = &planner->choices[planner->choice_count++ % REMEMBERED_CHOICES];
+    ladder_free(&slot->ladder);
+    *slot = choice;
+    return slot;
+}
+
+static const struct choice *choice_for(const struct job *job, neap_work *forward) {
+    struct planner *planner = job->ctx->planner;
+    uint64_t fingerprint = trial_fingerprint(job->ctx, forward, job->user, &planner->is_settled);
+    for (uint64_t i = 0; i < planner->choice_count && i < REMEMBERED_CHOICES; i++)
+        if (planner->choices[i].fingerprint == fingerprint)
+            return &planner->choices[i];
+    /* A dry backward pass would mark gradients as having arrived, among those that have. */
+    bool can_plan = !planner->is_settled && job->ctx->tape.gradients_held == 0;
+    return can_plan ? choose_anew(job, fingerprint) : &planner->kept;
+}
+
+static void find_auto(neap_layer *layer, void *found) {
+    *(bool *)found |= layer->child_count == 0 && layer_chosen_policy(layer) == NEAP_POLICY_AUTO;
+}
+
+void planner_prepare(const struct job *job, neap_work *forward) {
+    neap_ctx *ctx = job->ctx;
+    if (ctx->rehearsal || (ctx->budget == NEAP_NO_BUDGET && !ctx->tree->has_auto) ||
+        (ctx->planner && ctx->planner->is_settled))
+        return;
+    bool uses_auto = false;
+    layer_walk(ctx->tree->root, find_auto, &uses_auto);
+    if (uses_auto && planner_of(ctx))
+        put_in_force(ctx, choice_for(job, forward));
+}

@@ -1,0 +1,23 @@
+/* Trials: one dry run of a job, with the blocks' policies as they are. */
+#ifndef NEAP_BUDGET_TRIAL_H
+#define NEAP_BUDGET_TRIAL_H
+
+#include "neap/plan.h"
+
+struct job {
+    neap_ctx *ctx;
+    neap_work *step;
+    neap_work *afterwards; /* or NULL */
+    void *user;
+};
+
+/* Fills in the plan's figures, and each layer's survey. False if the arena would pass `limit`,
+ * which ends the run early, or on an error. No gradients may be waiting. */
+bool trial_run(const struct job *job, int64_t limit, neap_plan *plan);
+
+/* Runs `forward` dry, and returns a hash of all that its plan depends on: the arena's layout, the
+ * size and place of each tensor, the policies, and what is frozen. Errors are left for the real
+ * pass to meet. */
+uint64_t trial_fingerprint(neap_ctx *ctx, neap_work *forward, void *user, bool *reads_values);
+
+#endif

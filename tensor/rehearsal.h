@@ -1,0 +1,40 @@
+/* Rehearsals: dry runs inside a context, from the arena as it stands. The dry device takes the
+ * place of the real one, and afterwards the context is as it was. */
+#ifndef NEAP_TENSOR_REHEARSAL_H
+#define NEAP_TENSOR_REHEARSAL_H
+
+#include "tensor/context.h"
+
+/* Host state that a rehearsal has changed, and how to put it back. */
+struct undoing {
+    void (*undo)(void *subject);
+    void *subject;
+};
+
+struct rehearsal {
+    struct dry_device dry;
+    bool overflowed;  /* the arena would have passed the limit */
+    bool read_values; /* a loss or a layer asked for some */
+
+    struct undoing *undoings;
+    size_t undoing_count;
+    int scope;
+    struct arena arena;
+    struct frame top_frame;
+    bool unverified_grads;
+};
+
+/* For a healthy context with no layer running. The arena's peaks start afresh, and it may grow to
+ * `limit`. rehearsal_end must follow. */
+void rehearsal_begin(neap_ctx *ctx, struct rehearsal *rehearsal, size_t limit);
+
+/* Clears an error that came from passing the limit, and leaves any other. */
+void rehearsal_end(neap_ctx *ctx, struct rehearsal *rehearsal);
+
+/* Has undo(subject) called when the running rehearsal ends. False on failure. */
+bool rehearsal_defer(neap_ctx *ctx, void (*undo)(void *subject), void *subject);
+
+/* Clears the error that a rehearsal has left, of which the real device knows nothing. */
+void rehearsal_forgive(neap_ctx *ctx);
+
+#endif
