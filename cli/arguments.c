@@ -12,6 +12,10 @@
 
 enum { NAME_BYTES = 64 };
 
+bool needs_option(const struct command *command, const struct option *option) {
+    return option->required && takes_option(command, option) && !command->needs_no_data;
+}
+
 bool takes_option(const struct command *command, const struct option *option) {
     return (command->audience & option->audience) != 0;
 }
@@ -51,6 +55,34 @@ static int set_count(const struct option *option, const char *text, int64_t *fie
     return 0;
 }
 
+/* The bytes in a unit, or 0. MB is decimal, and MiB and a bare M are binary. */
+static double unit_bytes(const char *unit) {
+    static const char prefixes[] = "kmgtp";
+    if (*unit == '\0' || strcasecmp(unit, "b") == 0)
+        return 1;
+    const char *prefix = strchr(prefixes, tolower((unsigned char)*unit));
+    if (!prefix)
+        return 0;
+    double power = (double)(prefix - prefixes + 1);
+    if (unit[1] == '\0' || strcasecmp(unit + 1, "ib") == 0 || strcasecmp(unit + 1, "i") == 0)
+        return pow(1024, power);
+    return strcasecmp(unit + 1, "b") == 0 ? pow(1000, power) : 0;
+}
+
+static int set_size(const struct option *option, const char *text, int64_t *field) {
+    char *unit = NULL;
+    double number = strtod(text, &unit);
+    bool is_decimal = unit > text && strspn(text, "0123456789.eE+") >= (size_t)(unit - text);
+    double each = unit_bytes(unit + (*unit == ' '));
+    if (!is_decimal || each == 0 || (each == 1 && number != floor(number)))
+        return refuse(option, "a size, such as 67108864, 64MiB, 1.5GB or 2g", text);
+    double bytes = round(number * each);
+    if (bytes < (double)NEAP_MIN_BUDGET || bytes > (double)NEAP_MAX_BUDGET)
+        return refuse(option, each == 1 ? "4096 bytes to 1PiB" : "4KiB to 1PiB", text);
+    *field = (int64_t)bytes;
+    return 0;
+}
+
 static int set_choice(const struct option *option, const char *text, int *field) {
     for (int i = 0; option->choices[i]; i++) {
         if (strcasecmp(option->choices[i], text) == 0) {
@@ -71,6 +103,7 @@ static int set_option(const struct option *option, const char *text, struct sett
         return *text ? 0 : refuse(option, "a name", text);
     case OPTION_CHOICE: return set_choice(option, text, field);
     case OPTION_COUNT: return set_count(option, text, field);
+    case OPTION_SIZE: return set_size(option, text, field);
     case OPTION_SEED:
         return parse_whole(text, field) ? 0
                                         : refuse(option, "a whole number from 0 to 2^64 - 1", text);
@@ -161,7 +194,7 @@ static int parse_words(const struct command *command, char **cursor, struct sett
 }
 
 int parse_arguments(const struct command *command, char **arguments, struct settings *settings) {
-    *settings = (struct settings){0};
+    *settings = (struct settings){.only_plans = strcmp(command->verb, "plan") == 0};
     int status = 0;
     for (int i = 0; i < option_count && status == 0; i++) {
         const char *fallback = default_of(command, &option_table[i]);
@@ -172,10 +205,12 @@ int parse_arguments(const struct command *command, char **arguments, struct sett
         status = parse_words(command, arguments, settings);
     for (int i = 0; i < option_count && status == 0 && !settings->help; i++) {
         const struct option *option = &option_table[i];
-        if (option->required && takes_option(command, option) && !settings->given[i])
+        if (needs_option(command, option) && !settings->given[i])
             status = misuse("--%s %s is required; see %s --help", option->name, option->placeholder,
                             command_name(command).text);
     }
+    if (settings->budget > 0 && !is_given(settings, &settings->memory))
+        settings->memory = MEMORY_AUTO;
     if (status == 0 && !settings->help && command->operands && settings->operand_count == 0)
         return misuse("%s needs at least one %s", command_name(command).text, command->operands);
     return status;

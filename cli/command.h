@@ -18,12 +18,14 @@ struct command {
     const char *summary, *description, *examples;
     const struct preset *presets; /* its own defaults, ending with a zeroed one; or NULL */
     int audience;
+    bool needs_no_data; /* a plan, of a model whose shapes follow from its options */
     /* Returns the exit status. If that is 0 and an error sticks, the caller reports the error. The
      * context is NULL for a command without --device. */
     int (*run)(neap_ctx *ctx, struct settings *settings);
 };
 
 extern const struct command train_lm_command, train_images_command, sample_command, devices_command;
+extern const struct command plan_lm_command, plan_images_command;
 
 /* Ends with NULL. */
 extern const struct command *const commands[];
@@ -36,6 +38,10 @@ struct command_name {
 struct command_name command_name(const struct command *command);
 
 bool takes_option(const struct command *command, const struct option *option);
+bool needs_option(const struct command *command, const struct option *option);
+
+/* With the device, seed and budget of the settings. It must be closed, also if it has an error. */
+neap_ctx *open_context(const struct settings *settings, bool dry);
 
 /* The option's default under this command, or NULL. */
 const char *default_of(const struct command *command, const struct option *option);

@@ -66,7 +66,7 @@ static void print_option(const struct command *command, const struct option *opt
 void print_command_help(const struct command *command) {
     printf("Usage: %s", command_name(command).text);
     for (int i = 0; i < option_count; i++)
-        if (option_table[i].required && takes_option(command, &option_table[i]))
+        if (needs_option(command, &option_table[i]))
             printf(" --%s %s", option_table[i].name, option_table[i].placeholder);
     printf(" [options]");
     if (command->operands)

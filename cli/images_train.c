@@ -2,6 +2,7 @@
 #include "command.h"
 #include "images.h"
 #include "output.h"
+#include "plan.h"
 #include "train.h"
 
 #include <inttypes.h>
@@ -115,12 +116,25 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
     return 0;
 }
 
+/* For a plan, which reads none of them: as many as MNIST has, of its size. */
+static void imagine_images(const struct settings *settings, struct images_run *run) {
+    static const uint8_t unread;
+    struct labelled_images images = {
+        .pixels = &unread, .labels = &unread, .count = 60000, .height = 28, .width = 28};
+    run->training.images = images;
+    images.count = 10000;
+    if (!is_given(settings, &settings->val_fraction) || settings->val_fraction > 0)
+        run->validation.images = images;
+}
+
 static int run_train_images(neap_ctx *ctx, struct settings *settings) {
     struct images_run run = {0};
     int status = check_training(ctx, settings);
     if (status == 0)
         status = revnet_settle_depth(ctx, settings->init, settings);
-    if (status == 0)
+    if (!settings->data)
+        imagine_images(settings, &run);
+    else if (status == 0)
         status = read_parts(ctx, settings, &run);
     return status == 0 ? train(ctx, settings, build, &run) : status;
 }
@@ -143,5 +157,17 @@ const struct command train_images_command = {
                 "  neap train images --data fashion-mnist --init fashion.safetensors --steps 0\n",
     .presets = presets,
     .audience = FOR_TRAIN,
+    .run = run_train_images,
+};
+
+const struct command plan_images_command = {
+    .verb = "plan",
+    .model = "images",
+    .summary = "the same for a RevNet",
+    .description = PLAN_DESCRIPTION "Without --data, the images are 28 by 28.",
+    .examples = "  neap plan images --data fashion-mnist --budget 100MiB\n",
+    .presets = presets,
+    .audience = FOR_TRAIN,
+    .needs_no_data = true,
     .run = run_train_images,
 };

@@ -3,6 +3,7 @@
 #include "corpus.h"
 #include "lm.h"
 #include "output.h"
+#include "plan.h"
 #include "train.h"
 
 #include <inttypes.h>
@@ -118,12 +119,20 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
                                   .loss = training_loss,
                                   .score = validation_score,
                                   .user = run};
-    (void)snprintf(workload->description, sizeof workload->description,
-                   "lm of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64
-                   ", on %s of data",
-                   settings->depth, settings->width, settings->heads, settings->context,
-                   bytes_figure((double)run->training.length).text);
+    int used =
+        snprintf(workload->description, sizeof workload->description,
+                 "lm of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64,
+                 settings->depth, settings->width, settings->heads, settings->context);
+    if (settings->data)
+        (void)snprintf(workload->description + used, sizeof workload->description - (size_t)used,
+                       ", on %s of data", bytes_figure((double)run->training.length).text);
     return 0;
+}
+
+/* A plan reads none of it, so it needs only a length. */
+static void imagine_corpus(struct lm_run *run) {
+    static const uint8_t unread;
+    run->training = run->validation = (struct part){.bytes = &unread, .length = NEAP_GIB(1024)};
 }
 
 static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
@@ -132,9 +141,11 @@ static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
     int status = lm_settle_sizes(ctx, settings->init, settings);
     if (status == 0)
         status = check_training(ctx, settings);
-    if (status == 0)
+    if (!settings->data)
+        imagine_corpus(&run);
+    if (status == 0 && settings->data)
         status = read_corpus(settings->data, &corpus);
-    if (status == 0)
+    if (status == 0 && settings->data)
         status = split_corpus(&corpus, settings, &run);
     if (status == 0)
         status = train(ctx, settings, build, &run);
@@ -158,5 +169,19 @@ const struct command train_lm_command = {
                 "  neap train lm --data other.txt --init book.safetensors --steps 0\n",
     .presets = presets,
     .audience = FOR_TRAIN | FOR_LM,
+    .run = run_train_lm,
+};
+
+const struct command plan_lm_command = {
+    .verb = "plan",
+    .model = "lm",
+    .summary = "say what training an lm needs, and what fits a budget",
+    .description = PLAN_DESCRIPTION "It needs no --data.",
+    .examples = "  neap plan lm --budget 256MiB\n"
+                "  neap plan lm --depth 32 --width 4096 --heads 32 --context 2048 \\\n"
+                "      --device cuda --budget 80GB\n",
+    .presets = presets,
+    .audience = FOR_TRAIN | FOR_LM,
+    .needs_no_data = true,
     .run = run_train_lm,
 };

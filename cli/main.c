@@ -7,8 +7,13 @@
 
 enum { MAX_MODELS = 8 };
 
-const struct command *const commands[] = {&train_lm_command, &train_images_command, &sample_command,
-                                          &devices_command, NULL};
+const struct command *const commands[] = {&train_lm_command,
+                                          &train_images_command,
+                                          &plan_lm_command,
+                                          &plan_images_command,
+                                          &sample_command,
+                                          &devices_command,
+                                          NULL};
 
 static bool is_word(const char *argument, const char *word) {
     return argument && strcmp(argument, word) == 0;
@@ -28,9 +33,19 @@ static int refuse_device(const neap_ctx *ctx, const char *name) {
     return misuse("--device: %s", neap_message(ctx));
 }
 
+neap_ctx *open_context(const struct settings *settings, bool dry) {
+    return neap_open(.device = settings->device, .seed = settings->seed,
+                     .budget = settings->budget ? settings->budget : NEAP_NO_BUDGET,
+                     .threads = (int)settings->threads, .tf32 = settings->tf32, .dry = dry);
+}
+
+/* A budget too small even to open the device is refused by the forecast, which knows the least. */
 static int run_on_device(const struct command *command, struct settings *settings) {
-    neap_ctx *ctx = neap_open(.device = settings->device, .seed = settings->seed,
-                              .threads = (int)settings->threads, .tf32 = settings->tf32);
+    neap_ctx *ctx = open_context(settings, settings->only_plans);
+    if (neap_error(ctx) == NEAP_ERROR_MEMORY && settings->budget) {
+        neap_close(ctx);
+        ctx = open_context(settings, true);
+    }
     int status =
         neap_error(ctx) ? refuse_device(ctx, settings->device) : command->run(ctx, settings);
     if (status == 0 && neap_error(ctx))

@@ -9,7 +9,7 @@
 static const char *const optimizers[] = {"adamw", "adam", "sgd", "rmsprop", NULL};
 static const char *const schedules[] = {"constant", "cosine", NULL};
 static const char *const cells[] = {"lstm", "gru", NULL};
-static const char *const policies[] = {"store", "recompute", "reverse", NULL};
+static const char *const policies[] = {"auto", "store", "recompute", "reverse", NULL};
 
 #define FIELD(field, option_kind) .offset = offsetof(struct settings, field), .kind = (option_kind)
 #define COUNT(field, low, high) FIELD(field, OPTION_COUNT), .least = (low), .most = (high)
@@ -86,6 +86,9 @@ const struct option option_table[] = {
     {"max-length", "N", COUNT(max_length, 1, MAX_CONTEXT), UNDER("Search", FOR_TRANSLATE),
      .help = "characters in a translation (default: as in the longest that it learnt)"},
 
+    {"budget", "SIZE", FIELD(budget, OPTION_SIZE), UNDER("Memory", FOR_TRAIN),
+     .help =
+         "the most memory for tensors: bytes, or as in 64MiB, 1.5GB or 2g; implies --memory auto"},
     {"memory", "POLICY", CHOICE(memory, policies), UNDER("Memory", FOR_TRAIN),
      .fallback = "reverse", .help = "how blocks get their activations back, with equal results"},
     {"chunk-rows", "N", COUNT(chunk_rows, 1, MAX_COUNT), UNDER("Memory", FOR_TRAIN),

@@ -14,14 +14,15 @@ enum { MAX_OPTIONS = 64, MAX_DEPTH = 10000, MAX_WIDTH = 1 << 20, MAX_CONTEXT = 1
 enum optimizer { OPTIMIZER_ADAMW, OPTIMIZER_ADAM, OPTIMIZER_SGD, OPTIMIZER_RMSPROP };
 enum schedule { SCHEDULE_CONSTANT, SCHEDULE_COSINE };
 enum cell { CELL_LSTM, CELL_GRU };
-enum memory { MEMORY_STORE, MEMORY_RECOMPUTE, MEMORY_REVERSE };
+enum memory { MEMORY_AUTO, MEMORY_STORE, MEMORY_RECOMPUTE, MEMORY_REVERSE };
 
 /* A field for each option. One that is not given and has no default is zero. */
 struct settings {
     const char *data, *init, *save, *model, *prompt, *device;
     int64_t steps, epochs, batch, warmup;
     int64_t depth, width, heads, context;
-    int64_t threads, chunk_rows;
+    int64_t threads, chunk_rows, budget;
+    bool only_plans; /* the command is neap plan */
     int64_t length, top_k;
     int64_t hidden, pairs, beams, max_length;
     double length_penalty;
@@ -55,6 +56,7 @@ enum option_kind {
     OPTION_NAME,     /* const char *, not empty: a path or a device */
     OPTION_CHOICE,   /* int */
     OPTION_COUNT,    /* int64_t, from `least` to `most` */
+    OPTION_SIZE,     /* int64_t, in bytes */
     OPTION_SEED,     /* uint64_t */
     OPTION_NUMBER,   /* double, finite and not negative */
     OPTION_FRACTION, /* double, from 0 to below 1 */

@@ -84,7 +84,7 @@ struct figure bytes_figure(double bytes) {
 }
 
 struct figure count_figure(double count) {
-    static const char *const units[] = {"", "k", "M", "G", "T", NULL};
+    static const char *const units[] = {"", "k", "M", "G", "T", "P", "E", NULL};
     return scaled_figure(count, 1000, units);
 }
 

@@ -1,7 +1,10 @@
 /* Runs a workload: steps, evaluation and saving, with a reason for every way that they can stop. */
 #include "train.h"
 
+#include "forecast.h"
 #include "output.h"
+#include "plan.h"
+#include "refusal.h"
 #include "report.h"
 
 #include <inttypes.h>
@@ -19,7 +22,7 @@ static bool is_adam(const struct settings *settings) {
 }
 
 int check_save_spares(const struct settings *settings, const char *path) {
-    if (settings->save && is_same_file(settings->save, path))
+    if (settings->save && path && is_same_file(settings->save, path))
         return misuse("--save would overwrite %s, which is the --data", settings->save);
     return 0;
 }
@@ -78,6 +81,36 @@ static neap_optim *make_optimizer(const struct workload *workload,
     return neap_optim_with(workload->root, &options);
 }
 
+int set_up(neap_ctx *ctx, const struct settings *settings, struct recipe recipe,
+           struct workload *workload) {
+    static const neap_policy policies[] = {[MEMORY_AUTO] = NEAP_POLICY_AUTO,
+                                           [MEMORY_STORE] = NEAP_POLICY_STORE,
+                                           [MEMORY_RECOMPUTE] = NEAP_POLICY_RECOMPUTE,
+                                           [MEMORY_REVERSE] = NEAP_POLICY_REVERSE};
+    *workload = (struct workload){0};
+    int status = recipe.build(ctx, settings, recipe.data, workload);
+    if (status != 0)
+        return status;
+    neap_set_policy(workload->root, policies[settings->memory]);
+    if (settings->init)
+        neap_load(workload->root, settings->init);
+    if (workload->steps > 0)
+        workload->optim = make_optimizer(workload, settings);
+    return 0;
+}
+
+double train_on_current(const struct workload *workload, const struct settings *settings) {
+    return neap_train_step(workload->optim, workload->loss, workload->user);
+}
+
+struct score score_current(const struct workload *workload) {
+    neap_set_training(workload->ctx, false);
+    neap_scope scope = neap_no_grad(workload->ctx);
+    struct score score = workload->score(workload->user);
+    neap_scope_close(scope);
+    return score;
+}
+
 static int stop_diverged(struct report *report, const char *cause) {
     report_pause(report);
     int64_t step = neap_batch_number(report->workload->training) + 1;
@@ -94,22 +127,21 @@ static int stop_on_error(struct report *report) {
     if (neap_error(ctx) == NEAP_ERROR_NOT_FINITE)
         return stop_diverged(report, neap_message(ctx));
     if (neap_error(ctx) == NEAP_ERROR_MEMORY)
-        return failure("%s; try a smaller --batch or model, or --memory reverse",
-                       neap_message(ctx));
+        return failure("%s; try a smaller --batch or model, or --memory auto", neap_message(ctx));
     return failure("%s", neap_message(ctx));
 }
 
-static int run_steps(struct report *report, neap_optim *optim) {
+static int run_steps(struct report *report, const struct settings *settings) {
     const struct workload *workload = report->workload;
     int status = 0;
     for (int64_t step = 0; step < workload->steps && status == 0; step++) {
         neap_next_batch(workload->training);
-        double loss = neap_train_step(optim, workload->loss, workload->user);
+        double loss = train_on_current(workload, settings);
         if (neap_error(workload->ctx))
             status = stop_on_error(report);
         else if (!isfinite(loss))
             status = stop_diverged(report, "the loss is not finite");
-        else if (neap_skipped_updates(optim) > 0)
+        else if (neap_skipped_updates(workload->optim) > 0)
             status = stop_diverged(report, "a gradient is not finite");
         else
             status = report_step(report, loss);
@@ -120,11 +152,8 @@ static int run_steps(struct report *report, neap_optim *optim) {
 static int evaluate(struct report *report, struct score *total) {
     const struct workload *workload = report->workload;
     int status = 0;
-    neap_set_training(workload->ctx, false);
     while (status == 0 && neap_next_batch(workload->validation)) {
-        neap_scope scope = neap_no_grad(workload->ctx);
-        struct score score = workload->score(workload->user);
-        neap_scope_close(scope);
+        struct score score = score_current(workload);
         total->loss += score.loss;
         total->correct += score.correct;
         total->count += score.count;
@@ -147,21 +176,11 @@ static int save(struct report *report, const char *path) {
 }
 
 static int run_workload(const struct workload *workload, const struct settings *settings) {
-    static const neap_policy policies[] = {[MEMORY_STORE] = NEAP_POLICY_STORE,
-                                           [MEMORY_RECOMPUTE] = NEAP_POLICY_RECOMPUTE,
-                                           [MEMORY_REVERSE] = NEAP_POLICY_REVERSE};
-    neap_set_policy(workload->root, policies[settings->memory]);
-    if (settings->init)
-        neap_load(workload->root, settings->init);
-    neap_optim *optim = workload->steps > 0 ? make_optimizer(workload, settings) : NULL;
-    if (neap_error(workload->ctx))
-        return failure("%s", neap_message(workload->ctx));
-
     struct report report;
     struct score score = {0};
     int status = report_begin(&report, workload, settings->json);
     if (status == 0)
-        status = run_steps(&report, optim);
+        status = run_steps(&report, settings);
     if (status == 0)
         status = evaluate(&report, &score);
     if (status == 0 && settings->save)
@@ -172,8 +191,28 @@ static int run_workload(const struct workload *workload, const struct settings *
     return status;
 }
 
+/* One plan for the whole run spares each step a dry run of its own. */
+static void settle_plan(const struct workload *workload, const struct settings *settings) {
+    neap_plan_options options;
+    neap_plan_defaults(&options, sizeof options);
+    options.finds_least = false;
+    options.keep = true;
+    plan_workload(workload, settings, &options);
+}
+
 int train(neap_ctx *ctx, const struct settings *settings, workload_builder *build, void *data) {
-    struct workload workload = {0};
-    int status = build(ctx, settings, data, &workload);
-    return status == 0 ? run_workload(&workload, settings) : status;
+    struct recipe recipe = {build, data};
+    if (settings->only_plans)
+        return print_plan(recipe, settings);
+    struct workload workload;
+    int status = check_memory(recipe, settings);
+    if (status == 0 && neap_is_dry(ctx)) /* in place of one that had no memory to open with */
+        status = failure("%s is out of memory", settings->device);
+    if (status == 0)
+        status = set_up(ctx, settings, recipe, &workload);
+    if (status != 0)
+        return status;
+    if (settings->memory == MEMORY_AUTO)
+        settle_plan(&workload, settings);
+    return neap_error(ctx) ? failure("%s", neap_message(ctx)) : run_workload(&workload, settings);
 }

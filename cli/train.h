@@ -32,6 +32,8 @@ struct workload {
     neap_loss_function *loss;
     struct score (*score)(void *user);
     void *user;
+
+    neap_optim *optim; /* made by set_up, unless there are no steps */
 };
 
 /* Builds the model and its batchers in `ctx`, from data that is already read. Planning calls it
@@ -39,6 +41,20 @@ struct workload {
  * status, like a command's run. */
 typedef int workload_builder(neap_ctx *ctx, const struct settings *settings, void *data,
                              struct workload *workload);
+
+struct recipe {
+    workload_builder *build;
+    void *data;
+};
+
+/* Builds the workload, loads --init and makes the optimizer. Returns the builder's exit status, and
+ * leaves any other trouble in the context. */
+int set_up(neap_ctx *ctx, const struct settings *settings, struct recipe recipe,
+           struct workload *workload);
+
+/* An update from the current training batch, and the score of the current validation batch. */
+double train_on_current(const struct workload *workload, const struct settings *settings);
+struct score score_current(const struct workload *workload);
 
 /* What can be refused before any work is done. Returns the exit status. */
 int check_training(neap_ctx *ctx, const struct settings *settings);
@@ -53,7 +69,8 @@ int check_fit(neap_ctx *ctx, double bytes, const char *advice);
 /* The cross-entropy and the hits of logits [.., classes] against targets [..]. */
 struct score score_classes(neap_tensor logits, neap_tensor targets);
 
-/* Builds, loads --init, trains, evaluates, saves and reports. Returns the exit status. */
+/* Sets up, trains, evaluates, saves and reports; or under neap plan prints what that would need.
+ * Returns the exit status. */
 int train(neap_ctx *ctx, const struct settings *settings, workload_builder *build, void *data);
 
 #endif

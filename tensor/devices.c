@@ -56,6 +56,7 @@ static neap_device_info describe(const char *name, const struct device *device, 
     (void)snprintf(info.description, sizeof info.description, "%s",
                    device ? device->description : why);
     info.memory_bytes = device ? device->memory_bytes : 0;
+    info.chunk_rows = device ? device->chunk_rows : 0;
     info.threads = device ? device->threads : 0;
     return info;
 }

@@ -91,6 +91,7 @@ typedef struct neap_device_info {
     int64_t memory_bytes;
     int threads; /* on the host */
     bool available;
+    int64_t chunk_rows; /* the default for blocks */
 } neap_device_info;
 
 /* Describes the index-th device that this build knows, present or not. False past the last. */
