@@ -25,10 +25,12 @@ static inline double matmul_flops(const struct matmul_args *args) {
     return 2 * (double)args->batches * (double)args->m * (double)args->n * (double)args->k;
 }
 
-/* Two products going forward, and five going back. */
+/* Two products going forward and five going back, for the keys that the middle query sees. */
 static inline double attention_flops(const struct attention_args *args) {
-    double scores = (double)(args->batch * args->heads) * (double)args->queries *
-                    (double)args->keys * (args->causal ? 0.5 : 1);
+    double middle = (double)args->queries / 2;
+    double seen = fmin(middle + (double)args->highest + 1, (double)args->keys) -
+                  fmax(middle + (double)args->lowest, 0);
+    double scores = (double)(args->batch * args->heads * args->queries) * fmax(seen, 0);
     return (args->dout.data ? 10 : 4) * scores * (double)args->width;
 }
 
