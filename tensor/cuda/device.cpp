@@ -1,6 +1,7 @@
 /* The plug-in's entry: finds a GPU, opens it, and presents it to the library as a device. */
 #include "tensor/cuda/blas.h"
 #include "tensor/cuda/dnn.h"
+#include "tensor/cuda/dnn_recurrent.h"
 #include "tensor/plugin_entry.h"
 
 #include <climits>
@@ -96,6 +97,7 @@ void close_gpu(device *base) {
     auto *self = static_cast<gpu *>(base);
     if (self->stream && enter(self)) {
         CALL(self, cudaStreamSynchronize, self->stream);
+        dnn_close_recurrences(self);
         dnn_close(self);
         blas_close(self);
         transfers_close(self);
@@ -165,6 +167,7 @@ device *open_gpu(const device_request *request, char why[DEVICE_TEXT_BYTES]) {
     }
     self->backend = &cuda_backend;
     self->kernels = kernel_table();
+    self->recurrent_reserve = scratch_entry<recurrent_args, neap_cuda::recurrent_reserve>;
     self->chunk_rows = CHUNK_ROWS;
     self->alignment = ARENA_ALIGNMENT;
     self->threads = 1;

@@ -2,8 +2,9 @@
  * heuristic lists and whose workspace is modest, never one chosen by timing or by free memory. */
 #include "tensor/cuda/dnn.h"
 
+#include "tensor/cuda/dnn_library.h"
+
 #include <cstdlib>
-#include <cudnn.h>
 #include <type_traits>
 
 namespace neap_cuda {
@@ -27,15 +28,6 @@ constexpr int NO_ALGORITHM = -1, MOST_RANK = 2 + SPATIAL_AXES;
 
 /* The heuristic lists an algorithm once for each type of arithmetic. */
 constexpr int MOST_CANDIDATES = 2 * CUDNN_CONVOLUTION_FWD_ALGO_COUNT;
-
-bool check(gpu *gpu, const char *call, cudnnStatus_t status) {
-    return status == CUDNN_STATUS_SUCCESS ||
-           fail(gpu, "%s failed: %s", call, cudnnGetErrorString(status));
-}
-
-bool is_unsupported(cudnnStatus_t status) {
-    return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
-}
 
 bool check_version(gpu *gpu) {
     int loaded = int(cudnnGetVersion() / 100), major = loaded / 100, minor = loaded % 100;
@@ -87,10 +79,7 @@ bool describe(gpu *gpu, const dnn_problem &problem) {
         stride[axes] = int(slide.stride);
         dilation[axes] = int(slide.dilation);
     }
-    cudnnDataType_t type = problem.dtype == NEAP_F64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
-    /* cuDNN's default is TF32. */
-    cudnnMathType_t math =
-        problem.dtype == NEAP_F32 && !gpu->tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
+    cudnnDataType_t type = dnn_type(problem.dtype);
     const dnn_state &dnn = *gpu->dnn;
     return CALL(gpu, cudnnSetTensorNdDescriptorEx, dnn.x, CUDNN_TENSOR_NCHW, type, 2 + axes, x) &&
            CALL(gpu, cudnnSetTensorNdDescriptorEx, dnn.y, CUDNN_TENSOR_NCHW, type, 2 + axes, y) &&
@@ -99,7 +88,7 @@ bool describe(gpu *gpu, const dnn_problem &problem) {
            CALL(gpu, cudnnSetConvolutionNdDescriptor, dnn.convolution, axes, padding, stride,
                 dilation, CUDNN_CROSS_CORRELATION, type) &&
            CALL(gpu, cudnnSetConvolutionGroupCount, dnn.convolution, int(shape.groups)) &&
-           CALL(gpu, cudnnSetConvolutionMathType, dnn.convolution, math);
+           CALL(gpu, cudnnSetConvolutionMathType, dnn.convolution, dnn_math(gpu, problem.dtype));
 }
 
 size_t most_workspace(const dnn_problem &problem) {
@@ -196,8 +185,12 @@ void convolve(gpu *gpu, const dnn_plan &plan, void *const at[DNN_OPERANDS], void
 
 } // namespace
 
+cudnnHandle_t dnn_handle(gpu *gpu) {
+    return !has_failed(gpu) && (gpu->dnn || dnn_open(gpu)) ? gpu->dnn->handle : nullptr;
+}
+
 const dnn_plan *dnn_find_plan(gpu *gpu, const dnn_problem &problem) {
-    if (has_failed(gpu) || !(gpu->dnn || dnn_open(gpu)))
+    if (!dnn_handle(gpu))
         return nullptr;
     const dnn_plan *plan = cached_plan(gpu, problem);
     return plan && plan->algorithm != NO_ALGORITHM ? plan : nullptr;

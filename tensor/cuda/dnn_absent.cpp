@@ -1,5 +1,7 @@
-/* Stands in for dnn.cpp on a host without cuDNN, and says so to whoever wants a convolution. */
+/* Stands in for the adapters on a host without cuDNN. It says so to whoever wants a convolution,
+ * and leaves recurrences to our own cells. */
 #include "tensor/cuda/dnn.h"
+#include "tensor/cuda/dnn_recurrent.h"
 
 namespace neap_cuda {
 
@@ -14,6 +16,23 @@ void dnn_convolve(gpu *gpu, const dnn_plan &plan, void *const operands[DNN_OPERA
 }
 
 void dnn_close(gpu *gpu) {
+}
+
+const dnn_recurrence *dnn_find_recurrence(gpu *gpu, const recurrent_args &args) {
+    return nullptr;
+}
+
+dnn_weight_blocks dnn_locate_weights(gpu *gpu, const dnn_recurrence &plan, void *space) {
+    return {};
+}
+
+void dnn_recur(gpu *gpu, const dnn_recurrence &plan, const dnn_recurrent_buffers &at) {
+}
+
+void dnn_recur_backward(gpu *gpu, const dnn_recurrence &plan, const dnn_recurrent_buffers &at) {
+}
+
+void dnn_close_recurrences(gpu *gpu) {
 }
 
 } // namespace neap_cuda

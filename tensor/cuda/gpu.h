@@ -51,7 +51,8 @@ struct gpu : device {
     graph *capturing; /* what the stream's work goes to instead of running, or NULL */
     cublasLtHandle_t blas;
     struct plan_cache *plans;
-    struct dnn_state *dnn; /* NULL until the first convolution */
+    struct dnn_state *dnn; /* NULL until cuDNN is first needed */
+    struct recurrent_plan *recurrences;
 };
 
 KERNEL_INLINE constexpr int64_t divide_up(int64_t count, int64_t by) {
@@ -130,6 +131,9 @@ void *graph_pin(gpu *gpu, void *host, size_t bytes);
 
 /* copy.cu. Fails if the build has no code that this GPU can run. */
 cudaError_t probe_kernels();
+
+/* recurrent.cu. As device::recurrent_reserve. */
+size_t recurrent_reserve(const gpu *gpu, const recurrent_args &args);
 
 #define DECLARE_KERNEL(name, arguments) \
     void run_##name(gpu *gpu, const arguments &args, void *scratch);

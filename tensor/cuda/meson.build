@@ -104,7 +104,7 @@ assert(have_cudnn or not (get_option('cudnn').enabled() or
                           (get_option('cudnn').auto() and get_option('cudnn_folder') != '')),
        'found no include/cudnn.h with lib/libcudnn.so.9 in ' + ' or '.join(cudnn_roots))
 summary('cuDNN', have_cudnn ? cudnn_library : 'left out: convolution on a GPU needs it')
-cuda_host_sources += have_cudnn ? 'dnn.cpp' : 'dnn_absent.cpp'
+cuda_host_sources += have_cudnn ? ['dnn.cpp', 'dnn_recurrent.cpp'] : ['dnn_absent.cpp']
 if have_cudnn
   cudnn_link_args = [
     '--no-as-needed', cudnn_library, '--enable-new-dtags', '-rpath', fs.parent(cudnn_library),

@@ -7,9 +7,10 @@
 struct emulator_counts {
     /* Since the process began. */
     int64_t synchronizations;
-    int64_t kernels;       /* the back end's own, and memsets */
-    int64_t library_calls; /* to cuBLAS, cuDNN and CUB, each of which launches a few more */
-    int64_t allocations;   /* of device or pinned memory */
+    int64_t kernels;         /* the back end's own, and memsets */
+    int64_t library_calls;   /* to cuBLAS, cuDNN and CUB, each of which launches a few more */
+    int64_t recurrent_calls; /* cuDNN's RNN calls that have run, in a graph's replays too */
+    int64_t allocations;     /* of device or pinned memory */
     int64_t uploaded_bytes, downloaded_bytes;
     /* The counts above are of the host's calls, so work in a graph counts when it is captured. */
     int64_t graphs, graph_launches;

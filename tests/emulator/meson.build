@@ -26,7 +26,10 @@ cudnn_stand_ins = []
 emulator_link_args = ['-Wl,-u,neap_plugin_entry', '-Wl,-u,emulator_read_counts', '-Wl,-Bsymbolic']
 if have_cudnn
   # Descriptors are the real library's. It comes last, so that it defines only what the stand-ins do not.
-  cudnn_stand_ins = files('libraries/cudnn.cpp', 'libraries/cudnn_arithmetic.cpp')
+  cudnn_stand_ins = files(
+    'libraries/cudnn.cpp', 'libraries/cudnn_arithmetic.cpp',
+    'libraries/cudnn_recurrent.cpp', 'libraries/cudnn_recurrent_arithmetic.cpp',
+  )
   emulator_link_args += [cudnn_library, '-Wl,-rpath,' + fs.parent(cudnn_library)]
   emulator_args += cudnn_include_args == [] ? [] : ['-isystem', cudnn_headers]
 endif

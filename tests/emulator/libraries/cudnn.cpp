@@ -3,11 +3,6 @@
  * NEAP_EMULATOR_CUDNN=old makes it an earlier version than its header. */
 #include "tests/emulator/libraries/cudnn.h"
 
-struct cudnnContext {
-    int gpu;
-    cudaStream_t stream;
-};
-
 using namespace emulator;
 
 namespace {

@@ -8,6 +8,11 @@
 #include <cudnn.h>
 #include <vector>
 
+struct cudnnContext {
+    int gpu;
+    cudaStream_t stream;
+};
+
 namespace emulator {
 
 /* The operands, each of which also names the direction that computes it or its gradient. */
