@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-static void add_span(neap_ctx *ctx, struct footprint *footprint, struct span span) {
+static void add_span(struct footprint *footprint, struct span span) {
     size_t count = footprint->span_count, first = 0;
     for (size_t limit = count; first < limit;) {
         size_t middle = first + (limit - first) / 2;
@@ -21,7 +21,8 @@ static void add_span(neap_ctx *ctx, struct footprint *footprint, struct span spa
         span.end = other.end > span.end ? other.end : span.end;
     }
     struct span *spans =
-        end > first ? footprint->spans : host_grow(ctx, footprint->spans, count, sizeof span);
+        end > first ? footprint->spans : host_grow(NULL, footprint->spans, count, sizeof span);
+    footprint->is_incomplete |= !spans;
     if (!spans)
         return;
     memmove(spans + first + 1, spans + end, (count - end) * sizeof span);
@@ -34,8 +35,8 @@ static struct span span_of(const struct extent *extent) {
     return (struct span){extent->offset, extent->offset + extent->bytes};
 }
 
-static struct berth *berths_of(neap_ctx *ctx, struct tensor *const *tensors, int count) {
-    struct berth *berths = host_allocate(ctx, (size_t)count, sizeof *berths);
+static struct berth *berths_of(struct tensor *const *tensors, int count) {
+    struct berth *berths = host_allocate(NULL, (size_t)count, sizeof *berths);
     for (int i = 0; berths && i < count; i++) {
         const struct tensor *x = tensors[i];
         if (x)
@@ -53,11 +54,11 @@ bool footprint_begin(neap_ctx *ctx, struct footprint *footprint, struct tensor *
     *footprint = (struct footprint){
         .residents = host_allocate(ctx, ctx->handles.used, sizeof(struct resident)),
         .resident_count = ctx->handles.used,
-        .inputs = berths_of(ctx, inputs, count),
+        .inputs = berths_of(inputs, count),
         .input_count = count};
     for (int i = 0; i < count; i++)
         if (inputs[i] && inputs[i]->buffer->extent)
-            add_span(ctx, footprint, span_of(inputs[i]->buffer->extent));
+            add_span(footprint, span_of(inputs[i]->buffer->extent));
     if (!is_healthy(ctx))
         return false;
     for (uint32_t slot = 0; slot < ctx->handles.used; slot++) {
@@ -79,7 +80,7 @@ bool footprint_begin(neap_ctx *ctx, struct footprint *footprint, struct tensor *
 
 void footprint_note_extent(neap_ctx *ctx, const struct extent *extent) {
     if (ctx->transcript)
-        add_span(ctx, &ctx->transcript->footprint, span_of(extent));
+        add_span(&ctx->transcript->footprint, span_of(extent));
 }
 
 static struct resident *resident_for(const struct footprint *footprint, const struct tensor *x) {
@@ -144,9 +145,9 @@ bool footprint_end(neap_ctx *ctx, struct footprint *footprint, struct tensor *co
     if (!is_healthy(ctx) || !left_tensors_alone(ctx, footprint, outputs, count))
         return false;
     keep_used_residents(ctx, footprint);
-    footprint->outputs = berths_of(ctx, outputs, count);
+    footprint->outputs = berths_of(outputs, count);
     footprint->output_count = count;
-    return is_healthy(ctx);
+    return footprint->inputs && footprint->outputs && !footprint->is_incomplete;
 }
 
 void footprint_free(struct footprint *footprint) {

@@ -35,6 +35,7 @@ struct footprint {
     size_t resident_count;
     struct berth *inputs, *outputs;
     int input_count, output_count;
+    bool is_incomplete;          /* for lack of the host's memory, which is no error */
     int64_t rise[ARENA_TALLIES]; /* of live bytes, at their peak */
     int64_t earlier_live[ARENA_TALLIES], earlier_peak[ARENA_TALLIES];
 };

@@ -107,16 +107,15 @@ neap_status neap_synchronize(neap_ctx *ctx) {
     return neap_error(ctx);
 }
 
-static void launch(neap_ctx *ctx, struct device_call call, size_t argument_bytes,
-                   ptrdiff_t key_offset, size_t scratch_bytes) {
+static void launch(neap_ctx *ctx, struct device_call call, size_t argument_bytes, neap_key *key,
+                   size_t scratch_bytes) {
     struct buffer *scratch =
         scratch_bytes ? buffer_new(ctx, scratch_bytes, NEAP_MEMORY_WORKSPACE) : NULL;
     if (scratch_bytes && !scratch)
         return;
     call.scratch = scratch ? scratch->data : NULL;
-    call.args = transcribe_launch(ctx, call, argument_bytes, key_offset);
-    if (call.args)
-        call.run(ctx->device, call.args, call.scratch);
+    transcribe_launch(ctx, call, argument_bytes, key);
+    call.run(ctx->device, call.args, call.scratch);
     device_check(ctx);
     buffer_release(ctx, scratch);
     /* Where looking costs nothing, a fault stops the very call that raised it. */
@@ -125,9 +124,12 @@ static void launch(neap_ctx *ctx, struct device_call call, size_t argument_bytes
         context_synchronize(ctx);
 }
 
-/* Where a kernel's arguments have their random key, which a playback must move to its own step. */
-#define KEYED(arguments) const struct arguments * : (ptrdiff_t)offsetof(struct arguments, key)
-#define KEY_OFFSET(args) _Generic(args, KEYED(dropout_args), KEYED(random_args), default : NO_KEY)
+/* The random key in a kernel's arguments, which a playback moves to its own step, or NULL. */
+#define KEY_AT(arguments, member, args) struct arguments * : &((struct arguments *)(args))->member
+#define KEY_IN(args)                                                                \
+    _Generic(args, KEY_AT(dropout_args, key, args), KEY_AT(random_args, key, args), \
+             KEY_AT(attention_args, dropout.key, args), default                     \
+             : NULL)
 
 #define DEFINE_LAUNCH(name, arguments)                                                       \
     static void call_##name(struct device *device, const void *args, void *scratch) {        \
@@ -139,8 +141,9 @@ static void launch(neap_ctx *ctx, struct device_call call, size_t argument_bytes
             return;                                                                          \
         const struct kernels *kernels = &ctx->device->kernels;                               \
         size_t bytes = kernels->name.scratch ? kernels->name.scratch(ctx->device, args) : 0; \
-        launch(ctx, (struct device_call){.run = call_##name, .args = args}, sizeof *args,    \
-               KEY_OFFSET(args), bytes);                                                     \
+        struct arguments own = *args;                                                        \
+        launch(ctx, (struct device_call){.run = call_##name, .args = &own}, sizeof own,      \
+               KEY_IN(&own), bytes);                                                         \
     }
 FOR_EACH_KERNEL(DEFINE_LAUNCH)
 
@@ -153,7 +156,7 @@ void copy_regardless(neap_ctx *ctx, void *to, void *from, size_t bytes) {
     if (bytes == 0)
         return;
     transcribe_launch(ctx, (struct device_call){.run = call_copy, .args = &args}, sizeof args,
-                      NO_KEY);
+                      NULL);
     call_copy(ctx->device, &args, NULL);
     device_check(ctx);
 }

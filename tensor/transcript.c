@@ -12,16 +12,20 @@ struct page {
     alignas(max_align_t) char bytes[];
 };
 
-/* Evaluates to whether there was room for the value. */
-#define APPEND(ctx, array, count, value)                             \
-    __extension__({                                                  \
-        void *grown = host_grow(ctx, array, count, sizeof *(array)); \
-        if (grown) {                                                 \
-            (array) = grown;                                         \
-            (array)[(count)++] = (value);                            \
-        }                                                            \
-        grown != NULL;                                               \
-    })
+/* The run has no need of its transcript, so lack of memory spoils that and is no error. */
+static void *or_spoil(struct transcript *transcript, void *memory) {
+    transcript->is_spoilt |= !memory;
+    return memory;
+}
+
+#define APPEND(transcript, array, count, value)                                                 \
+    do {                                                                                        \
+        void *grown = host_grow(NULL, (transcript)->array, (transcript)->count, sizeof(value)); \
+        if (or_spoil(transcript, grown)) {                                                      \
+            (transcript)->array = grown;                                                        \
+            (transcript)->array[(transcript)->count++] = (value);                               \
+        }                                                                                       \
+    } while (false)
 
 bool transcript_begin(neap_ctx *ctx, struct transcript *transcript, struct tensor *const *inputs,
                       int count) {
@@ -76,13 +80,12 @@ void transcript_spoil(neap_ctx *ctx) {
         ctx->transcript->is_spoilt = true;
 }
 
-static struct page *page_with_room(neap_ctx *ctx, size_t bytes) {
-    struct transcript *transcript = ctx->transcript;
+static struct page *page_with_room(struct transcript *transcript, size_t bytes) {
     struct page *page = transcript->pages;
     if (page && page->capacity - page->used >= bytes)
         return page;
     size_t capacity = bytes > PAGE_BYTES ? bytes : PAGE_BYTES;
-    page = host_allocate(ctx, 1, sizeof *page + capacity);
+    page = or_spoil(transcript, calloc(1, sizeof *page + capacity));
     if (!page)
         return NULL;
     page->next = transcript->pages;
@@ -94,7 +97,7 @@ static struct page *page_with_room(neap_ctx *ctx, size_t bytes) {
 
 void *transcript_keep(neap_ctx *ctx, const void *data, size_t bytes) {
     size_t padded = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
-    struct page *page = ctx->transcript ? page_with_room(ctx, padded) : NULL;
+    struct page *page = ctx->transcript ? page_with_room(ctx->transcript, padded) : NULL;
     if (!page)
         return NULL;
     char *copy = page->bytes + page->used;
@@ -106,7 +109,7 @@ static void add_cue(neap_ctx *ctx, struct cue cue, const void *data, size_t byte
     cue.position = transcript_position(ctx);
     cue.data = transcript_keep(ctx, data, bytes);
     if (cue.data)
-        APPEND(ctx, ctx->transcript->cues, ctx->transcript->cue_count, cue);
+        APPEND(ctx->transcript, cues, cue_count, cue);
 }
 
 void transcribe_cue(neap_ctx *ctx, cue_function *run, const void *data, size_t bytes) {
@@ -127,28 +130,22 @@ static void move_key(neap_ctx *ctx, void *data) {
     moving->key->step = ctx->top_frame.key.step + moving->lead;
 }
 
-/* Returns whether the key follows the step. */
-static bool transcribe_key(neap_ctx *ctx, neap_key *key) {
-    if (!(key->step & FOLLOWS_STEP))
-        return false;
-    key->step &= ~FOLLOWS_STEP;
-    struct moving_key moving = {key, key->step - ctx->transcript->step};
-    transcribe_cue(ctx, move_key, &moving, sizeof moving);
-    ctx->transcript->has_keys = true;
-    return true;
-}
-
-const void *transcribe_launch(neap_ctx *ctx, struct device_call call, size_t bytes,
-                              ptrdiff_t key_offset) {
+void transcribe_launch(neap_ctx *ctx, struct device_call call, size_t bytes, neap_key *key) {
     struct transcript *transcript = ctx->transcript;
     if (!transcript)
-        return call.args;
+        return;
+    call.varies = key && (key->step & FOLLOWS_STEP);
+    if (call.varies)
+        key->step &= ~FOLLOWS_STEP;
     char *args = transcript_keep(ctx, call.args, bytes);
-    if (!args)
-        return NULL;
+    if (args && call.varies) {
+        struct moving_key moving = {(void *)(args + ((char *)key - (const char *)call.args)),
+                                    key->step - transcript->step};
+        transcribe_cue(ctx, move_key, &moving, sizeof moving);
+        transcript->has_keys = true;
+    }
     call.args = args;
-    call.varies = key_offset != NO_KEY && transcribe_key(ctx, (void *)(args + key_offset));
-    return APPEND(ctx, transcript->calls, transcript->call_count, call) ? args : NULL;
+    APPEND(transcript, calls, call_count, call);
 }
 
 struct transfer {
@@ -172,13 +169,13 @@ static void run_download(struct device *device, const void *args, void *scratch)
 void transcribe_upload(neap_ctx *ctx, void *to, const void *host, size_t bytes) {
     struct transfer transfer = {to, transcript_keep(ctx, host, bytes), bytes};
     transcribe_launch(ctx, (struct device_call){.run = run_upload, .args = &transfer},
-                      sizeof transfer, NO_KEY);
+                      sizeof transfer, NULL);
 }
 
 void transcribe_download(neap_ctx *ctx, void *host, const void *from, size_t bytes) {
     struct transfer transfer = {host, from, bytes};
     transcribe_launch(ctx, (struct device_call){.run = run_download, .args = &transfer},
-                      sizeof transfer, NO_KEY);
+                      sizeof transfer, NULL);
 }
 
 static void wait_for_device(neap_ctx *ctx, void *data) {
@@ -210,12 +207,12 @@ void transcribe_condition(neap_ctx *ctx, condition_function *holds, const void *
                           size_t bytes) {
     struct condition condition = {holds, transcript_keep(ctx, data, bytes)};
     if (condition.data)
-        APPEND(ctx, ctx->transcript->conditions, ctx->transcript->condition_count, condition);
+        APPEND(ctx->transcript, conditions, condition_count, condition);
 }
 
 void transcribe_backup(neap_ctx *ctx, struct backup backup) {
     if (ctx->transcript)
-        APPEND(ctx, ctx->transcript->backups, ctx->transcript->backup_count, backup);
+        APPEND(ctx->transcript, backups, backup_count, backup);
 }
 
 void transcribe_count(neap_ctx *ctx, struct call_counter *counter, uint64_t earlier) {
@@ -230,5 +227,5 @@ void transcribe_count(neap_ctx *ctx, struct call_counter *counter, uint64_t earl
             return;
         }
     }
-    APPEND(ctx, transcript->tallies, transcript->tally_count, first);
+    APPEND(transcript, tallies, tally_count, first);
 }

@@ -77,11 +77,8 @@ size_t transcript_position(const neap_ctx *ctx);
 
 void transcript_spoil(neap_ctx *ctx);
 
-enum { NO_KEY = -1 };
-
-/* Returns the arguments to launch with, or NULL on failure. They have a key at that offset. */
-const void *transcribe_launch(neap_ctx *ctx, struct device_call call, size_t bytes,
-                              ptrdiff_t key_offset);
+/* `key` is NULL or lies within the arguments, and loses its mark. */
+void transcribe_launch(neap_ctx *ctx, struct device_call call, size_t bytes, neap_key *key);
 
 /* An upload's bytes become a constant. A download's destination must last as long as the
  * transcript. */
@@ -91,7 +88,7 @@ void transcribe_download(neap_ctx *ctx, void *host, const void *from, size_t byt
 /* A playback also waits here, and stops if a stream has overflowed. */
 void transcribe_wait(neap_ctx *ctx);
 
-/* Memory that lasts as long as the transcript, with a copy of `data`. NULL on failure. */
+/* Memory that lasts as long as the transcript, with a copy of `data`. NULL if there is none. */
 void *transcript_keep(neap_ctx *ctx, const void *data, size_t bytes);
 
 void transcribe_cue(neap_ctx *ctx, cue_function *run, const void *data, size_t bytes);
