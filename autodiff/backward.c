@@ -113,10 +113,17 @@ struct node *backward_root(neap_ctx *ctx, const struct tensor *const *outputs, i
     return node_new(ctx, &root_type, outputs, count, 0);
 }
 
+void backward_reached(neap_ctx *ctx, uint64_t time) {
+    struct tape *tape = &ctx->tape;
+    if (tape->listener && tape->backward_depth == 1 && is_healthy(ctx))
+        tape->listener->reached(tape->listener, time);
+}
+
 void backward_run(struct node *root, const struct tensor *const *gradients) {
     neap_ctx *ctx = root->ctx;
     struct node *outer_queue = ctx->tape.queue;
     ctx->tape.queue = NULL;
+    ctx->tape.backward_depth++;
 
     int scope = scope_open(ctx, false);
     for (int i = 0; i < root->input_count; i++)
@@ -126,11 +133,13 @@ void backward_run(struct node *root, const struct tensor *const *gradients) {
     /* After an error this still runs, to free the gradients that are waiting. */
     while (ctx->tape.queue) {
         struct node *node = ctx->tape.queue;
+        backward_reached(ctx, node->time);
         ctx->tape.queue = merge(node->left, node->right);
         run_node(node);
         node_spend(node);
         node_release(node);
     }
+    ctx->tape.backward_depth--;
     ctx->tape.queue = outer_queue;
 }
 

@@ -39,4 +39,23 @@ struct node *backward_root(neap_ctx *ctx, const struct tensor *const *outputs, i
  * newest first. Passes nest: a derivative may run one of its own. */
 void backward_run(struct node *root, const struct tensor *const *gradients);
 
+/* Told that the outermost pass is done with all that the forward pass did from `time` on: it will
+ * neither read a tensor that was first read since, nor add to its gradient. */
+struct backward_listener {
+    void (*reached)(struct backward_listener *listener, uint64_t time);
+};
+
+/* The pass calls this between nodes. A node that stands for many steps may call it between those.
+ */
+void backward_reached(neap_ctx *ctx, uint64_t time);
+
+/* first_read is when an op first took x, or any view of it, after this call. 0 if none has. */
+static inline void watch_first_read(const struct tensor *x) {
+    x->buffer->first_read = UINT64_MAX;
+}
+
+static inline uint64_t first_read(const struct tensor *x) {
+    return x->buffer->first_read == UINT64_MAX ? 0 : x->buffer->first_read;
+}
+
 #endif

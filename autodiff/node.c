@@ -65,9 +65,11 @@ static bool check_region(neap_ctx *ctx, const struct tensor *x) {
 
 struct node *node_new(neap_ctx *ctx, const struct node_type *type,
                       const struct tensor *const *inputs, int input_count, int output_count) {
-    for (int i = 0; i < input_count; i++)
+    for (int i = 0; i < input_count; i++) {
+        note_read(inputs[i]);
         if (!check_region(ctx, inputs[i]))
             return NULL;
+    }
     size_t bytes = sizeof(struct node) + (size_t)input_count * sizeof(struct edge) +
                    (size_t)output_count * sizeof(struct port) +
                    (size_t)type->saved_count * sizeof(struct saved) + type->data_bytes;

@@ -2,8 +2,10 @@
 #include "autodiff/variable.h"
 
 #include "neap/autodiff.h"
+#include "neap/sparse.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/sparse.h"
 
 #include <stdlib.h>
 
@@ -11,8 +13,11 @@
 struct variable {
     struct tensor *gradient, *probe;
     neap_memory_kind gradient_kind;
-    bool is_trainable, is_zeroed;
+    bool is_trainable, is_zeroed, prefers_rows, is_closed;
     uint64_t zeroed_epoch, zeroed_version;
+    struct tensor **rows; /* sparse parts of the gradient, until a dense one arrives */
+    size_t row_parts;
+    uint64_t rows_epoch;
     uint64_t *switches; /* when it was frozen or thawed, as far back as a replay may ask */
     size_t switch_count;
 };
@@ -22,8 +27,7 @@ static struct variable *state_of(const struct node *node) {
 }
 
 static void release_variable(struct node *node) {
-    variable_forget_gradient(node);
-    tensor_release(state_of(node)->gradient);
+    variable_free_gradient(node);
     free(state_of(node)->switches);
 }
 
@@ -57,6 +61,10 @@ static bool was_trainable(const struct variable *state, uint64_t time) {
     return trainable;
 }
 
+bool variable_is_trainable(const struct node *variable) {
+    return state_of(variable)->is_trainable;
+}
+
 bool variable_collects(const struct node *variable) {
     const struct variable *state = state_of(variable);
     const struct tape *tape = &variable->ctx->tape;
@@ -86,13 +94,31 @@ void variable_set_trainable(struct node *variable, bool trainable) {
     variable->ctx->revision += trainable ? -mark : mark;
 }
 
-bool variable_reserve_gradient(struct node *variable) {
+static bool allocate_gradient(struct node *variable) {
     struct variable *state = state_of(variable);
     const struct port *value = &variable->outputs[0];
     if (!state->gradient)
         state->gradient = tensor_adopt(
             tensor_new_of_kind(variable->ctx, value->dtype, value->shape, state->gradient_kind));
     return state->gradient != NULL;
+}
+
+bool variable_reserve_gradient(struct node *variable) {
+    return state_of(variable)->prefers_rows || allocate_gradient(variable);
+}
+
+static bool has_rows(const struct node *variable) {
+    const struct variable *state = state_of(variable);
+    return state->row_parts > 0 && state->rows_epoch == variable->ctx->tape.epoch;
+}
+
+void variable_forget_rows(struct node *variable) {
+    struct variable *state = state_of(variable);
+    variable->ctx->tape.gradients_held -= has_rows(variable);
+    while (state->row_parts > 0)
+        tensor_release(state->rows[--state->row_parts]);
+    free(state->rows);
+    state->rows = NULL;
 }
 
 static bool is_current(const struct node *variable) {
@@ -102,7 +128,7 @@ static bool is_current(const struct node *variable) {
 
 static struct tensor *current_gradient(struct node *variable) {
     struct variable *state = state_of(variable);
-    if (!is_healthy(variable->ctx) || !variable_reserve_gradient(variable))
+    if (!is_healthy(variable->ctx) || !allocate_gradient(variable))
         return NULL;
     if (!is_current(variable)) {
         tensor_fill(state->gradient, 0);
@@ -111,20 +137,73 @@ static struct tensor *current_gradient(struct node *variable) {
         state->zeroed_epoch = variable->ctx->tape.epoch;
         state->zeroed_version = ++state->gradient->buffer->version;
     }
+    for (size_t i = 0; has_rows(variable) && i < state->row_parts; i++)
+        sparse_add_into(state->gradient, state->rows[i])->buffer->version++;
+    variable_forget_rows(variable);
     return state->gradient;
+}
+
+static bool require_open(const struct node *variable) {
+    return !state_of(variable)->is_closed ||
+           fail_op(variable->ctx, NEAP_ERROR_ARGUMENT,
+                   "has a gradient for a parameter %s that is already updated: with "
+                   "update_in_backward, the loss must do all of its forward pass itself",
+                   SHAPE_TEXT(variable->outputs[0].shape));
 }
 
 struct tensor *variable_accumulator(struct node *variable) {
     if (variable->ctx->tape.probing)
         return state_of(variable)->probe;
-    struct tensor *gradient = current_gradient(variable);
+    struct tensor *gradient = require_open(variable) ? current_gradient(variable) : NULL;
     if (gradient)
         gradient->buffer->version++;
     return gradient;
 }
 
-struct tensor *variable_gradient(const struct node *variable) {
+bool variable_takes_rows(const struct node *variable) {
+    return state_of(variable)->prefers_rows && !is_current(variable) &&
+           !variable->ctx->tape.probing;
+}
+
+void variable_add_rows(struct node *variable, const struct tensor *indices,
+                       const struct tensor *values) {
+    neap_ctx *ctx = variable->ctx;
+    struct variable *state = state_of(variable);
+    if (!has_rows(variable))
+        variable_forget_rows(variable); /* those of an epoch that was discarded */
+    struct tensor *part =
+        sparse_new(indices, values, variable->outputs[0].shape, state->gradient_kind);
+    struct tensor **rows = part && require_open(variable)
+                               ? host_grow(ctx, state->rows, state->row_parts, sizeof part)
+                               : NULL;
+    if (!rows)
+        return;
+    ctx->tape.gradients_held += state->row_parts == 0;
+    state->rows = rows;
+    state->rows_epoch = ctx->tape.epoch;
+    rows[state->row_parts++] = tensor_adopt(part);
+}
+
+/* Joined for good, so that what is written to its values stays. */
+static struct tensor *joined_rows(struct node *variable) {
+    struct variable *state = state_of(variable);
+    const struct port *value = &variable->outputs[0];
+    size_t count = has_rows(variable) ? state->row_parts : 0;
+    struct tensor *joined =
+        sparse_join(variable->ctx, value->dtype, value->shape, state->rows, count);
+    struct tensor *held = count > 1 && is_healthy(variable->ctx) ? tensor_hold(joined) : NULL;
+    if (held) {
+        while (state->row_parts > 0)
+            tensor_release(state->rows[--state->row_parts]);
+        state->rows[state->row_parts++] = held;
+    }
+    return joined;
+}
+
+struct tensor *variable_gradient(struct node *variable) {
     const struct variable *state = state_of(variable);
+    if (has_rows(variable))
+        return joined_rows(variable);
     bool has_arrived =
         is_current(variable) && state->gradient->buffer->version != state->zeroed_version;
     return has_arrived ? state->gradient : NULL;
@@ -133,6 +212,22 @@ struct tensor *variable_gradient(const struct node *variable) {
 void variable_forget_gradient(struct node *variable) {
     variable->ctx->tape.gradients_held -= is_current(variable);
     state_of(variable)->is_zeroed = false;
+    variable_forget_rows(variable);
+}
+
+void variable_free_gradient(struct node *variable) {
+    variable_forget_gradient(variable);
+    tensor_release(state_of(variable)->gradient);
+    state_of(variable)->gradient = NULL;
+}
+
+void variable_close(struct node *variable) {
+    variable_free_gradient(variable);
+    state_of(variable)->is_closed = true;
+}
+
+void variable_reopen(struct node *variable) {
+    state_of(variable)->is_closed = false;
 }
 
 void variable_set_probe(struct node *variable, struct tensor *probe) {
@@ -164,7 +259,23 @@ void neap_set_trainable(neap_tensor variable, bool trainable) {
 neap_tensor neap_grad(neap_tensor variable) {
     struct call call = {.op = "grad"};
     struct node *node = begin_on_variable(&call, variable);
+    if (node && variable_takes_rows(node))
+        return call_end(&call, joined_rows(node));
     return call_end(&call, node ? tensor_view(current_gradient(node)) : NULL);
+}
+
+void neap_set_sparse_grad(neap_tensor variable, bool sparse) {
+    struct call call = {.op = "set_sparse_grad"};
+    struct node *node = begin_on_variable(&call, variable);
+    if (node && node->outputs[0].shape.rank != 2) {
+        fail_op(call.ctx, NEAP_ERROR_SHAPE, "wants a table [rows, width], got %s",
+                SHAPE_TEXT(node->outputs[0].shape));
+    } else if (node) {
+        state_of(node)->prefers_rows = sparse;
+        if (sparse && !is_current(node) && !has_rows(node))
+            variable_free_gradient(node);
+    }
+    call_end_status(&call);
 }
 
 void neap_zero_grad(neap_tensor variable) {

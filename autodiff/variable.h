@@ -14,17 +14,31 @@ bool require_variable(const struct tensor *x);
 /* Whether gradients that reach it now are kept. */
 bool variable_collects(const struct node *variable);
 
+bool variable_is_trainable(const struct node *variable);
 void variable_set_trainable(struct node *variable, bool trainable);
 
-/* Allocates the gradient ahead of its first use. */
+/* Allocates the gradient ahead of its first use, unless it is to be sparse. */
 bool variable_reserve_gradient(struct node *variable);
 
 /* The dense tensor that gradients are added to, or NULL on failure. */
 struct tensor *variable_accumulator(struct node *variable);
 
-/* What has arrived since it was last forgotten, or NULL if nothing has. */
-struct tensor *variable_gradient(const struct node *variable);
+/* Whether a gradient for some rows should go to variable_add_rows, and not to the accumulator. */
+bool variable_takes_rows(const struct node *variable);
+void variable_add_rows(struct node *variable, const struct tensor *indices,
+                       const struct tensor *values);
+
+/* What has arrived since it was last forgotten, dense or row-sparse, or NULL if nothing has. */
+struct tensor *variable_gradient(struct node *variable);
+
+/* A dense gradient's memory stays for the next one, unless it is freed. */
 void variable_forget_gradient(struct node *variable);
+void variable_forget_rows(struct node *variable);
+void variable_free_gradient(struct node *variable);
+
+/* Frees a gradient that has been applied. Until it is reopened, adding to it is an error. */
+void variable_close(struct node *variable);
+void variable_reopen(struct node *variable);
 
 /* While the tape is probing, gradients go to `probe`, and variables without one collect nothing. */
 void variable_set_probe(struct node *variable, struct tensor *probe);

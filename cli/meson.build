@@ -31,6 +31,7 @@ neap_command = executable(
   'lm_sample.c',
   'lm_train.c',
   'main.c',
+  'optimizer.c',
   'options.c',
   'output.c',
   'plan.c',

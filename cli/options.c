@@ -6,7 +6,8 @@
 #define MAX_STEPS INT64_C(1000000000000)
 #define MAX_COUNT INT64_C(1000000000)
 
-static const char *const optimizers[] = {"adamw", "adam", "sgd", "rmsprop", NULL};
+static const char *const optimizers[] = {"adamw", "adam", "sgd", "rmsprop", "adafactor", NULL};
+static const char *const state_formats[] = {"f32", "bf16", "int8", NULL};
 static const char *const schedules[] = {"constant", "cosine", NULL};
 static const char *const cells[] = {"lstm", "gru", NULL};
 static const char *const policies[] = {"auto", "store", "recompute", "reverse", NULL};
@@ -53,7 +54,7 @@ const struct option option_table[] = {
     {"optimizer", "NAME", CHOICE(optimizer, optimizers), UNDER("Training", FOR_TRAIN),
      .fallback = "adamw"},
     {"lr", "X", FIELD(lr, OPTION_NUMBER), UNDER("Training", FOR_TRAIN), .fallback = "1e-3",
-     .help = "the learning rate"},
+     .help = "the learning rate; adafactor's is relative to the weights, and starts from 1e-2"},
     {"warmup", "N", COUNT(warmup, 0, MAX_STEPS), UNDER("Training", FOR_TRAIN), .fallback = "0",
      .help = "steps over which the rate rises"},
     {"schedule", "NAME", CHOICE(schedule, schedules), UNDER("Training", FOR_TRAIN),
@@ -93,6 +94,12 @@ const struct option option_table[] = {
      .fallback = "reverse", .help = "how blocks get their activations back, with equal results"},
     {"chunk-rows", "N", COUNT(chunk_rows, 1, MAX_COUNT), UNDER("Memory", FOR_TRAIN),
      .help = "rows in each chunk of a branch (default: the device's own)"},
+    {"update-in-backward", NULL, FIELD(update_in_backward, OPTION_FLAG), UNDER("Memory", FOR_TRAIN),
+     .help = "apply and free each gradient as soon as it is complete, with equal results"},
+    {"optimizer-state", "TYPE", CHOICE(optimizer_state, state_formats), UNDER("Memory", FOR_TRAIN),
+     .fallback = "f32", .help = "how the optimizer keeps its moments"},
+    {"accumulate", "N", COUNT(accumulate, 1, MAX_COUNT), UNDER("Memory", FOR_TRAIN),
+     .fallback = "1", .help = "run each --batch in N parts, and add up their gradients"},
 
     {"device", "NAME", FIELD(device, OPTION_NAME), UNDER("General", FOR_TRAIN | FOR_GENERATE),
      .fallback = "cpu", .help = "cpu, reference or cuda[:N]; see neap devices"},

@@ -11,7 +11,13 @@
 enum { MAX_OPTIONS = 64, MAX_DEPTH = 10000, MAX_WIDTH = 1 << 20, MAX_CONTEXT = 1 << 24 };
 
 /* The order of these is that of the option's choices. */
-enum optimizer { OPTIMIZER_ADAMW, OPTIMIZER_ADAM, OPTIMIZER_SGD, OPTIMIZER_RMSPROP };
+enum optimizer {
+    OPTIMIZER_ADAMW,
+    OPTIMIZER_ADAM,
+    OPTIMIZER_SGD,
+    OPTIMIZER_RMSPROP,
+    OPTIMIZER_ADAFACTOR
+};
 enum schedule { SCHEDULE_CONSTANT, SCHEDULE_COSINE };
 enum cell { CELL_LSTM, CELL_GRU };
 enum memory { MEMORY_AUTO, MEMORY_STORE, MEMORY_RECOMPUTE, MEMORY_REVERSE };
@@ -34,6 +40,9 @@ struct settings {
     double lr, weight_decay, momentum, clip, dropout, val_fraction, temperature;
     int optimizer, schedule, memory;
     bool no_shuffle, tf32, json, help;
+    int64_t accumulate;
+    int optimizer_state; /* a neap_state_format */
+    bool update_in_backward;
     bool given[MAX_OPTIONS]; /* by position in the table */
 };
 

@@ -2,6 +2,7 @@
 #include "train.h"
 
 #include "forecast.h"
+#include "optimizer.h"
 #include "output.h"
 #include "plan.h"
 #include "refusal.h"
@@ -17,10 +18,6 @@ static bool is_same_file(const char *path, const char *other_path) {
            a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-static bool is_adam(const struct settings *settings) {
-    return settings->optimizer == OPTIMIZER_ADAMW || settings->optimizer == OPTIMIZER_ADAM;
-}
-
 int check_save_spares(const struct settings *settings, const char *path) {
     if (settings->save && path && is_same_file(settings->save, path))
         return misuse("--save would overwrite %s, which is the --data", settings->save);
@@ -30,9 +27,7 @@ int check_save_spares(const struct settings *settings, const char *path) {
 int check_training(neap_ctx *ctx, const struct settings *settings) {
     if (is_given(settings, &settings->steps) && is_given(settings, &settings->epochs))
         return misuse("--steps and --epochs both say where training ends: give one");
-    if (settings->momentum > 0 && is_adam(settings))
-        return misuse("--momentum is for --optimizer sgd or rmsprop");
-    if (check_save_spares(settings, settings->data) != 0)
+    if (check_optimizer(settings) != 0 || check_save_spares(settings, settings->data) != 0)
         return STATUS_MISUSE;
     if (settings->save && neap_check_save_path(ctx, settings->save) != NEAP_OK)
         return failure("--save %s", neap_message(ctx));
@@ -57,30 +52,6 @@ struct score score_classes(neap_tensor logits, neap_tensor targets) {
     return score;
 }
 
-static neap_optim *make_optimizer(const struct workload *workload,
-                                  const struct settings *settings) {
-    static const neap_method methods[] = {[OPTIMIZER_ADAMW] = NEAP_ADAMW,
-                                          [OPTIMIZER_ADAM] = NEAP_ADAM,
-                                          [OPTIMIZER_SGD] = NEAP_SGD,
-                                          [OPTIMIZER_RMSPROP] = NEAP_RMSPROP};
-    neap_optim_options options;
-    neap_optim_defaults(&options, sizeof options, methods[settings->optimizer]);
-    options.lr = settings->lr;
-    options.momentum = settings->momentum;
-    options.clip_norm = settings->clip;
-    options.warmup_steps = settings->warmup;
-    if (settings->keras_rmsprop && options.method == NEAP_RMSPROP) {
-        options.rho = 0.9;
-        options.eps = 1e-7;
-        options.eps_inside_root = true;
-    }
-    if (is_given(settings, &settings->weight_decay))
-        options.weight_decay = settings->weight_decay;
-    if (settings->schedule == SCHEDULE_COSINE && workload->steps > settings->warmup)
-        options.cosine_steps = workload->steps;
-    return neap_optim_with(workload->root, &options);
-}
-
 int set_up(neap_ctx *ctx, const struct settings *settings, struct recipe recipe,
            struct workload *workload) {
     static const neap_policy policies[] = {[MEMORY_AUTO] = NEAP_POLICY_AUTO,
@@ -94,13 +65,24 @@ int set_up(neap_ctx *ctx, const struct settings *settings, struct recipe recipe,
     neap_set_policy(workload->root, policies[settings->memory]);
     if (settings->init)
         neap_load(workload->root, settings->init);
+    neap_optim_options options = optimizer_options(settings, workload->steps);
     if (workload->steps > 0)
-        workload->optim = make_optimizer(workload, settings);
+        workload->optim = neap_optim_with(workload->root, &options);
     return 0;
 }
 
 double train_on_current(const struct workload *workload, const struct settings *settings) {
-    return neap_train_step(workload->optim, workload->loss, workload->user);
+    int64_t total = neap_batch_size(workload->training), parts = settings->accumulate;
+    double loss = 0;
+    for (int64_t first = 0, count; first < total; first += count, parts--) {
+        count = (total - first + parts - 1) / parts;
+        neap_narrow_batch(workload->training, first, count);
+        loss +=
+            (double)count / (double)total *
+            neap_train_part(workload->optim, workload->loss, workload->user, first, count, total);
+    }
+    neap_narrow_batch(workload->training, 0, total);
+    return loss;
 }
 
 struct score score_current(const struct workload *workload) {

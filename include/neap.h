@@ -25,6 +25,7 @@
 #include "neap/random.h"
 #include "neap/recurrent.h"
 #include "neap/reversible.h"
+#include "neap/sparse.h"
 #include "neap/tensor.h"
 #include "neap/text.h"
 #include "neap/vision.h"

@@ -27,6 +27,7 @@ struct neap_batcher {
     int64_t next;
     int64_t epoch, size; /* of the current batch, which is next - 1; size is 0 without one */
     int64_t *indices;
+    int64_t first, whole_size; /* differ from 0 and `size` while the batch is narrowed */
 };
 
 DEFINE_OPTIONS(batcher, NEAP_BATCHER_OPTIONS)
@@ -187,7 +188,8 @@ bool neap_next_batch(neap_batcher *batcher) {
         batcher->indices[i] = batcher->options.shuffle ? shuffled(batcher, epoch, place) : place;
     }
     batcher->epoch = positions.first / batcher->example_count;
-    batcher->size = positions.count;
+    batcher->first = 0;
+    batcher->size = batcher->whole_size = positions.count;
     return true;
 }
 
@@ -200,6 +202,20 @@ void neap_seek_batch(neap_batcher *batcher, int64_t number) {
     }
     batcher->next = number;
     batcher->size = 0;
+}
+
+void neap_narrow_batch(neap_batcher *batcher, int64_t first, int64_t count) {
+    if (!batcher || !is_healthy(batcher->ctx))
+        return;
+    int64_t whole = batcher->size ? batcher->whole_size : 0;
+    if (first < 0 || count < 1 || count > whole - first) {
+        fail(batcher->ctx, NEAP_ERROR_ARGUMENT,
+             "a batch of %" PRId64 " has no part of %" PRId64 " from example %" PRId64, whole,
+             count, first);
+        return;
+    }
+    batcher->first = first;
+    batcher->size = count;
 }
 
 int64_t neap_batch_count(const neap_batcher *batcher) {
@@ -226,7 +242,8 @@ static bool require_uncaptured(neap_ctx *ctx) {
 }
 
 const int64_t *neap_batch_indices(const neap_batcher *batcher) {
-    return neap_batch_size(batcher) && require_uncaptured(batcher->ctx) ? batcher->indices : NULL;
+    bool has_batch = neap_batch_size(batcher) && require_uncaptured(batcher->ctx);
+    return has_batch ? batcher->indices + batcher->first : NULL;
 }
 
 static bool check_source(const neap_batcher *batcher, const char *call, neap_dtype dtype,
@@ -259,9 +276,9 @@ static neap_tensor collect(const neap_batcher *batcher, neap_dtype dtype, neap_s
     char *rows = host_allocate(ctx, (size_t)batcher->size, bytes);
     if (!rows)
         return failed_handle(ctx);
+    const int64_t *indices = batcher->indices + batcher->first;
     for (int64_t i = 0; i < batcher->size && !is_dry(ctx); i++)
-        memcpy(rows + (size_t)i * bytes, array + (size_t)(batcher->indices[i] * spacing) * element,
-               bytes);
+        memcpy(rows + (size_t)i * bytes, array + (size_t)(indices[i] * spacing) * element, bytes);
     neap_tensor batch = neap_from_array(ctx, dtype, shape, rows);
     free(rows);
     return batch;

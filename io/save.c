@@ -83,6 +83,10 @@ static void add_tensor(const char *name, neap_tensor tensor, bool is_parameter, 
     } else if (tensor.ctx != header->ctx || !neap_is_live(tensor)) {
         fail_at(header->ctx, header->path, NEAP_ERROR_HANDLE,
                 "%s is not a live tensor of this context", name);
+    } else if (is_torn(resolve(tensor, "save")->buffer)) {
+        FAIL_ARGUMENT(header,
+                      "was not written, since a step that failed is partly applied: it changed %s",
+                      name);
     }
     if (!is_healthy(header->ctx) || (save->only && !pattern_matches(save->only, name)))
         return;

@@ -2,6 +2,7 @@
 #include "layers/init.h"
 #include "layers/layer.h"
 #include "neap/nn.h"
+#include "neap/sparse.h"
 #include "tensor/options.h"
 
 DEFINE_OPTIONS(embedding, NEAP_EMBEDDING_OPTIONS)
@@ -27,5 +28,6 @@ neap_layer *neap_embedding_with(neap_layer *parent, const char *name, int64_t ro
     neap_tensor *table = layer->data;
     *table = neap_parameter(layer, "weight", NEAP_SHAPE(rows, width),
                             init_or(options.weight_init, NEAP_NORMAL(1)));
+    neap_set_sparse_grad(*table, options.sparse);
     return layer_finish(layer);
 }

@@ -1,7 +1,6 @@
 /* Makes optimizers, and sorts their parameters into groups. */
 #include "optim/optim.h"
 
-#include "autodiff/variable.h"
 #include "layers/layer.h"
 #include "tensor/call.h"
 #include "tensor/options.h"
@@ -10,23 +9,6 @@
 #include <stdlib.h>
 
 DEFINE_OPTIONS(group, NEAP_GROUP_OPTIONS)
-
-static bool reserve_moment(struct tensor **moment, const struct tensor *weight) {
-    if (*moment)
-        return true;
-    struct tensor *zeros = tensor_fill(
-        tensor_new_of_kind(weight->ctx, weight->dtype, weight->shape, NEAP_MEMORY_OPTIMIZER), 0);
-    *moment = is_healthy(weight->ctx) ? tensor_adopt(zeros) : NULL;
-    return *moment != NULL;
-}
-
-bool trainee_reserve(const neap_optim *optim, struct trainee *trainee) {
-    neap_method method = optim->options.method;
-    bool has_first = method == NEAP_ADAM || method == NEAP_ADAMW || optim->options.momentum > 0;
-    return variable_reserve_gradient(node_of(trainee->weight)) &&
-           (!has_first || reserve_moment(&trainee->first_moment, trainee->weight)) &&
-           (method == NEAP_SGD || reserve_moment(&trainee->second_moment, trainee->weight));
-}
 
 static void add_trainee(const char *name, neap_tensor weight, bool is_parameter, void *user) {
     neap_optim *optim = user;
@@ -51,11 +33,10 @@ static void optim_destroy(struct resource *resource) {
     neap_optim *optim = CONTAINER_OF(resource, neap_optim, resource);
     for (int i = 0; i < optim->trainee_count; i++) {
         free(optim->trainees[i].name);
-        tensor_release(optim->trainees[i].first_moment);
-        tensor_release(optim->trainees[i].second_moment);
+        trainee_release_state(&optim->trainees[i]);
     }
     free(optim->trainees);
-    free(optim->items);
+    free(optim->order);
     free(optim);
 }
 
@@ -69,8 +50,8 @@ static neap_optim *optim_new(const neap_layer *layer, const neap_optim_options *
         neap_visit(layer, add_trainee, optim);
     if (optim->trainee_count == 0)
         fail_at(ctx, layer->path, NEAP_ERROR_ARGUMENT, "there are no parameters here to train");
-    optim->items = host_allocate(ctx, (size_t)optim->trainee_count, sizeof *optim->items);
-    if (!mirror_open(ctx, &optim->mirror, &optim->square_sum, sizeof optim->square_sum)) {
+    optim->order = host_allocate(ctx, (size_t)optim->trainee_count, sizeof(struct trainee *));
+    if (!mirror_open(ctx, &optim->mirror, &optim->ledger, sizeof optim->ledger)) {
         optim_destroy(&optim->resource);
         return NULL;
     }

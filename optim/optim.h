@@ -2,15 +2,29 @@
 #ifndef NEAP_OPTIM_OPTIM_H
 #define NEAP_OPTIM_OPTIM_H
 
+#include "autodiff/backward.h"
 #include "neap/optim.h"
 #include "tensor/context.h"
+
+/* A parameter's state. It counts its own updates, since a frozen or unused one falls behind. */
+enum { STATE_UPDATES, STATE_FIRST, STATE_SECOND, STATE_PARTS };
+
+enum { NOT_LAUNCHED = -1 };
 
 /* One parameter under the optimizer's care. */
 struct trainee {
     char *name;
-    struct tensor *weight, *first_moment, *second_moment;
+    struct tensor *weight, *state[STATE_PARTS];
     double lr_scale, weight_decay;
-    int64_t updates; /* a frozen or unused parameter falls behind the others */
+    const struct tensor *gradient; /* only while its update is being launched */
+    int place;                     /* among the updates that the step has launched */
+    bool has_history;              /* its state is no longer all zeros */
+};
+
+/* What the host and the kernels tell each other in a step. */
+struct ledger {
+    struct update_tally tally;
+    int64_t steps_done;
 };
 
 struct neap_optim {
@@ -18,32 +32,67 @@ struct neap_optim {
     neap_ctx *ctx;
     neap_optim_options options;
     struct trainee *trainees;
-    struct update_item *items; /* room for one per trainee */
     int trainee_count;
 
+    /* The trainees in the order in which their gradients are complete, and how far a step is. */
+    struct trainee **order;
+    int settled, launched;
+    struct backward_listener listener;
+
     struct mirror mirror;
-    double square_sum, gradient_norm;
+    struct ledger ledger;
+    double gradient_norm;
     int64_t applied, skipped;
 
-    int micro_batches; /* whose gradients are waiting, as long as the tape is in this epoch */
+    int64_t examples; /* whose gradients are waiting, as long as the tape is in this epoch */
     uint64_t epoch;
 };
 
-/* Fails on a senseless option. */
+#define WHY_NOT_IN_PARTS \
+    "every gradient must be kept from one micro-batch to the next, so nothing would be saved"
+
+/* options.c. Fails on a senseless option. */
 bool optim_read_options(neap_ctx *ctx, const neap_optim_options *given,
                         neap_optim_options *options);
 
-/* Allocates what the trainee lacks of its gradient and moments. */
-bool trainee_reserve(const neap_optim *optim, struct trainee *trainee);
+/* state.c */
+struct state_part {
+    bool exists;
+    neap_dtype dtype;
+    neap_shape shape;
+};
 
-/* An update has two parts, with a synchronisation between. The first queues the kernels, which do
- * nothing after a fault. The second does the host's bookkeeping, and is for a healthy context only.
- */
+struct state_part state_part_for(const neap_optim_options *options, const struct tensor *weight,
+                                 int part);
+enum moment_format moment_format_of(const neap_optim_options *options);
+
+/* Allocates what the trainee lacks of its state, and of a gradient that stays between steps. */
+bool trainee_reserve(const neap_optim *optim, struct trainee *trainee);
+void trainee_release_state(struct trainee *trainee);
+
+/* schedule.c */
+struct schedule schedule_of(const neap_optim_options *options);
+
+/* launch.c. Queues the updates of trainees that each have a gradient and their state. The two
+ * pointers are the device's. */
+void launch_updates(const neap_optim *optim, struct update_tally *tally, const int64_t *steps_done,
+                    struct trainee *const *trainees, int count);
+
+/* update.c. An update has three parts. The first sends the device what is new in this step. The
+ * second only queues kernels, which do nothing after a fault. After a synchronisation, the third
+ * does the host's bookkeeping: update_finish in a healthy context, and otherwise update_abandon. */
+void update_prepare(neap_optim *optim);
 void update_launch(neap_optim *optim);
 void update_finish(neap_optim *optim);
+void update_abandon(neap_optim *optim);
 
-/* After the synchronisation: whether the kernels found a gradient that is not finite. */
+/* Has the next backward pass do as much of the second part as it can, until update_launch. */
+void update_during_backward(neap_optim *optim);
+
+/* After the synchronisation: whether the kernels found a gradient that is not finite. That is an
+ * error once other gradients have been applied, which update_check raises. */
 bool update_was_skipped(const neap_optim *optim);
+bool update_check(neap_optim *optim);
 
 /* Fails inside a layer or a loss, where weights and the step must hold still. */
 bool require_top_level(neap_ctx *ctx, const char *function);

@@ -1,4 +1,5 @@
-/* The training step: forward, backward and update, all or nothing. */
+/* The training step: forward, backward and update. It is all or nothing, unless it updates in
+ * backward. */
 #include "optim/optim.h"
 
 #include "layers/attempt.h"
@@ -7,10 +8,14 @@
 #include "tensor/call.h"
 #include "tensor/compute.h"
 
+#include <inttypes.h>
+
 struct step {
     neap_optim *optim;
     neap_loss_function *function;
     void *user;
+    struct window window;
+    double share; /* of the whole batch */
     bool updates, has_run_backward;
     double loss;
 };
@@ -20,7 +25,7 @@ static neap_tensor call_loss(const struct step *step) {
     neap_ctx *ctx = step->optim->ctx;
     struct frame frame;
     frame_enter(ctx, &frame, ctx->frame);
-    frame.window = (struct window){step->optim->micro_batches, 1};
+    frame.window = step->window;
 
     struct call call = {.op = "train_step", .ctx = ctx};
     struct tensor *loss = NULL;
@@ -39,20 +44,34 @@ static neap_tensor call_loss(const struct step *step) {
 }
 
 /* Queues the whole step. The loss arrives with the synchronisation that follows. */
-static void queue_step(void *user) {
-    struct step *step = user;
+static void queue_step(struct step *step) {
     neap_ctx *ctx = step->optim->ctx;
     int scope = scope_open(ctx, is_recording(ctx));
     neap_tensor loss = call_loss(step);
     if (is_healthy(ctx)) {
         tensor_download(&step->loss, tensor_cast(resolve(loss, "train_step"), NEAP_F64));
-        double share = 1.0 / step->optim->options.accumulate;
+        if (step->optim->options.update_in_backward)
+            update_during_backward(step->optim);
         step->has_run_backward = true;
-        neap_backward_from(loss, neap_full(ctx, neap_dtype_of(loss), neap_shape_of(loss), share));
+        neap_backward_from(loss,
+                           neap_full(ctx, neap_dtype_of(loss), neap_shape_of(loss), step->share));
     }
     scope_close(ctx, scope);
     if (step->updates)
         update_launch(step->optim);
+}
+
+static void try_step(void *user) {
+    struct step *step = user;
+    neap_optim *optim = step->optim;
+    if (step->has_run_backward && step->updates && optim->ledger.tally.applied > 0) {
+        fail(optim->ctx, NEAP_ERROR_REPLAY,
+             "a stream overflowed in a replay, but not in the first pass: a callback is impure");
+        return;
+    }
+    if (step->updates)
+        update_prepare(optim);
+    queue_step(step);
 }
 
 static void run_step(struct step *step) {
@@ -60,38 +79,69 @@ static void run_step(struct step *step) {
     /* Repeating the whole step spares a GPU a wait after each stack, but it discards the gradients,
      * and so is only possible while none are waiting. */
     if (ctx->device->queued && ctx->tape.gradients_held == 0) {
-        attempt(ctx, queue_step, step);
+        attempt(ctx, try_step, step);
     } else {
-        queue_step(step);
+        try_step(step);
         context_synchronize(ctx);
     }
 }
 
-double neap_train_step(neap_optim *optim, neap_loss_function *loss, void *user) {
-    neap_ctx *ctx = optim ? optim->ctx : NULL;
-    if (!loss)
-        fail(ctx, NEAP_ERROR_ARGUMENT, "the loss function is NULL");
-    if (!optim || !loss || !require_top_level(ctx, "neap_train_step"))
-        return NAN;
-    if (optim->epoch != ctx->tape.epoch)
-        optim->micro_batches = 0;
-    struct step step = {.optim = optim,
-                        .function = loss,
-                        .user = user,
-                        .updates = optim->micro_batches + 1 == optim->options.accumulate};
-
+static double take_step(struct step *step) {
+    neap_optim *optim = step->optim;
+    neap_ctx *ctx = optim->ctx;
     size_t mark = journal_open(ctx);
-    run_step(&step);
-    journal_close(ctx, mark, is_healthy(ctx) && !(step.updates && update_was_skipped(optim)));
+    run_step(step);
+    bool is_skipped = step->updates && update_check(optim) && update_was_skipped(optim);
+    journal_close(ctx, mark, is_healthy(ctx) && !is_skipped);
     if (!is_healthy(ctx)) {
-        if (step.has_run_backward)
+        if (step->has_run_backward)
             discard_gradients(ctx);
+        if (step->updates)
+            update_abandon(optim);
         return NAN;
     }
     optim->epoch = ctx->tape.epoch;
-    if (step.updates)
+    if (step->updates)
         update_finish(optim);
     else
-        optim->micro_batches++;
-    return step.loss;
+        optim->examples += step->window.count;
+    return step->loss;
+}
+
+/* A failure has discarded the gradients of the parts before it. */
+static int64_t examples_done(const neap_optim *optim) {
+    return optim && optim->epoch == optim->ctx->tape.epoch ? optim->examples : 0;
+}
+
+static bool check_part(const neap_optim *optim, int64_t first, int64_t count, int64_t total) {
+    if (first != examples_done(optim) || count < 1 || total < first || count > total - first)
+        return fail(optim->ctx, NEAP_ERROR_ARGUMENT,
+                    "the batch's next part starts at example %" PRId64
+                    " and has 1 or more, but got %" PRId64 " from example %" PRId64 " of %" PRId64,
+                    examples_done(optim), count, first, total);
+    return count == total || !optim->options.update_in_backward ||
+           fail(optim->ctx, NEAP_ERROR_ARGUMENT,
+                "update_in_backward takes whole batches: " WHY_NOT_IN_PARTS);
+}
+
+double neap_train_part(neap_optim *optim, neap_loss_function *loss, void *user, int64_t first,
+                       int64_t count, int64_t total) {
+    neap_ctx *ctx = optim ? optim->ctx : NULL;
+    if (!loss)
+        fail(ctx, NEAP_ERROR_ARGUMENT, "the loss function is NULL");
+    if (!optim || !loss || !require_top_level(ctx, "a training step") ||
+        !check_part(optim, first, count, total))
+        return NAN;
+    optim->examples = first;
+    return take_step(&(struct step){.optim = optim,
+                                    .function = loss,
+                                    .user = user,
+                                    .window = {first, count},
+                                    .share = (double)count / (double)total,
+                                    .updates = first + count == total});
+}
+
+double neap_train_step(neap_optim *optim, neap_loss_function *loss, void *user) {
+    return neap_train_part(optim, loss, user, examples_done(optim), 1,
+                           optim ? optim->options.accumulate : 1);
 }

@@ -1,91 +1,151 @@
-/* Applies gradients to weights: two kernels for all of an optimizer's parameters. */
+/* Applies the gradients that parameters have gathered: all at once, or each as backward leaves its
+ * parameter behind. */
 #include "optim/optim.h"
 
 #include "autodiff/variable.h"
 #include "layers/attempt.h"
 #include "tensor/call.h"
 
-/* NULL for a parameter that this update leaves alone. */
-static const struct tensor *gradient_of(const struct trainee *trainee) {
-    const struct node *variable = node_of(trainee->weight);
-    bool is_trained = trainee->weight->count > 0 && variable_collects(variable);
-    return is_trained ? variable_gradient(variable) : NULL;
+#include <stdlib.h>
+
+/* A frozen parameter keeps only moments that it would miss when it is thawed. */
+static void economise(struct trainee *trainee) {
+    if (needs_gradient(trainee->weight))
+        return;
+    variable_free_gradient(node_of(trainee->weight));
+    if (!trainee->has_history)
+        trainee_release_state(trainee);
 }
 
-static struct update_item item_for(const neap_optim *optim, const struct trainee *trainee) {
-    const neap_optim_options *options = &optim->options;
-    double lr = neap_lr(optim) * trainee->lr_scale, step = (double)trainee->updates + 1;
-    bool is_decoupled = options->method == NEAP_ADAMW;
-    return (struct update_item){.count = trainee->weight->count,
-                                .gradient = tensor_data(gradient_of(trainee)),
-                                .weight = tensor_data(trainee->weight),
-                                .first_moment = tensor_data(trainee->first_moment),
-                                .second_moment = tensor_data(trainee->second_moment),
-                                .lr = lr,
-                                .l2 = is_decoupled ? 0 : trainee->weight_decay,
-                                .keep = is_decoupled ? 1 - lr * trainee->weight_decay : 1,
-                                .first_correction = 1 - pow(options->beta1, step),
-                                .second_correction = 1 - pow(options->beta2, step)};
+void update_prepare(neap_optim *optim) {
+    neap_ctx *ctx = optim->ctx;
+    optim->settled = optim->launched = 0;
+    for (int i = 0; i < optim->trainee_count; i++) {
+        struct trainee *trainee = &optim->trainees[i];
+        optim->order[i] = trainee;
+        trainee->place = NOT_LAUNCHED;
+        if (optim->options.update_in_backward)
+            watch_first_read(trainee->weight);
+        economise(trainee);
+    }
+    optim->ledger = (struct ledger){.tally = {.lr = optim->options.lr},
+                                    .steps_done = optim->applied + optim->skipped};
+    mirror_upload(ctx, &optim->mirror);
 }
 
-static struct update_args arguments(const neap_optim *optim) {
-    static const enum update_rule rules[] = {[NEAP_SGD] = UPDATE_SGD,
-                                             [NEAP_ADAM] = UPDATE_ADAM,
-                                             [NEAP_ADAMW] = UPDATE_ADAM,
-                                             [NEAP_RMSPROP] = UPDATE_RMSPROP};
-    const neap_optim_options *options = &optim->options;
-    enum update_rule rule = rules[options->method];
-    return (struct update_args){.dtype = optim->ctx->dtype,
-                                .rule = rule,
-                                .nesterov = options->nesterov,
-                                .eps_inside_root = options->eps_inside_root,
-                                .beta1 = rule == UPDATE_ADAM ? options->beta1 : options->momentum,
-                                .beta2 = rule == UPDATE_ADAM ? options->beta2 : options->rho,
-                                .eps = options->eps,
-                                .clip_norm = options->clip_norm,
-                                .items = optim->items,
-                                .square_sum = (void *)optim->mirror.buffer->data,
-                                .fault = fault_target(optim->ctx).record};
+/* Launches the updates of the trainees before `end` in the order, for those that have a gradient.
+ */
+static void settle(neap_optim *optim, int end) {
+    struct call call = {.op = "update", .ctx = optim->ctx};
+    struct trainee **due = optim->order + optim->settled;
+    int count = 0;
+    if (call_begin(&call)) {
+        for (; optim->settled < end; optim->settled++) {
+            struct trainee *trainee = optim->order[optim->settled];
+            struct node *variable = node_of(trainee->weight);
+            bool is_trained = trainee->weight->count > 0 && variable_collects(variable);
+            trainee->gradient = is_trained ? variable_gradient(variable) : NULL;
+            if (!trainee->gradient || !trainee_reserve(optim, trainee))
+                continue;
+            trainee->place = optim->launched++;
+            optim->order[optim->settled] = due[count];
+            due[count++] = trainee;
+        }
+        struct ledger *ledger = (void *)optim->mirror.buffer->data;
+        launch_updates(optim, &ledger->tally, &ledger->steps_done, due, count);
+    }
+    call_end_status(&call);
+    for (int i = 0; optim->options.update_in_backward && i < count; i++)
+        variable_close(node_of(due[i]->weight));
+}
+
+/* The last to be read come first. Ties keep the tree's order, which qsort alone does not promise.
+ */
+static int compare_trainees(const void *left, const void *right) {
+    const struct trainee *a = *(struct trainee *const *)left, *b = *(struct trainee *const *)right;
+    uint64_t a_time = first_read(a->weight), b_time = first_read(b->weight);
+    return a_time != b_time ? (a_time < b_time) - (a_time > b_time) : (a > b) - (a < b);
+}
+
+static void settle_behind(struct backward_listener *listener, uint64_t time) {
+    neap_optim *optim = CONTAINER_OF(listener, neap_optim, listener);
+    int end = optim->settled;
+    while (end < optim->trainee_count && first_read(optim->order[end]->weight) >= time)
+        end++;
+    if (end > optim->settled)
+        settle(optim, end);
+}
+
+void update_during_backward(neap_optim *optim) {
+    qsort(optim->order, (size_t)optim->trainee_count, sizeof(struct trainee *), compare_trainees);
+    optim->listener.reached = settle_behind;
+    optim->ctx->tape.listener = &optim->listener;
 }
 
 void update_launch(neap_optim *optim) {
-    struct call call = {.op = "update", .ctx = optim->ctx};
-    if (call_begin(&call)) {
-        struct update_args args = arguments(optim);
-        for (int i = 0; i < optim->trainee_count; i++) {
-            struct trainee *trainee = &optim->trainees[i];
-            if (gradient_of(trainee) && trainee_reserve(optim, trainee))
-                optim->items[args.item_count++] = item_for(optim, trainee);
-        }
-        if (args.item_count > 0) {
-            launch_square_sum(optim->ctx, &args);
-            launch_update(optim->ctx, &args);
-        } else {
-            mirror_clear(optim->ctx, &optim->mirror);
-        }
+    optim->ctx->tape.listener = NULL;
+    settle(optim, optim->trainee_count);
+    /* Whatever became of the step, no gradient that was made for it alone outlasts it. */
+    for (int i = 0; i < optim->trainee_count; i++) {
+        struct node *variable = node_of(optim->trainees[i].weight);
+        variable_reopen(variable);
+        if (optim->options.update_in_backward)
+            variable_free_gradient(variable);
+        else
+            variable_forget_rows(variable);
     }
-    call_end_status(&call);
 }
 
 bool update_was_skipped(const neap_optim *optim) {
-    return !isfinite(optim->square_sum);
+    return !isfinite(optim->ledger.tally.square_sum);
+}
+
+bool update_check(neap_optim *optim) {
+    int64_t applied = optim->ledger.tally.applied;
+    for (int i = 0; applied > 0 && update_was_skipped(optim) && i < optim->trainee_count; i++)
+        if (optim->trainees[i].place == applied)
+            fail(optim->ctx, NEAP_ERROR_NOT_FINITE,
+                 "the gradient of %s, or of a parameter beside it, is not finite",
+                 optim->trainees[i].name);
+    return is_healthy(optim->ctx);
+}
+
+/* The kernels stop for good at the first trouble, so those that were applied are the first. */
+static void note_changes(neap_optim *optim, bool is_whole) {
+    for (int i = 0; i < optim->trainee_count; i++) {
+        struct trainee *trainee = &optim->trainees[i];
+        if (trainee->place == NOT_LAUNCHED || trainee->place >= optim->ledger.tally.applied)
+            continue;
+        struct buffer *buffer = trainee->weight->buffer;
+        trainee->has_history = true;
+        buffer->version++;
+        if (!is_whole)
+            buffer->torn_version = buffer->version;
+    }
 }
 
 void update_finish(neap_optim *optim) {
+    note_changes(optim, true);
+    for (int i = 0; i < optim->trainee_count; i++)
+        variable_forget_gradient(node_of(optim->trainees[i].weight));
     bool is_applied = !update_was_skipped(optim);
-    for (int i = 0; i < optim->trainee_count; i++) {
-        struct trainee *trainee = &optim->trainees[i];
-        if (is_applied && gradient_of(trainee)) {
-            trainee->updates++;
-            trainee->weight->buffer->version++;
-        }
-        variable_forget_gradient(node_of(trainee->weight));
-    }
     optim->applied += is_applied;
     optim->skipped += !is_applied;
-    optim->gradient_norm = sqrt(optim->square_sum);
-    optim->micro_batches = 0;
+    optim->gradient_norm = sqrt(optim->ledger.tally.square_sum);
+    optim->examples = 0;
     finish_step(optim->ctx);
+}
+
+void update_abandon(neap_optim *optim) {
+    int applied = (int)optim->ledger.tally.applied;
+    if (applied == 0)
+        return;
+    note_changes(optim, false);
+    char *message = optim->ctx->message;
+    size_t length = strlen(message);
+    (void)snprintf(message + length, MESSAGE_BYTES - length,
+                   "; the step is partly applied, to %d of %d parameters", applied,
+                   optim->trainee_count);
 }
 
 bool require_top_level(neap_ctx *ctx, const char *function) {
@@ -98,9 +158,9 @@ neap_status neap_update(neap_optim *optim) {
     if (!optim)
         return NEAP_ERROR_ARGUMENT;
     if (require_top_level(optim->ctx, "neap_update")) {
+        update_prepare(optim);
         update_launch(optim);
-        if (context_synchronize(optim->ctx))
-            update_finish(optim);
+        (context_synchronize(optim->ctx) ? update_finish : update_abandon)(optim);
     }
     return neap_error(optim->ctx);
 }

@@ -52,6 +52,7 @@ struct block {
     one_pass_function *one_pass;       /* custom, optional */
 
     /* What the first pass leaves for backward. */
+    uint64_t time;      /* when it began, on the tape's clock */
     unsigned needs;     /* bit i: the i-th input of the call needs a gradient */
     bool needs_outputs; /* backward must have the values that followed the block */
     struct chunks chunks;

@@ -61,6 +61,7 @@ static void unwind(struct pass *pass, struct block *block) {
     routines[block->kind].backward(pass, block);
     block_release(block);
     scope_close(pass->ctx, scope);
+    backward_reached(pass->ctx, block->time);
 }
 
 static void pass_backward(struct node *node) {
@@ -114,6 +115,7 @@ void pass_add_side_outputs(struct pass *pass, const struct block *block,
 
 static void advance(struct pass *pass, int64_t index) {
     struct block *block = &pass->plan.blocks[index];
+    block->time = ++pass->ctx->tape.clock;
     if (block->kind == BLOCK_HALF || block->kind == BLOCK_CUSTOM) {
         struct fault_site site = {index == 0 ? pass->frame.path : block->layer->path,
                                   index == 0 ? "the stack's input" : "an incoming stream"};

@@ -9,8 +9,14 @@ struct buffer {
     char *data;
     size_t bytes;
     int64_t references;
-    uint64_t version; /* rises when the user or an optimizer overwrites it */
+    uint64_t version;      /* rises when the user or an optimizer overwrites it */
+    uint64_t torn_version; /* the one that a partly applied step left, or 0 */
+    uint64_t first_read;   /* on the tape's clock, for watch_first_read in autodiff/backward.h */
 };
+
+static inline bool is_torn(const struct buffer *buffer) {
+    return buffer->torn_version != 0 && buffer->torn_version == buffer->version;
+}
 
 /* NULL on failure, with an error that gives the sizes. */
 struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind);

@@ -2,6 +2,7 @@
 #include "tensor/call.h"
 
 #include "tensor/element.h"
+#include "tensor/sparse.h"
 #include "tensor/stream.h"
 
 #include <inttypes.h>
@@ -11,10 +12,25 @@ static struct tensor *find_operand(struct call *call, neap_tensor handle) {
         return NULL;
     if (!call->ctx)
         call->ctx = handle.ctx;
-    if (handle.ctx == call->ctx)
-        return resolve(handle, call->op);
-    fail(call->ctx, NEAP_ERROR_HANDLE, "%s got a tensor from another context", call->op);
-    return NULL;
+    if (handle.ctx != call->ctx) {
+        fail(call->ctx, NEAP_ERROR_HANDLE, "%s got a tensor from another context", call->op);
+        return NULL;
+    }
+    struct tensor *x = resolve(handle, call->op);
+    note_read(x);
+    return x;
+}
+
+/* The copy ends with the call, also if it is made before the call has a scope. */
+static struct tensor *read_if_sparse(struct call *call, struct tensor *x) {
+    if (!is_sparse(x))
+        return x;
+    struct tensor *copy = sparse_to_dense(x);
+    if (copy && !call->scope) {
+        tensor_adopt(copy)->older = call->dense_copies;
+        call->dense_copies = copy;
+    }
+    return copy;
 }
 
 struct tensor *read_if_stream(struct tensor *x) {
@@ -22,12 +38,16 @@ struct tensor *read_if_stream(struct tensor *x) {
 }
 
 struct tensor *call_optional(struct call *call, neap_tensor handle) {
-    return read_if_stream(find_operand(call, handle));
+    return read_if_stream(read_if_sparse(call, find_operand(call, handle)));
+}
+
+struct tensor *call_sparse_operand(struct call *call, neap_tensor handle) {
+    call->lacks_operand |= !handle.ctx;
+    return find_operand(call, handle);
 }
 
 struct tensor *call_stream_operand(struct call *call, neap_tensor handle) {
-    call->lacks_operand |= !handle.ctx;
-    return find_operand(call, handle);
+    return read_if_sparse(call, call_sparse_operand(call, handle));
 }
 
 struct tensor *call_operand(struct call *call, neap_tensor handle) {
@@ -49,16 +69,25 @@ bool call_begin(struct call *call) {
     return true;
 }
 
+void call_end_keeping(struct call *call, struct tensor *const *results, int count) {
+    if (call->scope) {
+        scope_return(call->ctx, call->scope, results, count);
+        call->ctx->frame->op = call->outer_op;
+    }
+    while (call->dense_copies) {
+        struct tensor *copy = call->dense_copies;
+        call->dense_copies = copy->older;
+        tensor_release(copy);
+    }
+}
+
 neap_status call_end_many(struct call *call, struct tensor *const *results, int count,
                           neap_tensor *handles) {
     neap_ctx *ctx = call->ctx;
     bool succeeded = call->scope && is_healthy(ctx);
     for (int i = 0; i < count; i++)
         handles[i] = succeeded ? handle_of(results[i]) : failed_handle(ctx);
-    if (call->scope) {
-        scope_return(ctx, call->scope, results, succeeded ? count : 0);
-        ctx->frame->op = call->outer_op;
-    }
+    call_end_keeping(call, results, succeeded ? count : 0);
     return ctx ? ctx->status : NEAP_ERROR_HANDLE;
 }
 

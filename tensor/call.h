@@ -17,6 +17,7 @@ struct call {
     const char *outer_op;
     int scope;
     bool lacks_operand;
+    struct tensor *dense_copies; /* of sparse operands, linked through `older` */
 };
 
 struct tensor *call_operand(struct call *call, neap_tensor handle);
@@ -26,6 +27,9 @@ struct tensor *call_optional(struct call *call, neap_tensor handle);
 
 /* Those two read a stream as floats. For the few ops that keep streams, this does not. */
 struct tensor *call_stream_operand(struct call *call, neap_tensor handle);
+
+/* All those read a row-sparse tensor as a dense copy. This leaves it, or a stream, as it is. */
+struct tensor *call_sparse_operand(struct call *call, neap_tensor handle);
 
 /* Floats in place of a stream, with the same gradient. Any other tensor is returned as it is. */
 struct tensor *read_if_stream(struct tensor *x);
@@ -38,6 +42,7 @@ neap_tensor call_end_handle(struct call *call, neap_tensor result); /* for an op
 neap_status call_end_many(struct call *call, struct tensor *const *results, int count,
                           neap_tensor *handles);
 neap_status call_end_status(struct call *call);
+void call_end_keeping(struct call *call, struct tensor *const *results, int count);
 
 /* Checks on operands. `role` is how the message refers to one. */
 bool require_float(const struct tensor *x);

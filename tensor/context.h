@@ -28,6 +28,8 @@ struct tape {
     uint64_t epoch;         /* advancing it forgets every variable's gradient */
     int64_t gradients_held; /* by variables, in this epoch */
     struct node *queue, *dying;
+    struct backward_listener *listener; /* or NULL */
+    int backward_depth;
     const char *narrow_op; /* a user's op that ran in f32 under the checker, for want of f64 */
     bool destroying;
     bool probing; /* gradients go to the checker's probes and nowhere else */
@@ -72,6 +74,11 @@ static inline bool is_dry(const neap_ctx *ctx) {
 
 /* Fails on a senseless budget. */
 bool budget_check(neap_ctx *ctx, int64_t budget);
+
+static inline void note_read(const struct tensor *x) {
+    if (x && x->buffer->first_read > x->ctx->tape.clock)
+        x->buffer->first_read = x->ctx->tape.clock;
+}
 
 static inline void discard_gradients(neap_ctx *ctx) {
     ctx->tape.epoch++;

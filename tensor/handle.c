@@ -93,6 +93,7 @@ void tensor_release(struct tensor *tensor) {
     neap_ctx *ctx = tensor_adopt(tensor)->ctx;
     struct origin *origin = tensor->origin;
     buffer_release(ctx, tensor->buffer);
+    buffer_release(ctx, tensor->row_indices);
     tensor->owner = OWNER_NOBODY;
     tensor->older = ctx->handles.unused;
     ctx->handles.unused = tensor;

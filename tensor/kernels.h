@@ -16,6 +16,7 @@
 #include "tensor/fault.h"
 #include "tensor/pointwise.h"
 #include "tensor/recurrent_kernels.h"
+#include "tensor/update_kernels.h"
 #include "tensor/vision_kernels.h"
 
 /* The index space of a strided kernel, of rank 1 or more, with axes merged wherever every operand
@@ -238,43 +239,6 @@ struct verify_args {
     struct fault_target fault;
 };
 
-enum update_rule { UPDATE_SGD, UPDATE_ADAM, UPDATE_RMSPROP };
-
-/* One parameter's part in an update. A moment that the rule does not use is NULL. */
-struct update_item {
-    int64_t count;
-    const void *gradient;
-    void *weight, *first_moment, *second_moment;
-    double lr, l2, keep;
-    double first_correction, second_correction;
-};
-
-/* `items` is the host's, and is valid only during the call.
- *   square_sum: writes the sum of every gradient's squares to *square_sum, without overflow for
- * f32. update:     does nothing if a fault is recorded or *square_sum is not finite. Otherwise,
- * with g = gradient * clip_factor(clip_norm, *square_sum) + l2 * weight, weight = weight * keep -
- * lr * direction, where for moments m and v SGD      m = beta1 m + g; direction = nesterov ? g +
- * beta1 m : m; or g without m Adam     m = beta1 m + (1 - beta1) g; v = beta2 v + (1 - beta2) g^2;
- *              direction = (m / first_correction) / (sqrt(v / second_correction) + eps)
- *     RMSprop  v as for Adam; d = g / (eps_inside_root ? sqrt(v + eps) : sqrt(v) + eps);
- *              direction = m = beta1 m + d; or d without m */
-struct update_args {
-    neap_dtype dtype;
-    enum update_rule rule;
-    bool nesterov, eps_inside_root;
-    double beta1, beta2, eps, clip_norm;
-    int64_t item_count;
-    const struct update_item *items;
-    double *square_sum;
-    const struct fault *fault;
-};
-
-/* PyTorch's rule, with its guard against dividing by zero. */
-KERNEL_INLINE double clip_factor(double clip_norm, double square_sum) {
-    double factor = clip_norm / (sqrt(square_sum) + 1e-6);
-    return clip_norm > 0 && factor < 1 ? factor : 1;
-}
-
 #define FOR_EACH_KERNEL(KERNEL)                        \
     KERNEL(fill, fill_args)                            \
     KERNEL(copy, copy_args)                            \
@@ -298,8 +262,7 @@ KERNEL_INLINE double clip_factor(double clip_norm, double square_sum) {
     KERNEL(stream_read, stream_read_args)              \
     KERNEL(checksum, checksum_args)                    \
     KERNEL(verify, verify_args)                        \
-    KERNEL(square_sum, update_args)                    \
-    KERNEL(update, update_args)                        \
+    FOR_EACH_UPDATE_KERNEL(KERNEL)                     \
     FOR_EACH_RECURRENT_KERNEL(KERNEL)                  \
     FOR_EACH_VISION_KERNEL(KERNEL)
 

@@ -27,6 +27,12 @@ void mirror_clear(neap_ctx *ctx, struct mirror *mirror) {
                          .dtype = NEAP_U8, .count = (int64_t)buffer->bytes, .out = buffer->data});
 }
 
+void mirror_upload(neap_ctx *ctx, const struct mirror *mirror) {
+    struct device *device = ctx->device;
+    device->backend->upload(device, mirror->buffer->data, mirror->host, mirror->buffer->bytes);
+    device_check(ctx);
+}
+
 void mirror_close(neap_ctx *ctx, struct mirror *mirror) {
     struct mirror **link = &ctx->sync.mirrors;
     while (*link && *link != mirror)

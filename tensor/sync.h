@@ -22,6 +22,7 @@ struct sync {
 /* Allocates `bytes` of zeros on the device, mirrored at `host`, until the context closes. */
 bool mirror_open(neap_ctx *ctx, struct mirror *mirror, void *host, size_t bytes);
 void mirror_clear(neap_ctx *ctx, struct mirror *mirror);
+void mirror_upload(neap_ctx *ctx, const struct mirror *mirror);
 void mirror_close(neap_ctx *ctx, struct mirror *mirror);
 
 /* Where a kernel of the running op records a fault. */

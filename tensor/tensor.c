@@ -92,6 +92,9 @@ struct tensor *tensor_view(const struct tensor *x) {
     view->offset = x->offset;
     view->count = x->count;
     view->format = x->format;
+    view->row_indices = x->row_indices;
+    if (view->row_indices)
+        view->row_indices->references++;
     return view;
 }
 

@@ -30,6 +30,7 @@ struct tensor {
     neap_shape shape;
     int64_t strides[NEAP_MAX_RANK], offset, count;
     struct stream_format format;
+    struct buffer *row_indices; /* NULL unless the tensor is row-sparse (sparse.h) */
 
     struct origin *origin; /* NULL unless a gradient can flow */
     int port;              /* which of the origin's outputs this is */

@@ -4,6 +4,7 @@
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/rehearsal.h"
+#include "tensor/sparse.h"
 #include "tensor/stream.h"
 #include "tensor/view.h"
 
@@ -119,6 +120,9 @@ bool tensor_assign(struct tensor *x, const struct tensor *value) {
                        SHAPE_TEXT(x->shape));
     if (is_stream(x))
         return fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "cannot write to a stream");
+    if (is_sparse(x))
+        return fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
+                       "cannot write to a row-sparse tensor: write to its neap_sparse_values");
     if (repeats_elements(x))
         return fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "cannot write to a broadcast view");
     const struct tensor *source = value->buffer == x->buffer ? tensor_copy(value) : value;
@@ -131,7 +135,7 @@ bool tensor_assign(struct tensor *x, const struct tensor *value) {
 
 neap_status neap_assign(neap_tensor x, neap_tensor value) {
     struct call call = {.op = "assign"};
-    struct tensor *to = call_stream_operand(&call, x);
+    struct tensor *to = call_sparse_operand(&call, x);
     const struct tensor *from = call_operand(&call, value);
     if (call_begin(&call))
         tensor_assign(to, from);

@@ -1,5 +1,6 @@
 /* Ops that pick by index: gather and embedding. */
 #include "autodiff/backward.h"
+#include "autodiff/variable.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
@@ -16,10 +17,18 @@ static void gather_backward(struct node *node) {
         launch_scatter_add(node->ctx, &args);
 }
 
+static void embedding_backward(struct node *node) {
+    struct node *table = node->inputs[0].node;
+    if (wants(node, 0) && is_variable(table) && variable_takes_rows(table))
+        variable_add_rows(table, saved(node, INDICES), output_gradient(node, 0));
+    else
+        gather_backward(node);
+}
+
 static const struct node_type gather_type = {"gather", SAVED_COUNT, sizeof(struct gather_args),
                                              gather_backward, NULL};
-static const struct node_type embedding_type = {"embedding", SAVED_COUNT,
-                                                sizeof(struct gather_args), gather_backward, NULL};
+static const struct node_type embedding_type = {
+    "embedding", SAVED_COUNT, sizeof(struct gather_args), embedding_backward, NULL};
 
 /* `args` comes with its extents. */
 static struct tensor *pick(const struct node_type *type, const struct tensor *table,

@@ -4,6 +4,7 @@
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/element.h"
+#include "tensor/sparse.h"
 #include "tensor/view.h"
 
 static void reshape_backward(struct node *node) {
@@ -140,8 +141,13 @@ static struct tensor *cast(const struct tensor *x, neap_dtype dtype) {
 
 neap_tensor neap_cast(neap_tensor x, neap_dtype dtype) {
     struct call call = {.op = "cast"};
-    const struct tensor *tensor = call_operand(&call, x);
-    return call_end(&call, call_begin(&call) ? cast(tensor, dtype) : NULL);
+    struct tensor *tensor = read_if_stream(call_sparse_operand(&call, x));
+    if (!call_begin(&call))
+        return call_end(&call, NULL);
+    if (!is_sparse(tensor))
+        return call_end(&call, cast(tensor, dtype));
+    return call_end(&call, is_float(dtype) ? sparse_cast(tensor, dtype)
+                                           : tensor_cast(sparse_to_dense(tensor), dtype));
 }
 
 neap_tensor neap_copy(neap_tensor x) {

@@ -55,6 +55,10 @@ NEAP_API bool neap_next_batch(neap_batcher *batcher);
 /* Makes batch `number` the one that neap_next_batch moves to: 0 starts again. */
 NEAP_API void neap_seek_batch(neap_batcher *batcher, int64_t number);
 
+/* Makes the current batch stand for `count` of its examples from the `first`, for neap_train_part.
+ * Both count in the whole batch, which comes back with (0, its size). */
+NEAP_API void neap_narrow_batch(neap_batcher *batcher, int64_t first, int64_t count);
+
 /* The batches in all epochs together, or NEAP_ENDLESS. */
 NEAP_API int64_t neap_batch_count(const neap_batcher *batcher);
 

@@ -27,6 +27,7 @@ NEAP_API neap_layer *neap_linear_with(neap_layer *parent, const char *name, int6
 typedef struct neap_embedding_options {
     size_t size;
     neap_init weight_init; /* by default standard normal */
+    bool sparse;           /* its gradient holds only the rows that were used: see sparse.h */
 } neap_embedding_options;
 #define NEAP_EMBEDDING_OPTIONS(...) NEAP_OPTIONS_(neap_embedding_options, __VA_ARGS__)
 NEAP_API void neap_embedding_defaults(neap_embedding_options *options, size_t size);

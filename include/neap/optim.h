@@ -8,7 +8,21 @@ NEAP_BEGIN_DECLARATIONS
 
 typedef struct neap_optim neap_optim;
 
-typedef enum neap_method { NEAP_SGD, NEAP_ADAM, NEAP_ADAMW, NEAP_RMSPROP } neap_method;
+typedef enum neap_method {
+    NEAP_SGD,
+    NEAP_ADAM,
+    NEAP_ADAMW,
+    NEAP_RMSPROP,
+    NEAP_ADAFACTOR
+} neap_method;
+
+/* How moments are kept: in the parameters' own dtype, in 2 bytes, or in 1 byte and 2 more for each
+ * block of 128. The last two round without bias, and the same way in every run. */
+typedef enum neap_state_format {
+    NEAP_STATE_F32,
+    NEAP_STATE_BF16,
+    NEAP_STATE_INT8
+} neap_state_format;
 
 /* Setting a field that the method does not use is an error. */
 typedef struct neap_optim_options {
@@ -17,7 +31,7 @@ typedef struct neap_optim_options {
     /* Calls of neap_train_step per update. Their gradients are averaged. */
     int accumulate;
     double lr;
-    double weight_decay; /* AdamW shrinks the weight; the others add to its gradient */
+    double weight_decay; /* AdamW and Adafactor shrink the weight; others add to its gradient */
     double momentum;     /* SGD and RMSprop */
     double beta1, beta2; /* Adam and AdamW */
     double rho;          /* RMSprop: the decay of its mean square */
@@ -31,6 +45,16 @@ typedef struct neap_optim_options {
     double final_lr_fraction;
     bool nesterov;        /* SGD */
     bool eps_inside_root; /* RMSprop: sqrt(v + eps) as in Keras, not sqrt(v) + eps */
+    /* Adafactor. Update t gives its squared gradient a share of t^beta2_decay in the averages. It
+     * scales by the weight's RMS or by eps2 if that is more, and its RMS is at most update_clip. */
+    double beta2_decay, eps2, update_clip;
+    neap_state_format state;
+    /* neap_train_step applies each gradient as soon as it is complete, and frees it. The bits are
+     * the same. Not with clip_norm or accumulate. */
+    bool update_in_backward;
+    /* Rows that a row-sparse gradient does not name keep their weights and moments. Otherwise their
+     * gradient is 0, and the update equals the dense one. Not for Adafactor. */
+    bool lazy_rows;
 } neap_optim_options;
 #define NEAP_OPTIM_OPTIONS_(which, rate, ...) \
     NEAP_OPTIONS_(neap_optim_options, .method = (which), .accumulate = 1, .lr = (rate), __VA_ARGS__)
@@ -42,16 +66,24 @@ typedef struct neap_optim_options {
                         .weight_decay = 0.01, __VA_ARGS__)
 #define NEAP_RMSPROP_OPTIONS(...) \
     NEAP_OPTIM_OPTIONS_(NEAP_RMSPROP, 1e-2, .rho = 0.99, .eps = 1e-8, __VA_ARGS__)
+#define NEAP_ADAFACTOR_OPTIONS(...)                                                              \
+    NEAP_OPTIM_OPTIONS_(NEAP_ADAFACTOR, 1e-2, .beta2_decay = -0.8, .eps = 0x1p-23, .eps2 = 1e-3, \
+                        .update_clip = 1, __VA_ARGS__)
 NEAP_API void neap_optim_defaults(neap_optim_options *options, size_t size, neap_method method);
 
 /* neap_adamw(layer, options...) and its kin train the parameters that are now at or below the
- * layer. Gradients and moments are allocated here, not in the first step. The context owns the
- * optimizer. NULL on failure, which every call takes. NULL options mean AdamW's defaults. */
+ * layer. Gradients and moments are allocated here, not in the first step, and not for frozen
+ * parameters. The context owns the optimizer. NULL on failure, which every call takes. NULL options
+ * mean AdamW's defaults. */
 #define neap_sgd(...) NEAP_CALL1_(neap_optim_with, NEAP_SGD_OPTIONS, __VA_ARGS__, )
 #define neap_adam(...) NEAP_CALL1_(neap_optim_with, NEAP_ADAM_OPTIONS, __VA_ARGS__, )
 #define neap_adamw(...) NEAP_CALL1_(neap_optim_with, NEAP_ADAMW_OPTIONS, __VA_ARGS__, )
 #define neap_rmsprop(...) NEAP_CALL1_(neap_optim_with, NEAP_RMSPROP_OPTIONS, __VA_ARGS__, )
+#define neap_adafactor(...) NEAP_CALL1_(neap_optim_with, NEAP_ADAFACTOR_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_optim *neap_optim_with(neap_layer *layer, const neap_optim_options *options);
+
+/* The bytes of state that neap_optim_with would allocate, or -1 on an error. */
+NEAP_API int64_t neap_optim_bytes(const neap_layer *layer, const neap_optim_options *options);
 
 #define NEAP_UNCHANGED (-1.0)
 
@@ -76,13 +108,41 @@ NEAP_API int neap_group_with(neap_optim *optim, const char *pattern,
 typedef neap_tensor neap_loss_function(void *user);
 
 /* Forward, backward and neap_update, in a scope of their own. Returns the loss, or NaN on an error,
- * in which case no weight or state has changed. */
+ * in which case no weight or state has changed.
+ *
+ * With update_in_backward, an error or a gradient that is not finite may come after some weights
+ * have changed. That is an error whose message says so, and those weights cannot be saved until
+ * they are loaded, assigned or updated again. */
 NEAP_API double neap_train_step(neap_optim *optim, neap_loss_function *loss, void *user);
+
+/* Accumulates micro-batches of any sizes. `loss` is the mean over `count` examples of a batch of
+ * `total`, from example `first`, and they get the random numbers that they would in the whole
+ * batch. Parts come in order, and the last one updates. */
+NEAP_API double neap_train_part(neap_optim *optim, neap_loss_function *loss, void *user,
+                                int64_t first, int64_t count, int64_t total);
 
 /* Updates each parameter that has a gradient, forgets the gradients, and advances the context's
  * step. If a gradient is not finite the update is skipped, which is not an error: no weight or
  * moment changes, the schedule moves on, and neap_skipped_updates counts it. */
 NEAP_API neap_status neap_update(neap_optim *optim);
+
+/* Writes up to `capacity` new views of the optimizer's state, and returns how many there are. First
+ * comes a copy of the int64 count of steps. Then each parameter has three: its int64 count of
+ * updates, and its first and second moments, with NEAP_NONE for what it lacks. Packed moments are
+ * bytes. */
+NEAP_API int neap_list_optim_state(const neap_optim *optim, neap_tensor *into, int capacity);
+
+/* neap_update as a function, with the same bits. It changes nothing that it is given, nor the
+ * optimizer or the context's step, and so may be called anywhere.
+ *
+ * `parameters` and `gradients` are in the order of neap_list_parameters, and `state` in that of
+ * neap_list_optim_state. NEAP_NONE, or a NULL array, means the optimizer's own parameter or state,
+ * and the gradient that the parameter has gathered if it is a variable. One that is frozen or has
+ * no gradient is only copied. The results are new tensors, through which no gradient flows. Their
+ * arrays may be the inputs' own, or NULL. */
+NEAP_API neap_status neap_stateless_update(const neap_optim *optim, const neap_tensor *parameters,
+                                           const neap_tensor *gradients, const neap_tensor *state,
+                                           neap_tensor *new_parameters, neap_tensor *new_state);
 
 NEAP_API int64_t neap_applied_updates(const neap_optim *optim);
 NEAP_API int64_t neap_skipped_updates(const neap_optim *optim);

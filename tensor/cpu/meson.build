@@ -4,6 +4,7 @@ onednn = cc.find_library('dnnl', has_headers: ['dnnl.h'], required: get_option('
 onednn_args = ['-DHAVE_ONEDNN=@0@'.format(onednn.found().to_int())]
 
 tuned_sources = files(
+  'adafactor.c',
   'attention.c',
   'attention_backward.c',
   'attention_terms.c',

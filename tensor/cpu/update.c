@@ -1,20 +1,23 @@
-/* The optimizers' kernels. Tasks share out the elements of all parameters as if they were one
- * array, so that a whole update wakes the threads once. */
+/* The optimizers' kernels. Tasks share out the blocks of all a launch's parameters as if they were
+ * one array, so that it wakes the threads once. */
 #include "tensor/cpu/tuned.h"
 
 #include "neap/context.h"
 
-static int64_t count_elements(const struct update_args *args) {
+static int64_t count_blocks(const struct update_args *args) {
     int64_t count = 0;
-    for (int64_t n = 0; n < args->item_count; n++)
-        count += args->items[n].count;
+    for (int n = 0; n < args->item_count; n++)
+        count += moment_blocks(args->items[n].count);
     return count;
 }
 
-/* The part of an item that lies in a share, which then becomes relative to the next item. */
+/* The elements of an item that lie in a share of blocks, which then becomes relative to the next
+ * item. */
 static struct range take_part(struct range *share, const struct update_item *item) {
-    struct range part = {most(share->first, 0), least(share->end, item->count)};
-    *share = (struct range){share->first - item->count, share->end - item->count};
+    struct range part = {most(share->first, 0) * MOMENT_BLOCK,
+                         least(share->end * MOMENT_BLOCK, item->count)};
+    int64_t blocks = moment_blocks(item->count);
+    *share = (struct range){share->first - blocks, share->end - blocks};
     return part;
 }
 
@@ -40,33 +43,67 @@ struct square_sum {
 static void square_sum_task(const void *square_sum, struct task task) {
     const struct square_sum *job = square_sum;
     const struct update_args *args = job->args;
-    struct range share = share_of(task, count_elements(args), CACHE_LINE);
+    struct range share = share_of(task, count_blocks(args), 1);
     double sum = 0;
-    for (int64_t n = 0; n < args->item_count; n++)
+    for (int n = 0; n < args->item_count; n++)
         sum += sum_of_squares(args->items[n].gradient, take_part(&share, &args->items[n]));
     job->sums[task.index] = sum;
 }
 
 void TUNED(square_sum)(struct device *device, const struct update_args *args, void *scratch) {
-    if (args->dtype != NEAP_F32) {
+    if (args->settings.dtype != NEAP_F32) {
         reference_square_sum(device, args, scratch);
         return;
     }
     double sums[NEAP_MAX_THREADS];
-    int tasks = tasks_for(device, count_elements(args), 1);
+    int tasks = tasks_for(device, count_blocks(args), MOMENT_BLOCK);
     run_tasks(device, tasks, square_sum_task, &(struct square_sum){args, sums});
-    *args->square_sum = 0;
     for (int task = 0; task < tasks; task++)
-        *args->square_sum += sums[task];
+        args->settings.tally->square_sum += sums[task];
 }
 
 /* The settings for one item in f32, with what can be worked out once. */
 struct step {
+    const struct update_item *item;
     enum update_rule rule;
-    bool nesterov, eps_inside_root;
-    float *first_moment, *second_moment;
-    float beta1, beta2, rest1, rest2, eps, first_factor, root_factor;
+    enum moment_format format;
+    bool nesterov, eps_inside_root, skips_untouched_rows;
+    float beta1, beta2, rest1, rest2, eps, first_factor, root_factor, clip, lr, l2, keep;
+    uint32_t number;
 };
+
+static struct step step_for(const struct update_settings *settings,
+                            const struct update_item *item) {
+    struct update_rates rates = take_rates(settings, item);
+    return (struct step){.item = item,
+                         .rule = settings->rule,
+                         .format = settings->format,
+                         .nesterov = settings->nesterov,
+                         .eps_inside_root = settings->eps_inside_root,
+                         .skips_untouched_rows = settings->skips_untouched_rows,
+                         .beta1 = (float)settings->beta1,
+                         .beta2 = (float)settings->beta2,
+                         .rest1 = (float)(1 - settings->beta1),
+                         .rest2 = (float)(1 - settings->beta2),
+                         .eps = (float)settings->eps,
+                         .first_factor = (float)(1 / rates.first_correction),
+                         .root_factor = (float)(1 / sqrt(rates.second_correction)),
+                         .clip = (float)rates.clip,
+                         .lr = (float)rates.lr,
+                         .l2 = (float)rates.l2,
+                         .keep = (float)rates.keep,
+                         .number = rates.step};
+}
+
+/* Either may be NULL. */
+struct moments {
+    float *first, *second;
+};
+
+static struct moments moments_from(struct moments moments, int64_t i) {
+    return (struct moments){moments.first ? moments.first + i : NULL,
+                            moments.second ? moments.second + i : NULL};
+}
 
 /* moment = decay * moment + addend */
 VECTOR_INLINE floats advance(float *moment, int64_t count, float decay, floats addend) {
@@ -75,62 +112,125 @@ VECTOR_INLINE floats advance(float *moment, int64_t count, float decay, floats a
     return value;
 }
 
-VECTOR_INLINE floats direction(const struct step *step, int64_t i, int64_t count, floats g) {
+VECTOR_INLINE floats direction(const struct step *step, struct moments moments, int64_t i,
+                               int64_t count, floats g) {
     if (step->rule == UPDATE_SGD) {
-        if (!step->first_moment)
+        if (!moments.first)
             return g;
-        floats m = advance(step->first_moment + i, count, step->beta1, g);
+        floats m = advance(moments.first + i, count, step->beta1, g);
         return step->nesterov ? multiply_add(splat(step->beta1), m, g) : m;
     }
-    floats v = advance(step->second_moment + i, count, step->beta2, step->rest2 * g * g);
+    floats v = advance(moments.second + i, count, step->beta2, step->rest2 * g * g);
     if (step->rule == UPDATE_ADAM) {
-        floats m = advance(step->first_moment + i, count, step->beta1, step->rest1 * g);
+        floats m = advance(moments.first + i, count, step->beta1, step->rest1 * g);
         return m * step->first_factor / (square_root(v) * step->root_factor + step->eps);
     }
     floats d =
         g / (step->eps_inside_root ? square_root(v + step->eps) : square_root(v) + step->eps);
-    return step->first_moment ? advance(step->first_moment + i, count, step->beta1, d) : d;
+    return moments.first ? advance(moments.first + i, count, step->beta1, d) : d;
 }
 
-static void update_part(const struct update_args *args, const struct update_item *item,
-                        struct range part) {
-    bool adam = args->rule == UPDATE_ADAM;
-    const struct step step = {
-        .rule = args->rule,
-        .nesterov = args->nesterov,
-        .eps_inside_root = args->eps_inside_root,
-        .first_moment = item->first_moment,
-        .second_moment = item->second_moment,
-        .beta1 = (float)args->beta1,
-        .beta2 = (float)args->beta2,
-        .rest1 = (float)(1 - args->beta1),
-        .rest2 = (float)(1 - args->beta2),
-        .eps = (float)args->eps,
-        .first_factor = adam ? (float)(1 / item->first_correction) : 1,
-        .root_factor = adam ? (float)(1 / sqrt(item->second_correction)) : 1,
-    };
-    float clip = (float)clip_factor(args->clip_norm, *args->square_sum);
-    float lr = (float)item->lr, l2 = (float)item->l2, keep = (float)item->keep;
-    const float *gradients = item->gradient;
-    float *weights = item->weight;
-    for (int64_t i = part.first, left = part.end - i; left > 0; i += LANES, left -= LANES) {
+/* NULL stands for gradients of zero. */
+static void update_run(const struct step *given, float *weights, const float *gradients,
+                       struct moments moments, int64_t count) {
+    const struct step step = *given; /* or every store might have changed it */
+    for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES) {
         floats weight = load_up_to(weights + i, left);
-        floats g = multiply_add(load_up_to(gradients + i, left), splat(clip), l2 * weight);
-        floats change = -lr * direction(&step, i, left, g);
-        store_up_to(weights + i, multiply_add(weight, splat(keep), change), left);
+        floats gradient = gradients ? load_up_to(gradients + i, left) : splat(0);
+        floats g = multiply_add(gradient, splat(step.clip), step.l2 * weight);
+        floats change = -step.lr * direction(&step, moments, i, left, g);
+        store_up_to(weights + i, multiply_add(weight, splat(step.keep), change), left);
     }
 }
 
-static void update_task(const void *job, struct task task) {
-    const struct update_args *args = job;
-    struct range share = share_of(task, count_elements(args), CACHE_LINE);
-    for (int64_t n = 0; n < args->item_count; n++)
-        update_part(args, &args->items[n], take_part(&share, &args->items[n]));
+/* The moments start at the part's first element. */
+static void update_part(const struct step *step, struct range part, struct moments moments) {
+    const struct update_item *item = step->item;
+    for (int64_t i = part.first, end; i < part.end; i = end) {
+        end = item->slots ? least(part.end, round_up(i + 1, item->width)) : part.end;
+        int64_t at = gradient_offset(item, i);
+        if (at != UNTOUCHED || !step->skips_untouched_rows)
+            update_run(step, (float *)item->weight + i,
+                       at == UNTOUCHED ? NULL : (const float *)item->gradient + at,
+                       moments_from(moments, i - part.first), end - i);
+    }
+}
+
+static bool is_skipped(const struct step *step, struct range part) {
+    const struct update_item *item = step->item;
+    if (!item->slots || !step->skips_untouched_rows)
+        return false;
+    for (int64_t row = part.first / item->width; row * item->width < part.end; row++)
+        if (item->slots[row] != UNTOUCHED)
+            return false;
+    return true;
+}
+
+/* Inlined with each format, which lets the compiler vectorise the loops of moments.h. */
+VECTOR_INLINE __attribute__((flatten)) void
+update_block(enum moment_format format, const struct step *step, struct range part) {
+    const struct update_item *item = step->item;
+    int64_t index = part.first / MOMENT_BLOCK;
+    struct moment_block first = {format, FIRST_MOMENT, item->first_moment, item->count, index};
+    struct moment_block second = {format, SECOND_MOMENT, item->second_moment, item->count, index};
+    _Alignas(floats) float m[MOMENT_BLOCK], v[MOMENT_BLOCK];
+    if (first.packed)
+        unpack_block(first, m);
+    if (second.packed)
+        unpack_block(second, v);
+    update_part(step, part, (struct moments){first.packed ? m : NULL, second.packed ? v : NULL});
+    if (first.packed)
+        pack_block(first, m, step->number);
+    if (second.packed)
+        pack_block(second, v, step->number);
+}
+
+static void update_packed(const struct step *step, struct range part) {
+    for (int64_t i = part.first; i < part.end; i += MOMENT_BLOCK) {
+        struct range block = {i, least(i + MOMENT_BLOCK, part.end)};
+        if (is_skipped(step, block))
+            continue;
+        if (step->format == MOMENTS_BF16)
+            update_block(MOMENTS_BF16, step, block);
+        else
+            update_block(MOMENTS_INT8, step, block);
+    }
+}
+
+struct update {
+    const struct update_args *args;
+    struct step steps[UPDATE_ITEMS];
+};
+
+static void update_task(const void *update, struct task task) {
+    const struct update *job = update;
+    struct range share = share_of(task, count_blocks(job->args), 1);
+    for (int n = 0; n < job->args->item_count; n++) {
+        const struct step *step = &job->steps[n];
+        struct range part = take_part(&share, step->item);
+        struct moments moments = {step->item->first_moment, step->item->second_moment};
+        if (step->format != MOMENTS_PLAIN)
+            update_packed(step, part);
+        else if (part.first < part.end)
+            update_part(step, part, moments_from(moments, part.first));
+    }
 }
 
 void TUNED(update)(struct device *device, const struct update_args *args, void *scratch) {
-    if (args->dtype != NEAP_F32)
+    if (args->settings.dtype != NEAP_F32) {
         reference_update(device, args, scratch);
-    else if (args->fault->code == FAULT_NONE && isfinite(*args->square_sum))
-        run_tasks(device, tasks_for(device, count_elements(args), 1), update_task, args);
+        return;
+    }
+    if (!may_update(&args->settings))
+        return;
+    struct update job = {.args = args};
+    for (int n = 0; n < args->item_count; n++)
+        job.steps[n] = step_for(&args->settings, &args->items[n]);
+    run_tasks(device, tasks_for(device, count_blocks(args), MOMENT_BLOCK), update_task, &job);
+    args->settings.tally->applied += args->item_count;
+}
+
+/* One store for each index, which leaves nothing to tune. */
+void TUNED(find_slots)(struct device *device, const struct find_slots_args *args, void *scratch) {
+    reference_find_slots(device, args, scratch);
 }

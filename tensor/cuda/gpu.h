@@ -155,6 +155,7 @@ FOR_EACH_KERNEL(DECLARE_KERNEL)
     KERNEL(pool_backward, pool_args)                      \
     KERNEL(channel_norm, channel_norm_args)               \
     KERNEL(channel_norm_backward, channel_norm_args)      \
+    KERNEL(adafactor, adafactor_args)                     \
     KERNEL(square_sum, update_args)                       \
     KERNEL(update, update_args)
 

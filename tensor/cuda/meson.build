@@ -4,6 +4,7 @@ cuda_host_sources = [
   'blas.cpp', 'device.cpp', 'graph.cpp', 'matmul.cpp', 'memory.cpp', 'status.cpp', 'transfer.cpp',
 ]
 cuda_kernel_sources = [
+  'adafactor.cu',
   'attention.cu',
   'attention_backward.cu',
   'cells.cu',

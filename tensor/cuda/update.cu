@@ -1,5 +1,4 @@
-/* The optimizers. One launch covers every parameter: their elements are cut into tiles, and a table
- * in device memory tells a block whose tile it has. */
+/* The optimizers. One launch covers many parameters, whose elements are cut into tiles. */
 #include "tensor/cuda/kernel.cuh"
 
 namespace neap_cuda {
@@ -7,58 +6,42 @@ namespace {
 
 constexpr int TILE = 4 * PACK * BLOCK_THREADS;
 
-struct entry {
-    update_item item;
-    int64_t first_tile;
-};
+static_assert(WARP * PACK == MOMENT_BLOCK, "a warp packs one block of a moment");
+static_assert(UPDATE_ITEMS <= WARP, "one warp takes all the rates");
 
 struct table {
-    entry *entries;
-    int64_t count, tiles;
+    update_args args;
+    int64_t first_tile[UPDATE_ITEMS + 1];
 
-    DEVICE_INLINE const entry &owner_of(int64_t tile) const {
-        int64_t low = 0, high = count;
-        while (high - low > 1) {
-            int64_t middle = (low + high) / 2;
-            if (entries[middle].first_tile <= tile)
-                low = middle;
-            else
-                high = middle;
-        }
-        return entries[low];
+    explicit table(const update_args &given) : args(given), first_tile() {
+        for (int n = 0; n < given.item_count; n++)
+            first_tile[n + 1] = first_tile[n] + divide_up(given.items[n].count, TILE);
     }
 
-    /* Calls body(item, first, size) for this thread's share of the packs. */
+    KERNEL_INLINE int64_t tiles() const {
+        return first_tile[args.item_count];
+    }
+
+    /* Calls body(item's number, first, size) for this thread's share of the packs. Warps stay
+     * whole, so past an item's end the size is 0 or less. */
     template <typename Body> DEVICE_INLINE void for_each_pack(Body body) const {
-        for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-            entry owner = owner_of(tile);
-            int64_t start = (tile - owner.first_tile) * TILE;
-            int64_t end = smaller(start + TILE, owner.item.count);
+        int n = 0;
+        for (int64_t tile = blockIdx.x; tile < tiles(); tile += gridDim.x) {
+            while (tile >= first_tile[n + 1])
+                n++;
+            int64_t count = args.items[n].count, start = (tile - first_tile[n]) * TILE;
+            int64_t end = smaller(start + TILE, moment_blocks(count) * MOMENT_BLOCK);
             for (int64_t first = start + int64_t(threadIdx.x) * PACK; first < end;
                  first += int64_t(BLOCK_THREADS) * PACK)
-                body(owner.item, first, pack_size(first, end));
+                body(n, first, pack_size(first, count));
         }
     }
 };
 
-table upload_table(gpu *gpu, const update_args &args, scratch_layout &scratch) {
-    table table = {scratch.take<entry>(args.item_count), args.item_count, 0};
-    size_t bytes = size_t(args.item_count) * sizeof(entry);
-    auto *staged = static_cast<entry *>(bytes > 0 ? begin_upload(gpu, bytes) : nullptr);
-    if (!staged)
-        return table;
-    for (int64_t i = 0; i < args.item_count; i++) {
-        staged[i] = {args.items[i], table.tiles};
-        table.tiles += divide_up(args.items[i].count, TILE);
-    }
-    end_upload(gpu, table.entries, staged, bytes);
-    return table;
-}
-
-template <typename T> KERNEL square_kernel(table table, double *of_blocks) {
+template <typename T> KERNEL square_kernel(IN_PLACE table table, double *of_blocks) {
     double sum = 0;
-    table.for_each_pack([&](const update_item &item, int64_t first, int size) {
-        pack<T> gradient = load<T>(item.gradient, first, size);
+    table.for_each_pack([&](int n, int64_t first, int size) {
+        pack<T> gradient = load<T>(table.args.items[n].gradient, first, size);
         FOR_EACH_IN_PACK (i)
             sum = fma(double(gradient.at[i]), double(gradient.at[i]), sum);
     });
@@ -67,97 +50,200 @@ template <typename T> KERNEL square_kernel(table table, double *of_blocks) {
         of_blocks[blockIdx.x] = sum;
 }
 
-KERNEL total_kernel(const double *of_blocks, int64_t blocks, double *total) {
+KERNEL total_kernel(const double *of_blocks, int64_t blocks, update_tally *tally) {
     double sum = 0;
     for_each_index(blocks, [&](int64_t block) { sum += of_blocks[block]; });
-    sum = across_block(sum, add());
+    sum = across_lanes(sum, add());
     if (threadIdx.x == 0)
-        *total = sum;
+        tally->square_sum += sum;
 }
 
-/* The rules of kernels.h for one element, in the parameter's own precision. */
+KERNEL rates_kernel(IN_PLACE update_args args, update_rates *rates) {
+    if (!may_update(&args.settings))
+        return;
+    for_each_index(args.item_count,
+                   [&](int64_t n) { rates[n] = take_rates(&args.settings, &args.items[n]); });
+    if (threadIdx.x == 0)
+        args.settings.tally->applied += args.item_count;
+}
+
+/* The rules of update_kernels.h for one element, in the parameter's own precision. */
 template <typename T> struct rule {
-    const update_args &args;
+    const update_settings &settings;
     T beta1, beta2, rest1, rest2, eps;
 
-    DEVICE_INLINE explicit rule(const update_args &given)
-        : args(given), beta1(T(given.beta1)), beta2(T(given.beta2)), rest1(T(1 - given.beta1)),
+    DEVICE_INLINE explicit rule(const update_settings &given)
+        : settings(given), beta1(T(given.beta1)), beta2(T(given.beta2)), rest1(T(1 - given.beta1)),
           rest2(T(1 - given.beta2)), eps(T(given.eps)) {
     }
 
-    DEVICE_INLINE T direction(const update_item &item, T g, T &m, T &v) const {
-        if (args.rule == UPDATE_SGD) {
+    DEVICE_INLINE T direction(const update_rates &rates, T g, T &m, T &v) const {
+        if (settings.rule == UPDATE_SGD) {
             m = beta1 * m + g;
-            return item.first_moment && args.nesterov ? g + beta1 * m : m;
+            return settings.nesterov ? g + beta1 * m : m;
         }
         v = beta2 * v + rest2 * g * g;
-        if (args.rule == UPDATE_ADAM) {
+        if (settings.rule == UPDATE_ADAM) {
             m = beta1 * m + rest1 * g;
-            return m / T(item.first_correction) / (sqrt(v / T(item.second_correction)) + eps);
+            return m / T(rates.first_correction) / (sqrt(v / T(rates.second_correction)) + eps);
         }
-        m = beta1 * m + g / (args.eps_inside_root ? sqrt(v + eps) : sqrt(v) + eps);
+        m = beta1 * m + g / (settings.eps_inside_root ? sqrt(v + eps) : sqrt(v) + eps);
         return m;
     }
 };
 
-/* A moment that is not kept counts as 0. */
+/* A thread's four elements of a moment. One that is not kept counts as 0. */
+template <typename T> struct moment_pack {
+    moment_format format;
+    moment which;
+    void *array;
+    int64_t count, first;
+    int size;
+
+    DEVICE_INLINE pack<T> read() const {
+        pack<T> values = pack_of<T>(0);
+        if (!array)
+            return values;
+        if (!std::is_same_v<T, float> || format == MOMENTS_PLAIN)
+            return load<T>(array, first, size);
+        if (format == MOMENTS_BF16) {
+            pack<uint16_t> halves = load<uint16_t>(array, first, PACK);
+            FOR_EACH_IN_PACK (i)
+                values.at[i] = from_bf16(halves.at[i]);
+            return values;
+        }
+        uint32_t base = bases_of(array, count)[first / MOMENT_BLOCK];
+        pack<uint8_t> codes = load<uint8_t>(array, first, PACK);
+        FOR_EACH_IN_PACK (i)
+            values.at[i] = from_code(which, codes.at[i], base);
+        return values;
+    }
+
+    DEVICE_INLINE void write(const pack<T> &values, uint32_t step) const {
+        if (!array)
+            return;
+        if (!std::is_same_v<T, float> || format == MOMENTS_PLAIN)
+            store(array, first, size, values);
+        else if (format == MOMENTS_BF16)
+            write_bf16(values, step);
+        else
+            write_int8(values, step);
+    }
+
+    DEVICE_INLINE uint32_t dither(int i, uint32_t step) const {
+        return dither_for(which, uint32_t(first + i), step);
+    }
+
+    DEVICE_INLINE void write_bf16(const pack<T> &values, uint32_t step) const {
+        pack<uint16_t> halves;
+        FOR_EACH_IN_PACK (i)
+            halves.at[i] = to_bf16(float(values.at[i]), dither(i, step));
+        store(array, first, PACK, halves);
+    }
+
+    /* The shuffles also keep the base from being replaced before every lane has read it. */
+    DEVICE_INLINE void write_int8(const pack<T> &values, uint32_t step) const {
+        int32_t levels[PACK], top = 0;
+        FOR_EACH_IN_PACK (i) {
+            levels[i] = level_of(float(values.at[i]), dither(i, step));
+            top = larger(top, levels[i]);
+        }
+        int32_t base = base_for(which, across_lanes(top, keep_larger()));
+        pack<uint8_t> codes;
+        FOR_EACH_IN_PACK (i)
+            codes.at[i] = to_code(which, float(values.at[i]), levels[i], base);
+        store(array, first, PACK, codes);
+        if (first % MOMENT_BLOCK == 0)
+            bases_of(array, count)[first / MOMENT_BLOCK] = uint16_t(base);
+    }
+};
+
+/* Returns a bit for each element that the update changes. */
 template <typename T>
-DEVICE_INLINE pack<T> load_moment(const void *moment, int64_t first, int size) {
-    return moment ? load<T>(moment, first, size) : pack_of<T>(0);
+DEVICE_INLINE unsigned load_gradient(const update_settings &settings, const update_item &item,
+                                     int64_t first, int size, pack<T> &gradient) {
+    unsigned present = (1U << larger(size, 0)) - 1, touched = 0;
+    gradient = load<T>(item.gradient, item.slots ? 0 : first, item.slots ? 0 : size);
+    if (!item.slots)
+        return present;
+    FOR_EACH_IN_PACK (i) {
+        int64_t at = i < size ? gradient_offset(&item, first + i) : int64_t(UNTOUCHED);
+        if (at != UNTOUCHED) {
+            gradient.at[i] = static_cast<const T *>(item.gradient)[at];
+            touched |= 1U << i;
+        }
+    }
+    return settings.skips_untouched_rows ? touched : present;
 }
 
-template <typename T> KERNEL update_kernel(IN_PLACE update_args args, table table) {
-    if (args.fault->code != FAULT_NONE || !isfinite(*args.square_sum))
+template <typename T>
+ROOMY_KERNEL update_kernel(IN_PLACE table table, const update_rates *__restrict__ all_rates) {
+    const update_settings &settings = table.args.settings;
+    if (!may_update(&settings))
         return;
-    T clip = T(clip_factor(args.clip_norm, *args.square_sum));
-    rule<T> rule(args);
-    table.for_each_pack([&](const update_item &item, int64_t first, int size) {
-        pack<T> weight = load<T>(item.weight, first, size);
-        pack<T> gradient = load<T>(item.gradient, first, size);
-        pack<T> m = load_moment<T>(item.first_moment, first, size);
-        pack<T> v = load_moment<T>(item.second_moment, first, size);
+    rule<T> rule(settings);
+    table.for_each_pack([&](int n, int64_t first, int size) {
+        const update_item &item = table.args.items[n];
+        const update_rates &rates = all_rates[n];
+        pack<T> gradient;
+        unsigned changes = load_gradient(settings, item, first, size, gradient);
+        if (!changes && settings.format != MOMENTS_INT8) /* which needs the whole warp */
+            return;
+        moment_pack<T> of_m = {settings.format, FIRST_MOMENT, item.first_moment,
+                               item.count,      first,        size};
+        moment_pack<T> of_v = {settings.format, SECOND_MOMENT, item.second_moment,
+                               item.count,      first,         size};
+        pack<T> weight = load<T>(item.weight, first, size), m = of_m.read(), v = of_v.read();
         FOR_EACH_IN_PACK (i) {
-            T g = gradient.at[i] * clip + T(item.l2) * weight.at[i];
-            weight.at[i] = weight.at[i] * T(item.keep) -
-                           T(item.lr) * rule.direction(item, g, m.at[i], v.at[i]);
+            if (!(changes >> i & 1))
+                continue;
+            T g = gradient.at[i] * T(rates.clip) + T(rates.l2) * weight.at[i];
+            weight.at[i] = weight.at[i] * T(rates.keep) -
+                           T(rates.lr) * rule.direction(rates, g, m.at[i], v.at[i]);
         }
         store(item.weight, first, size, weight);
-        if (item.first_moment)
-            store(item.first_moment, first, size, m);
-        if (item.second_moment)
-            store(item.second_moment, first, size, v);
+        of_m.write(m, rates.step);
+        of_v.write(v, rates.step);
+    });
+}
+
+/* As unsigned numbers, every position is below UNTOUCHED. */
+KERNEL find_slots_kernel(find_slots_args args) {
+    for_each_index(args.count, [&](int64_t i) {
+        int64_t row = args.indices[i];
+        if (row >= 0 && row < args.rows)
+            atomicMin(reinterpret_cast<unsigned *>(args.slots + row), unsigned(i));
     });
 }
 
 } // namespace
 
 size_t square_sum_scratch(const gpu *gpu, const update_args &args) {
-    scratch_layout layout;
-    layout.take<entry>(args.item_count);
-    layout.take<double>(gpu->most_blocks);
-    return layout.bytes;
+    return size_t(gpu->most_blocks) * sizeof(double);
 }
 
 void run_square_sum(gpu *gpu, const update_args &args, void *scratch) {
-    scratch_layout layout = {scratch};
-    table table = upload_table(gpu, args, layout);
-    auto *of_blocks = layout.take<double>(gpu->most_blocks);
-    grid shape = grid_of_blocks(gpu, table.tiles);
-    if (table.tiles > 0)
-        launch(gpu, FOR_FLOAT(square_kernel, args.dtype), shape, table, of_blocks);
-    launch(gpu, &total_kernel, grid{1}, of_blocks, shape.blocks, args.square_sum);
+    table all(args);
+    auto *of_blocks = static_cast<double *>(scratch);
+    grid shape = grid_of_blocks(gpu, all.tiles());
+    launch(gpu, FOR_FLOAT(square_kernel, args.settings.dtype), shape, all, of_blocks);
+    launch(gpu, &total_kernel, grid{1, WARP}, of_blocks, shape.blocks, args.settings.tally);
 }
 
 size_t update_scratch(const gpu *gpu, const update_args &args) {
-    return size_t(args.item_count) * sizeof(entry);
+    return size_t(args.item_count) * sizeof(update_rates);
 }
 
 void run_update(gpu *gpu, const update_args &args, void *scratch) {
-    scratch_layout layout = {scratch};
-    table table = upload_table(gpu, args, layout);
-    if (table.tiles > 0)
-        launch(gpu, FOR_FLOAT(update_kernel, args.dtype), grid_of_blocks(gpu, table.tiles), args,
-               table);
+    table all(args);
+    auto *rates = static_cast<update_rates *>(scratch);
+    launch(gpu, &rates_kernel, grid{1, WARP}, args, rates);
+    launch(gpu, FOR_FLOAT(update_kernel, args.settings.dtype), grid_of_blocks(gpu, all.tiles()),
+           all, rates);
+}
+
+void run_find_slots(gpu *gpu, const find_slots_args &args, void *scratch) {
+    launch(gpu, &find_slots_kernel, grid_of_threads(gpu, args.count), args);
 }
 
 } // namespace neap_cuda

@@ -1,0 +1,171 @@
+/* The update as a function: the usual kernels, on copies of what it is given. */
+#include "optim/optim.h"
+
+#include "autodiff/variable.h"
+#include "tensor/call.h"
+#include "tensor/compute.h"
+#include "tensor/sparse.h"
+#include "tensor/view.h"
+
+#include <stdlib.h>
+
+static const char *const part_names[STATE_PARTS] = {"count of updates", "first moment",
+                                                    "second moment"};
+
+/* The state's list starts with the steps that the schedule has taken. */
+static int state_index(int trainee, int part) {
+    return 1 + trainee * STATE_PARTS + part;
+}
+
+static int state_count(const neap_optim *optim) {
+    return state_index(optim->trainee_count, 0);
+}
+
+static struct tensor *own_steps_done(const neap_optim *optim) {
+    return tensor_full(optim->ctx, NEAP_I64, NEAP_SCALAR,
+                       (double)(optim->applied + optim->skipped));
+}
+
+int neap_list_optim_state(const neap_optim *optim, neap_tensor *into, int capacity) {
+    if (!optim)
+        return 0;
+    if (into && capacity > 0) {
+        struct call call = {.op = "list_optim_state", .ctx = optim->ctx};
+        into[0] = call_end(&call, call_begin(&call) ? own_steps_done(optim) : NULL);
+    }
+    for (int i = 0; into && i < optim->trainee_count; i++) {
+        for (int part = 0; part < STATE_PARTS && state_index(i, part) < capacity; part++) {
+            const struct tensor *own = optim->trainees[i].state[part];
+            into[state_index(i, part)] = own ? handle_of(tensor_view(own)) : NEAP_NONE;
+        }
+    }
+    return state_count(optim);
+}
+
+struct job {
+    struct call call;
+    const neap_optim *optim;
+    const neap_tensor *parameters, *gradients, *state;
+    struct trainee *copies, **due;
+    struct tensor **results; /* the parameters, and then the state */
+};
+
+/* NULL for "the optimizer's own", and on failure. */
+static struct tensor *given(struct job *job, const neap_tensor *list, int index,
+                            struct state_part wanted, const char *role, const char *name) {
+    if (!list || neap_is_none(list[index]))
+        return NULL;
+    struct tensor *x = list == job->gradients ? call_sparse_operand(&job->call, list[index])
+                                              : call_operand(&job->call, list[index]);
+    if (!x || (wanted.exists && x->dtype == wanted.dtype && shape_equal(x->shape, wanted.shape)))
+        return x;
+    if (!wanted.exists)
+        fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "got a %s for %s, which has none", role, name);
+    else
+        fail_op(x->ctx, x->dtype == wanted.dtype ? NEAP_ERROR_SHAPE : NEAP_ERROR_DTYPE,
+                "wants the %s of %s as %s %s, got %s %s", role, name, neap_dtype_name(wanted.dtype),
+                SHAPE_TEXT(wanted.shape), neap_dtype_name(x->dtype), SHAPE_TEXT(x->shape));
+    return NULL;
+}
+
+static struct tensor *copy_part(struct job *job, int index, int part) {
+    const neap_optim *optim = job->optim;
+    const struct trainee *own = &optim->trainees[index];
+    struct state_part wanted = state_part_for(&optim->options, own->weight, part);
+    const struct tensor *x =
+        given(job, job->state, state_index(index, part), wanted, part_names[part], own->name);
+    if (x || own->state[part])
+        return tensor_copy(x ? x : own->state[part]);
+    bool is_needed = wanted.exists && job->copies[index].gradient;
+    return is_needed ? tensor_full(optim->ctx, wanted.dtype, wanted.shape, 0) : NULL;
+}
+
+static void copy_trainee(struct job *job, int index) {
+    const struct trainee *own = &job->optim->trainees[index];
+    struct state_part like = {true, own->weight->dtype, own->weight->shape};
+    const struct tensor *weight = given(job, job->parameters, index, like, "value", own->name);
+    const struct tensor *gradient = given(job, job->gradients, index, like, "gradient", own->name);
+    weight = weight ? weight : own->weight;
+    if (!gradient && is_variable(node_of(weight)))
+        gradient = variable_gradient(node_of(weight));
+
+    struct trainee *copy = &job->copies[index];
+    *copy = *own;
+    copy->weight = job->results[index] = tensor_copy(weight);
+    bool is_trained = weight->count > 0 && variable_is_trainable(node_of(own->weight));
+    copy->gradient = is_trained ? gradient : NULL;
+    struct tensor **state = job->results + job->optim->trainee_count;
+    for (int part = 0; part < STATE_PARTS; part++)
+        copy->state[part] = state[state_index(index, part)] = copy_part(job, index, part);
+}
+
+/* Zeros, but for the rate. */
+static struct update_tally *new_tally(const neap_optim *optim) {
+    _Static_assert(offsetof(struct update_tally, lr) == 0, "the rate is the first double");
+    struct tensor *tally = tensor_full(optim->ctx, NEAP_F64,
+                                       NEAP_SHAPE(sizeof(struct update_tally) / sizeof(double)), 0);
+    return tensor_data(tensor_fill(tensor_slice(tally, 0, 0, 1), optim->options.lr));
+}
+
+static void update_copies(struct job *job) {
+    const neap_optim *optim = job->optim;
+    const struct tensor *steps_done =
+        given(job, job->state, 0, (struct state_part){true, NEAP_I64, NEAP_SCALAR},
+              "count of steps", "the schedule");
+    steps_done = steps_done ? steps_done : own_steps_done(optim);
+    int count = 0;
+    for (int i = 0; i < optim->trainee_count && is_healthy(optim->ctx); i++) {
+        copy_trainee(job, i);
+        if (job->copies[i].gradient)
+            job->due[count++] = &job->copies[i];
+    }
+    struct update_tally *tally = new_tally(optim);
+    if (!is_healthy(optim->ctx))
+        return;
+    launch_updates(optim, tally, tensor_data(steps_done), job->due, count);
+    job->results[optim->trainee_count] = tensor_combine(
+        POINTWISE_add, steps_done, tensor_full(optim->ctx, NEAP_I64, NEAP_SCALAR, 1));
+}
+
+/* Only after every input has been read, since the arrays may be the same. */
+static void hand_over(struct job *job, neap_tensor *parameters, neap_tensor *state) {
+    neap_ctx *ctx = job->optim->ctx;
+    int first_state = job->optim->trainee_count, total = first_state + state_count(job->optim);
+    int kept = 0;
+    for (int i = 0; i < total; i++) {
+        neap_tensor *list = i < first_state ? parameters : state;
+        struct tensor *result = list && is_healthy(ctx) ? job->results[i] : NULL;
+        if (list)
+            list[i < first_state ? i : i - first_state] = !is_healthy(ctx) ? failed_handle(ctx)
+                                                          : result         ? handle_of(result)
+                                                                           : NEAP_NONE;
+        if (result)
+            job->results[kept++] = result;
+    }
+    call_end_keeping(&job->call, job->results, kept);
+}
+
+neap_status neap_stateless_update(const neap_optim *optim, const neap_tensor *parameters,
+                                  const neap_tensor *gradients, const neap_tensor *state,
+                                  neap_tensor *new_parameters, neap_tensor *new_state) {
+    if (!optim)
+        return NEAP_ERROR_ARGUMENT;
+    neap_ctx *ctx = optim->ctx;
+    size_t count = (size_t)optim->trainee_count;
+    struct job job = {
+        .call = {.op = "stateless_update", .ctx = ctx},
+        .optim = optim,
+        .parameters = parameters,
+        .gradients = gradients,
+        .state = state,
+        .copies = host_allocate(ctx, count, sizeof *job.copies),
+        .due = host_allocate(ctx, count, sizeof(struct trainee *)),
+        .results = host_allocate(ctx, count + (size_t)state_count(optim), sizeof(struct tensor *))};
+    if (call_begin(&job.call))
+        update_copies(&job);
+    hand_over(&job, new_parameters, new_state);
+    free(job.copies);
+    free(job.due);
+    free(job.results);
+    return neap_error(ctx);
+}
