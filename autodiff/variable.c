@@ -272,6 +272,7 @@ void neap_set_sparse_grad(neap_tensor variable, bool sparse) {
                 SHAPE_TEXT(node->outputs[0].shape));
     } else if (node) {
         state_of(node)->prefers_rows = sparse;
+        call.ctx->revision++;
         if (sparse && !is_current(node) && !has_rows(node))
             variable_free_gradient(node);
     }

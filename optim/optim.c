@@ -89,6 +89,7 @@ int neap_group_with(neap_optim *optim, const char *pattern, const neap_group_opt
         if (options.weight_decay != NEAP_UNCHANGED)
             trainee->weight_decay = options.weight_decay;
     }
+    optim->ctx->revision++;
     if (matches == 0)
         fail(optim->ctx, NEAP_ERROR_ARGUMENT,
              "no parameter matches the pattern '%s'; their names are like '%s'",
