@@ -28,6 +28,8 @@ const struct option option_table[] = {
      .help = "start from these safetensors weights, which also give the sizes that you leave out"},
     {"save", "FILE", FIELD(save, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "write the trained weights here, as safetensors"},
+    {"trace", "FILE", FIELD(trace, OPTION_NAME), UNDER("Files", FOR_TRAIN),
+     .help = "write the ops and the memory of the first three steps here, for ui.perfetto.dev"},
 
     {"model", "FILE", FIELD(model, OPTION_NAME), UNDER("Model", FOR_GENERATE), .required = true,
      .help = "safetensors weights, from neap train or PyTorch"},

@@ -24,7 +24,7 @@ enum memory { MEMORY_AUTO, MEMORY_STORE, MEMORY_RECOMPUTE, MEMORY_REVERSE };
 
 /* A field for each option. One that is not given and has no default is zero. */
 struct settings {
-    const char *data, *init, *save, *model, *prompt, *device;
+    const char *data, *init, *save, *model, *prompt, *device, *trace;
     int64_t steps, epochs, batch, warmup;
     int64_t depth, width, heads, context;
     int64_t threads, chunk_rows, budget;

@@ -10,7 +10,10 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <sys/stat.h>
+
+enum { TRACED_STEPS = 3 }; /* as --help says */
 
 static bool is_same_file(const char *path, const char *other_path) {
     struct stat a, b;
@@ -21,6 +24,18 @@ static bool is_same_file(const char *path, const char *other_path) {
 int check_save_spares(const struct settings *settings, const char *path) {
     if (settings->save && path && is_same_file(settings->save, path))
         return misuse("--save would overwrite %s, which is the --data", settings->save);
+    if (settings->trace && path && is_same_file(settings->trace, path))
+        return misuse("--trace would overwrite %s, which is the --data", settings->trace);
+    return 0;
+}
+
+static int check_trace(const struct settings *settings) {
+    const char *trace = settings->trace, *others[] = {settings->init, settings->save};
+    if (trace && settings->only_plans)
+        return misuse("--trace needs a real run: use it with neap train");
+    for (int i = 0; trace && i < COUNT_OF(others); i++)
+        if (others[i] && (strcmp(trace, others[i]) == 0 || is_same_file(trace, others[i])))
+            return misuse("--trace and %s are both %s", i == 0 ? "--init" : "--save", trace);
     return 0;
 }
 
@@ -28,6 +43,8 @@ int check_training(neap_ctx *ctx, const struct settings *settings) {
     if (is_given(settings, &settings->steps) && is_given(settings, &settings->epochs))
         return misuse("--steps and --epochs both say where training ends: give one");
     if (check_optimizer(settings) != 0 || check_save_spares(settings, settings->data) != 0)
+        return STATUS_MISUSE;
+    if (check_trace(settings) != 0)
         return STATUS_MISUSE;
     if (settings->save && neap_check_save_path(ctx, settings->save) != NEAP_OK)
         return failure("--save %s", neap_message(ctx));
@@ -127,6 +144,8 @@ static int run_steps(struct report *report, const struct settings *settings) {
             status = stop_diverged(report, "a gradient is not finite");
         else
             status = report_step(report, loss);
+        if (status == 0 && step + 1 == TRACED_STEPS && neap_trace_end(workload->ctx) != NEAP_OK)
+            status = stop_on_error(report);
     }
     return status;
 }
@@ -163,6 +182,8 @@ static int run_workload(const struct workload *workload, const struct settings *
     int status = report_begin(&report, workload, settings->json);
     if (status == 0)
         status = run_steps(&report, settings);
+    if (status == 0 && neap_trace_end(workload->ctx) != NEAP_OK)
+        status = stop_on_error(&report);
     if (status == 0)
         status = evaluate(&report, &score);
     if (status == 0 && settings->save)
@@ -196,5 +217,9 @@ int train(neap_ctx *ctx, const struct settings *settings, workload_builder *buil
         return status;
     if (settings->memory == MEMORY_AUTO)
         settle_plan(&workload, settings);
-    return neap_error(ctx) ? failure("%s", neap_message(ctx)) : run_workload(&workload, settings);
+    if (neap_error(ctx))
+        return failure("%s", neap_message(ctx));
+    if (settings->trace && neap_trace_begin(ctx, settings->trace) != NEAP_OK)
+        return failure("--trace %s", neap_message(ctx));
+    return run_workload(&workload, settings);
 }

@@ -59,7 +59,8 @@ struct score score_current(const struct workload *workload);
 /* What can be refused before any work is done. Returns the exit status. */
 int check_training(neap_ctx *ctx, const struct settings *settings);
 
-/* Refuses a --save that would overwrite this file of the data. Returns the exit status. */
+/* Refuses a --save or --trace that would overwrite this file of the data. Returns the exit status.
+ */
 int check_save_spares(const struct settings *settings, const char *path);
 
 /* Refuses a model that needs more bytes than the device has, and names the options that would help.

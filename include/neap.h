@@ -28,6 +28,7 @@
 #include "neap/sparse.h"
 #include "neap/tensor.h"
 #include "neap/text.h"
+#include "neap/trace.h"
 #include "neap/vision.h"
 
 #endif

@@ -15,6 +15,7 @@ library_sources += files(
   'source.c',
   'stored_type.c',
   'symbols.c',
+  'trace.c',
   'utf8.c',
 )
 

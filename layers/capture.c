@@ -187,7 +187,7 @@ static void record(neap_capture *capture, const struct occasion *occasion,
 }
 
 void capture_perform(neap_ctx *ctx, neap_capture *capture, const struct captured_work *work) {
-    if (!capture || ctx->frame != &ctx->top_frame || is_dry(ctx)) {
+    if (!capture || ctx->frame != &ctx->top_frame || is_dry(ctx) || ctx->observer) {
         run(ctx, work);
         return;
     }

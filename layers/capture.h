@@ -54,7 +54,7 @@ struct captured_work {
 };
 
 /* Does the work, all or nothing as to layers' state, by playing a recording or making one. A NULL
- * capture, a dry run, or a call from inside a layer or a step, only runs it. */
+ * capture, a dry run, a trace, or a call from inside a layer or a step, only runs it. */
 void capture_perform(neap_ctx *ctx, neap_capture *capture, const struct captured_work *work);
 
 #endif

@@ -80,6 +80,14 @@ void context_own(neap_ctx *ctx, struct resource *resource, void (*destroy)(struc
     ctx->resources = resource;
 }
 
+void context_destroy(neap_ctx *ctx, struct resource *resource) {
+    struct resource **link = &ctx->resources;
+    while (*link != resource)
+        link = &(*link)->next;
+    *link = resource->next;
+    resource->destroy(resource);
+}
+
 void neap_close(neap_ctx *ctx) {
     if (!ctx)
         return;
@@ -91,11 +99,8 @@ void neap_close(neap_ctx *ctx) {
     ctx->guard_memory = false; /* nobody is left to hear of a fault */
     while (ctx->sync.mirrors)
         mirror_close(ctx, ctx->sync.mirrors);
-    while (ctx->resources) {
-        struct resource *resource = ctx->resources;
-        ctx->resources = resource->next;
-        resource->destroy(resource);
-    }
+    while (ctx->resources)
+        context_destroy(ctx, ctx->resources);
     handles_close(ctx);
     arena_close(&ctx->arena);
     device_close(ctx->device, ctx->plugin);

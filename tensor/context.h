@@ -50,8 +50,9 @@ struct neap_ctx {
     struct tree *tree;             /* the state of layers/, made on demand */
     struct transcript *transcript; /* that a capture is writing, or NULL */
     uint64_t revision; /* changes with any setting that decides which kernels a call launches */
-    struct planner *planner;     /* that of budget/, likewise */
-    struct rehearsal *rehearsal; /* the running one, or NULL */
+    struct planner *planner;          /* that of budget/, likewise */
+    struct rehearsal *rehearsal;      /* the running one, or NULL */
+    struct kernel_observer *observer; /* or NULL */
 
     int64_t budget;
     uint64_t seed;
@@ -86,6 +87,9 @@ static inline void discard_gradients(neap_ctx *ctx) {
 }
 
 void context_own(neap_ctx *ctx, struct resource *resource, void (*destroy)(struct resource *));
+
+/* Destroys a resource before the context closes. */
+void context_destroy(neap_ctx *ctx, struct resource *resource);
 
 /* The struct of type `type` whose `member` the pointer points at. */
 #define CONTAINER_OF(pointer, type, member) \

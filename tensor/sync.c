@@ -113,15 +113,20 @@ neap_status neap_synchronize(neap_ctx *ctx) {
     return neap_error(ctx);
 }
 
-static void launch(neap_ctx *ctx, struct device_call call, size_t argument_bytes, neap_key *key,
-                   size_t scratch_bytes) {
+static void launch(neap_ctx *ctx, const char *name, struct device_call call, size_t argument_bytes,
+                   neap_key *key, size_t scratch_bytes) {
     struct buffer *scratch =
         scratch_bytes ? buffer_new(ctx, scratch_bytes, NEAP_MEMORY_WORKSPACE) : NULL;
     if (scratch_bytes && !scratch)
         return;
     call.scratch = scratch ? scratch->data : NULL;
     transcribe_launch(ctx, call, argument_bytes, key);
+    struct kernel_observer *observer = is_dry(ctx) ? NULL : ctx->observer;
+    if (observer)
+        observer->before(observer);
     call.run(ctx->device, call.args, call.scratch);
+    if (observer)
+        observer->after(observer, name);
     device_check(ctx);
     buffer_release(ctx, scratch);
     /* Where looking costs nothing, a fault stops the very call that raised it. */
@@ -137,19 +142,19 @@ static void launch(neap_ctx *ctx, struct device_call call, size_t argument_bytes
              KEY_AT(attention_args, dropout.key, args), default                     \
              : NULL)
 
-#define DEFINE_LAUNCH(name, arguments)                                                       \
-    static void call_##name(struct device *device, const void *args, void *scratch) {        \
-        device->kernels.name.run(device, args, scratch);                                     \
-    }                                                                                        \
-                                                                                             \
-    void launch_##name(neap_ctx *ctx, const struct arguments *args) {                        \
-        if (!is_healthy(ctx))                                                                \
-            return;                                                                          \
-        const struct kernels *kernels = &ctx->device->kernels;                               \
-        size_t bytes = kernels->name.scratch ? kernels->name.scratch(ctx->device, args) : 0; \
-        struct arguments own = *args;                                                        \
-        launch(ctx, (struct device_call){.run = call_##name, .args = &own}, sizeof own,      \
-               KEY_IN(&own), bytes);                                                         \
+#define DEFINE_LAUNCH(name, arguments)                                                         \
+    static void call_##name(struct device *device, const void *args, void *scratch) {          \
+        device->kernels.name.run(device, args, scratch);                                       \
+    }                                                                                          \
+                                                                                               \
+    void launch_##name(neap_ctx *ctx, const struct arguments *args) {                          \
+        if (!is_healthy(ctx))                                                                  \
+            return;                                                                            \
+        const struct kernels *kernels = &ctx->device->kernels;                                 \
+        size_t bytes = kernels->name.scratch ? kernels->name.scratch(ctx->device, args) : 0;   \
+        struct arguments own = *args;                                                          \
+        launch(ctx, #name, (struct device_call){.run = call_##name, .args = &own}, sizeof own, \
+               KEY_IN(&own), bytes);                                                           \
     }
 FOR_EACH_KERNEL(DEFINE_LAUNCH)
 
