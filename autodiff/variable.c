@@ -5,6 +5,7 @@
 #include "neap/sparse.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/rehearsal.h"
 #include "tensor/sparse.h"
 
 #include <stdlib.h>
@@ -94,12 +95,26 @@ void variable_set_trainable(struct node *variable, bool trainable) {
     variable->ctx->revision += trainable ? -mark : mark;
 }
 
+static void free_rehearsed_gradient(void *variable) {
+    const struct tensor *gradient = state_of(variable)->gradient;
+    (gradient && gradient->is_rehearsed ? variable_free_gradient : variable_forget_rows)(variable);
+}
+
+/* For memory that a rehearsal gives to a variable that will outlast it. */
+static void take_back_later(struct node *variable) {
+    const struct rehearsal *rehearsal = variable->ctx->rehearsal;
+    if (rehearsal && variable->time <= rehearsal->start_time)
+        rehearsal_defer(variable->ctx, free_rehearsed_gradient, variable);
+}
+
 static bool allocate_gradient(struct node *variable) {
     struct variable *state = state_of(variable);
     const struct port *value = &variable->outputs[0];
-    if (!state->gradient)
-        state->gradient = tensor_adopt(
-            tensor_new_of_kind(variable->ctx, value->dtype, value->shape, state->gradient_kind));
+    if (state->gradient)
+        return true;
+    take_back_later(variable);
+    state->gradient = tensor_adopt(
+        tensor_new_of_kind(variable->ctx, value->dtype, value->shape, state->gradient_kind));
     return state->gradient != NULL;
 }
 
@@ -171,6 +186,7 @@ void variable_add_rows(struct node *variable, const struct tensor *indices,
     struct variable *state = state_of(variable);
     if (!has_rows(variable))
         variable_forget_rows(variable); /* those of an epoch that was discarded */
+    take_back_later(variable);
     struct tensor *part =
         sparse_new(indices, values, variable->outputs[0].shape, state->gradient_kind);
     struct tensor **rows = part && require_open(variable)

@@ -43,8 +43,16 @@ void print_savings(FILE *stream, struct recipe recipe, const struct settings *se
     savings.settings.memory = MEMORY_AUTO;
     int64_t rows = ((settings->chunk_rows ? settings->chunk_rows : chunk_rows) + 3) / 4;
     int64_t batch = (settings->batch + 1) / 2;
+    int64_t parts = 2 * settings->accumulate;
+    TRY(&savings, update_in_backward, true, "--update-in-backward", 0);
+    TRY(&savings, optimizer_state, NEAP_STATE_BF16, "--optimizer-state bf16", 0);
+    TRY(&savings, optimizer_state, NEAP_STATE_INT8, "--optimizer-state int8", 0);
+    TRY(&savings, optimizer, OPTIMIZER_ADAFACTOR, "--optimizer adafactor", 0);
+    if (parts <= settings->batch)
+        TRY(&savings, accumulate, parts, "--accumulate", parts);
     TRY(&savings, chunk_rows, rows, "--chunk-rows", rows);
-    TRY(&savings, batch, batch, "--batch", batch);
+    if (batch >= settings->accumulate)
+        TRY(&savings, batch, batch, "--batch", batch);
 }
 
 static int refuse(struct recipe recipe, const struct settings *settings, int64_t needed,

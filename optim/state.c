@@ -3,6 +3,7 @@
 
 #include "autodiff/variable.h"
 #include "layers/layer.h"
+#include "tensor/rehearsal.h"
 
 enum moment_format moment_format_of(const neap_optim_options *options) {
     static const enum moment_format formats[] = {[NEAP_STATE_F32] = MOMENTS_PLAIN,
@@ -37,10 +38,16 @@ struct state_part state_part_for(const neap_optim_options *options, const struct
                                NEAP_SHAPE(packed_bytes(moment_format_of(options), weight->count))};
 }
 
+static void release_part(void *part) {
+    tensor_release(*(struct tensor **)part);
+    *(struct tensor **)part = NULL;
+}
+
 static void reserve_part(const neap_optim *optim, struct trainee *trainee, int index) {
     struct state_part part = state_part_for(&optim->options, trainee->weight, index);
     if (!part.exists || trainee->state[index])
         return;
+    rehearsal_defer(optim->ctx, release_part, (void *)&trainee->state[index]);
     struct tensor *zeros = tensor_fill(
         tensor_new_of_kind(optim->ctx, part.dtype, part.shape, NEAP_MEMORY_OPTIMIZER), 0);
     trainee->state[index] = is_healthy(optim->ctx) ? tensor_adopt(zeros) : NULL;
@@ -55,10 +62,8 @@ bool trainee_reserve(const neap_optim *optim, struct trainee *trainee) {
 }
 
 void trainee_release_state(struct trainee *trainee) {
-    for (int part = 0; part < STATE_PARTS; part++) {
-        tensor_release(trainee->state[part]);
-        trainee->state[part] = NULL;
-    }
+    for (int part = 0; part < STATE_PARTS; part++)
+        release_part((void *)&trainee->state[part]);
 }
 
 struct estimate {

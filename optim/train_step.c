@@ -2,6 +2,7 @@
  * backward. */
 #include "optim/optim.h"
 
+#include "budget/planner.h"
 #include "layers/attempt.h"
 #include "layers/journal.h"
 #include "neap/autodiff.h"
@@ -124,6 +125,43 @@ static bool check_part(const neap_optim *optim, int64_t first, int64_t count, in
                 "update_in_backward takes whole batches: " WHY_NOT_IN_PARTS);
 }
 
+/* The parts of a batch from `first` on, taken to be all of one size. */
+struct parts {
+    neap_optim *optim;
+    neap_loss_function *loss;
+    void *user;
+    int64_t first, count, total;
+};
+
+static struct step step_for(const struct parts *parts, int64_t first) {
+    int64_t left = parts->total - first, count = parts->count < left ? parts->count : left;
+    return (struct step){.optim = parts->optim,
+                         .function = parts->loss,
+                         .user = parts->user,
+                         .window = {first, count},
+                         .share = (double)count / (double)parts->total,
+                         .updates = count == left};
+}
+
+static double take_part(const struct parts *parts, int64_t first) {
+    struct step step = step_for(parts, first);
+    parts->optim->examples = first;
+    return take_step(&step);
+}
+
+static void rehearse_parts(void *user) {
+    const struct parts *parts = user;
+    for (int64_t first = parts->first; first < parts->total && is_healthy(parts->optim->ctx);
+         first += parts->count)
+        take_part(parts, first);
+}
+
+static void rehearse_forward(void *user) {
+    const struct parts *parts = user;
+    struct step step = step_for(parts, parts->first);
+    call_loss(&step);
+}
+
 double neap_train_part(neap_optim *optim, neap_loss_function *loss, void *user, int64_t first,
                        int64_t count, int64_t total) {
     neap_ctx *ctx = optim ? optim->ctx : NULL;
@@ -132,13 +170,9 @@ double neap_train_part(neap_optim *optim, neap_loss_function *loss, void *user, 
     if (!optim || !loss || !require_top_level(ctx, "a training step") ||
         !check_part(optim, first, count, total))
         return NAN;
-    optim->examples = first;
-    return take_step(&(struct step){.optim = optim,
-                                    .function = loss,
-                                    .user = user,
-                                    .window = {first, count},
-                                    .share = (double)count / (double)total,
-                                    .updates = first + count == total});
+    struct parts parts = {optim, loss, user, first, count, total};
+    planner_prepare(&(struct job){ctx, rehearse_parts, NULL, &parts}, rehearse_forward);
+    return is_healthy(ctx) ? take_part(&parts, first) : NAN;
 }
 
 double neap_train_step(neap_optim *optim, neap_loss_function *loss, void *user) {

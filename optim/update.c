@@ -128,11 +128,13 @@ void update_finish(neap_optim *optim) {
     note_changes(optim, true);
     for (int i = 0; i < optim->trainee_count; i++)
         variable_forget_gradient(node_of(optim->trainees[i].weight));
+    optim->examples = 0;
+    if (optim->ctx->rehearsal)
+        return;
     bool is_applied = !update_was_skipped(optim);
     optim->applied += is_applied;
     optim->skipped += !is_applied;
     optim->gradient_norm = sqrt(optim->ledger.tally.square_sum);
-    optim->examples = 0;
     finish_step(optim->ctx);
 }
 

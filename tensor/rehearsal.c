@@ -12,7 +12,8 @@ bool neap_is_dry(const neap_ctx *ctx) {
 }
 
 void rehearsal_begin(neap_ctx *ctx, struct rehearsal *rehearsal, size_t limit) {
-    *rehearsal = (struct rehearsal){.arena = ctx->arena,
+    *rehearsal = (struct rehearsal){.start_time = ctx->tape.clock,
+                                    .arena = ctx->arena,
                                     .top_frame = ctx->top_frame,
                                     .unverified_grads = ctx->sync.unverified_grads};
     dry_device_init(&rehearsal->dry, real_device_of(ctx->device));
@@ -25,15 +26,15 @@ void rehearsal_begin(neap_ctx *ctx, struct rehearsal *rehearsal, size_t limit) {
     rehearsal->scope = scope_open(ctx, is_recording(ctx));
 }
 
-bool rehearsal_defer(neap_ctx *ctx, void (*undo)(void *subject), void *subject) {
+void rehearsal_defer(neap_ctx *ctx, void (*undo)(void *subject), void *subject) {
     struct rehearsal *rehearsal = ctx->rehearsal;
     struct undoing *all =
-        host_grow(ctx, rehearsal->undoings, rehearsal->undoing_count, sizeof *all);
+        rehearsal ? host_grow(ctx, rehearsal->undoings, rehearsal->undoing_count, sizeof *all)
+                  : NULL;
     if (!all)
-        return false;
+        return;
     rehearsal->undoings = all;
     all[rehearsal->undoing_count++] = (struct undoing){undo, subject};
-    return true;
 }
 
 void rehearsal_forgive(neap_ctx *ctx) {

@@ -13,8 +13,9 @@ struct undoing {
 
 struct rehearsal {
     struct dry_device dry;
-    bool overflowed;  /* the arena would have passed the limit */
-    bool read_values; /* a loss or a layer asked for some */
+    bool overflowed;     /* the arena would have passed the limit */
+    bool read_values;    /* a loss or a layer asked for some */
+    uint64_t start_time; /* on the tape's clock */
 
     struct undoing *undoings;
     size_t undoing_count;
@@ -31,8 +32,8 @@ void rehearsal_begin(neap_ctx *ctx, struct rehearsal *rehearsal, size_t limit);
 /* Clears an error that came from passing the limit, and leaves any other. */
 void rehearsal_end(neap_ctx *ctx, struct rehearsal *rehearsal);
 
-/* Has undo(subject) called when the running rehearsal ends. False on failure. */
-bool rehearsal_defer(neap_ctx *ctx, void (*undo)(void *subject), void *subject);
+/* Has undo(subject) called when the running rehearsal ends. Does nothing outside one. */
+void rehearsal_defer(neap_ctx *ctx, void (*undo)(void *subject), void *subject);
 
 /* Clears the error that a rehearsal has left, of which the real device knows nothing. */
 void rehearsal_forgive(neap_ctx *ctx);

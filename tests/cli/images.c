@@ -1,5 +1,5 @@
 /* neap train images, on IDX files whose class decides which pixels are bright. */
-#include "tests/cli/run.h"
+#include "tests/cli/budgets.h"
 
 FOLDER_SUITE(images);
 
@@ -51,6 +51,13 @@ TEST(images, two_epochs_keep_their_short_batches_and_pytorchs_parameters_are_cou
     EXPECT_SAME_BITS(field(json, "parameters"), LIST(595594));
     cr_expect_eq(field(json, "val_accuracy").count, 1);
     EXPECT_HAS(output_of(IMAGES "--steps 1"), "45 images of 8 by 8");
+}
+
+TEST(images, it_keeps_to_every_budget_through_a_short_batch) {
+    write_split("train", 7, SIDE);
+    write_split("t10k", 5, SIDE);
+    expect_budgets_to_hold("images --data . --depth 1 --batch 4 --steps 2 --threads 2",
+                           heavy(10, 2));
 }
 
 TEST(images, patterns_are_learnt) {

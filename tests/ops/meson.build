@@ -4,6 +4,7 @@ test_suites += {
     'cases.c',
     'cross_entropy.c',
     'derivatives.c',
+    'dry.c',
     'networks.c',
     'pointwise.c',
     'random.c',

@@ -1,0 +1,1 @@
+test_suites += {'budget': files('auto.c', 'model.c', 'plans.c')}

@@ -1,0 +1,94 @@
+/* --budget, neap plan and --trace. */
+#include "tests/cli/budgets.h"
+
+FOLDER_SUITE(planning);
+
+#define SIZES " --depth 3 --width 16 --heads 2 --context 12 --batch 8 --chunk-rows 48 --threads 2 "
+#define LM "lm --data text --steps 2 --dropout 0.1" SIZES
+
+static double planned(const char *options, const char *name) {
+    return field(output_of(text("neap plan lm --json" SIZES "%s", options)), name).at[0];
+}
+
+TEST(planning, lm_keeps_to_every_budget) {
+    expect_budgets_to_hold(LM, heavy(10, 3));
+}
+
+TEST(planning, plans_stay_exact_with_the_options_that_save_memory) {
+    expect_budgets_to_hold(LM "--update-in-backward --optimizer-state int8", 2);
+    expect_budgets_to_hold(LM "--accumulate 3 --optimizer adafactor", 2);
+}
+
+TEST(planning, the_default_lm_works_in_16_mib_at_its_least_budget) {
+    for (int depth = 12; depth <= heavy(96, 12); depth *= 8) {
+        const char *least = output_of(
+            text("neap plan lm --json --depth %d --threads 2 --budget 4k --val-fraction 0", depth));
+        cr_expect_leq(field(least, "working_bytes").at[0], NEAP_MIB(16), "%s", least);
+    }
+}
+
+TEST(planning, the_refusal_measures_what_each_option_would_save) {
+    struct outcome refusal = run("neap train " LM "--budget 10KiB");
+    double least = planned("--dropout 0.1", "min_budget_bytes");
+    double saving = least - planned("--dropout 0.1 --optimizer-state int8", "min_budget_bytes");
+    cr_expect_eq(refusal.status, 1);
+    EXPECT_HAS(refusal.err,
+               text("--budget is 10.0 KiB, and the least budget for this run is %.0f", least));
+    EXPECT_HAS(strstr(refusal.err, "--optimizer-state int8"),
+               text(" %.1f KiB, for", saving / 1024));
+    static const char *const others[] = {"--update-in-backward", "--optimizer adafactor",
+                                         "--accumulate 2", "--chunk-rows 12", "--batch 4"};
+    for (int i = 0; i < LENGTH(others); i++)
+        EXPECT_HAS(refusal.err, others[i]);
+    EXPECT_EXIT(1, text("neap train " LM "--memory store --budget %.0f", least),
+                text("with --memory auto the least budget is %.0f", least));
+}
+
+TEST(planning, the_largest_batch_fits_and_the_next_does_not) {
+    double batch = planned("--budget 1MB", "largest_batch");
+    cr_expect_leq(planned(text("--batch %.0f --device cpu --budget 4k", batch), "min_budget_bytes"),
+                  1e6);
+    cr_expect_gt(planned(text("--batch %.0f --budget 4k", batch + 1), "min_budget_bytes"), 1e6);
+}
+
+TEST(planning, a_plan_names_its_blocks_and_says_where_it_is_a_bound) {
+    const char *plan = output_of("neap plan lm --depth 32 --width 4096 --heads 32 --context 2048 "
+                                 "--device cuda:99 --budget 200GB");
+    EXPECT_HAS(plan, "optimizer state   48.1 GiB");
+    EXPECT_HAS(plan, "reverse    blocks/0-31/mlp");
+    EXPECT_HAS(plan, "-31/attn");
+    EXPECT_HAS(plan, "upper bounds");
+}
+
+TEST(planning, sizes_have_their_usual_spellings) {
+    static const char *const spellings[][2] = {
+        {"5000", "4.9 KiB"},     {"5kB", "4.9 KiB"},     {"5k", "5.0 KiB"},
+        {"'5 KiB'", "5.0 KiB"},  {"0.02MB", "19.5 KiB"}, {".02m", "20.5 KiB"},
+        {"2e-5GiB", "21.0 KiB"},
+    };
+    for (int i = 0; i < LENGTH(spellings); i++)
+        EXPECT_HAS(run(text(TINY "--budget %s", spellings[i][0])).err,
+                   text("--budget is %s,", spellings[i][1]));
+}
+
+TEST(planning, a_senseless_budget_is_named) {
+    static const char *const budgets[] = {"0",      "64",     "-1g",    "lots", "nan",
+                                          "inf",    "0x4000", "5000.5", "1e30", "2PiB",
+                                          "64MiBs", "1,5GB",  "50%"};
+    for (int i = 0; i < LENGTH(budgets); i++)
+        EXPECT_EXIT(2, text(TINY "--budget=%s", budgets[i]), "--budget", text("'%s'", budgets[i]));
+}
+
+TEST(planning, a_trace_shows_the_phases_and_reaches_the_peak) {
+    const char *json = output_of(TINY "--json --steps 5 --val-fraction 0 --trace trace");
+    const char *trace = read_bytes(path_of("trace")).at;
+    static const char *const fragments[] = {"\"cat\":\"forward\"", "\"cat\":\"replay\"",
+                                            "\"cat\":\"backward\"", "\"cat\":\"update\"",
+                                            "\"layer\":\"blocks/1/mlp/up\""};
+    for (int i = 0; i < LENGTH(fragments); i++)
+        cr_expect(strstr(trace, fragments[i]), "no %s", fragments[i]);
+    cr_expect(strstr(trace, text("\"bytes\":%.0f}", field(json, "peak_bytes").at[0])));
+    EXPECT_EXIT(1, TINY "--trace missing/trace", "--trace", "missing/trace");
+    EXPECT_EXIT(2, TINY "--trace text", "--trace would overwrite");
+    EXPECT_EXIT(2, TINY "--trace same --save same", "--trace and --save");
+}
