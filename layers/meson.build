@@ -3,6 +3,7 @@ library_sources += files(
   'attention.c',
   'branch.c',
   'cache.c',
+  'cache_store.c',
   'call.c',
   'callback.c',
   'capture.c',

@@ -38,6 +38,7 @@ subdir('budget')
 subdir('checks')
 subdir('stacks')
 subdir('vision')
+subdir('attention')
 
 test_programs = {}
 foreach name, sources : test_suites
