@@ -8,6 +8,7 @@ custom_op_example = files('custom_op/softplus.c', 'custom_op/test_softplus.c')
 
 # The larger models, each one file that builds with models/run.c.
 model_examples = [
+  'transformer_translator',
 ]
 foreach name : model_examples
   examples += {name: executable(name, 'models' / name + '.c', 'models/run.c', dependencies: neap)}
