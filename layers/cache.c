@@ -87,7 +87,9 @@ static void end_dry_run(void *subject) {
  */
 static bool begin_dry_run(neap_cache *cache) {
     neap_ctx *ctx = cache->layer->ctx;
-    if (!is_healthy(ctx) || !rehearsal_defer(ctx, end_dry_run, cache))
+    if (is_healthy(ctx))
+        rehearsal_defer(ctx, end_dry_run, cache);
+    if (!is_healthy(ctx))
         return false;
     const struct contents real = cache->before_dry_run = cache->now;
     cache->now = (struct contents){.length = real.length, .batch = real.batch};
