@@ -80,8 +80,10 @@ bool describe(gpu *gpu) {
     if (!CALL(gpu, cudaGetDeviceProperties, &properties, gpu->ordinal))
         return false;
     (void)snprintf(gpu->name, sizeof gpu->name, "cuda:%d", gpu->ordinal);
-    (void)snprintf(gpu->description, sizeof gpu->description, "%.128s, sm_%d%d%s", properties.name,
-                   properties.major, properties.minor, gpu->tf32 ? ", TF32 products" : "");
+    (void)snprintf(gpu->description, sizeof gpu->description, "%.128s, sm_%d%d%s%s",
+                   properties.name, properties.major, properties.minor,
+                   gpu->tf32 ? ", TF32 products" : "",
+                   HAS_DNN ? "" : ", built without cuDNN: convolution is slow");
     gpu->memory_bytes = int64_t(properties.totalGlobalMem);
     gpu->most_blocks = int64_t(properties.multiProcessorCount) * BLOCKS_PER_MULTIPROCESSOR;
 

@@ -189,6 +189,8 @@ cudnnHandle_t dnn_handle(gpu *gpu) {
     return !has_failed(gpu) && (gpu->dnn || dnn_open(gpu)) ? gpu->dnn->handle : nullptr;
 }
 
+const bool HAS_DNN = true;
+
 const dnn_plan *dnn_find_plan(gpu *gpu, const dnn_problem &problem) {
     if (!dnn_handle(gpu))
         return nullptr;

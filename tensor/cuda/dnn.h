@@ -6,6 +6,8 @@
 
 namespace neap_cuda {
 
+extern const bool HAS_DNN;
+
 /* Every operand has this alignment, so that addresses never choose the code that runs. */
 constexpr size_t DNN_ALIGNMENT = 32;
 

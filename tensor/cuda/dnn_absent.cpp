@@ -1,13 +1,13 @@
-/* Stands in for the adapters on a host without cuDNN. It says so to whoever wants a convolution,
- * and leaves recurrences to our own cells. */
+/* Stands in for the adapters on a host without cuDNN. It finds no plan for anything, which
+ * leaves convolutions and recurrences to our own kernels. */
 #include "tensor/cuda/dnn.h"
 #include "tensor/cuda/dnn_recurrent.h"
 
 namespace neap_cuda {
 
+const bool HAS_DNN = false;
+
 const dnn_plan *dnn_find_plan(gpu *gpu, const dnn_problem &problem) {
-    fail(gpu, "convolution needs cuDNN, which this build lacks: install cuDNN 9 and build neap "
-              "again, with -Dcudnn_folder if it is not beside the CUDA toolkit");
     return nullptr;
 }
 

@@ -104,7 +104,7 @@ have_cudnn = cudnn_library != ''
 assert(have_cudnn or not (get_option('cudnn').enabled() or
                           (get_option('cudnn').auto() and get_option('cudnn_folder') != '')),
        'found no include/cudnn.h with lib/libcudnn.so.9 in ' + ' or '.join(cudnn_roots))
-summary('cuDNN', have_cudnn ? cudnn_library : 'left out: convolution on a GPU needs it')
+summary('cuDNN', have_cudnn ? cudnn_library : 'left out: convolution on a GPU will be slow')
 cuda_host_sources += have_cudnn ? ['dnn.cpp', 'dnn_recurrent.cpp'] : ['dnn_absent.cpp']
 if have_cudnn
   cudnn_link_args = [

@@ -15,7 +15,7 @@ static neap_tensor convolve(neap_ctx *ctx) {
 }
 
 TEST(convolution, cudnn_runs_unless_it_has_no_deterministic_algorithm) {
-    require_emulator();
+    require_emulated_cudnn(ctx);
     int64_t before = read_counts().library_calls;
     EXPECT_VALUES(convolve(ctx), 4 + 0x1p-14);
     cr_expect_eq(read_counts().library_calls, before + 3);
@@ -25,7 +25,7 @@ TEST(convolution, cudnn_runs_unless_it_has_no_deterministic_algorithm) {
 }
 
 TEST(convolution, tf32_is_used_when_it_is_asked_for_and_the_handle_is_given_back) {
-    require_emulator();
+    require_emulated_cudnn(ctx);
     int64_t objects = read_counts().objects;
     neap_ctx *rounding = OPEN(.tf32 = true);
     EXPECT_VALUES(convolve(rounding), 4);
@@ -34,13 +34,13 @@ TEST(convolution, tf32_is_used_when_it_is_asked_for_and_the_handle_is_given_back
 }
 
 TEST(convolution, a_cudnn_older_than_its_header_is_refused) {
-    require_emulator();
+    require_emulated_cudnn(ctx);
     set_emulator("CUDNN", "old");
     EXPECT_REFUSED(convolve(ctx), DEVICE, "cuDNN", "was loaded, but this build needs");
 }
 
 TEST(convolution, each_failure_of_cudnn_is_reported_and_can_be_recovered_from) {
-    require_emulator();
+    require_emulated_cudnn(ctx);
     static const char *const calls[] = {"cudnnCreate",
                                         "cudnnSetStream",
                                         "cudnnGetConvolutionForwardAlgorithm_v7",

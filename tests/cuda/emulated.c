@@ -32,6 +32,14 @@ void require_emulator(void) {
         skip_test("it needs the emulator");
 }
 
+void require_emulated_cudnn(const neap_ctx *ctx) {
+    require_emulator();
+    neap_device_info device = {.size = sizeof device};
+    cr_assert(neap_context_device(ctx, &device));
+    if (strstr(device.description, "without cuDNN"))
+        skip_test("this build has no cuDNN");
+}
+
 void set_emulator(const char *name, const char *value) {
     cr_assert(setenv(text("NEAP_EMULATOR_%s", name), value, 1) == 0);
 }

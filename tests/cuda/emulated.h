@@ -11,6 +11,9 @@ struct emulator_counts read_counts(void);
 
 void require_emulator(void);
 
+/* The emulator, in a build that has cuDNN and so its stand-ins. */
+void require_emulated_cudnn(const neap_ctx *ctx);
+
 /* Sets NEAP_EMULATOR_name. "" is the default. */
 void set_emulator(const char *name, const char *value);
 
