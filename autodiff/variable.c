@@ -7,6 +7,7 @@
 #include "tensor/compute.h"
 #include "tensor/rehearsal.h"
 #include "tensor/sparse.h"
+#include "tensor/transcript.h"
 
 #include <stdlib.h>
 
@@ -21,6 +22,7 @@ struct variable {
     uint64_t rows_epoch;
     uint64_t *switches; /* when it was frozen or thawed, as far back as a replay may ask */
     size_t switch_count;
+    uint64_t transcript; /* the last to be told what the gradient held */
 };
 
 static struct variable *state_of(const struct node *node) {
@@ -141,19 +143,76 @@ static bool is_current(const struct node *variable) {
     return state->is_zeroed && state->zeroed_epoch == variable->ctx->tape.epoch;
 }
 
+/* What the dense gradient holds. */
+enum contents { STALE, ZEROS, ARRIVALS };
+
+static enum contents contents_of(const struct node *variable) {
+    const struct variable *state = state_of(variable);
+    if (!is_current(variable))
+        return STALE;
+    return state->gradient->buffer->version == state->zeroed_version ? ZEROS : ARRIVALS;
+}
+
+struct mark {
+    struct node *variable;
+    enum contents contents;
+};
+
+static bool has_mark(const neap_ctx *ctx, const void *data) {
+    const struct mark *mark = data;
+    (void)ctx;
+    return contents_of(mark->variable) == mark->contents;
+}
+
+static void set_mark(neap_ctx *ctx, void *data) {
+    const struct mark *mark = data;
+    struct variable *state = state_of(mark->variable);
+    ctx->tape.gradients_held += (mark->contents != STALE) - is_current(mark->variable);
+    state->is_zeroed = mark->contents != STALE;
+    state->zeroed_epoch = ctx->tape.epoch;
+    if (mark->contents == STALE)
+        return;
+    uint64_t version = ++state->gradient->buffer->version;
+    if (mark->contents == ZEROS)
+        state->zeroed_version = version;
+}
+
+/* A gradient that is older than the transcript outlasts it, and keeps its variable alive. */
+static bool is_transcribed(const struct node *variable) {
+    return state_of(variable)->gradient && is_resident(state_of(variable)->gradient);
+}
+
+/* What is launched depends on the answer, so a playback must start from the same. */
+static enum contents ask_contents(struct node *variable) {
+    struct variable *state = state_of(variable);
+    struct mark mark = {variable, contents_of(variable)};
+    if (is_transcribed(variable) && state->transcript != variable->ctx->transcript->id) {
+        state->transcript = variable->ctx->transcript->id;
+        footprint_note_use(state->gradient);
+        transcribe_condition(variable->ctx, has_mark, &mark, sizeof mark);
+    }
+    return mark.contents;
+}
+
+static void mark_contents(struct node *variable, enum contents contents) {
+    struct mark mark = {variable, contents};
+    if (ask_contents(variable) != contents && is_transcribed(variable))
+        transcribe_cue(variable->ctx, set_mark, &mark, sizeof mark);
+    set_mark(variable->ctx, &mark);
+}
+
 static struct tensor *current_gradient(struct node *variable) {
     struct variable *state = state_of(variable);
     if (!is_healthy(variable->ctx) || !allocate_gradient(variable))
         return NULL;
-    if (!is_current(variable)) {
+    if (ask_contents(variable) == STALE) {
         tensor_fill(state->gradient, 0);
-        variable->ctx->tape.gradients_held++;
-        state->is_zeroed = true;
-        state->zeroed_epoch = variable->ctx->tape.epoch;
-        state->zeroed_version = ++state->gradient->buffer->version;
+        mark_contents(variable, ZEROS);
     }
-    for (size_t i = 0; has_rows(variable) && i < state->row_parts; i++)
-        sparse_add_into(state->gradient, state->rows[i])->buffer->version++;
+    for (size_t i = 0; has_rows(variable) && i < state->row_parts; i++) {
+        sparse_add_into(state->gradient, state->rows[i]);
+        mark_contents(variable, ARRIVALS);
+    }
     variable_forget_rows(variable);
     return state->gradient;
 }
@@ -171,7 +230,7 @@ struct tensor *variable_accumulator(struct node *variable) {
         return state_of(variable)->probe;
     struct tensor *gradient = require_open(variable) ? current_gradient(variable) : NULL;
     if (gradient)
-        gradient->buffer->version++;
+        mark_contents(variable, ARRIVALS);
     return gradient;
 }
 
@@ -220,14 +279,11 @@ struct tensor *variable_gradient(struct node *variable) {
     const struct variable *state = state_of(variable);
     if (has_rows(variable))
         return joined_rows(variable);
-    bool has_arrived =
-        is_current(variable) && state->gradient->buffer->version != state->zeroed_version;
-    return has_arrived ? state->gradient : NULL;
+    return ask_contents(variable) == ARRIVALS ? state->gradient : NULL;
 }
 
 void variable_forget_gradient(struct node *variable) {
-    variable->ctx->tape.gradients_held -= is_current(variable);
-    state_of(variable)->is_zeroed = false;
+    mark_contents(variable, STALE);
     variable_forget_rows(variable);
 }
 

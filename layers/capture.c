@@ -186,13 +186,21 @@ static void record(neap_capture *capture, const struct occasion *occasion,
         remove_recording(ctx, &capture->recordings);
 }
 
+static bool prepare(const neap_ctx *ctx, const struct captured_work *work) {
+    if (work->prepare)
+        work->prepare(work->user);
+    return is_healthy(ctx);
+}
+
 void capture_perform(neap_ctx *ctx, neap_capture *capture, const struct captured_work *work) {
     if (!capture || ctx->frame != &ctx->top_frame || is_dry(ctx) || ctx->observer) {
-        run(ctx, work);
+        if (prepare(ctx, work))
+            run(ctx, work);
         return;
     }
     struct occasion occasion = occasion_of(capture, work);
-    if (!bring_forward(capture, &occasion) || !play(capture, work))
+    bool is_over = bring_forward(capture, &occasion) && play(capture, work);
+    if (!is_over && prepare(ctx, work))
         record(capture, &occasion, work);
 }
 

@@ -39,9 +39,11 @@ void capture_lend_inputs(const struct capture_inputs *inputs, neap_tensor handle
 /* Fails if the function has written to one. */
 void capture_check_inputs(neap_ctx *ctx, const struct capture_inputs *inputs);
 
-enum { CIRCUMSTANCES = 6 };
+enum { CIRCUMSTANCES = 4 };
 
 struct captured_work {
+    /* Comes before each run, and is not recorded. It may be NULL. */
+    void (*prepare)(void *user);
     /* Runs the user's function in a frame of its own, and leaves no tensors but the outputs. */
     void (*run)(void *user);
     /* Whether changes to layers' state stand after a run without an error. NULL if they do. */

@@ -1,4 +1,5 @@
 library_sources += files(
+  'captured_step.c',
   'launch.c',
   'optim.c',
   'options.c',

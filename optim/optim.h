@@ -3,7 +3,7 @@
 #define NEAP_OPTIM_OPTIM_H
 
 #include "autodiff/backward.h"
-#include "neap/optim.h"
+#include "neap/capture.h"
 #include "tensor/context.h"
 
 /* A parameter's state. It counts its own updates, since a frozen or unused one falls behind. */
@@ -46,6 +46,10 @@ struct neap_optim {
 
     int64_t examples; /* whose gradients are waiting, as long as the tape is in this epoch */
     uint64_t epoch;
+
+    /* Of the running step. They are here because a captured step's replays write them too. */
+    double loss;
+    bool has_run_backward;
 };
 
 #define WHY_NOT_IN_PARTS \
@@ -93,6 +97,22 @@ void update_during_backward(neap_optim *optim);
  * error once other gradients have been applied, which update_check raises. */
 bool update_was_skipped(const neap_optim *optim);
 bool update_check(neap_optim *optim);
+
+/* train_step.c: neap_train_part, played from the capture or recorded in it, unless that is NULL. */
+struct capture_inputs;
+struct step {
+    neap_optim *optim;
+    neap_loss_function *function;
+    void *user;
+    int64_t first, count, total;
+    neap_capture *capture;
+    const struct capture_inputs *inputs;
+};
+
+double take_step(struct step *step);
+
+/* How many of the batch's examples have their gradients waiting. Accepts NULL. */
+int64_t examples_done(const neap_optim *optim);
 
 /* Fails inside a layer or a loss, where weights and the step must hold still. */
 bool require_top_level(neap_ctx *ctx, const char *function);

@@ -1,6 +1,8 @@
 /* The learning rate over time. */
 #include "optim/optim.h"
 
+#include "tensor/transcript.h"
+
 struct schedule schedule_of(const neap_optim_options *options) {
     return (struct schedule){options->warmup_steps, options->cosine_steps,
                              options->final_lr_fraction};
@@ -9,6 +11,7 @@ struct schedule schedule_of(const neap_optim_options *options) {
 double neap_lr(const neap_optim *optim) {
     if (!optim)
         return NAN;
+    transcript_spoil(optim->ctx); /* a playback would keep this step's */
     return optim->options.lr *
            schedule_factor(schedule_of(&optim->options), optim->applied + optim->skipped);
 }

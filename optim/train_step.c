@@ -4,29 +4,24 @@
 
 #include "budget/planner.h"
 #include "layers/attempt.h"
-#include "layers/journal.h"
+#include "layers/capture.h"
 #include "neap/autodiff.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/transcript.h"
 
 #include <inttypes.h>
 
-struct step {
-    neap_optim *optim;
-    neap_loss_function *function;
-    void *user;
-    struct window window;
-    double share; /* of the whole batch */
-    bool updates, has_run_backward;
-    double loss;
-};
+static bool updates(const struct step *step) {
+    return step->first + step->count == step->total;
+}
 
 /* In a frame of its own, so that its random keys do not depend on what ran since the last step. */
 static neap_tensor call_loss(const struct step *step) {
     neap_ctx *ctx = step->optim->ctx;
     struct frame frame;
     frame_enter(ctx, &frame, ctx->frame);
-    frame.window = step->window;
+    frame.window = (struct window){step->first, step->count};
 
     struct call call = {.op = "train_step", .ctx = ctx};
     struct tensor *loss = NULL;
@@ -45,37 +40,38 @@ static neap_tensor call_loss(const struct step *step) {
 }
 
 /* Queues the whole step. The loss arrives with the synchronisation that follows. */
-static void queue_step(struct step *step) {
+static void queue_step(const struct step *step) {
     neap_ctx *ctx = step->optim->ctx;
     int scope = scope_open(ctx, is_recording(ctx));
     neap_tensor loss = call_loss(step);
     if (is_healthy(ctx)) {
-        tensor_download(&step->loss, tensor_cast(resolve(loss, "train_step"), NEAP_F64));
+        tensor_download(&step->optim->loss, tensor_cast(resolve(loss, "train_step"), NEAP_F64));
         if (step->optim->options.update_in_backward)
             update_during_backward(step->optim);
-        step->has_run_backward = true;
-        neap_backward_from(loss,
-                           neap_full(ctx, neap_dtype_of(loss), neap_shape_of(loss), step->share));
+        set_transcribed_flag(ctx, &step->optim->has_run_backward, true);
+        double share = (double)step->count / (double)step->total;
+        neap_backward_from(loss, neap_full(ctx, neap_dtype_of(loss), neap_shape_of(loss), share));
     }
     scope_close(ctx, scope);
-    if (step->updates)
+    if (updates(step))
         update_launch(step->optim);
 }
 
 static void try_step(void *user) {
     struct step *step = user;
     neap_optim *optim = step->optim;
-    if (step->has_run_backward && step->updates && optim->ledger.tally.applied > 0) {
+    if (optim->has_run_backward && updates(step) && optim->ledger.tally.applied > 0) {
         fail(optim->ctx, NEAP_ERROR_REPLAY,
              "a stream overflowed in a replay, but not in the first pass: a callback is impure");
         return;
     }
-    if (step->updates)
+    if (updates(step))
         update_prepare(optim);
     queue_step(step);
 }
 
-static void run_step(struct step *step) {
+static void run_step(void *user) {
+    struct step *step = user;
     neap_ctx *ctx = step->optim->ctx;
     /* Repeating the whole step spares a GPU a wait after each stack, but it discards the gradients,
      * and so is only possible while none are waiting. */
@@ -87,30 +83,8 @@ static void run_step(struct step *step) {
     }
 }
 
-static double take_step(struct step *step) {
-    neap_optim *optim = step->optim;
-    neap_ctx *ctx = optim->ctx;
-    size_t mark = journal_open(ctx);
-    run_step(step);
-    bool is_skipped = step->updates && update_check(optim) && update_was_skipped(optim);
-    journal_close(ctx, mark, is_healthy(ctx) && !is_skipped);
-    if (!is_healthy(ctx)) {
-        if (step->has_run_backward)
-            discard_gradients(ctx);
-        if (step->updates)
-            update_abandon(optim);
-        return NAN;
-    }
-    optim->epoch = ctx->tape.epoch;
-    if (step->updates)
-        update_finish(optim);
-    else
-        optim->examples += step->window.count;
-    return step->loss;
-}
-
 /* A failure has discarded the gradients of the parts before it. */
-static int64_t examples_done(const neap_optim *optim) {
+int64_t examples_done(const neap_optim *optim) {
     return optim && optim->epoch == optim->ctx->tape.epoch ? optim->examples : 0;
 }
 
@@ -125,54 +99,74 @@ static bool check_part(const neap_optim *optim, int64_t first, int64_t count, in
                 "update_in_backward takes whole batches: " WHY_NOT_IN_PARTS);
 }
 
-/* The parts of a batch from `first` on, taken to be all of one size. */
-struct parts {
-    neap_optim *optim;
-    neap_loss_function *loss;
-    void *user;
-    int64_t first, count, total;
-};
-
-static struct step step_for(const struct parts *parts, int64_t first) {
-    int64_t left = parts->total - first, count = parts->count < left ? parts->count : left;
-    return (struct step){.optim = parts->optim,
-                         .function = parts->loss,
-                         .user = parts->user,
-                         .window = {first, count},
-                         .share = (double)count / (double)parts->total,
-                         .updates = count == left};
-}
-
-static double take_part(const struct parts *parts, int64_t first) {
-    struct step step = step_for(parts, first);
-    parts->optim->examples = first;
-    return take_step(&step);
-}
-
+/* The parts of the batch from this one on, taken to be all of its size. */
 static void rehearse_parts(void *user) {
-    const struct parts *parts = user;
-    for (int64_t first = parts->first; first < parts->total && is_healthy(parts->optim->ctx);
-         first += parts->count)
-        take_part(parts, first);
+    struct step part = *(const struct step *)user;
+    for (; part.first < part.total && is_healthy(part.optim->ctx); part.first += part.count) {
+        part.count = part.count < part.total - part.first ? part.count : part.total - part.first;
+        part.optim->examples = part.first;
+        part.optim->epoch = part.optim->ctx->tape.epoch;
+        take_step(&part);
+    }
 }
 
-static void rehearse_forward(void *user) {
-    const struct parts *parts = user;
-    struct step step = step_for(parts, parts->first);
-    call_loss(&step);
+static void rehearse_forward(void *step) {
+    call_loss(step);
+}
+
+static void plan(void *user) {
+    const struct step *step = user;
+    neap_optim *optim = step->optim;
+    bool has_run_backward = optim->has_run_backward;
+    planner_prepare(&(struct job){optim->ctx, rehearse_parts, NULL, user}, rehearse_forward);
+    optim->has_run_backward = has_run_backward;
+    optim->examples = step->first;
+}
+
+static bool is_applied(void *user) {
+    const struct step *step = user;
+    return !updates(step) || (update_check(step->optim) && !update_was_skipped(step->optim));
+}
+
+double take_step(struct step *step) {
+    neap_optim *optim = step->optim;
+    neap_ctx *ctx = optim->ctx;
+    if (!require_top_level(ctx, "a training step") ||
+        !check_part(optim, step->first, step->count, step->total))
+        return NAN;
+    optim->examples = step->first;
+    optim->has_run_backward = false;
+    optim->ledger.tally.applied = 0;
+    struct captured_work work = {
+        .prepare = plan,
+        .run = run_step,
+        .is_kept = is_applied,
+        .user = step,
+        .inputs = step->inputs,
+        .circumstances = {step->first, step->count, step->total, ctx->tape.gradients_held}};
+    capture_perform(ctx, step->capture, &work);
+    if (!is_healthy(ctx)) {
+        if (optim->has_run_backward)
+            discard_gradients(ctx);
+        if (updates(step))
+            update_abandon(optim);
+        return NAN;
+    }
+    optim->epoch = ctx->tape.epoch;
+    if (updates(step))
+        update_finish(optim);
+    else
+        optim->examples += step->count;
+    return optim->loss;
 }
 
 double neap_train_part(neap_optim *optim, neap_loss_function *loss, void *user, int64_t first,
                        int64_t count, int64_t total) {
-    neap_ctx *ctx = optim ? optim->ctx : NULL;
-    if (!loss)
-        fail(ctx, NEAP_ERROR_ARGUMENT, "the loss function is NULL");
-    if (!optim || !loss || !require_top_level(ctx, "a training step") ||
-        !check_part(optim, first, count, total))
-        return NAN;
-    struct parts parts = {optim, loss, user, first, count, total};
-    planner_prepare(&(struct job){ctx, rehearse_parts, NULL, &parts}, rehearse_forward);
-    return is_healthy(ctx) ? take_part(&parts, first) : NAN;
+    if (optim && !loss)
+        fail(optim->ctx, NEAP_ERROR_ARGUMENT, "the loss function is NULL");
+    return optim && loss
+               ? take_step(&(struct step){optim, loss, user, first, count, total, NULL, NULL})
+               : NAN;
 }
 
 double neap_train_step(neap_optim *optim, neap_loss_function *loss, void *user) {

@@ -5,6 +5,7 @@
 #include "autodiff/variable.h"
 #include "layers/attempt.h"
 #include "tensor/call.h"
+#include "tensor/transcript.h"
 
 #include <stdlib.h>
 
@@ -17,8 +18,8 @@ static void economise(struct trainee *trainee) {
         trainee_release_state(trainee);
 }
 
-void update_prepare(neap_optim *optim) {
-    neap_ctx *ctx = optim->ctx;
+static void prepare(neap_ctx *ctx, void *data) {
+    neap_optim *optim = *(neap_optim **)data;
     optim->settled = optim->launched = 0;
     for (int i = 0; i < optim->trainee_count; i++) {
         struct trainee *trainee = &optim->trainees[i];
@@ -31,6 +32,23 @@ void update_prepare(neap_optim *optim) {
     optim->ledger = (struct ledger){.tally = {.lr = optim->options.lr},
                                     .steps_done = optim->applied + optim->skipped};
     mirror_upload(ctx, &optim->mirror);
+}
+
+/* A playback prepares afresh, and so brings the rate and the step to kernels that stay the same. */
+void update_prepare(neap_optim *optim) {
+    prepare(optim->ctx, &optim);
+    transcribe_cue(optim->ctx, prepare, &optim, sizeof(neap_optim *));
+}
+
+struct placing {
+    struct trainee *trainee;
+    int place;
+};
+
+static void place_trainee(neap_ctx *ctx, void *data) {
+    const struct placing *placing = data;
+    (void)ctx;
+    placing->trainee->place = placing->place;
 }
 
 /* Launches the updates of the trainees before `end` in the order, for those that have a gradient.
@@ -48,6 +66,8 @@ static void settle(neap_optim *optim, int end) {
             if (!trainee->gradient || !trainee_reserve(optim, trainee))
                 continue;
             trainee->place = optim->launched++;
+            transcribe_cue(optim->ctx, place_trainee, &(struct placing){trainee, trainee->place},
+                           sizeof(struct placing));
             optim->order[optim->settled] = due[count];
             due[count++] = trainee;
         }

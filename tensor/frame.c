@@ -90,9 +90,10 @@ bool neap_is_training(const neap_ctx *ctx) {
 }
 
 int64_t neap_step(const neap_ctx *ctx) {
-    if (ctx && ctx->transcript)
-        ctx->transcript->has_read_step = true;
-    return ctx ? (int64_t)(ctx->frame->key.step & ~FOLLOWS_STEP) : 0;
+    if (!ctx)
+        return 0;
+    transcript_spoil(ctx); /* the host may make anything of it */
+    return (int64_t)(ctx->frame->key.step & ~FOLLOWS_STEP);
 }
 
 void neap_set_step(neap_ctx *ctx, int64_t step) {

@@ -6,8 +6,6 @@ static uint64_t calls_so_far(const neap_ctx *ctx, const struct call_tally *tally
 }
 
 bool playback_applies(const neap_ctx *ctx, const struct transcript *transcript) {
-    if (transcript->has_read_step && transcript->step != ctx->top_frame.key.step)
-        return false;
     /* A key tells a layer's calls within a step apart, and only its step can be moved. */
     for (size_t i = 0; transcript->has_keys && i < transcript->tally_count; i++)
         if (calls_so_far(ctx, &transcript->tallies[i]) != transcript->tallies[i].before)

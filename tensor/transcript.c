@@ -29,7 +29,7 @@ static void *or_spoil(struct transcript *transcript, void *memory) {
 
 bool transcript_begin(neap_ctx *ctx, struct transcript *transcript, struct tensor *const *inputs,
                       int count) {
-    *transcript = (struct transcript){.step = ctx->top_frame.key.step};
+    *transcript = (struct transcript){.id = ++ctx->frame_count, .step = ctx->top_frame.key.step};
     if (!footprint_begin(ctx, &transcript->footprint, inputs, count))
         return false;
     ctx->transcript = transcript;
@@ -75,7 +75,7 @@ size_t transcript_position(const neap_ctx *ctx) {
     return ctx->transcript ? ctx->transcript->call_count : 0;
 }
 
-void transcript_spoil(neap_ctx *ctx) {
+void transcript_spoil(const neap_ctx *ctx) {
     if (ctx->transcript)
         ctx->transcript->is_spoilt = true;
 }

@@ -55,8 +55,8 @@ struct transcript {
     struct page *pages; /* hold what the others point at */
     size_t page_bytes;
 
-    uint64_t step;
-    bool has_keys, has_read_step;
+    uint64_t id, step;
+    bool has_keys;
     bool is_spoilt; /* the run did something that a playback would not */
 };
 
@@ -75,7 +75,7 @@ size_t transcript_bytes(const struct transcript *transcript);
 /* The number of calls so far in the transcript that is being written, or 0. */
 size_t transcript_position(const neap_ctx *ctx);
 
-void transcript_spoil(neap_ctx *ctx);
+void transcript_spoil(const neap_ctx *ctx);
 
 /* `key` is NULL or lies within the arguments, and loses its mark. */
 void transcribe_launch(neap_ctx *ctx, struct device_call call, size_t bytes, neap_key *key);

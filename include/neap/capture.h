@@ -32,9 +32,12 @@ NEAP_API neap_status neap_replay(neap_capture *capture, const neap_tensor *input
 /* The loss of the batch in `inputs`, as one element. */
 typedef neap_tensor neap_captured_loss(const neap_tensor *inputs, void *user);
 
-/* neap_train_step, with neap_replay_step to take one. That returns the loss, or NaN on an error. */
+/* A training step. The two replays are neap_train_step and neap_train_part on copies of the inputs,
+ * which may not need gradients. They return the loss, or NaN on an error. */
 NEAP_API neap_capture *neap_capture_step(neap_optim *optim, neap_captured_loss *loss, void *user);
 NEAP_API double neap_replay_step(neap_capture *capture, const neap_tensor *inputs, int input_count);
+NEAP_API double neap_replay_part(neap_capture *capture, const neap_tensor *inputs, int input_count,
+                                 int64_t first, int64_t count, int64_t total);
 
 /* For a number on the host that steers the function, such as the length of a loop: each value has
  * recordings of its own. It starts as 0. */

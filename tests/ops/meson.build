@@ -1,6 +1,7 @@
 test_suites += {
   'ops': files(
     'back_ends.c',
+    'captured.c',
     'cases.c',
     'cross_entropy.c',
     'derivatives.c',

@@ -12,6 +12,10 @@ planted_faults = {
     ['transfer.cpp', 'host_code/an_array_may_change_as_soon_as_its_upload_returns', 'CRASH|SEGV'],
   'wrong_leading_dimension':
     ['matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'leading dimension of D'],
+  'allocation_in_a_capture':
+    ['graph.cpp', 'graphs/a_replay_is_one_launch_and_one_wait', 'not permitted during a capture'],
+  'frozen_keys':
+    ['graph.cpp', 'graphs/only_kernels_with_random_keys_are_updated', 'element'],
   'workspace_too_small':
     ['matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'wrote past the end'],
 }

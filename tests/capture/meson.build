@@ -1,0 +1,5 @@
+test_suites += {
+  'capture': files(
+    '../cuda/emulated.c', 'forward.c', 'memory.c', 'recurrent.c', 'steps.c', 'twins.c',
+  ),
+}

@@ -1,0 +1,2 @@
+# Pinned memory is allocated without leave from the capture.
+s/mode = cudaStreamCaptureModeRelaxed;/mode = cudaStreamCaptureModeGlobal;/
