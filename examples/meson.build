@@ -8,8 +8,10 @@ custom_op_example = files('custom_op/softplus.c', 'custom_op/test_softplus.c')
 
 # The larger models, each one file that builds with models/run.c.
 model_examples = [
+  'lstm_translator',
   'transformer_translator',
 ]
 foreach name : model_examples
-  examples += {name: executable(name, 'models' / name + '.c', 'models/run.c', dependencies: neap)}
+  shared = ['models/run.c'] + (name.endswith('_translator') ? ['models/corpus.c'] : [])
+  examples += {name: executable(name, 'models' / name + '.c', shared, dependencies: neap)}
 endforeach
