@@ -19,20 +19,59 @@ struct owned_pairs {
     int64_t *lines;
 };
 
+/* A spreadsheet puts some cells in quotes, and doubles the quotes inside them. */
+enum quoting { NO_QUOTES, WRAPPED, WRAPPED_AND_DOUBLED, OTHER_QUOTES, QUOTING_COUNT };
+
 struct reading {
     neap_ctx *ctx;
     const char *path;
     neap_pairs_options options;
     struct owned_pairs *owned;
     int64_t line, bytes;
+    int64_t quotings[QUOTING_COUNT]; /* how many sentences have each */
 };
 
 static bool is_blank(const char *text) {
     return text[strspn(text, " \t\v\f")] == '\0';
 }
 
-static bool measure(struct reading *reading, const char *sentence, const char *role,
-                    int64_t *longest) {
+static enum quoting quoting_of(const char *sentence) {
+    if (sentence[0] != '"')
+        return strchr(sentence, '"') ? OTHER_QUOTES : NO_QUOTES;
+    enum quoting quoting = WRAPPED;
+    const char *quote = strchr(sentence + 1, '"');
+    for (; quote && quote[1] == '"'; quote = strchr(quote + 2, '"'))
+        quoting = WRAPPED_AND_DOUBLED;
+    return quote && quote[1] == '\0' ? quoting : OTHER_QUOTES;
+}
+
+/* A sentence can be a quotation, so only the whole file tells whose the quotes are. */
+static bool has_spreadsheet_quotes(const int64_t quotings[QUOTING_COUNT]) {
+    return quotings[OTHER_QUOTES] == 0 &&
+           (quotings[WRAPPED_AND_DOUBLED] > 0 || quotings[NO_QUOTES] == 0);
+}
+
+static void unquote(char *sentence) {
+    if (sentence[0] != '"')
+        return;
+    for (const char *from = sentence + 1; from[1]; from += *from == '"' ? 2 : 1)
+        *sentence++ = *from;
+    *sentence = '\0';
+}
+
+/* Returns the length of the longest. */
+static int64_t finish_column(const struct reading *reading, char **sentences) {
+    int64_t longest = 0;
+    for (int64_t i = 0; i < reading->owned->pairs.count; i++) {
+        if (has_spreadsheet_quotes(reading->quotings))
+            unquote(sentences[i]);
+        int64_t length = neap_text_length(sentences[i]);
+        longest = length > longest ? length : longest;
+    }
+    return longest;
+}
+
+static bool measure(struct reading *reading, const char *sentence, const char *role) {
     int64_t length = neap_text_length(sentence);
     if (length > reading->options.max_length)
         return FAIL_FILE(reading,
@@ -43,7 +82,7 @@ static bool measure(struct reading *reading, const char *sentence, const char *r
     if (reading->bytes > reading->options.max_bytes)
         return FAIL_FILE(reading, "passes the limit of %" PRId64 " bytes of text at line %" PRId64,
                          reading->options.max_bytes, reading->line);
-    *longest = length > *longest ? length : *longest;
+    reading->quotings[quoting_of(sentence)]++;
     return true;
 }
 
@@ -70,8 +109,7 @@ static bool add_pair(struct reading *reading, char *line) {
     size_t bytes = strlen(line) + 1;
     *tab = '\0';
     struct owned_pairs *owned = reading->owned;
-    if (!measure(reading, line, "source", &owned->pairs.longest_source) ||
-        !measure(reading, tab + 1, "target", &owned->pairs.longest_target) ||
+    if (!measure(reading, line, "source") || !measure(reading, tab + 1, "target") ||
         !make_room(reading->ctx, owned))
         return false;
     char *copy = host_allocate(reading->ctx, bytes, 1);
@@ -99,6 +137,8 @@ static bool read_pairs(struct reading *reading) {
     pairs->sources = (const char *const *)reading->owned->sources;
     pairs->targets = (const char *const *)reading->owned->targets;
     pairs->lines = reading->owned->lines;
+    pairs->longest_source = finish_column(reading, reading->owned->sources);
+    pairs->longest_target = finish_column(reading, reading->owned->targets);
     return is_healthy(reading->ctx) &&
            (pairs->count > 0 ||
             FAIL_FILE(reading, "has no pairs: each is a line of a source, a tab and a target"));

@@ -57,6 +57,21 @@ TEST(pairs, a_file_reads_the_same_however_it_was_saved) {
     }
 }
 
+TEST(pairs, quotes_are_text_unless_the_whole_file_shows_that_they_are_a_spreadsheets) {
+    const char *const files[][2] = {
+        {"\"a\"\t\"b\"\n", "a\tb\n"},
+        {"\"\"\"a\"\" b\"\tc\n\"d, e\"\tf\n", "\"a\" b\tc\nd, e\tf\n"},
+        {"\"a\"\tb\n", NULL},
+        {"\"a\"\"b\"\tc\nd\t\"e\" f\n", NULL},
+        {"\"\t\"\"\"\n", NULL},
+    };
+    for (int i = 0; i < LENGTH(files); i++) {
+        const neap_pairs *pairs = read_file(ctx, (struct bytes){files[i][0], strlen(files[i][0])});
+        cr_expect_str_eq(joined(pairs), files[i][files[i][1] != NULL], "file %d", i);
+        cr_expect(i > 0 || pairs->longest_source == 1);
+    }
+}
+
 #define EXPECT_BAD(bytes, ...) \
     EXPECT_REFUSED(read_file(ctx, bytes), FILE, "pairs.txt: ", __VA_ARGS__)
 
