@@ -1,6 +1,7 @@
 /* What a plan assumes of a GPU that it cannot ask. Scratch is freed before anything else is placed,
  * so more of it can only raise the peak. tests/cuda holds each bound against the plug-in's own. */
 #include "tensor/dry.h"
+#include "tensor/recurrent_bounds.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,13 +87,11 @@ static size_t channel_norm_bound(const struct device *device,
 
 static size_t recurrent_reserve_bound(const struct device *device,
                                       const struct recurrent_args *args) {
-    return MARGIN + 2 * cell_reserve_bytes(args);
+    return most_recurrent_reserve(args);
 }
 
 static size_t recurrent_bound(const struct device *device, const struct recurrent_args *args) {
-    int64_t weights = gate_count(args->cell) * args->hidden * (args->in + args->hidden + 2);
-    return MOST_BLAS_WORKSPACE + recurrent_reserve_bound(device, args) +
-           bytes_of(args->dtype, 2 * (weights + args->steps * args->batch * args->in));
+    return most_recurrent_scratch(args);
 }
 
 static size_t stream_add_bound(const struct device *device, const struct stream_add_args *args) {

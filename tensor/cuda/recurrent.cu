@@ -6,6 +6,7 @@
 #include "tensor/cuda/cells.h"
 #include "tensor/cuda/dnn_recurrent.h"
 #include "tensor/cuda/kernel.cuh"
+#include "tensor/recurrent_bounds.h"
 
 namespace neap_cuda {
 namespace {
@@ -118,8 +119,9 @@ dnn_recurrent_buffers place(scratch_layout &scratch, const recurrent_args &args,
     at.dy = take_sequence(scratch, args, args.hidden);
     at.dfirst = take_state(scratch, args);
     at.dlast = take_state(scratch, args);
+    void *dweights = scratch.take<char>(int64_t(plan.weight_bytes));
     if (args.dinput_weight || args.drecurrent_weight || args.dinput_bias || args.drecurrent_bias)
-        at.dweights = scratch.take<char>(int64_t(plan.weight_bytes));
+        at.dweights = dweights;
     return at;
 }
 
@@ -177,6 +179,19 @@ void backward(gpu *gpu, const recurrent_args &args, const dnn_recurrence &plan,
     run_moves(gpu, args.dtype, out);
 }
 
+size_t scratch_for(const recurrent_args &args, const dnn_recurrence &plan, bool is_backward) {
+    scratch_layout layout;
+    place(layout, args, plan, is_backward);
+    return layout.bytes;
+}
+
+size_t reserve_for(const recurrent_args &args, const dnn_recurrence &plan) {
+    scratch_layout layout;
+    dnn_recurrent_buffers at = {};
+    place_reserve(layout, args, plan, at);
+    return layout.bytes;
+}
+
 /* cuDNN wants lengths on the host, where reading them would stall the GPU and break a capture.
  * Planning is a cache that asks the library, and what goes wrong here stops the run that follows.
  */
@@ -184,25 +199,17 @@ const dnn_recurrence *plan_for(const gpu *base, const recurrent_args &args) {
     auto *self = const_cast<gpu *>(base);
     if (args.mask || !CALL(self, cudaSetDevice, self->ordinal))
         return nullptr;
-    return dnn_find_recurrence(self, args);
-}
-
-size_t scratch_for(const recurrent_args &args, const dnn_recurrence &plan, bool is_backward) {
-    scratch_layout layout;
-    place(layout, args, plan, is_backward);
-    return layout.bytes;
+    const dnn_recurrence *plan = dnn_find_recurrence(self, args);
+    bool is_modest = plan && reserve_for(args, *plan) <= most_recurrent_reserve(&args) &&
+                     scratch_for(args, *plan, true) <= most_recurrent_scratch(&args);
+    return is_modest ? plan : nullptr;
 }
 
 } // namespace
 
 size_t recurrent_reserve(const gpu *gpu, const recurrent_args &args) {
     const dnn_recurrence *plan = plan_for(gpu, args);
-    if (!plan)
-        return cell_reserve_bytes(&args);
-    scratch_layout layout;
-    dnn_recurrent_buffers at = {};
-    place_reserve(layout, args, *plan, at);
-    return layout.bytes;
+    return plan ? reserve_for(args, *plan) : cell_reserve_bytes(&args);
 }
 
 size_t recurrent_scratch(const gpu *gpu, const recurrent_args &args) {

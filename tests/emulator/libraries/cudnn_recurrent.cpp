@@ -1,6 +1,7 @@
 /* Stands in for those of cuDNN's RNN calls that take a handle. It checks sizes, extents and
  * overlaps at the call, and the order of calls and the device's lengths when the work runs, where a
- * breach makes the results NaN. NEAP_EMULATOR_CUDNN=no_rnn makes it support no recurrence. */
+ * breach makes the results NaN. NEAP_EMULATOR_CUDNN=no_rnn makes it support no recurrence, and
+ * greedy_rnn ask for all memory. */
 #include "tests/emulator/libraries/cudnn_recurrent.h"
 
 #include <algorithm>
@@ -210,7 +211,8 @@ cudnnStatus_t cudnnGetRNNTempSpaceSizes(cudnnHandle_t handle, cudnnRNNDescriptor
         return status;
     if (cudnnStatus_t status = read_sequence(xDesc, given.in, &given))
         return status;
-    *workSpaceSize = given.workspace_bytes();
+    *workSpaceSize =
+        setting_is("NEAP_EMULATOR_CUDNN", "greedy_rnn") ? MEMORY_BYTES : given.workspace_bytes();
     *reserveSpaceSize = fwdMode == CUDNN_FWD_MODE_TRAINING ? given.reserve_bytes() : 0;
     return CUDNN_STATUS_SUCCESS;
 }
