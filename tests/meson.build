@@ -39,6 +39,7 @@ subdir('capture')
 subdir('checks')
 subdir('stacks')
 subdir('vision')
+subdir('recurrent')
 subdir('attention')
 
 test_programs = {}

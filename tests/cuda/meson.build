@@ -5,6 +5,7 @@ test_programs += {
   'cuda': executable(
     'test_cuda',
     files('../cli/run.c', 'command.c', 'convolution.c', 'emulated.c', 'graphs.c', 'host_code.c', 'kernels.c'),
+    files('../recurrent/models.c', 'recurrent.c'),
     c_args: [
       '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
       '-DLIBRARY_PATH="@0@"'.format(libneap.full_path()),

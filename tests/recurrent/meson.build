@@ -1,0 +1,1 @@
+test_suites += {'recurrent': files('calls.c', 'models.c', 'policies.c', 'refusals.c', 'values.c')}
