@@ -3,3 +3,5 @@ if peak_openmp.found() and host_machine.cpu_family() in ['x86_64', 'aarch64']
   # Without optimisation the chains would live in memory, whatever the build's type.
   executable('peak', 'peak.c', dependencies: [peak_openmp, libm], override_options: ['optimization=3'])
 endif
+
+executable('long_sequence', 'long_sequence.c', dependencies: [neap, libm])
