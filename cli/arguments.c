@@ -99,6 +99,7 @@ static int set_option(const struct option *option, const char *text, struct sett
     case OPTION_FLAG: *(bool *)field = true; return 0;
     case OPTION_TEXT: *(const char **)field = text; return 0;
     case OPTION_NAME:
+    case OPTION_PATTERN:
         *(const char **)field = text;
         return *text ? 0 : refuse(option, "a name", text);
     case OPTION_CHOICE: return set_choice(option, text, field);
@@ -162,6 +163,8 @@ static int parse_option(const struct command *command, char ***cursor, struct se
     if (!option || !takes_option(command, option))
         return refuse_unknown(command, argument, name);
 
+    if (option->kind == OPTION_PATTERN && settings->given[option - option_table])
+        return misuse("--%s is given twice: join its patterns with commas", name);
     settings->given[option - option_table] = true;
     const char *equals = strchr(argument, '=');
     if (option->kind == OPTION_FLAG)

@@ -6,12 +6,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <neap.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define NPY_MAGIC "\x93NUMPY"
 #define MAX_CORPUS_BYTES NEAP_GIB(4)
 #define FIRST_PIPE_BYTES NEAP_MIB(1)
 
@@ -23,6 +24,7 @@ static const struct {
     {"\xFE\xFF", "UTF-16: iconv -f UTF-16 -t UTF-8 converts it"},
     {"\x1F\x8B\x08", "gzip: try zcat FILE | neap train lm --data -"},
     {"PK\3\4", "a zip archive or an office document"},
+    {NPY_MAGIC, "an NPY file, whose ids cannot come through a pipe"},
     {"%PDF-", "a PDF"},
     {"version https://git-lfs", "a Git LFS pointer: git lfs pull fetches the real file"},
 };
@@ -79,11 +81,52 @@ static int read_descriptor(int descriptor, struct corpus *corpus) {
     return read_to_end(descriptor, status.st_size > 0 ? status.st_size : FIRST_PIPE_BYTES, corpus);
 }
 
-int read_corpus(const char *path, struct corpus *corpus) {
+static int64_t id_at(const neap_array *ids, int64_t i) {
+    if (ids->dtype == NEAP_U8)
+        return ((const uint8_t *)ids->elements)[i];
+    return ids->dtype == NEAP_I32 ? ((const int32_t *)ids->elements)[i]
+                                  : ((const int64_t *)ids->elements)[i];
+}
+
+int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus) {
+    if (strcmp(path, "-") == 0)
+        return misuse("--data must be an NPY file of token ids, not standard input");
+    const neap_array *ids = neap_read_npy(ctx, path, .max_bytes = MAX_CORPUS_BYTES);
+    if (!ids)
+        return failure("%s; --data wants token ids, saved with numpy.save", neap_message(ctx));
+    if (ids->dtype != NEAP_U8 && ids->dtype != NEAP_I32 && ids->dtype != NEAP_I64)
+        return failure("%s: holds %s, but token ids are integers", path,
+                       ids->dtype == NEAP_BOOL ? "bools" : "floats");
+    if (ids->shape.rank != 1)
+        return failure("%s: has %d dimensions, but token ids have one: save ids.reshape(-1)", path,
+                       ids->shape.rank);
+    *corpus = (struct corpus){path, "tokens", ids->dtype, ids->elements, ids->shape.dims[0], NULL};
+    for (int64_t i = 0; i < corpus->length; i++)
+        if (id_at(ids, i) < 0 || id_at(ids, i) >= vocabulary)
+            return failure("%s: token id %" PRId64 " at position %" PRId64
+                           " is out of range: the model's vocabulary has %" PRId64
+                           " tokens, from 0 to %" PRId64,
+                           path, id_at(ids, i), i, vocabulary, vocabulary - 1);
+    return 0;
+}
+
+/* False for a pipe, which pread leaves as it is. */
+static bool is_npy(int descriptor) {
+    char opening[sizeof NPY_MAGIC] = "";
+    return pread(descriptor, opening, sizeof opening - 1, 0) > 0 && strcmp(opening, NPY_MAGIC) == 0;
+}
+
+int read_corpus(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus) {
     bool is_standard_input = strcmp(path, "-") == 0;
-    *corpus = (struct corpus){.name = is_standard_input ? "standard input" : path};
+    *corpus = (struct corpus){
+        .name = is_standard_input ? "standard input" : path, .unit = "bytes", .dtype = NEAP_U8};
     int descriptor = is_standard_input ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
+    if (!is_standard_input && descriptor >= 0 && is_npy(descriptor)) {
+        close(descriptor);
+        return read_token_ids(ctx, path, vocabulary, corpus);
+    }
     int status = read_descriptor(descriptor, corpus);
+    corpus->tokens = corpus->bytes;
     if (!is_standard_input && descriptor >= 0)
         close(descriptor);
     if (status == 0 && corpus->length == 0)

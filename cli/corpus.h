@@ -1,16 +1,23 @@
-/* The bytes that a language model learns from. */
+/* The tokens that a language model learns from: the bytes of any file, or the ids in an NPY file.
+ */
 #ifndef NEAP_CLI_CORPUS_H
 #define NEAP_CLI_CORPUS_H
 
-#include <stdint.h>
+#include <neap.h>
 
 struct corpus {
-    const char *name; /* for messages */
-    uint8_t *bytes;   /* to be given to free, also after a failure */
+    const char *name, *unit; /* for messages; the unit is "bytes" or "tokens" */
+    neap_dtype dtype;
+    const void *tokens;
     int64_t length;
+    uint8_t *bytes; /* to be given to free, also after a failure; the context owns ids */
 };
 
-/* Reads all of a file or a pipe, or standard input for "-". Returns the exit status. */
-int read_corpus(const char *path, struct corpus *corpus);
+/* Reads a vector of ids below `vocabulary` from an NPY file. Returns the exit status. */
+int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus);
+
+/* The same for a file that starts as NPY files do. Otherwise reads all the bytes of a file or a
+ * pipe, or of standard input for "-". */
+int read_corpus(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus);
 
 #endif

@@ -53,6 +53,8 @@ void print_models(const char *verb) {
 
 static void print_option(const struct command *command, const struct option *option) {
     int used = printf("  --%s %s", option->name, option->placeholder ? option->placeholder : "");
+    if (used >= HELP_COLUMN)
+        used = printf("\n") - 1;
     printf("%*s", HELP_COLUMN - used, "");
     const char *fallback = default_of(command, option);
     char text[HELP_BYTES];

@@ -1,6 +1,7 @@
 /* Builds and runs the lm model, and reads its sizes from a file of its weights. */
 #include "lm.h"
 
+#include "fine_tuning.h"
 #include "output.h"
 #include "sizes.h"
 
@@ -29,7 +30,9 @@ void lm_build(struct lm *lm, neap_ctx *ctx, const struct settings *settings) {
                  LINEAR_INITS);
     }
     lm->norm = neap_layer_norm(root, "norm", width);
-    lm->head = neap_linear(root, "head", width, LM_VOCABULARY, LINEAR_INITS);
+    neap_layer *head = neap_module(root, "head");
+    lm->head_weight = neap_parameter(head, "weight", NEAP_SHAPE(LM_VOCABULARY, width), WEIGHT_INIT);
+    lm->head_bias = neap_parameter(head, "bias", NEAP_SHAPE(LM_VOCABULARY), NEAP_CONSTANT(0));
 
     (void)snprintf(lm->heads, sizeof lm->heads, "%" PRId64, settings->heads);
     lm->metadata[0] = (neap_metadata){"model", "lm"};
@@ -43,11 +46,24 @@ static neap_tensor call_and_drop(neap_layer *layer, neap_tensor x) {
     return y;
 }
 
+static neap_tensor features_of(const struct lm *lm, neap_tensor tokens) {
+    neap_scope scope = neap_scope_open(tokens.ctx);
+    neap_tensor positions = neap_slice(lm->positions, 0, 0, neap_dim(tokens, 1));
+    neap_tensor x = neap_scope_return(scope, neap_add(neap_call(lm->tokens, tokens), positions));
+    return call_and_drop(lm->norm, call_and_drop(lm->blocks, x));
+}
+
+neap_tensor lm_loss(const struct lm *lm, neap_tensor tokens, neap_tensor targets,
+                    neap_tensor *guesses) {
+    neap_tensor features = features_of(lm, tokens);
+    neap_tensor loss = neap_linear_cross_entropy(features, lm->head_weight, lm->head_bias, targets,
+                                                 .predictions = guesses);
+    neap_drop(features);
+    return loss;
+}
+
 neap_tensor lm_logits(const struct lm *lm, neap_tensor bytes) {
-    neap_scope scope = neap_scope_open(bytes.ctx);
-    neap_tensor positions = neap_slice(lm->positions, 0, 0, neap_dim(bytes, 1));
-    neap_tensor x = neap_scope_return(scope, neap_add(neap_call(lm->tokens, bytes), positions));
-    return call_and_drop(lm->head, call_and_drop(lm->norm, call_and_drop(lm->blocks, x)));
+    return neap_apply_linear(features_of(lm, bytes), lm->head_weight, lm->head_bias);
 }
 
 double lm_parameter_count(const struct settings *settings) {
@@ -79,6 +95,10 @@ static int64_t count_blocks(const neap_file *file) {
 
 static int read_sizes(const neap_file *file, const char *path, struct sizes *sizes) {
     neap_shape tokens = NEAP_SCALAR, positions = NEAP_SCALAR;
+    if (neap_file_find(file, "wte.weight", NULL) ||
+        neap_file_find(file, "transformer.wte.weight", NULL))
+        return failure("%s: holds GPT-2's weights, which need its config.json: give their folder",
+                       path);
     if (read_matrix_shape(file, path, "tokens.weight", "an lm", &tokens) != 0 ||
         read_matrix_shape(file, path, "positions.weight", "an lm", &positions) != 0)
         return STATUS_FAILURE;
@@ -111,7 +131,7 @@ static int adopt_sizes(neap_ctx *ctx, const char *path, struct settings *setting
                    "the shape of tokens.weight") ||
         adopt_size(settings, &settings->context, sizes.context, path, "context",
                    "the shape of positions.weight") ||
-        adopt_size(settings, &settings->depth, sizes.depth, path, "depth", "its " BLOCK_PREFIX "*"))
+        adopt_depth(settings, sizes.depth, path, "its " BLOCK_PREFIX "*"))
         return STATUS_FAILURE;
     if (sizes.heads)
         return adopt_size(settings, &settings->heads, sizes.heads, path, "heads", "its metadata");

@@ -1,4 +1,5 @@
-/* The lm model: a reversible transformer over bytes. */
+/* The lm model: a reversible transformer over bytes. gpt2.h builds other layers in the same frame.
+ */
 #ifndef NEAP_CLI_LM_H
 #define NEAP_CLI_LM_H
 
@@ -9,8 +10,9 @@
 enum { LM_VOCABULARY = 256, LM_METADATA_COUNT = 2 };
 
 struct lm {
-    neap_layer *tokens, *blocks, *norm, *head;
+    neap_layer *tokens, *blocks, *norm;
     neap_tensor positions;
+    neap_tensor head_weight, head_bias; /* no layer, since training fuses them with the loss */
     char heads[24];
     neap_metadata metadata[LM_METADATA_COUNT]; /* what the weights' shapes do not tell */
 };
@@ -23,6 +25,11 @@ double lm_parameter_count(const struct settings *settings);
 
 /* Builds the model at the context's root. */
 void lm_build(struct lm *lm, neap_ctx *ctx, const struct settings *settings);
+
+/* The mean cross-entropy of predicting `targets` from `tokens`, both [batch, steps], without all
+ * the logits in memory. `guesses`, unless NULL, gets the likeliest tokens. */
+neap_tensor lm_loss(const struct lm *lm, neap_tensor tokens, neap_tensor targets,
+                    neap_tensor *guesses);
 
 /* Bytes [batch, steps] give the logits of each next byte, [batch, steps, 256]. */
 neap_tensor lm_logits(const struct lm *lm, neap_tensor bytes);

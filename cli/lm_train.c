@@ -1,6 +1,7 @@
 /* neap train lm: cuts a corpus into windows, and hands the model to the training loop. */
 #include "command.h"
 #include "corpus.h"
+#include "gpt2.h"
 #include "lm.h"
 #include "output.h"
 #include "plan.h"
@@ -12,37 +13,45 @@
 
 /* The training or the validation part of the corpus. */
 struct part {
-    const uint8_t *bytes;
+    neap_dtype dtype;
+    const void *tokens;
     int64_t length;
     neap_batcher *windows;
 };
 
 struct lm_run {
     struct lm model;
+    struct gpt2 gpt2; /* open if --init is a folder */
     struct part training, validation;
 };
 
-struct prediction {
-    neap_tensor logits, targets;
+struct batch {
+    neap_tensor inputs, targets;
 };
 
-/* A window has one byte more than the context: each input's target is the byte after it. */
-static struct prediction predict(const struct lm *model, const struct part *part) {
-    neap_tensor windows = neap_batch_windows(part->windows, NEAP_U8, part->bytes);
-    return (struct prediction){lm_logits(model, neap_slice(windows, 1, 0, -1)),
-                               neap_slice(windows, 1, 1, NEAP_END)};
+/* A window has one token more than the context: each input's target is the token after it. */
+static struct batch current_batch(const struct part *part) {
+    neap_tensor windows = neap_batch_windows(part->windows, part->dtype, part->tokens);
+    neap_tensor inputs = neap_slice(windows, 1, 0, -1);
+    return (struct batch){inputs, neap_slice(windows, 1, 1, NEAP_END)};
 }
 
 static neap_tensor training_loss(void *user) {
     const struct lm_run *run = user;
-    struct prediction prediction = predict(&run->model, &run->training);
-    return neap_cross_entropy(prediction.logits, prediction.targets);
+    struct batch batch = current_batch(&run->training);
+    return lm_loss(&run->model, batch.inputs, batch.targets, NULL);
 }
 
 static struct score validation_score(void *user) {
     const struct lm_run *run = user;
-    struct prediction prediction = predict(&run->model, &run->validation);
-    return score_classes(prediction.logits, prediction.targets);
+    struct batch batch = current_batch(&run->validation);
+    neap_tensor guesses = NEAP_NONE;
+    neap_tensor loss = lm_loss(&run->model, batch.inputs, batch.targets, &guesses);
+    return score_guesses(loss, guesses, batch.targets);
+}
+
+static int save_gpt2(void *user, neap_layer *root, const char *path) {
+    return gpt2_save(&((const struct lm_run *)user)->gpt2, root, path);
 }
 
 static int64_t training_length(int64_t length, double held_out) {
@@ -67,8 +76,9 @@ static double least_length(const struct settings *settings) {
 static int split_corpus(const struct corpus *corpus, const struct settings *settings,
                         struct lm_run *run) {
     int64_t cut = training_length(corpus->length, settings->val_fraction);
-    run->training = (struct part){.bytes = corpus->bytes, .length = cut};
-    run->validation = (struct part){.bytes = corpus->bytes + cut, .length = corpus->length - cut};
+    const char *rest = (const char *)corpus->tokens + (size_t)cut * neap_dtype_size(corpus->dtype);
+    run->training = (struct part){corpus->dtype, corpus->tokens, cut, NULL};
+    run->validation = (struct part){corpus->dtype, rest, corpus->length - cut, NULL};
     bool can_train = cut > settings->context;
     if (can_train && (settings->val_fraction == 0 || run->validation.length > settings->context))
         return 0;
@@ -76,13 +86,14 @@ static int split_corpus(const struct corpus *corpus, const struct settings *sett
     if (corpus->length > settings->context)
         advice = can_train ? "a smaller --context, a larger --val-fraction, or --val-fraction 0"
                            : "a smaller --context or --val-fraction";
-    return failure("%s: has %" PRId64 " bytes, too short for a %s window; --context %" PRId64
-                   " with --val-fraction %g needs %.15g bytes: use %s",
-                   corpus->name, corpus->length, can_train ? "validation" : "training",
-                   settings->context, settings->val_fraction, least_length(settings), advice);
+    return failure("%s: has %" PRId64 " %s, too short for a %s window; --context %" PRId64
+                   " with --val-fraction %g needs %.15g %s: use %s",
+                   corpus->name, corpus->length, corpus->unit,
+                   can_train ? "validation" : "training", settings->context, settings->val_fraction,
+                   least_length(settings), corpus->unit, advice);
 }
 
-/* An epoch is as many bytes as the windows that do not overlap hold, wherever its own start. */
+/* An epoch is as many tokens as the windows that do not overlap hold, wherever its own start. */
 static int64_t count_steps(const struct settings *settings, const struct part *training) {
     if (!is_given(settings, &settings->epochs))
         return settings->steps;
@@ -105,7 +116,11 @@ static void make_windows(neap_ctx *ctx, const struct settings *settings, struct 
 static int build(neap_ctx *ctx, const struct settings *settings, void *data,
                  struct workload *workload) {
     struct lm_run *run = data;
-    lm_build(&run->model, ctx, settings);
+    bool is_gpt2 = run->gpt2.folder != NULL;
+    if (is_gpt2)
+        gpt2_build(&run->model, ctx, &run->gpt2, settings);
+    else
+        lm_build(&run->model, ctx, settings);
     make_windows(ctx, settings, run);
     *workload = (struct workload){.ctx = ctx,
                                   .root = neap_root(ctx),
@@ -119,36 +134,61 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
                                   .loss = training_loss,
                                   .score = validation_score,
                                   .user = run};
+    if (is_gpt2) {
+        workload->weights = gpt2_weights(&run->gpt2);
+        workload->save = save_gpt2;
+    }
     int used =
         snprintf(workload->description, sizeof workload->description,
-                 "lm of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64,
-                 settings->depth, settings->width, settings->heads, settings->context);
+                 "%s of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64,
+                 is_gpt2 ? "GPT-2" : "lm", settings->depth, settings->width, settings->heads,
+                 settings->context);
     if (settings->data)
         (void)snprintf(workload->description + used, sizeof workload->description - (size_t)used,
-                       ", on %s of data", bytes_figure((double)run->training.length).text);
+                       ", on %s tokens", count_figure((double)run->training.length).text);
     return 0;
 }
 
-/* A plan reads none of it, so it needs only a length. */
+/* A plan reads none of it, so it needs only a length. Token ids are taken to be as wide as any. */
 static void imagine_corpus(struct lm_run *run) {
-    static const uint8_t unread;
-    run->training = run->validation = (struct part){.bytes = &unread, .length = NEAP_GIB(1024)};
+    static const int64_t unread;
+    run->training = run->validation = (struct part){.dtype = run->gpt2.folder ? NEAP_I64 : NEAP_U8,
+                                                    .tokens = &unread,
+                                                    .length = NEAP_GIB(1024)};
+}
+
+static int check_gpt2_training(neap_ctx *ctx, const struct settings *settings) {
+    struct settings unsaved = *settings; /* check_training would take --save for a file */
+    unsaved.save = NULL;
+    int status = check_training(ctx, &unsaved);
+    if (status == 0)
+        status = check_save_spares(settings, settings->data);
+    return status == 0 && settings->save ? gpt2_check_save(ctx, settings->save) : status;
+}
+
+static int read_data(neap_ctx *ctx, const struct settings *settings, const struct gpt2 *gpt2,
+                     struct corpus *corpus) {
+    return gpt2->folder ? read_token_ids(ctx, settings->data, gpt2->config.vocabulary, corpus)
+                        : read_corpus(ctx, settings->data, LM_VOCABULARY, corpus);
 }
 
 static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
     struct corpus corpus = {0};
     struct lm_run run = {0};
-    int status = lm_settle_sizes(ctx, settings->init, settings);
+    bool is_gpt2 = is_folder(settings->init);
+    int status = is_gpt2 ? gpt2_open(&run.gpt2, settings->init, settings)
+                         : lm_settle_sizes(ctx, settings->init, settings);
     if (status == 0)
-        status = check_training(ctx, settings);
+        status = is_gpt2 ? check_gpt2_training(ctx, settings) : check_training(ctx, settings);
     if (!settings->data)
         imagine_corpus(&run);
     if (status == 0 && settings->data)
-        status = read_corpus(settings->data, &corpus);
+        status = read_data(ctx, settings, &run.gpt2, &corpus);
     if (status == 0 && settings->data)
         status = split_corpus(&corpus, settings, &run);
     if (status == 0)
         status = train(ctx, settings, build, &run);
+    gpt2_close(&run.gpt2);
     free(corpus.bytes);
     return status;
 }
@@ -161,12 +201,15 @@ static const struct preset presets[] = {
 const struct command train_lm_command = {
     .verb = "train",
     .model = "lm",
-    .summary = "train a reversible transformer on the bytes of a file",
-    .description = "Trains a reversible transformer to predict the next byte of any file, then "
-                   "scores it on the end of the file, which it has not seen.",
+    .summary = "train a reversible transformer on a file, or fine-tune GPT-2",
+    .description =
+        "Trains a reversible transformer to predict the next byte of any file, then "
+        "scores it on the end of the file, which it has not seen. With a GPT-2 folder for --init "
+        "it fine-tunes that, on token ids, with the folder's context by default.",
     .examples = "  neap train lm --data book.txt --depth 4 --width 128 --context 128 \\\n"
                 "      --batch 16 --save book.safetensors\n"
-                "  neap train lm --data other.txt --init book.safetensors --steps 0\n",
+                "  neap train lm --data other.txt --init book.safetensors --steps 0\n"
+                "  neap train lm --data ids.npy --init gpt2 --lora 8 --batch 4 --save tuned\n",
     .presets = presets,
     .audience = FOR_TRAIN | FOR_LM,
     .run = run_train_lm,
@@ -178,6 +221,7 @@ const struct command plan_lm_command = {
     .summary = "say what training an lm needs, and what fits a budget",
     .description = PLAN_DESCRIPTION "It needs no --data.",
     .examples = "  neap plan lm --budget 256MiB\n"
+                "  neap plan lm --init gpt2 --batch 4 --lora 8\n"
                 "  neap plan lm --depth 32 --width 4096 --heads 32 --context 2048 \\\n"
                 "      --device cuda --budget 80GB\n",
     .presets = presets,

@@ -16,13 +16,24 @@ foreach i : range(shared_parts, lib_parts.length())
   library_path += '/' + lib_parts[i]
 endforeach
 
+# Built even where it goes unused, so that the compiler and the linter always see it.
+gpt2_config_absent = static_library('gpt2_config_absent', 'gpt2_config_absent.c', dependencies: neap)
+if jansson.found()
+  gpt2_config = declare_dependency(sources: 'gpt2_config.c', dependencies: jansson)
+else
+  gpt2_config = declare_dependency(link_with: gpt2_config_absent)
+endif
+
 neap_command = executable(
   'neap',
   'arguments.c',
   'block_list.c',
   'corpus.c',
   'devices.c',
+  'fine_tuning.c',
   'forecast.c',
+  'gpt2.c',
+  'gpt2_folder.c',
   'help.c',
   'images.c',
   'images_data.c',
@@ -42,7 +53,7 @@ neap_command = executable(
   'spelling.c',
   'text.c',
   'train.c',
-  dependencies: neap,
+  dependencies: [neap, gpt2_config],
   install: true,
   install_rpath: library_path,
 )

@@ -36,6 +36,10 @@ struct settings {
     bool keras_rmsprop; /* a command sets this, and no option does */
     char **operands;    /* the arguments that are not options */
     int operand_count;
+    const char *freeze, *unfreeze, *lora_targets, *ignore_weights;
+    int64_t lora;
+    double lora_alpha, lora_dropout;
+    bool allow_missing, allow_extra;
     uint64_t seed;
     double lr, weight_decay, momentum, clip, dropout, val_fraction, temperature;
     int optimizer, schedule, memory;
@@ -63,6 +67,7 @@ enum option_kind {
     OPTION_FLAG,     /* bool */
     OPTION_TEXT,     /* const char *, and anything goes */
     OPTION_NAME,     /* const char *, not empty: a path or a device */
+    OPTION_PATTERN,  /* the same, and given only once, since commas make a list of it */
     OPTION_CHOICE,   /* int */
     OPTION_COUNT,    /* int64_t, from `least` to `most` */
     OPTION_SIZE,     /* int64_t, in bytes */

@@ -37,9 +37,13 @@ int report_begin(struct report *report, const struct workload *workload, bool js
         report->style = can_draw_progress() ? REPORT_BAR : REPORT_LINES;
         neap_device_info device = {.size = sizeof device};
         neap_context_device(workload->ctx, &device);
-        printf("%s\n%s parameters on %s, %d thread%s\n", workload->description,
-               count_figure((double)neap_parameter_count(workload->root)).text, device.name,
-               device.threads, device.threads == 1 ? "" : "s");
+        int64_t parameters = neap_parameter_count(workload->root);
+        int64_t trainable = neap_trainable_count(workload->root);
+        printf("%s\n%s parameters", workload->description, count_figure((double)parameters).text);
+        if (trainable < parameters)
+            printf(", %s of them trained,", count_figure((double)trainable).text);
+        printf(" on %s, %d thread%s\n", device.name, device.threads,
+               device.threads == 1 ? "" : "s");
     }
     report->started = report->lap_started = report->shown_at = now();
     return flush_output();

@@ -44,7 +44,7 @@ int check_training(neap_ctx *ctx, const struct settings *settings) {
         return misuse("--steps and --epochs both say where training ends: give one");
     if (check_optimizer(settings) != 0 || check_save_spares(settings, settings->data) != 0)
         return STATUS_MISUSE;
-    if (check_trace(settings) != 0)
+    if (check_trace(settings) != 0 || check_fine_tuning(settings) != 0)
         return STATUS_MISUSE;
     if (settings->save && neap_check_save_path(ctx, settings->save) != NEAP_OK)
         return failure("--save %s", neap_message(ctx));
@@ -61,9 +61,13 @@ int check_fit(neap_ctx *ctx, double bytes, const char *advice) {
 
 struct score score_classes(neap_tensor logits, neap_tensor targets) {
     neap_tensor guesses = neap_argmax(logits, .axes = NEAP_AXES(-1));
+    return score_guesses(neap_cross_entropy(logits, targets), guesses, targets);
+}
+
+struct score score_guesses(neap_tensor loss, neap_tensor guesses, neap_tensor targets) {
     neap_tensor hits = neap_equal(guesses, neap_cast(targets, NEAP_I64));
     struct score score = {.count = neap_count(hits)};
-    neap_item(neap_cross_entropy(logits, targets), &score.loss);
+    neap_item(loss, &score.loss);
     neap_to_array(neap_sum(hits), NEAP_I64, &score.correct, 1);
     score.loss *= (double)score.count;
     return score;
@@ -80,12 +84,13 @@ int set_up(neap_ctx *ctx, const struct settings *settings, struct recipe recipe,
     if (status != 0)
         return status;
     neap_set_policy(workload->root, policies[settings->memory]);
-    if (settings->init)
-        neap_load(workload->root, settings->init);
+    status = load_weights(workload->root, workload->weights, settings);
+    if (status != 0 || workload->steps == 0)
+        return status;
+    status = choose_trainable(workload->root, settings);
     neap_optim_options options = optimizer_options(settings, workload->steps);
-    if (workload->steps > 0)
-        workload->optim = neap_optim_with(workload->root, &options);
-    return 0;
+    workload->optim = neap_optim_with(workload->root, &options);
+    return status;
 }
 
 double train_on_current(const struct workload *workload, const struct settings *settings) {
@@ -171,6 +176,11 @@ static int evaluate(struct report *report, struct score *total) {
 /* Last, so that a run that went wrong never replaces a good file. */
 static int save(struct report *report, const char *path) {
     const struct workload *workload = report->workload;
+    neap_merge_lora(workload->root);
+    if (workload->save) {
+        report_pause(report);
+        return workload->save(workload->user, workload->root, path);
+    }
     neap_status status = neap_save(workload->root, path, .metadata = workload->metadata,
                                    .metadata_count = workload->metadata_count);
     return status == NEAP_OK ? 0 : stop_on_error(report);

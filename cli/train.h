@@ -3,6 +3,7 @@
 #ifndef NEAP_CLI_TRAIN_H
 #define NEAP_CLI_TRAIN_H
 
+#include "fine_tuning.h"
 #include "options.h"
 
 #include <neap.h>
@@ -26,6 +27,8 @@ struct workload {
     neap_batcher *validation; /* NULL for no evaluation */
     const neap_metadata *metadata;
     int metadata_count;
+    struct weights_file weights;
+    int (*save)(void *user, neap_layer *root, const char *path); /* NULL for one plain file */
 
     /* The mean loss of the current training batch, and the score of the current validation batch.
      */
@@ -69,6 +72,9 @@ int check_fit(neap_ctx *ctx, double bytes, const char *advice);
 
 /* The cross-entropy and the hits of logits [.., classes] against targets [..]. */
 struct score score_classes(neap_tensor logits, neap_tensor targets);
+
+/* The same from their mean loss, and the likeliest classes as int64 [..]. */
+struct score score_guesses(neap_tensor loss, neap_tensor guesses, neap_tensor targets);
 
 /* Sets up, trains, evaluates, saves and reports; or under neap plan prints what that would need.
  * Returns the exit status. */

@@ -174,7 +174,8 @@ static bool check_file(struct load *load, neap_layer *layer) {
     layer_visit_settings(layer, check_setting, load);
     if (!is_healthy(ctx))
         return false;
-    neap_visit(layer, check_values, load);
+    if (!is_dry(ctx))
+        neap_visit(layer, check_values, load);
     /* A budget with no room for a piece must say so now, not halfway through. */
     neap_drop(neap_zeros(ctx, NEAP_U8, NEAP_SHAPE(load->piece_bytes)));
     return neap_synchronize(ctx) == NEAP_OK;

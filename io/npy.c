@@ -216,14 +216,21 @@ static void write_piece(neap_tensor piece, int64_t first, void *user) {
         replacement_write(&writer->file, writer->piece, (size_t)count * neap_dtype_size(dtype));
 }
 
+static bool check_writable(const struct tensor *x, const char *path) {
+    if (!path || !path[0])
+        return fail(x->ctx, NEAP_ERROR_ARGUMENT, "write_npy wants a path");
+    const char *cause = is_dry(x->ctx)       ? "a dry run has no values to save"
+                        : is_torn(x->buffer) ? "a step that failed is partly applied to it"
+                                             : NULL;
+    return !cause || fail_at(x->ctx, path, NEAP_ERROR_ARGUMENT, "was not written, since %s", cause);
+}
+
 neap_status neap_write_npy(neap_tensor x, const char *path) {
     const struct tensor *tensor = resolve(x, "write_npy");
     if (!tensor || !is_healthy(x.ctx))
         return x.ctx ? neap_error(x.ctx) : NEAP_ERROR_HANDLE;
-    if (!path || !path[0]) {
-        fail(x.ctx, NEAP_ERROR_ARGUMENT, "write_npy wants a path");
+    if (!check_writable(tensor, path))
         return neap_error(x.ctx);
-    }
     struct writer writer = {.piece = host_allocate(x.ctx, PIECE_BYTES, 1)};
     if (writer.piece && replacement_begin(&writer.file, x.ctx, path)) {
         if (write_header(&writer.file, tensor))

@@ -209,6 +209,8 @@ bool reader_check_type(const struct reader *reader, const struct entry *entry) {
 
 bool reader_fetch(struct reader *reader, const struct entry *entry, int64_t first, int64_t count) {
     const struct stored_type *type = entry->type;
+    if (is_dry(reader->header.ctx)) /* which uploads nothing */
+        return true;
     int64_t offset = reader->data_start + entry->begin + first * type->bytes;
     if (!read_at(reader, reader->piece, count * type->bytes, offset))
         return false;

@@ -134,12 +134,19 @@ static struct tensor *weight_of(const neap_layer *layer) {
     return resolve(linear_of(layer)->weight, "merge_lora");
 }
 
+/* Merging would hide it from neap_save. */
+static void refuse_torn(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    if (is_torn(resolve(weight, "merge_lora")->buffer))
+        fail_op(weight.ctx, NEAP_ERROR_ARGUMENT,
+                "cannot follow a step that failed and is partly applied: it changed %s", name);
+}
+
 static void merge(neap_layer *layer, void *count) {
     struct linear *linear = linear_of(layer);
-    int scope = linear && linear->adapter.up ? scope_open(layer->ctx, false) : 0;
-    if (scope == 0)
+    if (!linear || !linear->adapter.up || !is_healthy(layer->ctx))
         return;
     struct adapter *adapter = &linear->adapter;
+    int scope = scope_open(layer->ctx, false);
     const struct tensor *down = weight_of(adapter->down);
     const struct tensor *up = tensor_scale(weight_of(adapter->up), adapter->scale);
     struct tensor *weight = weight_of(layer);
@@ -162,8 +169,10 @@ static void merge(neap_layer *layer, void *count) {
 int neap_merge_lora(neap_layer *layer) {
     struct call call = {.op = "merge_lora", .ctx = neap_layer_context(layer)};
     int count = 0;
-    if (call_begin(&call))
+    if (call_begin(&call)) {
+        visit_parameters(layer, refuse_torn, NULL);
         visit_base(layer, merge, &count);
+    }
     call_end_status(&call);
     return count;
 }

@@ -182,6 +182,7 @@ void layer_retire(neap_layer *layer) {
     parent->child_count = kept;
     layer->parent = layer->ctx->tree->retired;
     layer->ctx->tree->retired = layer;
+    layer->ctx->revision++;
 }
 
 neap_layer *neap_module(neap_layer *parent, const char *name) {
