@@ -2,6 +2,7 @@
 
 speed    neap's three policies and PyTorch's three modes, beside the machine's multiply-add peak
 memory   the memory of neap's reversed step at two depths
+context  its working memory at contexts of 1,024 to 16,384, at depth 2 and batch 1
 """
 
 import argparse
@@ -13,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -27,6 +29,7 @@ MOST_WORKING_MIB = 24
 MOST_MIB_FROM_ARENA_PEAK = 64
 MOST_MIB_FROM_STATE = 96
 MEMORY_DEPTHS = (12, 96)
+CONTEXTS = (1024, 2048, 4096, 8192, 16384)
 
 
 @dataclass(frozen=True)
@@ -208,6 +211,27 @@ def measure_memory(runner: Runner, size: Size, steps: int) -> bool:
     return report_targets(targets)
 
 
+def measure_context(runner: Runner, size: Size) -> bool:
+    """Working memory is the same at any depth, so a shallow model shows it in less time."""
+    print(f"{REVERSE}, 1 step, {runner.threads} threads")
+    sizes = [replace(size, depth=2, batch=1, context=context) for context in CONTEXTS]
+    working = {each: runner.train(REVERSE, each, 1).summary["working_bytes"] for each in sizes}
+    print_table(
+        ["lm", "working MiB", "bytes per position"],
+        [
+            [str(each), mib(count), f"{count / each.context:,.0f}"]
+            for each, count in working.items()
+        ],
+    )
+    return report_targets(
+        {
+            f"from {short.context} to {long.context}, working_bytes grows no faster than the "
+            "context": working[long] * short.context <= working[short] * long.context
+            for short, long in pairwise(sizes)
+        }
+    )
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
@@ -218,7 +242,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/run", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("what", choices=("speed", "memory"))
+    parser.add_argument("what", choices=("speed", "memory", "context"))
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     counts = {"rounds": 5, "steps": 5, "threads": len(os.sched_getaffinity(0))}
     for name, default in (counts | asdict(Size())).items():
@@ -239,6 +263,8 @@ def main() -> int:
         runner = Runner(args.build, text, args.threads)
         if args.what == "speed":
             met = measure_speed(runner, size, args.rounds, args.steps)
+        elif args.what == "context":
+            met = measure_context(runner, size)
         else:
             met = measure_memory(runner, size, args.steps)
     return 0 if met else 1
