@@ -5,31 +5,18 @@
  *
  *     transformer_translator --data fra.txt
  */
-#include "run.h"
+#include "corpus.h"
 
-enum { HEADS = 4, HEAD_GROUPS = 2, MLP_EXPANSION = 3 };
-enum { HELD_OUT_SHARE = 10, SHOWN = 5, BEAMS = 4 };
+enum { HEADS = 4, HEAD_GROUPS = 2, MLP_EXPANSION = 3, BEAMS = 4 };
 
-/* What every branch has in common. */
+/* The options that every branch has. */
 #define BRANCH .norm = NEAP_NORM_RMS, .bias = false, .dropout = dropout
 
-/* The encoder, or the decoder without its head. */
-struct half {
-    neap_symbols *symbols;
-    neap_layer *layers;
-};
-
 struct translator {
-    struct half encoder, decoder;
-    neap_layer *head;
-};
-
-/* Some pairs, and the batchers that deal out their two sides. */
-struct task {
-    const struct translator *model;
-    const char *const *sources, *const *targets;
-    neap_batcher *source_batches, *target_batches;
-    double label_smoothing;
+    struct corpus corpus;
+    neap_layer *encoder, *decoder, *head;
+    neap_cache *cache; /* of the decoder */
+    double dropout, label_smoothing;
 };
 
 /* The stack's side input is the mask of the source's padding. */
@@ -53,27 +40,26 @@ static void add_decoder_block(neap_layer *stack, int64_t width, double dropout) 
     neap_swap(block, "swap"); /* so that the next branch reads what this one wrote */
 }
 
-typedef void block_builder(neap_layer *stack, int64_t width, double dropout);
-
-static struct half build_half(const struct run *run, const char *name, neap_symbols *symbols,
-                              block_builder *add_block, double dropout) {
-    neap_layer *layers = neap_sequential(neap_root(run->ctx), name);
-    neap_embedding(layers, "embedding", neap_symbol_count(symbols), run->width);
-    neap_layer *stack = neap_reversible(layers, "blocks");
-    for (int64_t i = 0; i < run->depth && !neap_error(run->ctx); i++)
-        add_block(stack, run->width, dropout);
-    neap_rms_norm(layers, "norm", run->width);
-    return (struct half){symbols, layers};
+/* An embedding, then a reversible stack, which it returns without blocks, and a norm. */
+static neap_layer *add_body(neap_layer *parent, const neap_symbols *symbols, int64_t width) {
+    neap_embedding(parent, "embedding", neap_symbol_count(symbols), width);
+    neap_layer *stack = neap_reversible(parent, "blocks");
+    neap_rms_norm(parent, "norm", width);
+    return stack;
 }
 
-static struct translator build(const struct run *run, const neap_pairs *pairs, double dropout) {
-    neap_symbols *from = neap_symbols_of(run->ctx, pairs->sources, pairs->count);
-    neap_symbols *to = neap_symbols_of(run->ctx, pairs->targets, pairs->count);
-    struct translator model;
-    model.encoder = build_half(run, "encoder", from, add_encoder_block, dropout);
-    model.decoder = build_half(run, "decoder", to, add_decoder_block, dropout);
-    model.head = neap_linear(neap_root(run->ctx), "head", run->width, neap_symbol_count(to));
-    return model;
+static void build(struct translator *model, const struct run *run) {
+    neap_layer *root = neap_root(run->ctx);
+    model->encoder = neap_sequential(root, "encoder");
+    model->decoder = neap_sequential(root, "decoder");
+    neap_layer *reading = add_body(model->encoder, model->corpus.from, run->width);
+    neap_layer *writing = add_body(model->decoder, model->corpus.to, run->width);
+    for (int64_t i = 0; i < run->depth && !neap_error(run->ctx); i++) {
+        add_encoder_block(reading, run->width, model->dropout);
+        add_decoder_block(writing, run->width, model->dropout);
+    }
+    model->head = neap_linear(root, "head", run->width, neap_symbol_count(model->corpus.to));
+    model->cache = neap_cache_open(model->decoder);
 }
 
 /* What the decoder needs of the source. */
@@ -83,45 +69,25 @@ struct encoding {
 
 static struct encoding encode(const struct translator *model, neap_tensor source) {
     struct encoding encoding = {.mask = neap_not_equal(source, neap_scalar_like(source, NEAP_PAD))};
-    neap_call_many(model->encoder.layers, (neap_tensor[]){source, encoding.mask}, 2,
-                   &encoding.memory, 1);
+    neap_call_many(model->encoder, (neap_tensor[]){source, encoding.mask}, 2, &encoding.memory, 1);
     return encoding;
 }
 
 /* The mean loss over the characters of the current batch. */
 static neap_tensor loss(void *user) {
-    const struct task *task = user;
-    const struct translator *model = task->model;
-    struct encoding source =
-        encode(model, neap_batch_text(task->source_batches, model->encoder.symbols, task->sources,
-                                      .end = NEAP_STOP));
-    neap_tensor target = neap_batch_text(task->target_batches, model->decoder.symbols,
-                                         task->targets, .start = NEAP_START, .end = NEAP_STOP);
+    const struct translator *model = user;
+    struct encoding source = encode(model, source_batch(&model->corpus));
+    neap_tensor target = target_batch(&model->corpus);
     neap_tensor inputs[] = {neap_slice(target, 1, 0, -1), source.memory, source.mask}, features;
-    neap_call_many(model->decoder.layers, inputs, 3, &features, 1);
+    neap_call_many(model->decoder, inputs, 3, &features, 1);
+    double smoothing = neap_is_training(target.ctx) ? model->label_smoothing : 0;
     return neap_cross_entropy(neap_call(model->head, features), neap_slice(target, 1, 1, NEAP_END),
-                              .ignore_index = NEAP_PAD, .label_smoothing = task->label_smoothing);
-}
-
-/* The mean of the batches' losses. With the sources shuffled, it shows what they are worth. */
-static double evaluate(const struct run *run, struct task task, int64_t count, bool shuffled) {
-    task.source_batches = neap_examples(run->ctx, count, run->batch, .shuffle = shuffled);
-    task.target_batches = neap_examples(run->ctx, count, run->batch, .shuffle = false);
-    double total = 0;
-    while (neap_next_batch(task.source_batches) && neap_next_batch(task.target_batches)) {
-        neap_scope scope = neap_no_grad(run->ctx);
-        double value = 0;
-        neap_item(loss(&task), &value);
-        total += value * (double)neap_batch_size(task.target_batches);
-        neap_scope_close(scope);
-    }
-    return total / (double)count;
+                              .ignore_index = NEAP_PAD, .label_smoothing = smoothing);
 }
 
 struct search {
     const struct translator *model;
     struct encoding source;
-    neap_cache *cache;
 };
 
 /* The cache takes the source's keys and values in the first step, and each token's as it comes. */
@@ -130,40 +96,21 @@ static neap_tensor next_logits(neap_tensor tokens, int64_t position, neap_tensor
     (void)state;
     const struct search *search = user;
     neap_tensor inputs[] = {tokens, search->source.memory, search->source.mask}, features;
-    neap_cache_call_many(search->cache, inputs, position == 0 ? 3 : 1, &features, 1);
+    neap_cache_call_many(search->model->cache, inputs, position == 0 ? 3 : 1, &features, 1);
     return neap_call(search->model->head, features);
 }
 
 static void follow_beams(neap_tensor rows, void *user) {
     const struct search *search = user;
-    neap_cache_reorder(search->cache, rows);
+    neap_cache_reorder(search->model->cache, rows);
 }
 
-static void translate(neap_ctx *ctx, const struct translator *model, neap_cache *cache,
-                      const char *text, int64_t longest) {
-    neap_scope scope = neap_no_grad(ctx);
-    neap_tensor source = neap_from_text(model->encoder.symbols, &text, 1, .end = NEAP_STOP);
-    struct search search = {model, encode(model, source), cache};
-    neap_tensor tokens =
-        neap_decode(next_logits, neap_full(ctx, NEAP_I32, NEAP_SHAPE(1, 1), NEAP_START),
-                    .user = &search, .reorder = follow_beams, .end = NEAP_STOP,
-                    .max_length = longest, .beams = BEAMS, .length_penalty = 1);
-    printf("%s\t%s\n", text, neap_to_text(model->decoder.symbols, tokens, 0));
-    neap_cache_clear(cache);
-    neap_scope_close(scope);
-}
-
-static void report(const struct run *run, const struct translator *model, const neap_pairs *pairs,
-                   int64_t first) {
-    neap_set_training(run->ctx, false);
-    struct task test = {model, pairs->sources + first, pairs->targets + first, NULL, NULL, 0};
-    int64_t count = pairs->count - first;
-    double plain = evaluate(run, test, count, false), shuffled = evaluate(run, test, count, true);
-    if (!neap_error(run->ctx))
-        printf("held-out loss: %.4f\nwith the sources shuffled: %.4f\n", plain, shuffled);
-    neap_cache *cache = neap_cache_open(model->decoder.layers);
-    for (int64_t i = 0; i < count && !neap_error(run->ctx); i += count / SHOWN + 1)
-        translate(run->ctx, model, cache, test.sources[i], pairs->longest_target + 1);
+static neap_tensor translate(neap_tensor source, int64_t longest, void *user) {
+    struct search search = {user, encode(user, source)};
+    neap_cache_clear(search.model->cache);
+    return neap_decode(next_logits, neap_full(source.ctx, NEAP_I32, NEAP_SHAPE(1, 1), NEAP_START),
+                       .user = &search, .reorder = follow_beams, .end = NEAP_STOP,
+                       .max_length = longest, .beams = BEAMS, .length_penalty = 1);
 }
 
 int main(int argc, char **argv) {
@@ -174,32 +121,25 @@ int main(int argc, char **argv) {
                       .depth = 2,
                       .width = 96,
                       .lr = 4e-3};
+    struct translator model = {.label_smoothing = 0.1};
     int64_t most_pairs = 20000;
-    double dropout = 0, smoothing = 0.1;
     start_run(&run, argc, argv,
               (struct setting[]){{"--pairs", "the most to read", .count = &most_pairs},
-                                 {"--dropout", "at the end of each branch", .real = &dropout},
-                                 {"--smoothing", "of the labels, in training", .real = &smoothing},
+                                 {"--dropout", "at the end of each branch", .real = &model.dropout},
+                                 {"--smoothing", "of the labels", .real = &model.label_smoothing},
                                  {0}});
-    const neap_pairs *pairs = neap_read_pairs(run.ctx, run.data, .max_pairs = most_pairs);
-    int64_t kept = pairs->count - pairs->count / HELD_OUT_SHARE;
-    if (kept == pairs->count) {
-        neap_fail(run.ctx, "%s: wants at least %d pairs", run.data, HELD_OUT_SHARE);
+    if (!read_corpus(&model.corpus, &run, most_pairs))
         return finish_run(&run);
-    }
-
-    struct translator model = build(&run, pairs, dropout);
-    neap_batcher *batches = neap_examples(run.ctx, kept, run.batch, .epochs = NEAP_ENDLESS);
-    struct task training = {&model, pairs->sources, pairs->targets, batches, batches, smoothing};
+    build(&model, &run);
     if (run.check) {
-        neap_next_batch(batches);
-        check_gradients(&run, loss, &training);
+        neap_next_batch(model.corpus.training);
+        check_gradients(&run, loss, &model);
         return finish_run(&run);
     }
     neap_optim *adamw = neap_adamw(neap_root(run.ctx), .lr = run.lr, .clip_norm = 1,
                                    .warmup_steps = run.steps / 20, .cosine_steps = run.steps);
-    while (neap_next_batch(batches) && take_step(&run, adamw, loss, &training))
+    while (neap_next_batch(model.corpus.training) && take_step(&run, adamw, loss, &model))
         continue;
-    report(&run, &model, pairs, kept);
+    report_held_out(&model.corpus, &run, loss, translate, &model);
     return finish_run(&run);
 }
