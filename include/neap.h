@@ -2,6 +2,7 @@
 #ifndef NEAP_H
 #define NEAP_H
 
+#include "neap/arrange.h"
 #include "neap/arrays.h"
 #include "neap/autodiff.h"
 #include "neap/base.h"
@@ -18,6 +19,7 @@
 #include "neap/init.h"
 #include "neap/layer.h"
 #include "neap/layers.h"
+#include "neap/losses.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "neap/optim.h"

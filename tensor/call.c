@@ -1,6 +1,7 @@
 /* What every public op does before and after its own work. */
 #include "tensor/call.h"
 
+#include "tensor/compute.h"
 #include "tensor/element.h"
 #include "tensor/sparse.h"
 #include "tensor/stream.h"
@@ -84,6 +85,11 @@ void call_end_keeping(struct call *call, struct tensor *const *results, int coun
 neap_status call_end_many(struct call *call, struct tensor *const *results, int count,
                           neap_tensor *handles) {
     neap_ctx *ctx = call->ctx;
+    /* An op made of others may drop NaNs on the way, so only its own results count. */
+    for (int i = 0; call->scope && !call->outer_op && i < count; i++) {
+        ctx->frame->op = call->op;
+        tensor_check_nan(results[i], false);
+    }
     bool succeeded = call->scope && is_healthy(ctx);
     for (int i = 0; i < count; i++)
         handles[i] = succeeded ? handle_of(results[i]) : failed_handle(ctx);

@@ -105,6 +105,15 @@ struct tensor *tensor_scale(const struct tensor *x, double factor) {
                            (struct expression){.op = POINTWISE_mul_scalar, .x = x, .p = factor});
 }
 
+void tensor_check_nan(const struct tensor *x, bool in_derivative) {
+    if (!x || !x->ctx->detect_nan || !is_float(storage_dtype(x)))
+        return;
+    struct find_nan_args args = {
+        .dtype = x->dtype, .in_derivative = in_derivative, .fault = fault_target(x->ctx)};
+    if (bind(&args.walk, &(struct binding){&args.x, x}, 1))
+        launch_find_nan(x->ctx, &args);
+}
+
 struct tensor *tensor_compare(neap_shape shape, enum relation relation, const struct tensor *x,
                               const struct tensor *y) {
     if (!x)

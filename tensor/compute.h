@@ -33,6 +33,9 @@ struct tensor *tensor_compare(neap_shape shape, enum relation relation, const st
 struct tensor *tensor_where(neap_shape shape, const struct tensor *condition,
                             const struct tensor *x, const struct tensor *y);
 
+/* If the context detects NaN and x has one, blames the running op or its derivative. */
+void tensor_check_nan(const struct tensor *x, bool in_derivative);
+
 /* Bit i stands for axis i. */
 typedef unsigned axis_set;
 

@@ -57,7 +57,7 @@ struct neap_ctx {
     int64_t budget;
     uint64_t seed;
     neap_dtype dtype;
-    bool guard_memory, opened;
+    bool guard_memory, detect_nan, opened;
 
     neap_status status;
     char message[MESSAGE_BYTES];

@@ -11,6 +11,7 @@ enum fault_code {
     FAULT_INDEX,
     FAULT_NOT_FINITE,
     FAULT_OVERFLOW,
+    FAULT_NAN,
     FAULT_MISMATCH,
     FAULT_LENGTH
 };

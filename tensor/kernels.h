@@ -13,6 +13,7 @@
 #include "neap/random.h"
 #include "neap/tensor.h"
 #include "tensor/attention_kernels.h"
+#include "tensor/axis_kernels.h"
 #include "tensor/fault.h"
 #include "tensor/pointwise.h"
 #include "tensor/recurrent_kernels.h"
@@ -76,6 +77,15 @@ struct where_args {
     neap_dtype dtype;
     struct walk walk;
     struct strided out, condition, x, y;
+};
+
+/* Raises FAULT_NAN, with `in_derivative` as its value, if x has a NaN. */
+struct find_nan_args {
+    neap_dtype dtype;
+    bool in_derivative;
+    struct walk walk;
+    struct strided x;
+    struct fault_target fault;
 };
 
 enum reduce_op { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN, REDUCE_ARGMAX, REDUCE_ARGMIN };
@@ -245,6 +255,7 @@ struct verify_args {
     KERNEL(map, map_args)                              \
     KERNEL(compare, compare_args)                      \
     KERNEL(where, where_args)                          \
+    KERNEL(find_nan, find_nan_args)                    \
     KERNEL(reduce, reduce_args)                        \
     KERNEL(matmul, matmul_args)                        \
     KERNEL(gather, gather_args)                        \
@@ -264,6 +275,7 @@ struct verify_args {
     KERNEL(verify, verify_args)                        \
     FOR_EACH_UPDATE_KERNEL(KERNEL)                     \
     FOR_EACH_RECURRENT_KERNEL(KERNEL)                  \
+    FOR_EACH_AXIS_KERNEL(KERNEL)                       \
     FOR_EACH_VISION_KERNEL(KERNEL)
 
 #endif

@@ -30,6 +30,7 @@ library_sources += files(
   'view.c',
   'reference/adafactor.c',
   'reference/attention.c',
+  'reference/axis.c',
   'reference/channel_norm.c',
   'reference/convolution.c',
   'reference/device.c',

@@ -81,6 +81,10 @@ static void report_fault(neap_ctx *ctx, const struct fault *fault) {
     case FAULT_NOT_FINITE:
         fail_at(ctx, path, NEAP_ERROR_NOT_FINITE, "%s is not finite (NaN or infinity)", op);
         break;
+    case FAULT_NAN:
+        fail_at(ctx, path, NEAP_ERROR_NOT_FINITE, "%s%s gave the first NaN",
+                fault->value ? "the derivative of " : "", op);
+        break;
     case FAULT_MISMATCH: fail_at(ctx, path, NEAP_ERROR_REPLAY, "%s", op); break;
     default:
         fail_at(ctx, path, NEAP_ERROR_REPLAY,

@@ -1,4 +1,6 @@
 /* The ops in the table of tensor/pointwise.h. */
+#include "autodiff/ops/pointwise.h"
+
 #include "autodiff/backward.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
@@ -26,7 +28,8 @@ static const struct row {
                           integers},
 #define ARITHMETIC_ROW(name, value, dx_reads, dx, dy_reads, dy) ROW(name, true, dx_reads, dy_reads)
 #define FLOAT_ROW(name, value, dx_reads, dx, dy_reads, dy) ROW(name, false, dx_reads, dy_reads)
-    FOR_EACH_ARITHMETIC_OP(ARITHMETIC_ROW) FOR_EACH_FLOAT_OP(FLOAT_ROW)};
+    FOR_EACH_ARITHMETIC_OP(ARITHMETIC_ROW) FOR_EACH_FLOAT_OP(FLOAT_ROW)
+        FOR_EACH_LOSS_TERM(FLOAT_ROW)};
 
 static void pointwise_backward(struct node *node) {
     const struct scalars *scalars = node->data;
@@ -101,6 +104,10 @@ static neap_tensor apply(struct scalars scalars, neap_tensor x, neap_tensor y) {
     return call_end(&call, call_begin(&call) ? pointwise(scalars, first, second) : NULL);
 }
 
+neap_tensor pointwise_apply(enum pointwise_op op, neap_tensor x, neap_tensor y, double p) {
+    return apply((struct scalars){op, p, 0}, x, y);
+}
+
 #define DEFINE_UNARY(name)                                                    \
     neap_tensor neap_##name(neap_tensor x) {                                  \
         return apply((struct scalars){POINTWISE_##name, 0, 0}, x, NEAP_NONE); \
@@ -129,4 +136,5 @@ static neap_tensor apply(struct scalars scalars, neap_tensor x, neap_tensor y) {
 #define FORM_OF_READS_YZ DEFINE_BINARY
 #define FORM_OF_READS_XYZ DEFINE_BINARY
 #define DEFINE_OP(name, value, dx_reads, dx, dy_reads, dy) FORM_OF_##dy_reads(name)
-FOR_EACH_POINTWISE_OP(DEFINE_OP)
+FOR_EACH_ARITHMETIC_OP(DEFINE_OP)
+FOR_EACH_FLOAT_OP(DEFINE_OP)

@@ -1,4 +1,4 @@
-/* Sums, means and extremes over any axes. */
+/* Sums, means, extremes, logsumexp and variance over any axes. */
 #include "autodiff/backward.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
@@ -7,9 +7,12 @@
 #include "tensor/options.h"
 #include "tensor/view.h"
 
-DEFINE_OPTIONS(reduce, NEAP_REDUCE_OPTIONS)
+#include <float.h>
 
-enum { INPUT, EXTREME, SAVED_COUNT };
+DEFINE_OPTIONS(reduce, NEAP_REDUCE_OPTIONS)
+DEFINE_OPTIONS(variance, NEAP_VARIANCE_OPTIONS)
+
+enum { INPUT, RESULT, SAVED_COUNT };
 
 struct reduction {
     axis_set axes;
@@ -49,7 +52,7 @@ static void extreme_backward(struct node *node) {
     const struct tensor *x = saved(node, INPUT);
     const struct tensor *is_nan = tensor_compare(x->shape, RELATION_NOT_EQUAL, x, x);
     const struct tensor *is_equal =
-        tensor_compare(x->shape, RELATION_EQUAL, x, saved(node, EXTREME));
+        tensor_compare(x->shape, RELATION_EQUAL, x, saved(node, RESULT));
     const struct tensor *chosen = tensor_where(x->shape, is_nan, is_nan, is_equal);
     const struct tensor *ties =
         tensor_reduce(REDUCE_SUM, tensor_cast(chosen, x->dtype), reduction->axes);
@@ -126,7 +129,7 @@ static struct tensor *reduce(const struct reducer *reducer, const struct tensor 
     save_data(node, &reduction);
     if (!is_sum) {
         save(node, INPUT, x);
-        save(node, EXTREME, kept);
+        save(node, RESULT, kept);
     }
     return out;
 }
@@ -160,4 +163,69 @@ neap_tensor neap_argmax_with(neap_tensor x, const neap_reduce_options *options) 
 
 neap_tensor neap_argmin_with(neap_tensor x, const neap_reduce_options *options) {
     return apply(&argmin, x, options);
+}
+
+/* A finite stand-in for an infinite value, so that subtracting it never gives NaN. */
+static neap_tensor bounded(neap_tensor x) {
+    double largest = neap_dtype_of(x) == NEAP_F32 ? FLT_MAX : DBL_MAX;
+    return neap_clamp(x, -largest, largest);
+}
+
+static void logsumexp_backward(struct node *node) {
+    neap_tensor total = bounded(handle_of(saved(node, RESULT)));
+    neap_tensor shares = neap_exp(neap_sub(handle_of(saved(node, INPUT)), total));
+    give(node, 0, resolve(neap_mul(shares, handle_of(kept_gradient(node))), node->type->name));
+}
+
+static const struct node_type logsumexp_type = {"logsumexp", SAVED_COUNT, sizeof(struct reduction),
+                                                logsumexp_backward, NULL};
+
+static struct tensor *logsumexp(const struct tensor *x, const struct reduction *reduction) {
+    neap_tensor largest = reduction->length > 0
+                              ? bounded(handle_of(tensor_reduce(REDUCE_MAX, x, reduction->axes)))
+                              : neap_scalar(x->ctx, x->dtype, 0);
+    neap_tensor terms = neap_exp(neap_sub(handle_of(tensor_view(x)), largest));
+    const struct tensor *sums =
+        tensor_reduce(REDUCE_SUM, resolve(terms, "logsumexp"), reduction->axes);
+    const struct tensor *kept = resolve(neap_add(neap_log(handle_of(sums)), largest), "logsumexp");
+    struct tensor *out = tensor_reshape(kept, reduction->result);
+
+    struct node *node = RECORD(&logsumexp_type, out, x);
+    save_data(node, reduction);
+    save(node, INPUT, x);
+    save(node, RESULT, kept);
+    return out;
+}
+
+neap_tensor neap_logsumexp_with(neap_tensor x, const neap_reduce_options *options) {
+    struct call call = {.op = "logsumexp"};
+    const struct tensor *tensor = call_operand(&call, x);
+    struct reduction reduction;
+    bool can_go_on =
+        call_begin(&call) && require_float(tensor) && plan(tensor, options, &reduction);
+    return call_end(&call, can_go_on ? logsumexp(tensor, &reduction) : NULL);
+}
+
+static neap_tensor variance(const struct tensor *x, const neap_variance_options *options) {
+    const neap_reduce_options *over =
+        NEAP_REDUCE_OPTIONS(.axes = options->axes, .keep_dims = options->keep_dims);
+    struct reduction reduction;
+    if (!require_float(x) || !plan(x, over, &reduction))
+        return NEAP_NONE;
+    if (!(options->correction >= 0))
+        fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "wants a correction of 0 or more, got %g",
+                options->correction);
+    neap_tensor centre =
+        neap_mean(handle_of(tensor_view(x)), .axes = options->axes, .keep_dims = true);
+    /* The deviations sum to 0, so no gradient is lost by holding their centre fixed. */
+    neap_tensor squares = neap_sum_with(neap_square(neap_sub(handle_of(x), centre)), over);
+    return neap_mul_scalar(squares, 1 / fmax(0, (double)reduction.length - options->correction));
+}
+
+neap_tensor neap_variance_with(neap_tensor x, const neap_variance_options *given) {
+    struct call call = {.op = "variance"};
+    const struct tensor *tensor = call_operand(&call, x);
+    neap_variance_options options;
+    read_variance_options(call.ctx, given, &options);
+    return call_end_handle(&call, call_begin(&call) ? variance(tensor, &options) : NEAP_NONE);
 }

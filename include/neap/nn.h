@@ -115,20 +115,5 @@ NEAP_API neap_tensor neap_linear_cross_entropy_with(
     neap_tensor x, neap_tensor weight, neap_tensor bias, neap_tensor targets,
     const neap_linear_cross_entropy_options *options);
 
-typedef struct neap_squared_error_options {
-    size_t size;
-    neap_tensor weights; /* shaped like the prediction's leading axes: [batch] weighs examples */
-    neap_reduction reduction;
-} neap_squared_error_options;
-#define NEAP_SQUARED_ERROR_OPTIONS(...) NEAP_OPTIONS_(neap_squared_error_options, __VA_ARGS__)
-NEAP_API void neap_squared_error_defaults(neap_squared_error_options *options, size_t size);
-
-/* neap_squared_error(prediction, target, options...), for two tensors of one shape. The mean
- * divides by the elements' total weight, and is 0 when that is 0. */
-#define neap_squared_error(...) \
-    NEAP_CALL2_(neap_squared_error_with, NEAP_SQUARED_ERROR_OPTIONS, __VA_ARGS__, )
-NEAP_API neap_tensor neap_squared_error_with(neap_tensor prediction, neap_tensor target,
-                                             const neap_squared_error_options *options);
-
 NEAP_END_DECLARATIONS
 #endif

@@ -28,14 +28,20 @@ NEAP_API neap_tensor neap_pow(neap_tensor x, neap_tensor y);
 NEAP_API neap_tensor neap_pow_scalar(neap_tensor x, double exponent);
 NEAP_API neap_tensor neap_exp(neap_tensor x);
 NEAP_API neap_tensor neap_log(neap_tensor x);
+NEAP_API neap_tensor neap_expm1(neap_tensor x); /* exp(x) - 1, accurate near 0 */
+NEAP_API neap_tensor neap_log1p(neap_tensor x); /* log(1 + x), likewise */
+NEAP_API neap_tensor neap_erf(neap_tensor x);
 NEAP_API neap_tensor neap_sqrt(neap_tensor x);
 NEAP_API neap_tensor neap_sin(neap_tensor x);
 NEAP_API neap_tensor neap_cos(neap_tensor x);
 NEAP_API neap_tensor neap_tanh(neap_tensor x);
 NEAP_API neap_tensor neap_sigmoid(neap_tensor x);
 NEAP_API neap_tensor neap_relu(neap_tensor x);
-NEAP_API neap_tensor neap_gelu(neap_tensor x);      /* exact, with erf */
-NEAP_API neap_tensor neap_gelu_tanh(neap_tensor x); /* GPT-2's approximation */
+NEAP_API neap_tensor neap_leaky_relu(neap_tensor x, double slope);
+NEAP_API neap_tensor neap_elu(neap_tensor x, double alpha); /* alpha * expm1(x) below 0 */
+NEAP_API neap_tensor neap_softplus(neap_tensor x);          /* log(1 + exp(x)) */
+NEAP_API neap_tensor neap_gelu(neap_tensor x);              /* exact, with erf */
+NEAP_API neap_tensor neap_gelu_tanh(neap_tensor x);         /* GPT-2's approximation */
 NEAP_API neap_tensor neap_silu(neap_tensor x);
 NEAP_API neap_tensor neap_swiglu(neap_tensor gate, neap_tensor x); /* silu(gate) * x */
 
@@ -80,6 +86,28 @@ NEAP_API neap_tensor neap_max_with(neap_tensor x, const neap_reduce_options *opt
 NEAP_API neap_tensor neap_min_with(neap_tensor x, const neap_reduce_options *options);
 NEAP_API neap_tensor neap_argmax_with(neap_tensor x, const neap_reduce_options *options);
 NEAP_API neap_tensor neap_argmin_with(neap_tensor x, const neap_reduce_options *options);
+
+/* neap_logsumexp(x, options...): log(sum(exp(x))) of floats, without overflow. Over no elements, or
+ * only -infinity, it is -infinity and has no gradient. */
+#define neap_logsumexp(...) NEAP_CALL1_(neap_logsumexp_with, NEAP_REDUCE_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_tensor neap_logsumexp_with(neap_tensor x, const neap_reduce_options *options);
+
+typedef struct neap_variance_options {
+    size_t size;
+    double correction; /* the divisor is the count less this: 1 by default, 0 for a population */
+    neap_axes axes;    /* none listed means all */
+    bool keep_dims;
+} neap_variance_options;
+#define NEAP_VARIANCE_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_variance_options, .correction = 1, __VA_ARGS__)
+NEAP_API void neap_variance_defaults(neap_variance_options *options, size_t size);
+
+/* neap_variance(x, options...), of floats. Too few elements for the correction divide by 0. */
+#define neap_variance(...) NEAP_CALL1_(neap_variance_with, NEAP_VARIANCE_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_tensor neap_variance_with(neap_tensor x, const neap_variance_options *options);
+
+/* Running sums along an axis. Those of integers and bools are int64. */
+NEAP_API neap_tensor neap_cumsum(neap_tensor x, int axis);
 
 /* [.., m, k] by [.., k, n] gives [.., m, n], with the leading axes broadcast. As in NumPy, a vector
  * is a row on the left and a column on the right. Floats only. */

@@ -132,3 +132,14 @@ void TUNED(where)(struct device *device, const struct where_args *args, void *sc
         .args = args};
     TUNED(walk_in_blocks)(device, &job);
 }
+
+void TUNED(find_nan)(struct device *device, const struct find_nan_args *args, void *scratch) {
+    bool is_clean = args->dtype == NEAP_F32 && args->walk.rank == 1 && args->x.strides[0] == 1;
+    ints found = {0};
+    for (int64_t i = 0; is_clean && i < args->walk.count; i += LANES)
+        found |= is_nan(load_up_to((const float *)args->x.data + i, args->walk.count - i));
+    for (int lane = 0; lane < LANES; lane++)
+        is_clean &= found[lane] == 0;
+    if (!is_clean)
+        reference_find_nan(device, args, scratch);
+}

@@ -14,7 +14,9 @@
 #define IS_NAN is_nan
 #define ABS absolute
 #define EXP vector_exp
+#define EXPM1 vector_expm1
 #define LOG vector_log
+#define LOG1P vector_log1p
 #define SQRT square_root
 #define POW vector_pow
 #define SIN(v) lane_by_lane(sinf, v)

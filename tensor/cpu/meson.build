@@ -8,6 +8,7 @@ tuned_sources = files(
   'attention.c',
   'attention_backward.c',
   'attention_terms.c',
+  'axis.c',
   'blocked.c',
   'channel_norm.c',
   'column_norm.c',

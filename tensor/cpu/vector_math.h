@@ -75,6 +75,20 @@ VECTOR_INLINE floats vector_log(floats x) {
     return choose((x > 0.0F) & (x < INFINITY), result, special);
 }
 
+VECTOR_INLINE floats vector_expm1(floats x) {
+    static const float terms[] = {1.0F / 39916800, 1.0F / 3628800, 1.0F / 362880, 1.0F / 40320,
+                                  1.0F / 5040,     1.0F / 720,     1.0F / 120,    1.0F / 24,
+                                  1.0F / 6,        1.0F / 2};
+    floats near_zero = multiply_add(x, x * POLYNOMIAL(x, terms), x);
+    return with_sign_of(x, absolute(choose(absolute(x) < 1.0F, near_zero, vector_exp(x) - 1.0F)));
+}
+
+VECTOR_INLINE floats vector_log1p(floats x) {
+    floats sum = x + 1.0F, lost = x - (sum - 1.0F);
+    floats correction = zero_unless((sum > 0.0F) & (sum < INFINITY), lost / sum);
+    return choose(sum == 1.0F, x, vector_log(sum) + correction);
+}
+
 VECTOR_INLINE floats vector_tanh(floats x) {
     static const float terms[] = {-0.0057170447F, 0.0206505861F, -0.0537434965F, 0.133314908F,
                                   -0.333332837F};

@@ -2,6 +2,7 @@
  * every thread takes the same branch, which costs nothing beside the wait for memory, whereas a
  * kernel per expression would take minutes to compile. */
 #include "tensor/cuda/walk.cuh"
+#include "tensor/pointwise_libm.h"
 
 #include <type_traits>
 
@@ -32,8 +33,6 @@ struct wrapping {
     }
 };
 
-#define WHERE(condition, yes, no) ((condition) ? (yes) : (no))
-
 DEVICE_INLINE int64_t integer_result(pointwise_op op, wrapping x, wrapping y, wrapping p,
                                      wrapping q) {
 #define IS_NAN(v) 0
@@ -63,14 +62,6 @@ template <typename T> KERNEL integer_kernel(IN_PLACE map_args args) {
 #define K(constant) T(constant)
 #define IS_NAN(v) int(isnan(v))
 #define ABS fabs
-#define EXP exp
-#define LOG log
-#define SQRT sqrt
-#define POW pow
-#define SIN sin
-#define COS cos
-#define TANH tanh
-#define ERF erf
 
 /* NOLINTBEGIN(bugprone-branch-clone): rows may have equal derivatives */
 template <typename T>
@@ -115,7 +106,19 @@ template <typename T> KERNEL real_kernel(IN_PLACE map_args args) {
         });
 }
 
+template <typename T> KERNEL find_nan_kernel(IN_PLACE find_nan_args args) {
+    for_each_place(args.walk, {&args.x}, [&](const place *at) {
+        pack<T> x = load<T>(at[0]);
+        if (isnan(x.at[0]) || isnan(x.at[1]) || isnan(x.at[2]) || isnan(x.at[3]))
+            raise_fault(args.fault, FAULT_NAN, args.in_derivative);
+    });
+}
+
 } // namespace
+
+void run_find_nan(gpu *gpu, const find_nan_args &args, void *scratch) {
+    launch(gpu, FOR_FLOAT(find_nan_kernel, args.dtype), grid_of_walk(gpu, args.walk), args);
+}
 
 void run_map(gpu *gpu, const map_args &args, void *scratch) {
     launch(gpu,

@@ -5,6 +5,7 @@ cuda_host_sources = [
 ]
 cuda_kernel_sources = [
   'adafactor.cu',
+  'axis.cu',
   'attention.cu',
   'attention_backward.cu',
   'cells.cu',

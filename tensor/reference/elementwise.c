@@ -1,5 +1,6 @@
 /* Reference kernels that compute each element on its own. */
 #include "tensor/philox.h"
+#include "tensor/pointwise_libm.h"
 #include "tensor/reference/reference.h"
 
 /* Where the i-th element of the walk lies in an operand. */
@@ -28,16 +29,7 @@ void reference_copy(struct device *device, const struct copy_args *args, void *s
 }
 
 #define K(constant) (constant)
-#define WHERE(condition, yes, no) ((condition) ? (yes) : (no))
 #define IS_NAN(v) (isnan((double)(v)) != 0)
-#define EXP exp
-#define LOG log
-#define SQRT sqrt
-#define POW pow
-#define SIN sin
-#define COS cos
-#define TANH tanh
-#define ERF erf
 
 /* NOLINTBEGIN(bugprone-branch-clone): rows may have equal derivatives */
 static double real_result(const struct map_args *args, double x, double y, double z, double g) {
@@ -121,4 +113,10 @@ void reference_random(struct device *device, const struct random_args *args, voi
             random_values(args, index / PHILOX_WORDS, values);
         store_real(args->dtype, args->out, i, values[index % PHILOX_WORDS]);
     }
+}
+
+void reference_find_nan(struct device *device, const struct find_nan_args *args, void *scratch) {
+    for (int64_t i = 0; i < args->walk.count; i++)
+        if (isnan(REAL(x)))
+            fault_raise(args->fault, FAULT_NAN, args->in_derivative, 0);
 }

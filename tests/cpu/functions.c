@@ -54,7 +54,13 @@ TEST_ON_EACH_SET(functions, tanh_is_within_three_ulps_everywhere) {
     expect_accuracy(device, neap_tanh, tanh);
 }
 
-/* erf is only reached through GELU, which halves 1 + erf and so makes its error an absolute one. */
+TEST_ON_EACH_SET(functions, expm1_log1p_and_erf_are_within_three_ulps_everywhere) {
+    expect_accuracy(device, neap_expm1, expm1);
+    expect_accuracy(device, neap_log1p, log1p);
+    expect_accuracy(device, neap_erf, erf);
+}
+
+/* GELU halves 1 + erf, and so makes erf's error an absolute one. */
 TEST_ON_EACH_SET(functions, gelu_is_as_accurate_as_erf_allows) {
     neap_ctx *ctx = open_with_threads(device, 0);
     struct values x = arguments(), y = values_of(neap_gelu(vector_of(ctx, NEAP_F32, x)));

@@ -22,6 +22,14 @@ static const struct input_lists filled_cubes = {
     {"[1,1,1]", "[2,3,5]", "[2,2,17]", "[4,1,3]"},
     {"[3,131,67]", "[2,3,8209]", "[8209,2,3]"},
 };
+static const struct input_lists lines = {
+    {"[2,3,5]", "[2,35]", "[0,3]", "[2,0,3]", "[3,1]"},
+    {"[31,67,19]", "[9,4099]"},
+};
+static const struct input_lists scatters = {
+    {"[2,5] 5#[2,1] [2,1]", "[2,3,2] 3#[2,5,2] [2,5,2]", "[2,5] 5#[2,0] [2,0]"},
+    {"[131,30] 30#[131,67] [131,67]"},
+};
 static const struct input_lists cubes_to_square = {{"[2,3,4]"}, {"[3,35,67]"}};
 static const struct input_lists even_rows = {{"[2]", "[3,6]", "[0,4]", "[3,0]"}, {"[131,134]"}};
 static const struct input_lists stretches = {

@@ -67,7 +67,9 @@ static int expect_cases_for(const char *header) {
 TEST(derivatives, every_declared_op_has_a_case) {
     cr_assert_not(leads_a_case("neap_add_nothing(neap_tensor x)"));
     cr_expect_geq(expect_cases_for("ops.h"), 50);
-    cr_expect_geq(expect_cases_for("nn.h"), 10);
+    cr_expect_geq(expect_cases_for("arrange.h"), 13);
+    cr_expect_geq(expect_cases_for("losses.h"), 5);
+    cr_expect_geq(expect_cases_for("nn.h"), 9);
     cr_expect_geq(expect_cases_for("random.h"), 4);
     cr_expect_geq(expect_cases_for("vision.h"), 7);
 }

@@ -1,0 +1,56 @@
+/* Ops along one axis whose derivative is the same op, run the other way: cumsum and flip. */
+#include "autodiff/backward.h"
+#include "neap/arrange.h"
+#include "neap/ops.h"
+#include "tensor/call.h"
+#include "tensor/compute.h"
+#include "tensor/view.h"
+
+typedef void axis_launcher(neap_ctx *ctx, const struct axis_args *args);
+
+struct along {
+    axis_launcher *launch;
+    int axis;
+};
+
+static struct tensor *run(struct along along, const struct tensor *x, bool backwards) {
+    struct tensor *out = tensor_like(x);
+    if (!out || out->count == 0)
+        return out;
+    struct axis_args args = {.dtype = x->dtype,
+                             .backwards = backwards,
+                             .outer = shape_span(x->shape, 0, along.axis),
+                             .length = x->shape.dims[along.axis],
+                             .inner = shape_span(x->shape, along.axis + 1, x->shape.rank),
+                             .x = tensor_data(tensor_dense(x)),
+                             .out = tensor_data(out)};
+    along.launch(x->ctx, &args);
+    return out;
+}
+
+static void along_backward(struct node *node) {
+    give(node, 0, run(*(const struct along *)node->data, output_gradient(node, 0), true));
+}
+
+static const struct node_type cumsum_type = {"cumsum", 0, sizeof(struct along), along_backward,
+                                             NULL};
+static const struct node_type flip_type = {"flip", 0, sizeof(struct along), along_backward, NULL};
+
+static neap_tensor apply(const struct node_type *type, struct along along, neap_tensor handle) {
+    struct call call = {.op = type->name};
+    const struct tensor *x = call_operand(&call, handle);
+    if (!call_begin(&call) || !shape_axis(call.ctx, x->shape, &along.axis))
+        return call_end(&call, NULL);
+    bool widens = type == &cumsum_type && !is_float(x->dtype);
+    struct tensor *out = run(along, widens ? tensor_cast(x, NEAP_I64) : x, false);
+    save_data(RECORD(type, out, x), &along);
+    return call_end(&call, out);
+}
+
+neap_tensor neap_cumsum(neap_tensor x, int axis) {
+    return apply(&cumsum_type, (struct along){launch_cumsum, axis}, x);
+}
+
+neap_tensor neap_flip(neap_tensor x, int axis) {
+    return apply(&flip_type, (struct along){launch_flip, axis}, x);
+}
