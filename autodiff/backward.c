@@ -95,6 +95,15 @@ static bool check_saved(const struct node *node) {
     return true;
 }
 
+static void check_given_for_nan(const struct node *node) {
+    for (int i = 0; node->ctx->detect_nan && i < node->input_count; i++)
+        if (wants(node, i))
+            tensor_check_nan(is_variable(node->inputs[i].node)
+                                 ? variable_gradient(node->inputs[i].node)
+                                 : input_port(node, i)->gradient,
+                             true);
+}
+
 static void run_node(struct node *node) {
     neap_ctx *ctx = node->ctx;
     struct frame frame;
@@ -104,6 +113,7 @@ static void run_node(struct node *node) {
     int scope = scope_open(ctx, false);
     if (is_healthy(ctx) && check_saved(node))
         node->type->backward(node);
+    check_given_for_nan(node);
     scope_close(ctx, scope);
     frame_leave(ctx);
 }

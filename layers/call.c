@@ -1,6 +1,7 @@
 /* Calls layers: checks the counts, gives each call its scope and key, and routes side inputs. */
 #include "layers/layer.h"
 
+#include "layers/hooks.h"
 #include "layers/policy.h"
 #include "tensor/call.h"
 
@@ -138,6 +139,8 @@ static void run(const struct callee *callee, struct call *call, neap_tensor *inp
                  callee->is_inverse ? "'s inverse" : "", i);
         results[i] = tensor_alias(take(callee, call, outputs[i], i >= callee->signature.outputs));
     }
+    if (!callee->is_inverse)
+        hooks_see_results(callee->layer, results, output_count);
 }
 
 static neap_status refuse_null_layer(neap_ctx *ctx, neap_tensor *outputs, int output_count) {

@@ -24,7 +24,7 @@ static void undo(neap_ctx *ctx, const struct journal_entry *entry) {
 
 /* A playback has to undo the same changes, if it comes to that. */
 static void transcribe_entry(neap_ctx *ctx, const struct journal_entry *entry) {
-    if (entry->state && is_resident(entry->state))
+    if (entry->outlives_capture)
         transcribe_backup(ctx, (struct backup){.position = entry->copied_at,
                                                .bytes = entry->state->buffer->bytes,
                                                .state = entry->state->buffer->data,
@@ -43,6 +43,7 @@ void journal_close(neap_ctx *ctx, size_t mark, bool keep_changes) {
             transcribe_entry(ctx, entry);
         else
             undo(ctx, entry);
+        tensor_release(entry->state);
         tensor_release(entry->old_state);
     }
 }
@@ -54,6 +55,7 @@ static bool append(neap_ctx *ctx, struct journal_entry entry) {
         return false;
     journal->entries = entries;
     entries[journal->count++] = entry;
+    tensor_adopt(entry.state);
     tensor_adopt(entry.old_state);
     return true;
 }
@@ -72,10 +74,12 @@ static void update_state(struct tensor *state, const struct tensor *value) {
         fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants a tensor that neap_state made");
         return;
     }
-    if (ctx->frame->replaying)
+    if (ctx->frame->replaying && !state->is_scratch_state)
         return;
     if (ctx->tree->journal.depth > 0) {
-        struct journal_entry entry = {.state = state, .old_state = tensor_copy(state)};
+        /* A view, since a stateless call may give the handle other memory before it is undone. */
+        struct journal_entry entry = {.state = tensor_view(state), .old_state = tensor_copy(state)};
+        entry.outlives_capture = is_resident(state) && !state->is_scratch_state;
         entry.copied_at = transcript_position(ctx);
         if (!is_healthy(ctx) || !append(ctx, entry))
             return;

@@ -8,6 +8,7 @@
 /* Either a tensor with a copy of what it held, or a setting with its old value. */
 struct journal_entry {
     struct tensor *state, *old_state;
+    bool outlives_capture; /* the state was there before the running recording */
     struct setting *setting;
     int old_setting;
     size_t copied_at; /* in the transcript that is being written */

@@ -3,6 +3,7 @@
 #define NEAP_LAYERS_LAYER_H
 
 #include "neap/blocks.h"
+#include "neap/inspect.h"
 #include "neap/layers.h"
 #include "tensor/context.h"
 
@@ -62,6 +63,9 @@ struct neap_layer {
     bool is_planned_stored; /* should its policy be auto */
     struct survey survey;
     int route[NEAP_MAX_PORTS], route_count; /* -1 without a route */
+    neap_hook *hook;
+    void *hook_user;
+    neap_shape summarised_output;
     struct call_counter calls;
     bool is_builtin_part; /* takes no more children */
 };

@@ -11,6 +11,7 @@ struct tree {
     neap_layer *retired; /* a list, linked by `parent` */
     struct journal journal;
     struct watcher *watchers;
+    bool is_summarising;      /* layers note their output's shape, and nothing runs in chunks */
     struct neap_cache *cache; /* whose call is running, or NULL */
     int forced_policy;        /* a neap_policy that overrides every layer's for a while, or 0 */
     bool has_auto;            /* some layer was given NEAP_POLICY_AUTO */

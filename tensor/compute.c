@@ -2,6 +2,7 @@
 #include "tensor/compute.h"
 
 #include "tensor/context.h"
+#include "tensor/sparse.h"
 #include "tensor/view.h"
 
 struct binding {
@@ -108,10 +109,12 @@ struct tensor *tensor_scale(const struct tensor *x, double factor) {
 void tensor_check_nan(const struct tensor *x, bool in_derivative) {
     if (!x || !x->ctx->detect_nan || !is_float(storage_dtype(x)))
         return;
+    struct tensor *values = is_sparse(x) ? sparse_values(x) : tensor_view(x);
     struct find_nan_args args = {
         .dtype = x->dtype, .in_derivative = in_derivative, .fault = fault_target(x->ctx)};
-    if (bind(&args.walk, &(struct binding){&args.x, x}, 1))
+    if (bind(&args.walk, &(struct binding){&args.x, values}, 1))
         launch_find_nan(x->ctx, &args);
+    tensor_release(values);
 }
 
 struct tensor *tensor_compare(neap_shape shape, enum relation relation, const struct tensor *x,

@@ -34,6 +34,7 @@ struct tensor {
 
     struct origin *origin; /* NULL unless a gradient can flow */
     int port;              /* which of the origin's outputs this is */
+    bool is_scratch_state; /* a copy that a running stateless call may update, even in a replay */
 
     uint32_t slot, generation;
     int owner;         /* a scope's depth, or one of the above */

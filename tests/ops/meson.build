@@ -1,5 +1,6 @@
 test_suites += {
   'ops': files(
+    'arrange.c',
     'back_ends.c',
     'captured.c',
     'cases.c',
