@@ -1,11 +1,17 @@
 """Finds the neap command for the comparisons with PyTorch, and reports each case as TAP."""
 
 import json
+import random
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
+from library import Library
+
+TRIALS = 60
 
 # The oracle is the model that the benchmarks time.
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
@@ -37,3 +43,16 @@ def neap_train(pytestconfig):
         return [step["loss"] for step in steps], summary
 
     return train
+
+
+@pytest.fixture(
+    params=[("cpu", torch.float32), ("reference", torch.float64)], ids=["cpu", "reference"]
+)
+def trials(request, pytestconfig):
+    """The library, a maker of random tensors, and a generator for each trial."""
+    device, dtype = request.param
+    linked = subprocess.check_output(["ldd", pytestconfig.getoption("--neap")], text=True)
+    neap = Library(re.search(r"libneap\S* => (.+) \(", linked)[1], device.encode(), dtype)
+    torch.manual_seed(1)
+    yield neap, lambda *dims: torch.randn(dims).to(dtype), map(random.Random, range(TRIALS))
+    neap.call("close", None, neap.ctx)

@@ -1,26 +1,12 @@
 """The ops of vision.h against PyTorch's, on seeded random shapes, through the plain C functions."""
 
 import ctypes as c
-import random
-import re
-import subprocess
 
 import pytest
 import torch
+from library import Handle, Shape, options, shape, struct
 from torch.nn import functional
 
-TRIALS = 60
-DTYPES = {torch.float32: (0, 2e-4), torch.float64: (1, 1e-10)}  # neap's code, and a tolerance
-
-
-def struct(**fields):
-    return type("Struct", (c.Structure,), {"_fields_": list(fields.items())})
-
-
-Handle = struct(ctx=c.c_void_p, slot=c.c_uint32, generation=c.c_uint32)
-Shape = struct(rank=c.c_int, dims=c.c_int64 * 8)
-# An options struct may stop after any field.
-OpenOptions = struct(size=c.c_size_t, device=c.c_char_p)
 ConvolutionOptions = struct(
     size=c.c_size_t, stride=Shape, dilation=Shape, padding=Shape, groups=c.c_int64
 )
@@ -44,74 +30,6 @@ PoolOptions = struct(
     count_padding=c.c_bool,
 )
 BatchNormOptions = struct(size=c.c_size_t, eps=c.c_double, mean=Handle, variance=Handle)
-
-
-def shape(dims):
-    return Shape(len(dims), tuple(dims))
-
-
-def options(kind, *fields):
-    return c.byref(kind(c.sizeof(kind), *fields))
-
-
-class Library:
-    def __init__(self, path, device):
-        self.functions = c.CDLL(path)
-        self.ctx = c.c_void_p(self.call("open_with", c.c_void_p, options(OpenOptions, device)))
-
-    def call(self, name, result, *arguments):
-        function = self.functions[f"neap_{name}"]
-        function.restype = result
-        return function(*arguments)
-
-    def op(self, name, *arguments):
-        return self.call(name, Handle, *arguments)
-
-    def put(self, x):
-        data = c.c_void_p(x.data_ptr())
-        return self.op("from_array", self.ctx, DTYPES[x.dtype][0], shape(x.shape), data)
-
-    def get(self, handle, dtype):
-        assert self.call("message", c.c_char_p, self.ctx) == b""
-        size = self.call("shape_of", Shape, handle)
-        x = torch.empty(size.dims[: size.rank], dtype=dtype)
-        place = c.c_void_p(x.data_ptr()), c.c_int64(x.numel())
-        assert self.call("to_array", c.c_int, handle, DTYPES[dtype][0], *place) == 0
-        return x
-
-    def compare(self, inputs, ours, theirs, label):
-        """Of the output, and of each input's gradient under a random weighting."""
-        dtype = inputs[0].dtype
-        exact = [x.double().clone().requires_grad_() for x in inputs]
-        expected = theirs(*exact)
-        weighting = torch.randn(expected.shape).to(dtype)
-        expected.backward(weighting.double())
-        variables = [self.op("variable", self.put(x)) for x in inputs]
-        output = ours(*variables)
-        self.call("backward_from", c.c_int, output, self.put(weighting))
-        handles = [output, *(self.op("grad", x) for x in variables)]
-        for handle, value in zip(handles, [expected, *(x.grad for x in exact)], strict=True):
-            tolerance = DTYPES[dtype][1]
-            torch.testing.assert_close(
-                self.get(handle, dtype).double(),
-                value.detach(),
-                rtol=tolerance,
-                atol=tolerance,
-                msg=lambda text: f"{label}: {text}",
-            )
-
-
-@pytest.fixture(
-    params=[("cpu", torch.float32), ("reference", torch.float64)], ids=["cpu", "reference"]
-)
-def trials(request, pytestconfig):
-    """The library, a maker of random tensors, and a generator for each trial."""
-    device, dtype = request.param
-    linked = subprocess.check_output(["ldd", pytestconfig.getoption("--neap")], text=True)
-    neap = Library(re.search(r"libneap\S* => (.+) \(", linked)[1], device.encode())
-    torch.manual_seed(1)
-    yield neap, lambda *dims: torch.randn(dims).to(dtype), map(random.Random, range(TRIALS))
-    neap.call("close", None, neap.ctx)
 
 
 def draw(generator, axes, low, high):
