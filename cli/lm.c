@@ -46,24 +46,26 @@ static neap_tensor call_and_drop(neap_layer *layer, neap_tensor x) {
     return y;
 }
 
-static neap_tensor features_of(const struct lm *lm, neap_tensor tokens) {
+/* Of tokens at the positions from `first` on. */
+static neap_tensor embed(const struct lm *lm, neap_tensor tokens, int64_t first) {
     neap_scope scope = neap_scope_open(tokens.ctx);
-    neap_tensor positions = neap_slice(lm->positions, 0, 0, neap_dim(tokens, 1));
-    neap_tensor x = neap_scope_return(scope, neap_add(neap_call(lm->tokens, tokens), positions));
-    return call_and_drop(lm->norm, call_and_drop(lm->blocks, x));
+    neap_tensor positions = neap_slice(lm->positions, 0, first, first + neap_dim(tokens, 1));
+    return neap_scope_return(scope, neap_add(neap_call(lm->tokens, tokens), positions));
 }
 
 neap_tensor lm_loss(const struct lm *lm, neap_tensor tokens, neap_tensor targets,
                     neap_tensor *guesses) {
-    neap_tensor features = features_of(lm, tokens);
+    neap_tensor features = call_and_drop(lm->norm, call_and_drop(lm->blocks, embed(lm, tokens, 0)));
     neap_tensor loss = neap_linear_cross_entropy(features, lm->head_weight, lm->head_bias, targets,
                                                  .predictions = guesses);
     neap_drop(features);
     return loss;
 }
 
-neap_tensor lm_logits(const struct lm *lm, neap_tensor bytes) {
-    return neap_apply_linear(features_of(lm, bytes), lm->head_weight, lm->head_bias);
+neap_tensor lm_next_logits(const struct lm *lm, neap_cache *cache, neap_tensor bytes) {
+    neap_tensor x = neap_cache_call(cache, embed(lm, bytes, neap_cache_length(cache)));
+    neap_tensor last = neap_call(lm->norm, neap_slice(x, 1, -1, NEAP_END));
+    return neap_apply_linear(last, lm->head_weight, lm->head_bias);
 }
 
 double lm_parameter_count(const struct settings *settings) {

@@ -31,7 +31,8 @@ void lm_build(struct lm *lm, neap_ctx *ctx, const struct settings *settings);
 neap_tensor lm_loss(const struct lm *lm, neap_tensor tokens, neap_tensor targets,
                     neap_tensor *guesses);
 
-/* Bytes [batch, steps] give the logits of each next byte, [batch, steps, 256]. */
-neap_tensor lm_logits(const struct lm *lm, neap_tensor bytes);
+/* Adds bytes [batch, steps] to a cache of lm->blocks, and gives the logits of the byte after them,
+ * [batch, 1, 256]. */
+neap_tensor lm_next_logits(const struct lm *lm, neap_cache *cache, neap_tensor bytes);
 
 #endif

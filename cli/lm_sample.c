@@ -18,18 +18,31 @@ struct sample {
     neap_ctx *ctx;
     const struct settings *settings;
     struct lm model;
-    char *text; /* the prompt, and then what the model has added */
+    neap_cache *cache;
+    int64_t window_start; /* in the text, of what the cache holds */
+    char *text;           /* the prompt, and then what the model has added */
     size_t length, printed;
     size_t prompt_start, prompt_end; /* an empty prompt has an unseen newline before it */
     bool is_terminal;
 };
 
-static bool read_logits(const struct sample *sample, double logits[LM_VOCABULARY]) {
-    int64_t length = (int64_t)sample->length, context = sample->settings->context;
-    int64_t seen = length < context ? length : context;
-    neap_tensor bytes =
-        neap_from_array(sample->ctx, NEAP_U8, NEAP_SHAPE(1, seen), sample->text + length - seen);
-    neap_tensor last = neap_slice(lm_logits(&sample->model, bytes), 1, -1, NEAP_END);
+/* Positions are learned, so moving the window changes every key, and the cache must start again. */
+static void slide_window(struct sample *sample) {
+    int64_t earliest = (int64_t)sample->length - sample->settings->context;
+    if (sample->window_start >= earliest)
+        return;
+    bool is_prompt = sample->length == sample->prompt_end;
+    sample->window_start = is_prompt ? earliest : sample->window_start + sample->settings->slide;
+    neap_cache_clear(sample->cache);
+}
+
+static bool read_logits(struct sample *sample, double logits[LM_VOCABULARY]) {
+    slide_window(sample);
+    int64_t first = sample->window_start + neap_cache_length(sample->cache);
+    neap_shape unseen = NEAP_SHAPE(1, (int64_t)sample->length - first);
+    neap_tensor last =
+        lm_next_logits(&sample->model, sample->cache,
+                       neap_from_array(sample->ctx, NEAP_U8, unseen, sample->text + first));
     if (neap_to_array(last, NEAP_F64, logits, LM_VOCABULARY) != NEAP_OK)
         return false;
     for (int i = 0; i < LM_VOCABULARY; i++)
@@ -112,6 +125,9 @@ static int generate(struct sample *sample) {
 
 static int run_sample(neap_ctx *ctx, struct settings *settings) {
     int status = lm_settle_sizes(ctx, settings->model, settings);
+    if (status == 0 && settings->slide > settings->context)
+        status = misuse("--slide %" PRId64 " is more than the model's context of %" PRId64,
+                        settings->slide, settings->context);
     if (status == 0)
         status = check_fit(ctx, lm_parameter_count(settings) * sizeof(float),
                            "use a smaller --model or another --device");
@@ -120,6 +136,7 @@ static int run_sample(neap_ctx *ctx, struct settings *settings) {
     struct sample sample = {.ctx = ctx, .settings = settings, .is_terminal = isatty(STDOUT_FILENO)};
     lm_build(&sample.model, ctx, settings);
     neap_load(neap_root(ctx), settings->model);
+    sample.cache = neap_cache_open(sample.model.blocks);
     if (neap_error(ctx))
         return failure("%s", neap_message(ctx));
 

@@ -97,6 +97,8 @@ const struct option option_table[] = {
      .help = "the text to continue (default: the start of a line)"},
     {"length", "N", COUNT(length, 0, MAX_COUNT), UNDER("Sampling", FOR_SAMPLE), .fallback = "256",
      .help = "bytes to add"},
+    {"slide", "N", COUNT(slide, 1, MAX_CONTEXT), UNDER("Sampling", FOR_SAMPLE), .fallback = "1",
+     .help = "bytes to forget whenever the context is full; more is faster"},
     {"temperature", "X", FIELD(temperature, OPTION_NUMBER), UNDER("Sampling", FOR_GENERATE),
      .fallback = "0.8", .help = "lower is more predictable; 0 always takes the likeliest symbol"},
     {"top-k", "N", COUNT(top_k, 0, MAX_COUNT), UNDER("Sampling", FOR_GENERATE), .fallback = "0",

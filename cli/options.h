@@ -29,7 +29,7 @@ struct settings {
     int64_t depth, width, heads, context;
     int64_t threads, chunk_rows, budget;
     bool only_plans; /* the command is neap plan */
-    int64_t length, top_k;
+    int64_t length, slide, top_k;
     int64_t hidden, pairs, beams, max_length;
     double length_penalty;
     int cell;

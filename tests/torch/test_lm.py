@@ -1,6 +1,7 @@
 """`neap train lm` against PyTorch, from the same weights and the same batches."""
 
 import random
+import subprocess
 from dataclasses import dataclass, field
 
 import pytest
@@ -171,6 +172,25 @@ def test_weights_that_no_batch_reaches_decay_as_in_pytorch(start, neap_train, tm
     assert unused
     ours, theirs = load_file(path)["tokens.weight"], same.model.tokens.weight
     torch.testing.assert_close(ours[unused], theirs[unused], rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize(("prompt", "slide"), [("abc", 1), ("abc", 20), (10 * "abcd", 37)])
+def test_cached_sampling_gives_pytorchs_uncached_bytes(prompt, slide, pytestconfig, tmp_path):
+    model, path, length = make_model(ODD), tmp_path / "model.safetensors", 2 * ODD.context
+    with torch.no_grad():  # so that attention, and with it every earlier byte, decides the next
+        for name, weight in model.named_parameters():
+            weight.mul_(4 if name.endswith("qkv.weight") else 1)
+    save_file(model.state_dict(), path)
+    options = [f"--model={path}", f"--heads={ODD.heads}", f"--prompt={prompt}", f"--slide={slide}"]
+    command = [pytestconfig.getoption("--neap"), "sample", "--temperature=0", f"--length={length}"]
+    ours = subprocess.check_output([*command, *options], timeout=300)
+
+    text, first = list(prompt.encode()), max(0, len(prompt) - ODD.context)
+    for _ in range(length):
+        first += slide if len(text) - first > ODD.context else 0
+        text.append(model(torch.tensor([text[first:]]))[0, -1].argmax().item())
+    assert len(set(text[-length:])) > 10, "the bytes must depend on what came before"
+    assert ours == bytes(text) + b"\n"
 
 
 @pytest.mark.parametrize("mode", MODES[1:])
