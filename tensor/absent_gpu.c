@@ -102,6 +102,12 @@ static size_t update_bound(const struct device *device, const struct update_args
     return MARGIN;
 }
 
+/* Sums along rows, along columns and twice over all, and a mean for each batch. */
+static size_t adafactor_bound(const struct device *device, const struct adafactor_args *args) {
+    return MARGIN + (size_t)args->item.count / ELEMENTS_PER_REDUCTION_BYTE +
+           bytes_of(args->settings.dtype, args->batches);
+}
+
 static void close_absent(struct device *device) {
     free(device);
 }
@@ -132,6 +138,7 @@ static struct device *open_absent(const struct device_request *request,
                                           .pool_backward.scratch = pool_bound,
                                           .channel_norm.scratch = channel_norm_bound,
                                           .channel_norm_backward.scratch = channel_norm_bound,
+                                          .adafactor.scratch = adafactor_bound,
                                           .square_sum.scratch = update_bound,
                                           .update.scratch = update_bound},
                               .recurrent_reserve = recurrent_reserve_bound,

@@ -168,3 +168,17 @@ TEST(batcher, a_batch_asked_for_in_the_wrong_way_is_refused) {
     EXPECT_REFUSED(neap_batch(windows, NEAP_F32, NEAP_SCALAR, values), ARGUMENT, "windows");
     EXPECT_REFUSED(neap_batch_windows(examples, NEAP_F32, values), ARGUMENT, "neap_windows");
 }
+
+TEST(batcher, a_narrowed_batch_is_a_part_of_the_whole_until_the_next) {
+    const int32_t examples[] = {10, 11, 12, 13, 14, 15, 16};
+    neap_batcher *batcher = neap_examples(ctx, 7, 4, .shuffle = false);
+    EXPECT_REFUSED(neap_narrow_batch(batcher, 0, 1), ARGUMENT, "a batch of 0");
+    neap_next_batch(batcher);
+    neap_narrow_batch(batcher, 0, 1);
+    neap_narrow_batch(batcher, 1, 3);
+    EXPECT_VALUES(neap_batch(batcher, NEAP_I32, NEAP_SCALAR, examples), 11, 12, 13);
+    cr_expect_eq(neap_batch_indices(batcher)[0], 1);
+    EXPECT_REFUSED(neap_narrow_batch(batcher, 2, 3), ARGUMENT, "a batch of 4");
+    neap_next_batch(batcher);
+    EXPECT_VALUES(neap_batch(batcher, NEAP_I32, NEAP_SCALAR, examples), 14, 15, 16);
+}

@@ -1,4 +1,5 @@
-/* The four methods, against the formulas in PyTorch's documentation and against known values. */
+/* The elementwise methods, against the formulas in PyTorch's documentation and against known
+ * values. */
 #include "tests/support/support.h"
 
 /* One weight and its moments. */
@@ -140,6 +141,16 @@ TEST(clipping, uses_one_norm_for_all_parameters) {
     EXPECT_NEAR(a, 1e-5, -6);
     EXPECT_NEAR(b, 1e-5, 8);
     cr_expect_float_eq(neap_gradient_norm(optim), 50, 1e-5);
+}
+
+TEST(clipping, covers_more_parameters_than_one_launch_takes) {
+    for (int i = 0; i < 81; i++)
+        neap_backward(neap_weight(holding(ctx, 1, 0), "w"));
+    neap_optim *optim = neap_adam(neap_root(ctx), .lr = 1, .eps = 1, .clip_norm = 3);
+    neap_update(optim);
+    struct moments weights = moments_of(weights_of(neap_root(ctx)));
+    expect_close(HERE, LIST(weights.low, weights.high, neap_gradient_norm(optim)),
+                 LIST(-0.25, -0.25, 9), 1e-6, 0);
 }
 
 TEST(clipping, a_gradient_that_is_not_finite_is_a_counted_skip_that_leaves_no_trace) {

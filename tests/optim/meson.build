@@ -1,1 +1,3 @@
-test_suites += {'optim': files('formulas.c', 'steps.c')}
+test_suites += {'optim': files(
+  'adafactor.c', 'formulas.c', 'in_backward.c', 'sparse.c', 'state.c', 'stateless.c', 'steps.c',
+)}

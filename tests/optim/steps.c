@@ -100,6 +100,21 @@ TEST(accumulation, micro_batches_see_the_whole_batchs_dropout_and_give_its_updat
     expect_close(HERE, trained_in_micro_batches(BATCH), whole, 0, 2e-6);
 }
 
+TEST(accumulation, parts_of_any_sizes_do_the_same_if_they_come_in_order) {
+    struct job job = make_job(OPEN(), false);
+    neap_optim *optim = neap_sgd(job.net, .lr = 0.1, .momentum = 0.5, .clip_norm = 1);
+    const int cuts[] = {0, 1, 4, BATCH};
+    for (int call = 0; call < 6; call++) {
+        job.first = cuts[call % 3];
+        job.count = cuts[call % 3 + 1] - job.first;
+        neap_train_part(optim, loss_of, &job, job.first + 1, job.count, BATCH);
+        EXPECT_ERROR(job.ctx, NEAP_ERROR_ARGUMENT, text("starts at example %d", job.first));
+        neap_train_part(optim, loss_of, &job, job.first, job.count, BATCH);
+    }
+    expect_close(HERE, weights_of(job.net), trained_in_micro_batches(1), 0, 2e-6);
+    close_context(job.ctx);
+}
+
 TEST(accumulation, starts_again_after_a_micro_batch_fails) {
     struct job hit = make_job(ctx, false), spared = make_job(OPEN(.seed = 1), false);
     neap_optim *of_hit = neap_sgd(hit.net, .lr = 0.1, .accumulate = 2);

@@ -21,6 +21,7 @@ OPTIMIZERS = {
     "adam": torch.optim.Adam,
     "adamw": torch.optim.AdamW,
     "rmsprop": torch.optim.RMSprop,
+    "adafactor": torch.optim.Adafactor,
 }
 
 
@@ -56,6 +57,8 @@ CASES = {
     "one_thread": Case(neap_only=("--threads=1",)),
     "three_threads": Case(neap_only=("--threads=3",)),
     "reference_device": Case(neap_only=("--device=reference",)),
+    "update_in_backward": Case(neap_only=("--update-in-backward",)),
+    "uneven_micro_batches": Case(neap_only=("--accumulate=3",)),
     "no_warm_up": Case(warmup=0),
     "sgd": Case(optimizer="sgd", lr=0.3),
     "sgd_with_momentum": Case(optimizer="sgd", lr=0.1, extra={"momentum": 0.9}),
@@ -147,6 +150,18 @@ def test_losses_and_validation_scores_are_pytorchs(case, start, neap_train):
     assert expected[0] - expected[-1] > 100 * LOSS_TOLERANCE, "the case must learn something"
     assert losses == pytest.approx(expected, abs=LOSS_TOLERANCE)
     same.assert_scores(summary)
+
+
+def test_adafactor_reaches_pytorchs_weights(start, neap_train, tmp_path):
+    case = Case(optimizer="adafactor", lr=0.03, extra={"weight_decay": 0.1})
+    same = start(case.size)
+    losses, _ = neap_train("lm", *same.options, *case.options(), f"--save={tmp_path / 'end'}")
+    assert losses == pytest.approx(train(same.model, case, same.training_text), abs=1e-5)
+    saved, first = load_file(tmp_path / "end"), load_file(tmp_path / "start.safetensors")
+    for name, weight in same.model.state_dict().items():
+        # A key's bias has no true gradient, so rounding alone moves it.
+        if not name.endswith("qkv.bias"):
+            assert (saved[name] - weight).norm() <= 1e-4 * (weight - first[name]).norm(), name
 
 
 def test_the_defaults_are_adamw_at_1e_3_with_50_steps_of_warm_up(start, neap_train):

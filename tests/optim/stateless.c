@@ -1,0 +1,143 @@
+/* The stateless update. */
+#include "tests/optim/methods.h"
+
+enum { PARAMETERS = 3, STATE = 1 + 3 * PARAMETERS };
+
+struct job {
+    neap_layer *net;
+    neap_optim *optim;
+    neap_tensor live[PARAMETERS];
+};
+
+static struct job make_job(neap_ctx *ctx, neap_optim_options options) {
+    neap_layer *net = neap_sequential(neap_root(ctx), NULL);
+    neap_layer *embed = neap_embedding(net, "embed", 27, 5, .sparse = true);
+    neap_layer *head = neap_linear(net, "head", 5, 3);
+    options.clip_norm = 1;
+    neap_optim *optim = neap_optim_with(net, &options);
+    neap_group(optim, "*.bias", .lr_scale = 2, .weight_decay = 0);
+    return (struct job){
+        net,
+        optim,
+        {neap_weight(embed, "weight"), neap_weight(head, "weight"), neap_weight(head, "bias")}};
+}
+
+static void gather_gradients(const struct job *job, int step) {
+    neap_tensor tokens = VECTOR(neap_layer_context(job->net), NEAP_I32, step, 26, step);
+    neap_backward(neap_sum(neap_square(neap_call(job->net, tokens))));
+}
+
+static struct values joined(const neap_tensor *tensors, int count) {
+    struct values all = new_values(0);
+    for (int i = 0; i < count; i++)
+        if (!neap_is_none(tensors[i]))
+            all = join_values(all, values_of(tensors[i]));
+    return all;
+}
+
+static struct values everything_of(const struct job *job) {
+    return join_values(
+        join_values(weights_of(job->net), gradients_of(job->net)),
+        join_values(state_of(job->optim), LIST((double)neap_step(neap_layer_context(job->net)))));
+}
+
+TEST(stateless_update, a_chain_of_plain_tensors_has_the_stateful_bits) {
+    for (int method = 0; method < METHOD_COUNT; method++) {
+        struct job job = make_job(ctx, method_at(method)), idle = make_job(ctx, method_at(method));
+        neap_tensor parameters[PARAMETERS], gradients[PARAMETERS], state[STATE];
+        cr_assert_eq(neap_list_optim_state(idle.optim, state, STATE), STATE);
+        for (int i = 0; i < PARAMETERS; i++)
+            parameters[i] = neap_copy(neap_detach(job.live[i]));
+        struct values untouched = everything_of(&idle);
+        for (int step = 0; step < 3; step++) {
+            gather_gradients(&job, step);
+            for (int i = 0; i < PARAMETERS; i++)
+                gradients[i] = neap_grad(job.live[i]);
+            neap_stateless_update(idle.optim, parameters, gradients, state, parameters, state);
+            neap_update(job.optim);
+        }
+        const char *where = text("method %d", method);
+        expect_same_bits(where, joined(parameters, PARAMETERS), weights_of(job.net));
+        expect_same_bits(where, joined(state, STATE), state_of(job.optim));
+        expect_same_bits(where, everything_of(&idle), untouched);
+    }
+}
+
+TEST(stateless_update, live_parameters_and_state_stay_as_they_are) {
+    struct job job = make_job(ctx, method_at(0));
+    gather_gradients(&job, 0);
+    neap_update(job.optim);
+    gather_gradients(&job, 1);
+    struct values before = everything_of(&job);
+    neap_tensor own[STATE], parameters[2][PARAMETERS], state[2][STATE];
+    neap_list_optim_state(job.optim, own, STATE);
+    neap_stateless_update(job.optim, job.live, NULL, own, parameters[0], state[0]);
+    neap_stateless_update(job.optim, NULL, NULL, NULL, parameters[1], state[1]);
+    EXPECT_SAME_BITS(everything_of(&job), before);
+    cr_expect_not(neap_needs_grad(parameters[0][1]));
+
+    neap_update(job.optim);
+    for (int i = 0; i < 2; i++) {
+        EXPECT_SAME_BITS(joined(parameters[i], PARAMETERS), weights_of(job.net));
+        EXPECT_SAME_BITS(joined(state[i], STATE), state_of(job.optim));
+    }
+}
+
+/* Adds the bias that one update would give, if the bias's gradient were all ones. */
+static void look_ahead(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *user) {
+    const struct job *job = user;
+    neap_tensor parameters[PARAMETERS], gradients[PARAMETERS] = {0};
+    gradients[2] = neap_broadcast(neap_scalar_like(in[0], 1), NEAP_SHAPE(3));
+    neap_stateless_update(job->optim, NULL, gradients, NULL, parameters, NULL);
+    out[0] = neap_mul(in[0], neap_sub(parameters[2], neap_detach(job->live[2])));
+}
+
+static neap_tensor through(void *layer) {
+    return neap_sum(
+        neap_call(layer, neap_ones(neap_layer_context(layer), NEAP_F32, NEAP_SHAPE(3))));
+}
+
+TEST(stateless_update, nests_in_a_replayed_block_of_another_optimizers_step) {
+    struct job inner = make_job(ctx, *NEAP_ADAM_OPTIONS());
+    struct values before = everything_of(&inner);
+    neap_layer *net = neap_sequential(neap_root(ctx), "outer");
+    neap_layer *first = neap_linear(net, "first", 3, 3, .weight_init = NEAP_CONSTANT(0),
+                                    .bias_init = NEAP_CONSTANT(0));
+    neap_mark_block(neap_callback(net, "ahead", look_ahead, .user = &inner));
+    neap_train_step(neap_sgd(net, .lr = 1000, .update_in_backward = true), through, net);
+    EXPECT_NEAR(neap_weight(first, "bias"), 1e-3, 2, 2, 2);
+    before.at[before.count - 1]++; /* the outer step */
+    EXPECT_SAME_BITS(everything_of(&inner), before);
+}
+
+TEST(stateless_update, a_bad_gradient_or_a_frozen_parameter_is_only_copied) {
+    struct job job = make_job(ctx, method_at(2));
+    neap_tensor parameters[PARAMETERS], gradients[PARAMETERS] = {0}, state[STATE];
+    gradients[2] = VECTOR(ctx, NEAP_F32, 1, INFINITY, 1);
+    neap_stateless_update(job.optim, NULL, gradients, NULL, parameters, state);
+    EXPECT_SAME_BITS(joined(parameters, PARAMETERS), weights_of(job.net));
+    EXPECT_VALUES(state[0], 1);
+    cr_expect_eq(largest_magnitude(joined(state + 1, STATE - 1)), 0);
+
+    neap_set_trainable(job.live[2], false);
+    gradients[2] = VECTOR(ctx, NEAP_F32, 1, 1, 1);
+    neap_stateless_update(job.optim, NULL, gradients, NULL, parameters, NULL);
+    EXPECT_SAME_BITS(joined(parameters, PARAMETERS), weights_of(job.net));
+}
+
+TEST(stateless_update, a_tensor_that_does_not_fit_is_named_and_nothing_is_left_behind) {
+    struct job job = make_job(ctx, method_at(3));
+    neap_tensor out[PARAMETERS], given[STATE] = {0};
+    given[2] = neap_ones(ctx, NEAP_F32, NEAP_SHAPE(4));
+    neap_tensor wide = neap_ones(ctx, NEAP_F64, NEAP_SHAPE(3));
+    int64_t before = neap_live_bytes(ctx, NEAP_MEMORY_WORKING);
+    EXPECT_REFUSED(neap_stateless_update(job.optim, given, NULL, NULL, out, NULL), SHAPE,
+                   "value of head.bias", "[3]", "[4]");
+    cr_expect_not(neap_is_live(out[0]));
+    EXPECT_REFUSED(neap_stateless_update(job.optim, NULL, NULL, given, out, NULL), ARGUMENT,
+                   "first moment for embed.weight");
+    given[2] = wide;
+    EXPECT_REFUSED(neap_stateless_update(job.optim, NULL, given, NULL, out, NULL), DTYPE,
+                   "gradient of head.bias", "f64");
+    cr_expect_eq(neap_live_bytes(ctx, NEAP_MEMORY_WORKING), before);
+}
