@@ -36,9 +36,8 @@ static struct values joined(const neap_tensor *tensors, int count) {
 }
 
 static struct values everything_of(const struct job *job) {
-    return join_values(
-        join_values(weights_of(job->net), gradients_of(job->net)),
-        join_values(state_of(job->optim), LIST((double)neap_step(neap_layer_context(job->net)))));
+    return join_values(join_values(weights_of(job->net), gradients_of(job->net)),
+                       state_of(job->optim));
 }
 
 TEST(stateless_update, a_chain_of_plain_tensors_has_the_stateful_bits) {
@@ -74,7 +73,7 @@ TEST(stateless_update, live_parameters_and_state_stay_as_they_are) {
     neap_stateless_update(job.optim, job.live, NULL, own, parameters[0], state[0]);
     neap_stateless_update(job.optim, NULL, NULL, NULL, parameters[1], state[1]);
     EXPECT_SAME_BITS(everything_of(&job), before);
-    cr_expect_not(neap_needs_grad(parameters[0][1]));
+    cr_expect(neap_step(ctx) == 1 && !neap_needs_grad(parameters[0][1]));
 
     neap_update(job.optim);
     for (int i = 0; i < 2; i++) {
@@ -106,7 +105,6 @@ TEST(stateless_update, nests_in_a_replayed_block_of_another_optimizers_step) {
     neap_mark_block(neap_callback(net, "ahead", look_ahead, .user = &inner));
     neap_train_step(neap_sgd(net, .lr = 1000, .update_in_backward = true), through, net);
     EXPECT_NEAR(neap_weight(first, "bias"), 1e-3, 2, 2, 2);
-    before.at[before.count - 1]++; /* the outer step */
     EXPECT_SAME_BITS(everything_of(&inner), before);
 }
 
