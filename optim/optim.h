@@ -93,6 +93,10 @@ void update_abandon(neap_optim *optim);
 /* Has the next backward pass do as much of the second part as it can, until update_launch. */
 void update_during_backward(neap_optim *optim);
 
+/* Frees the gradients that do not stay between steps: sparse ones, and those updated in backward.
+ */
+void update_release(neap_optim *optim);
+
 /* After the synchronisation: whether the kernels found a gradient that is not finite. That is an
  * error once other gradients have been applied, which update_check raises. */
 bool update_was_skipped(const neap_optim *optim);

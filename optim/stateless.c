@@ -5,6 +5,7 @@
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/sparse.h"
+#include "tensor/transcript.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>
@@ -22,6 +23,7 @@ static int state_count(const neap_optim *optim) {
 }
 
 static struct tensor *own_steps_done(const neap_optim *optim) {
+    transcript_spoil(optim->ctx); /* a playback would keep this count */
     return tensor_full(optim->ctx, NEAP_I64, NEAP_SCALAR,
                        (double)(optim->applied + optim->skipped));
 }
@@ -99,9 +101,21 @@ static void copy_trainee(struct job *job, int index) {
         copy->state[part] = state[state_index(index, part)] = copy_part(job, index, part);
 }
 
+struct rate {
+    const neap_optim *optim;
+    double lr;
+};
+
+static bool is_still_the_rate(const neap_ctx *ctx, const void *data) {
+    const struct rate *rate = data;
+    return rate->optim->options.lr == rate->lr;
+}
+
 /* Zeros, but for the rate. */
 static struct update_tally *new_tally(const neap_optim *optim) {
     _Static_assert(offsetof(struct update_tally, lr) == 0, "the rate is the first double");
+    transcribe_condition(optim->ctx, is_still_the_rate, &(struct rate){optim, optim->options.lr},
+                         sizeof(struct rate));
     struct tensor *tally = tensor_full(optim->ctx, NEAP_F64,
                                        NEAP_SHAPE(sizeof(struct update_tally) / sizeof(double)), 0);
     return tensor_data(tensor_fill(tensor_slice(tally, 0, 0, 1), optim->options.lr));

@@ -53,8 +53,10 @@ static void queue_step(const struct step *step) {
         neap_backward_from(loss, neap_full(ctx, neap_dtype_of(loss), neap_shape_of(loss), share));
     }
     scope_close(ctx, scope);
-    if (updates(step))
+    if (updates(step) && step->optim->has_run_backward) {
         update_launch(step->optim);
+        update_release(step->optim);
+    }
 }
 
 static void try_step(void *user) {
@@ -146,7 +148,7 @@ double take_step(struct step *step) {
         .circumstances = {step->first, step->count, step->total, ctx->tape.gradients_held}};
     capture_perform(ctx, step->capture, &work);
     if (!is_healthy(ctx)) {
-        if (optim->has_run_backward)
+        if (optim->has_run_backward || step->first > 0)
             discard_gradients(ctx);
         if (updates(step))
             update_abandon(optim);

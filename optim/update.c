@@ -75,7 +75,7 @@ static void settle(neap_optim *optim, int end) {
         launch_updates(optim, &ledger->tally, &ledger->steps_done, due, count);
     }
     call_end_status(&call);
-    for (int i = 0; optim->options.update_in_backward && i < count; i++)
+    for (int i = 0; optim->ctx->tape.listener && i < count; i++)
         variable_close(node_of(due[i]->weight));
 }
 
@@ -105,7 +105,9 @@ void update_during_backward(neap_optim *optim) {
 void update_launch(neap_optim *optim) {
     optim->ctx->tape.listener = NULL;
     settle(optim, optim->trainee_count);
-    /* Whatever became of the step, no gradient that was made for it alone outlasts it. */
+}
+
+void update_release(neap_optim *optim) {
     for (int i = 0; i < optim->trainee_count; i++) {
         struct node *variable = node_of(optim->trainees[i].weight);
         variable_reopen(variable);
@@ -182,7 +184,12 @@ neap_status neap_update(neap_optim *optim) {
     if (require_top_level(optim->ctx, "neap_update")) {
         update_prepare(optim);
         update_launch(optim);
-        (context_synchronize(optim->ctx) ? update_finish : update_abandon)(optim);
+        if (context_synchronize(optim->ctx)) {
+            update_finish(optim);
+            update_release(optim);
+        } else {
+            update_abandon(optim);
+        }
     }
     return neap_error(optim->ctx);
 }

@@ -117,7 +117,7 @@ NEAP_API double neap_train_step(neap_optim *optim, neap_loss_function *loss, voi
 
 /* Accumulates micro-batches of any sizes. `loss` is the mean over `count` examples of a batch of
  * `total`, from example `first`, and they get the random numbers that they would in the whole
- * batch. Parts come in order, and the last one updates. */
+ * batch. Parts come in order, the last one updates, and after an error they start again. */
 NEAP_API double neap_train_part(neap_optim *optim, neap_loss_function *loss, void *user,
                                 int64_t first, int64_t count, int64_t total);
 

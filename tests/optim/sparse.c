@@ -155,7 +155,9 @@ TEST(sparse, rows_add_up_over_micro_batches_and_a_failed_one_discards_them) {
     neap_optim *optim = neap_sgd(layer, .lr = 1, .accumulate = 2);
     neap_train_step(optim, two_rows, layer);
     EXPECT_REFUSED(neap_train_step(optim, two_rows, too_small), INDEX, "small");
-    while (neap_applied_updates(optim) == 0 && !neap_error(ctx))
+    for (int call = 0; call < 2; call++) {
+        cr_expect_eq(neap_applied_updates(optim), 0);
         neap_train_step(optim, two_rows, layer);
+    }
     EXPECT_SAME_BITS(weights_of(layer), LIST(-1, 0, -1));
 }

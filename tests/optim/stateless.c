@@ -139,3 +139,30 @@ TEST(stateless_update, a_tensor_that_does_not_fit_is_named_and_nothing_is_left_b
                    "gradient of head.bias", "f64");
     cr_expect_eq(neap_live_bytes(ctx, NEAP_MEMORY_WORKING), before);
 }
+
+/* From the count of steps and the bias's gradient, to the new bias. */
+static void descend(const neap_tensor *in, neap_tensor *out, void *user) {
+    const struct job *job = user;
+    neap_tensor parameters[PARAMETERS], gradients[PARAMETERS] = {[2] = in[1]},
+                                        state[STATE] = {in[0]};
+    neap_stateless_update(job->optim, NULL, gradients, state, parameters, NULL);
+    out[0] = neap_sub(neap_detach(job->live[2]), parameters[2]);
+}
+
+TEST(stateless_update, a_capture_follows_the_given_step_and_the_optimizers_rate) {
+    neap_optim_options options = *NEAP_SGD_OPTIONS(.warmup_steps = 4);
+    options.lr = 1;
+    struct job job = make_job(ctx, options);
+    neap_capture *capture = neap_capture_forward(ctx, descend, &job);
+    const double expected[] = {0.25, 0.5, 0.75, 3};
+    for (int step = 0; step < LENGTH(expected); step++) {
+        neap_tensor in[] = {neap_scalar(ctx, NEAP_I64, step), VECTOR(ctx, NEAP_F32, 0.5, 0, 0)},
+                    out;
+        neap_set_lr(job.optim, step == 3 ? 3 : 1);
+        neap_scope scope = neap_no_grad(ctx);
+        neap_replay(capture, in, 2, &out, 1);
+        EXPECT_NEAR(out, 1e-6, expected[step], 0, 0);
+        neap_scope_close(scope);
+    }
+    cr_expect_gt(neap_replayed_calls(capture), 0);
+}
