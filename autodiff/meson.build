@@ -10,6 +10,7 @@ library_sources += files(
   'node.c',
   'ops/arrange.c',
   'ops/attention.c',
+  'ops/augment.c',
   'ops/axis.c',
   'ops/channel_norm.c',
   'ops/convolution.c',

@@ -4,7 +4,9 @@
 
 #include "neap/arrange.h"
 #include "neap/arrays.h"
+#include "neap/augment.h"
 #include "neap/autodiff.h"
+#include "neap/average.h"
 #include "neap/base.h"
 #include "neap/batcher.h"
 #include "neap/blocks.h"

@@ -1,6 +1,8 @@
 library_sources += files(
   'attempt.c',
   'attention.c',
+  'augment.c',
+  'average.c',
   'branch.c',
   'cache.c',
   'cache_store.c',

@@ -71,5 +71,6 @@ TEST(derivatives, every_declared_op_has_a_case) {
     cr_expect_geq(expect_cases_for("losses.h"), 5);
     cr_expect_geq(expect_cases_for("nn.h"), 9);
     cr_expect_geq(expect_cases_for("random.h"), 4);
-    cr_expect_geq(expect_cases_for("vision.h"), 7);
+    cr_expect_geq(expect_cases_for("vision.h"), 10);
+    cr_expect_geq(expect_cases_for("augment.h"), 3);
 }

@@ -1,1 +1,1 @@
-test_suites += {'vision': files('layers.c', 'refusals.c', 'values.c')}
+test_suites += {'vision': files('augment.c', 'layers.c', 'refusals.c', 'values.c')}
