@@ -10,6 +10,8 @@ custom_op_example = files('custom_op/softplus.c', 'custom_op/test_softplus.c')
 model_examples = [
   'lstm_translator',
   'transformer_translator',
+  'unet',
+  'vision_transformer',
 ]
 foreach name : model_examples
   shared = ['models/run.c'] + (name.endswith('_translator') ? ['models/corpus.c'] : [])

@@ -61,7 +61,7 @@ static void read_arguments(struct run *run, int argc, char **argv, const struct 
         {"--seed", "of the weights and the batches", .count = &run->seed},
         {"--device", "cpu, reference or cuda", .text = &run->device},
         {"--threads", "on the CPU; every core by default", .count = &run->threads},
-        {"--memory", "store, recompute or reverse", .text = &run->memory},
+        {"--memory", "auto, store, recompute or reverse", .text = &run->memory},
         {"--budget-mib", "a cap on memory", .real = &run->budget_mib},
         {"--save", "a safetensors file for the weights", .text = &run->save},
         {"--check", "check the gradients and stop; for small sizes", .flag = &run->check},
@@ -91,12 +91,14 @@ static void read_arguments(struct run *run, int argc, char **argv, const struct 
 static neap_policy policy_named(const char *name) {
     if (!name)
         return NEAP_POLICY_INHERIT;
+    if (strcmp(name, "auto") == 0)
+        return NEAP_POLICY_AUTO;
     if (strcmp(name, "store") == 0)
         return NEAP_POLICY_STORE;
     if (strcmp(name, "recompute") == 0)
         return NEAP_POLICY_RECOMPUTE;
     if (strcmp(name, "reverse") != 0)
-        refuse("--memory", "wants store, recompute or reverse");
+        refuse("--memory", "wants auto, store, recompute or reverse");
     return NEAP_POLICY_REVERSE;
 }
 

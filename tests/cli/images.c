@@ -9,17 +9,6 @@ FOLDER_SUITE(images);
 
 enum { SIDE = 8, TRAINING_COUNT = 45, TEST_COUNT = 23, CLASSES = 10, HEADER_BYTES = 16 };
 
-static void write_idx(const char *name, neap_shape shape, const uint8_t *elements) {
-    size_t header = 4 + 4 * (size_t)shape.rank, count = (size_t)shape_count(shape);
-    uint8_t *file = scratch(header + count);
-    file[2] = 0x08;
-    file[3] = (uint8_t)shape.rank;
-    for (int axis = 0; axis < shape.rank; axis++)
-        file[4 + 4 * axis + 3] = (uint8_t)shape.dims[axis];
-    memcpy(file + header, elements, count);
-    write_bytes(name, (struct bytes){(const char *)file, header + count});
-}
-
 /* An image of class c has c + 1 bright columns in every ten. */
 static void write_split(const char *split, int count, int side) {
     int area = side * side;

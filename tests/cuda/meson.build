@@ -16,7 +16,7 @@ test_programs += {
     dependencies: [folder_support, dependency('dl'), dependency('threads')],
   ),
 }
-cuda_test_needs = [neap_command, cuda_plugin, stale_plugin]
+cuda_test_needs = [neap_command, cuda_plugin, stale_plugin] + example_programs
 
 # The programs whose tests take their device from NEAP_TEST_DEVICE.
 device_suites = {}

@@ -77,3 +77,14 @@ const char *write_safetensors(const char *name, const char *header, struct bytes
     memcpy(bytes + sizeof length + length, data.at, data.length);
     return write_bytes(name, (struct bytes){bytes, sizeof length + length + data.length});
 }
+
+const char *write_idx(const char *name, neap_shape shape, const uint8_t *elements) {
+    size_t header = 4 + 4 * (size_t)shape.rank, count = (size_t)shape_count(shape);
+    uint8_t *file = scratch(header + count);
+    file[2] = 0x08;
+    file[3] = (uint8_t)shape.rank;
+    for (int axis = 0; axis < shape.rank; axis++)
+        file[4 + 4 * axis + 3] = (uint8_t)shape.dims[axis];
+    memcpy(file + header, elements, count);
+    return write_bytes(name, (struct bytes){(const char *)file, header + count});
+}

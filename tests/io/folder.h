@@ -33,4 +33,7 @@ bool same_bytes(struct bytes a, struct bytes b);
 const char *write_bytes(const char *name, struct bytes bytes);
 const char *write_safetensors(const char *name, const char *header, struct bytes data);
 
+/* Bytes in IDX's format, for dimensions below 256. */
+const char *write_idx(const char *name, neap_shape shape, const uint8_t *elements);
+
 #endif
