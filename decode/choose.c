@@ -1,6 +1,7 @@
 /* Chooses a symbol from logits, on the device. */
 #include "decode/choose.h"
 
+#include "neap/arrange.h"
 #include "neap/autodiff.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
@@ -36,11 +37,11 @@ static neap_tensor choose(neap_tensor logits, const neap_choose_options *options
         return neap_argmax(logits, .axes = NEAP_AXES(-1));
     if (options->top_k == 0 || options->top_k >= neap_dim(logits, -1))
         return draw(logits, options);
-    neap_tensor never = neap_scalar_like(logits, -INFINITY), rest = logits;
-    for (int64_t i = 0; i < options->top_k; i++)
-        rest = neap_where(neap_less(rest, neap_max(rest, .axes = NEAP_AXES(-1), .keep_dims = true)),
-                          rest, never);
-    return draw(neap_where(neap_less(rest, logits), logits, never), options);
+    neap_tensor symbols = NEAP_NONE;
+    neap_tensor places = draw(neap_top_k(logits, options->top_k, .indices = &symbols), options);
+    neap_shape rows = neap_shape_of(places), one_each = rows;
+    one_each.dims[one_each.rank++] = 1;
+    return neap_reshape(neap_gather(symbols, -1, neap_reshape(places, one_each)), rows);
 }
 
 static bool check_logits(const struct tensor *logits) {

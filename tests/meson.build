@@ -41,6 +41,7 @@ subdir('stacks')
 subdir('vision')
 subdir('recurrent')
 subdir('attention')
+subdir('decode')
 
 test_programs = {}
 foreach name, sources : test_suites

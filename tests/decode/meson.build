@@ -1,0 +1,1 @@
+test_suites += {'decode': files('search.c')}
