@@ -1,0 +1,124 @@
+/* neap train seq2seq and neap translate, on a few pairs that a small model learns by heart. */
+#include "tests/cli/run.h"
+
+FOLDER_SUITE(seq2seq);
+
+#define SEQ2SEQ "neap train seq2seq --data pairs --hidden 19 --batch 4 --threads 1 "
+#define LEARN SEQ2SEQ "--val-fraction 0 --steps 200 --lr 2e-2 --schedule cosine --save model "
+#define TRANSLATE "neap translate --model model --threads 1 "
+
+static void write_pairs(void) {
+    write_bytes("pairs", LITERAL("Go.\tVa !\nHi\tSalut\n-No\t\"Non\"\nWow\t\u00C7a\nHo\tOh\n"));
+}
+
+static struct values run_for(const char *options, const char *name) {
+    return field(output_of(text(SEQ2SEQ "--json %s", options)), name);
+}
+
+TEST(seq2seq, the_defaults_are_ten_epochs_with_short_batches_and_a_fifth_held_out) {
+    write_pairs();
+    cr_expect_eq(run_for("--batch 3", "loss").count, 20, "4 pairs make 2 batches");
+    cr_expect_eq(run_for("--batch 1 --pairs 3 --epochs 1", "loss").count, 2);
+    EXPECT_HAS(output_of(SEQ2SEQ "--steps 1"), "from 10 symbols to 17, on 4 pairs");
+}
+
+TEST(seq2seq, a_saved_file_translates_with_no_further_option) {
+    require_files();
+    write_pairs();
+    const char *const cells[] = {"lstm", "gru"}, *expected = "Va !\n\u00C7a\n\"Non\"\n";
+    for (int i = 0; i < LENGTH(cells); i++) {
+        output_of(text(LEARN "--cell %s", cells[i]));
+        cr_expect_str_eq(output_of(TRANSLATE "Go. Wow -- -No"), expected);
+        cr_expect_str_eq(output_of(TRANSLATE "Go. --device reference Wow --beams 3 -- -No"),
+                         expected);
+    }
+    EXPECT_HAS(output_of(TRANSLATE "--json -- -No"), "\"translation\": \"\\\"Non\\\"\"");
+    cr_expect_str_eq(output_of(TRANSLATE "--max-length 3 Hi"), "Sal\n");
+    const char *drawn = output_of(TRANSLATE "--temperature 99 Hi");
+    cr_expect_str_eq(drawn, output_of(TRANSLATE "--temperature 99 Hi"));
+    cr_expect_str_neq(drawn, output_of(TRANSLATE "--temperature 99 --seed 1 Hi"));
+
+    struct outcome odd = run(TRANSLATE "'Hi\u20AC' '' 'Hi, and far longer than any that it saw'");
+    cr_expect(odd.status == 0 && count_lines(odd.out) == 3 && strncmp(odd.out, "Salut\n", 6) == 0);
+    EXPECT_HAS(odd.err, "U+20AC");
+}
+
+static struct values saved(neap_ctx *ctx, const char *name) {
+    return values_of(neap_file_read(neap_file_open(ctx, path_of("model")), name));
+}
+
+TEST(seq2seq, weights_start_as_in_keras_and_all_train_but_an_lstms_second_bias) {
+    require_files();
+    write_pairs();
+    output_of(SEQ2SEQ "--hidden 2 --steps 0 --save model && cp model start");
+    EXPECT_SAME_BITS(saved(ctx, "decoder.bias_ih_l0"), LIST(0, 0, 1, 1, 0, 0, 0, 0));
+    neap_file *start = neap_file_open(ctx, path_of("start"));
+    neap_tensor recurrent = neap_file_read(start, "encoder.weight_hh_l0");
+    EXPECT_NEAR(neap_matmul(neap_transpose(recurrent, 0, 1), recurrent), 1e-6, 1, 0, 0, 1);
+
+    output_of(SEQ2SEQ "--hidden 2 --steps 3 --save model");
+    neap_file_entry entry = {.size = sizeof entry};
+    int count = 0;
+    for (; neap_file_list(start, count, &entry); count++) {
+        bool stayed =
+            same_bits(saved(ctx, entry.name), values_of(neap_file_read(start, entry.name)));
+        cr_expect_eq(stayed, strstr(entry.name, "bias_hh") != NULL, "%s", entry.name);
+    }
+    cr_expect_eq(count, 10);
+}
+
+TEST(seq2seq, every_policy_saves_the_same_file) {
+    require_files();
+    output_of("printf 'a\\t%070d\\nb\\tc\\n' 1 >pairs"); /* two segments of time */
+    output_of(SEQ2SEQ "--steps 2 --dropout 0.2 --save store");
+    output_of(SEQ2SEQ "--steps 2 --dropout 0.2 --save recompute --memory recompute");
+    cr_expect(same_bytes(read_bytes(path_of("store")), read_bytes(path_of("recompute"))));
+}
+
+TEST(seq2seq, bad_pairs_and_options_are_named) {
+    write_pairs();
+    EXPECT_EXIT(1, SEQ2SEQ "--pairs 1", "pairs: gives 1 pair,", "none to train on");
+    EXPECT_EXIT(1, SEQ2SEQ "--data text", "text: line 1 has no tab");
+    EXPECT_HAS(run("printf 'Title\\t\\na\\tb\\n' >titled; " SEQ2SEQ "--data titled").err,
+               "titled: line 1 has an empty target");
+    EXPECT_EXIT(2, SEQ2SEQ "--cell rnn", "--cell", "lstm or gru");
+    EXPECT_EXIT(2, SEQ2SEQ "--save pairs", "would overwrite");
+    EXPECT_EXIT(2, TRANSLATE, "at least one TEXT");
+    EXPECT_EXIT(2, TRANSLATE "--beams 2 --temperature 1 Hi", "--beams", "--temperature");
+    EXPECT_EXIT(1, TRANSLATE "Hi '\xFF'", "text 2 is not UTF-8");
+    EXPECT_EXIT(1, TRANSLATE "$(printf %05000d 1)", "5000 characters", "4096");
+}
+
+/* The tensors of "model" again, with only these symbols as metadata, or with none. */
+static void save_again(neap_ctx *ctx, const char *source_symbols) {
+    neap_file *file = neap_file_open(ctx, path_of("model"));
+    neap_named_tensor tensors[10];
+    neap_file_entry entry = {.size = sizeof entry};
+    for (int i = 0; i < LENGTH(tensors) && neap_file_list(file, i, &entry); i++)
+        tensors[i] = (neap_named_tensor){entry.name, neap_file_read(file, entry.name)};
+    neap_metadata symbols = {"source_symbols", source_symbols};
+    neap_save_tensors(ctx, path_of("model"), tensors, LENGTH(tensors),
+                      .metadata = source_symbols ? &symbols : NULL,
+                      .metadata_count = source_symbols != NULL);
+    REQUIRE_OK(ctx);
+}
+
+TEST(seq2seq, a_file_that_does_not_fit_is_named) {
+    require_files();
+    write_pairs();
+    output_of(SEQ2SEQ "--steps 0 --save model && " TINY "--steps 0 --save lm");
+    EXPECT_EXIT(1, SEQ2SEQ "--init model --cell gru", "model: holds an LSTM", "--cell");
+    EXPECT_EXIT(1, SEQ2SEQ "--init model --hidden 3", "has hidden 19", "--hidden is 3");
+    EXPECT_EXIT(1,
+                "printf 'Go\\tVa\\n\\nHi\\tSalve\\n' >other; " SEQ2SEQ "--init model --data other",
+                "other: line 3 has U+0076 in its target");
+    EXPECT_EXIT(1, TRANSLATE "--model lm Hi", "lm: lacks encoder.weight_hh_l0");
+    save_again(ctx, " ab");
+    EXPECT_EXIT(1, TRANSLATE "Hi", "model: is damaged", "10 source_symbols");
+    save_again(ctx, " -.GHNWiow");
+    EXPECT_EXIT(1, TRANSLATE "Hi", "model: is damaged", "longest_source");
+    save_again(ctx, NULL);
+    EXPECT_EXIT(1, TRANSLATE "Hi", "model: does not record its symbols", "--steps 0");
+    EXPECT_EXIT(1, SEQ2SEQ "--init model --pairs 2", "model: has 10 source symbols", "have 6");
+    output_of(SEQ2SEQ "--init model --steps 0 --save model && " TRANSLATE "Hi");
+}
