@@ -1,5 +1,6 @@
 /* neap sample: continues a text with a trained lm, one byte at a time. */
 #include "command.h"
+#include "gpt2.h"
 #include "lm.h"
 #include "output.h"
 #include "text.h"
@@ -124,6 +125,10 @@ static int generate(struct sample *sample) {
 }
 
 static int run_sample(neap_ctx *ctx, struct settings *settings) {
+    if (is_folder(settings->model))
+        return failure("%s: is a folder, but sample takes the file of an lm over bytes; it has no "
+                       "tokenizer for GPT-2",
+                       settings->model);
     int status = lm_settle_sizes(ctx, settings->model, settings);
     if (status == 0 && settings->slide > settings->context)
         status = misuse("--slide %" PRId64 " is more than the model's context of %" PRId64,

@@ -1,4 +1,4 @@
-/* The attention and rotary ops, against their formulas written with simpler ops. */
+/* Attention, rotary positions and SwiGLU, against their formulas written with simpler ops. */
 #include "tests/support/support.h"
 
 enum { QUERY, KEY, VALUE, BIAS, INPUT_COUNT };
@@ -150,4 +150,19 @@ TEST(rotary, scores_depend_on_distance_alone_even_two_billion_positions_on) {
         scores[i] = neap_matmul(turned, neap_transpose(turned, 0, 1));
     }
     EXPECT_CLOSE(scores[1], scores[0], 1e-5);
+}
+
+/* It is silu in the tensor's dtype and then a product, so a gate whose silu underflows gives 0
+ * where a formula in f64 would not. That keeps it out of the pointwise rows of cases.def. */
+TEST(swiglu, is_silu_of_the_gate_times_the_other_even_at_extremes) {
+    struct values gates = LIST(0, 1e-30, -0.5, 5.5, -20, 89, -80, -750, 3e9, INFINITY, NAN);
+    struct values expected = new_values(gates.count);
+    const double factors[] = {0, -1.5, 0x1p90, -INFINITY};
+    for (int i = 0; i < LENGTH(factors); i++) {
+        for (int64_t j = 0; j < gates.count; j++)
+            expected.at[j] = gates.at[j] / (1 + exp(-gates.at[j])) * factors[i];
+        neap_tensor out =
+            neap_swiglu(vector_of(ctx, NEAP_F32, gates), neap_scalar(ctx, NEAP_F32, factors[i]));
+        expect_close(text("times %g", factors[i]), values_of(out), expected, 2e-6, 0);
+    }
 }

@@ -44,6 +44,7 @@ TEST(sampling, a_trained_model_continues_its_sentence_past_the_context) {
                      "the quick brown fox jumps over a\n");
     cr_expect_str_eq(output_of(SAMPLE "--length 9 --top-k 1"), "the quick\n");
     EXPECT_EXIT(2, SAMPLE "--slide 1000", "--slide 1000", "context");
+    EXPECT_EXIT(1, "neap sample --model .", "is a folder", "tokenizer");
 }
 
 TEST(sampling, bytes_are_drawn_as_temperature_and_top_k_say) {
