@@ -30,6 +30,7 @@ static struct tensor *add_member(neap_layer *layer, const char *name, struct ten
     if (!copy)
         return NULL;
     members[layer->member_count++] = (struct member){copy, tensor_adopt(tensor), is_parameter};
+    layer->ctx->revision++;
     return tensor;
 }
 

@@ -180,5 +180,6 @@ neap_layer *neap_mark_block_with(neap_layer *layer, const neap_block_options *gi
         return NULL;
     layer->run_as_block = run_as_block;
     layer->chunk_rows = options.chunk_rows;
+    ctx->revision++;
     return layer;
 }

@@ -188,3 +188,38 @@ Test(host_memory, a_recomputed_step_that_fails_changes_nothing_and_can_be_repeat
 Test(host_memory, a_reversed_step_that_fails_changes_nothing_and_can_be_repeated) {
     fail_each_allocation_of_a_step(NEAP_POLICY_REVERSE);
 }
+
+static neap_tensor loss_of_tokens(const neap_tensor *tokens, void *net) {
+    return neap_cross_entropy(neap_call(net, tokens[0]), tokens[0]);
+}
+
+/* A recording that lacks memory is given up without an error, since its step can do without it. */
+Test(host_memory, a_captured_step_that_fails_changes_nothing_and_can_be_repeated) {
+    struct weights end = {0};
+    bool has_failed = true;
+    for (long which = -1; has_failed; which++) {
+        neap_ctx *ctx = neap_open(.device = "reference");
+        neap_layer *net = neap_sequential(neap_root(ctx), "net");
+        neap_embedding(net, "tokens", WIDTH, WIDTH);
+        neap_batch_norm(net, "norm", WIDTH);
+        neap_dropout(net, "drop", 0.1);
+        neap_capture *capture = neap_capture_step(neap_sgd(net), loss_of_tokens, net);
+        neap_tensor tokens = neap_from_array(ctx, NEAP_I32, NEAP_SHAPE(2), ((int32_t[]){0, 1}));
+        fail_after(which);
+        while (neap_step(ctx) < 2) {
+            neap_replay_step(capture, &tokens, 1);
+            cr_assert(neap_error(ctx) == NEAP_OK || neap_error(ctx) == NEAP_ERROR_MEMORY);
+            neap_recover(ctx);
+            if (neap_step(ctx) == 1) /* in the replay's way */
+                neap_zeros(ctx, NEAP_F32, NEAP_SHAPE(9));
+            neap_recover(ctx);
+        }
+        has_failed = heap.has_failed || which < 0;
+        heap.until_failure = -1;
+        if (which < 0)
+            end = weights_of(net);
+        if (!has_weights(net, &end))
+            cr_assert_fail("allocation %ld: the steps differ", which);
+        close_without_leaks(ctx, which);
+    }
+}

@@ -183,3 +183,20 @@ TEST(automatic, thawed_weights_and_sparse_gradients_train_as_without_a_budget) {
     }
     EXPECT_SAME_BITS(trained[1], trained[0]);
 }
+
+static neap_tensor captured_loss(const neap_tensor *inputs, void *model) {
+    return model_loss(model);
+}
+
+TEST(automatic, a_captured_step_is_planned_once_and_replays_within_the_least_room) {
+    struct model model = build_model(open_with_room(least_room(true)), NULL);
+    neap_capture *capture = neap_capture_step(model.optim, captured_loss, &model);
+    neap_replay_step(capture, NULL, 0);
+    int dry_calls = model.dry_calls;
+    cr_expect(neap_last_plan(model.ctx)->extra_flops > 0);
+    neap_replay_step(capture, NULL, 0);
+    neap_replay_step(capture, NULL, 0);
+    cr_expect(model.real_calls == 1 && model.dry_calls == dry_calls);
+    EXPECT_SAME_BITS(weights_of(model.net), train_stored(3));
+    close_context(model.ctx);
+}

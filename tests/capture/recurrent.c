@@ -17,7 +17,7 @@ static void expect_replays(struct twins *twins, bool trains) {
     if (!is_emulated())
         return;
     int64_t without_graphs = counts[1].recurrent_calls - counts[0].recurrent_calls;
-    cr_expect(without_graphs > 0);
+    cr_expect(without_graphs > 0 || !has_cudnn(twins->plain.ctx));
     cr_expect_eq(counts[2].recurrent_calls - counts[1].recurrent_calls, 2 * without_graphs);
     cr_expect_eq(counts[2].graphs - counts[0].graphs, 1);
     cr_expect_eq(counts[2].graph_launches - counts[0].graph_launches, 2);

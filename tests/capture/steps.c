@@ -241,3 +241,63 @@ TEST(captured_steps, lean_optimizers_and_row_sparse_gradients_replay) {
         close_twins(twins);
     }
 }
+
+static void build_attentive(struct twin *twin) {
+    neap_layer *block = neap_mark_block(neap_residual(twin->net, "block"), .chunk_rows = 3);
+    neap_attention(block, "attention", 4, 2, .causal = true, .rotary = true,
+                   .attention_dropout = 0.4);
+    neap_mlp(twin->net, "mlp", 4, 3, .gated = true);
+    neap_add_lora(twin->net, 2, .targets = "mlp.up.weight", .dropout = 0.5, .freeze = false);
+    neap_set_policy(twin->net, NEAP_POLICY_RECOMPUTE);
+    twin->shape = NEAP_SHAPE(2, 3, 4);
+}
+
+TEST(captured_steps, attention_and_adapters_draw_new_masks_and_merging_records_again) {
+    struct twins *twins = open_twins(build_attentive, 0);
+    STEP_BOTH(twins, 3);
+    EXPECT_CALLS(twins->step, 1, 2);
+    FORWARD_BOTH(twins, 1);
+    FOR_BOTH(twin, twins) {
+        neap_merge_lora(twin->net);
+        neap_set_step(twin->ctx, 9);
+    }
+    FORWARD_BOTH(twins, 1);
+    EXPECT_CALLS(twins->forward, 2, 0);
+    close_twins(twins);
+}
+
+static neap_tensor call_with_doubled_weights(const struct twin *twin, const neap_tensor *batch) {
+    neap_tensor parameters[4];
+    int count = neap_list_parameters(twin->net, parameters, LENGTH(parameters));
+    parameters[0] = neap_mul_scalar(parameters[0], 2);
+    neap_tensor y = neap_call_stateless(twin->net, batch[0], .parameters = parameters,
+                                        .parameter_count = count);
+    return neap_add(y, neap_call(twin->net, batch[0]));
+}
+
+static void count_hook(const neap_layer *layer, neap_hook_event event, int output,
+                       neap_tensor value, void *calls) {
+    ++*(int *)calls;
+}
+
+TEST(captured_steps, stateless_calls_and_the_search_for_nan_replay_and_hooks_miss_no_step) {
+    struct twins *twins = open_twins(build_plain, 0);
+    FOR_BOTH(twin, twins) {
+        twin->output = call_with_doubled_weights;
+        neap_detect_nan(twin->ctx, true);
+    }
+    STEP_BOTH(twins, 2);
+    FOR_BOTH(twin, twins)
+    neap_assign(neap_weight(twin->net, "in.bias"), neap_scalar(twin->ctx, NEAP_F32, INFINITY));
+    cr_expect_eq(STEP_BOTH(twins, 1), NEAP_ERROR_NOT_FINITE);
+    EXPECT_CALLS(twins->step, 1, 2);
+
+    int calls[2] = {0};
+    FOR_BOTH(twin, twins) {
+        neap_assign(neap_weight(twin->net, "in.bias"), neap_scalar(twin->ctx, NEAP_F32, 0));
+        neap_watch(twin->net, count_hook, &calls[twin == &twins->captured]);
+    }
+    STEP_BOTH(twins, 2);
+    cr_expect(calls[0] > 0 && calls[1] == calls[0]);
+    close_twins(twins);
+}

@@ -32,11 +32,15 @@ void require_emulator(void) {
         skip_test("it needs the emulator");
 }
 
-void require_emulated_cudnn(const neap_ctx *ctx) {
-    require_emulator();
+bool has_cudnn(const neap_ctx *ctx) {
     neap_device_info device = {.size = sizeof device};
     cr_assert(neap_context_device(ctx, &device));
-    if (strstr(device.description, "without cuDNN"))
+    return !strstr(device.description, "without cuDNN");
+}
+
+void require_emulated_cudnn(const neap_ctx *ctx) {
+    require_emulator();
+    if (!has_cudnn(ctx))
         skip_test("this build has no cuDNN");
 }
 

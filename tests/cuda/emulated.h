@@ -9,6 +9,9 @@
 bool is_emulated(void);
 struct emulator_counts read_counts(void);
 
+/* For a context on cuda. */
+bool has_cudnn(const neap_ctx *ctx);
+
 void require_emulator(void);
 
 /* The emulator, in a build that has cuDNN and so its stand-ins. */
