@@ -17,28 +17,34 @@ struct images_run {
     struct part training, validation;
 };
 
-static neap_tensor predict(neap_layer *model, const struct part *part) {
-    neap_scope scope = neap_scope_open(neap_layer_context(model));
+enum { PIXELS, LABELS };
+
+static void fetch(const struct part *part, neap_tensor batch[MOST_BATCH_TENSORS]) {
     neap_shape image = NEAP_SHAPE(1, part->images.height, part->images.width);
-    neap_tensor x =
-        neap_cast(neap_batch(part->batches, NEAP_U8, image, part->images.pixels), NEAP_F32);
+    batch[PIXELS] = neap_batch(part->batches, NEAP_U8, image, part->images.pixels);
+    batch[LABELS] = neap_batch(part->batches, NEAP_U8, NEAP_SCALAR, part->images.labels);
+}
+
+static neap_tensor predict(neap_layer *model, neap_tensor pixels) {
+    neap_scope scope = neap_scope_open(neap_layer_context(model));
+    neap_tensor x = neap_cast(pixels, NEAP_F32);
     return neap_call(model, neap_scope_return(scope, neap_div(x, neap_scalar_like(x, UINT8_MAX))));
 }
 
-static neap_tensor labels_of(const struct part *part) {
-    return neap_batch(part->batches, NEAP_U8, NEAP_SCALAR, part->images.labels);
+static void fetch_training(void *user, neap_tensor batch[MOST_BATCH_TENSORS]) {
+    fetch(&((const struct images_run *)user)->training, batch);
 }
 
-static neap_tensor training_loss(void *user) {
+static neap_tensor training_loss(const neap_tensor *batch, void *user) {
     const struct images_run *run = user;
-    neap_tensor logits = predict(run->model, &run->training);
-    return neap_cross_entropy(logits, labels_of(&run->training));
+    return neap_cross_entropy(predict(run->model, batch[PIXELS]), batch[LABELS]);
 }
 
 static struct score validation_score(void *user) {
     const struct images_run *run = user;
-    neap_tensor logits = predict(run->model, &run->validation);
-    return score_classes(logits, labels_of(&run->validation));
+    neap_tensor batch[MOST_BATCH_TENSORS];
+    fetch(&run->validation, batch);
+    return score_classes(predict(run->model, batch[PIXELS]), batch[LABELS]);
 }
 
 static int hold_out(const struct settings *settings, struct images_run *run) {
@@ -107,6 +113,7 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
                                   .validation = run->validation.batches,
                                   .metadata = &metadata,
                                   .metadata_count = 1,
+                                  .fetch = fetch_training,
                                   .loss = training_loss,
                                   .score = validation_score,
                                   .user = run};

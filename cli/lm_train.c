@@ -29,22 +29,29 @@ struct batch {
     neap_tensor inputs, targets;
 };
 
+static neap_tensor current_windows(const struct part *part) {
+    return neap_batch_windows(part->windows, part->dtype, part->tokens);
+}
+
 /* A window has one token more than the context: each input's target is the token after it. */
-static struct batch current_batch(const struct part *part) {
-    neap_tensor windows = neap_batch_windows(part->windows, part->dtype, part->tokens);
+static struct batch batch_of(neap_tensor windows) {
     neap_tensor inputs = neap_slice(windows, 1, 0, -1);
     return (struct batch){inputs, neap_slice(windows, 1, 1, NEAP_END)};
 }
 
-static neap_tensor training_loss(void *user) {
+static void fetch_training(void *user, neap_tensor windows[MOST_BATCH_TENSORS]) {
+    windows[0] = current_windows(&((const struct lm_run *)user)->training);
+}
+
+static neap_tensor training_loss(const neap_tensor *windows, void *user) {
     const struct lm_run *run = user;
-    struct batch batch = current_batch(&run->training);
+    struct batch batch = batch_of(windows[0]);
     return lm_loss(&run->model, batch.inputs, batch.targets, NULL);
 }
 
 static struct score validation_score(void *user) {
     const struct lm_run *run = user;
-    struct batch batch = current_batch(&run->validation);
+    struct batch batch = batch_of(current_windows(&run->validation));
     neap_tensor guesses = NEAP_NONE;
     neap_tensor loss = lm_loss(&run->model, batch.inputs, batch.targets, &guesses);
     return score_guesses(loss, guesses, batch.targets);
@@ -131,6 +138,7 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
                                   .validation = run->validation.windows,
                                   .metadata = run->model.metadata,
                                   .metadata_count = LM_METADATA_COUNT,
+                                  .fetch = fetch_training,
                                   .loss = training_loss,
                                   .score = validation_score,
                                   .user = run};

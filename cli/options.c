@@ -130,6 +130,8 @@ const struct option option_table[] = {
      .fallback = "cpu", .help = "cpu, reference or cuda[:N]; see neap devices"},
     {"threads", "N", COUNT(threads, 1, NEAP_MAX_THREADS),
      UNDER("General", FOR_TRAIN | FOR_GENERATE), .help = "on the CPU (default: every core)"},
+    {"capture", NULL, FIELD(capture, OPTION_FLAG), UNDER("General", FOR_TRAIN),
+     .help = "record a step and replay it, as a CUDA graph on a GPU, with equal results"},
     {"tf32", NULL, FIELD(tf32, OPTION_FLAG), UNDER("General", FOR_TRAIN | FOR_GENERATE),
      .help = "on a GPU, multiply matrices faster and with 10-bit precision"},
     {"seed", "N", FIELD(seed, OPTION_SEED), UNDER("General", FOR_TRAIN | FOR_GENERATE),

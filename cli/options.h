@@ -47,6 +47,7 @@ struct settings {
     int64_t accumulate;
     int optimizer_state; /* a neap_state_format */
     bool update_in_backward;
+    bool capture;
     bool given[MAX_OPTIONS]; /* by position in the table */
 };
 

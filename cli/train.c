@@ -90,7 +90,30 @@ int set_up(neap_ctx *ctx, const struct settings *settings, struct recipe recipe,
     status = choose_trainable(workload->root, settings);
     neap_optim_options options = optimizer_options(settings, workload->steps);
     workload->optim = neap_optim_with(workload->root, &options);
+    if (settings->capture)
+        workload->capture = neap_capture_step(workload->optim, workload->loss, workload->user);
     return status;
+}
+
+static neap_tensor current_loss(void *user) {
+    const struct workload *workload = user;
+    neap_tensor batch[MOST_BATCH_TENSORS] = {0};
+    workload->fetch(workload->user, batch);
+    return workload->loss(batch, workload->user);
+}
+
+static double train_on_part(const struct workload *workload, int64_t first, int64_t count,
+                            int64_t total) {
+    if (!workload->capture)
+        return neap_train_part(workload->optim, current_loss, (void *)workload, first, count,
+                               total);
+    neap_scope scope = neap_scope_open(workload->ctx);
+    neap_tensor batch[MOST_BATCH_TENSORS] = {0};
+    workload->fetch(workload->user, batch);
+    double loss =
+        neap_replay_part(workload->capture, batch, MOST_BATCH_TENSORS, first, count, total);
+    neap_scope_close(scope);
+    return loss;
 }
 
 double train_on_current(const struct workload *workload, const struct settings *settings) {
@@ -99,9 +122,7 @@ double train_on_current(const struct workload *workload, const struct settings *
     for (int64_t first = 0, count; first < total; first += count, parts--) {
         count = (total - first + parts - 1) / parts;
         neap_narrow_batch(workload->training, first, count);
-        loss +=
-            (double)count / (double)total *
-            neap_train_part(workload->optim, workload->loss, workload->user, first, count, total);
+        loss += (double)count / (double)total * train_on_part(workload, first, count, total);
     }
     neap_narrow_batch(workload->training, 0, total);
     return loss;

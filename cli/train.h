@@ -8,7 +8,7 @@
 
 #include <neap.h>
 
-enum { DESCRIPTION_BYTES = 192 };
+enum { DESCRIPTION_BYTES = 192, MOST_BATCH_TENSORS = 2 };
 
 /* Sums over the predictions that were scored. */
 struct score {
@@ -30,13 +30,16 @@ struct workload {
     struct weights_file weights;
     int (*save)(void *user, neap_layer *root, const char *path); /* NULL for one plain file */
 
-    /* The mean loss of the current training batch, and the score of the current validation batch.
-     */
-    neap_loss_function *loss;
+    /* The current training batch as tensors, and its mean loss. They are apart because --capture
+     * replays the loss without calling it. */
+    void (*fetch)(void *user, neap_tensor batch[MOST_BATCH_TENSORS]);
+    neap_captured_loss *loss;
+    /* The score of the current validation batch. */
     struct score (*score)(void *user);
     void *user;
 
-    neap_optim *optim; /* made by set_up, unless there are no steps */
+    neap_optim *optim;     /* made by set_up, unless there are no steps */
+    neap_capture *capture; /* likewise, under --capture */
 };
 
 /* Builds the model and its batchers in `ctx`, from data that is already read. Planning calls it

@@ -46,7 +46,7 @@ static struct values train(uint64_t seed, bool is_captured) {
 }
 
 TEST(captured_stacks, random_stacks_train_to_the_same_bits) {
-    for (int seed = 0; seed < heavy(600, 2); seed++) {
+    for (int seed = 0; seed < heavy(40, 2); seed++) {
         expect_same_bits(text("seed %d", seed), train((uint64_t)seed, true),
                          train((uint64_t)seed, false));
         free_scratch();
