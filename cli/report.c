@@ -160,6 +160,8 @@ void report_end(struct report *report, const struct score *score, const char *sa
                ", \"working_bytes\": %" PRId64,
                report->step_count, median_step_ms(report), neap_parameter_count(workload->root),
                peak, working);
+        if (workload->capture)
+            printf(", \"replays\": %" PRId64, neap_replayed_calls(workload->capture));
         if (score->count) {
             print_json_number("val_loss", loss);
             print_json_number("val_accuracy", accuracy);

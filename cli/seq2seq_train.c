@@ -45,10 +45,13 @@ static struct prediction predict(const struct seq2seq *model, const neap_tensor 
                                neap_transpose(neap_slice(batch[TARGET], 1, 1, NEAP_END), 0, 1)};
 }
 
-static neap_tensor training_loss(void *user) {
+static void fetch_training(void *user, neap_tensor batch[MOST_BATCH_TENSORS]) {
     const struct seq2seq_run *run = user;
-    neap_tensor batch[BATCH_TENSORS];
     fetch(run, &run->training, batch);
+}
+
+static neap_tensor training_loss(const neap_tensor *batch, void *user) {
+    const struct seq2seq_run *run = user;
     struct prediction prediction = predict(&run->model, batch);
     return neap_cross_entropy(prediction.logits, prediction.targets);
 }
@@ -84,6 +87,7 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
                                   .validation = run->validation.batches,
                                   .metadata = run->model.metadata,
                                   .metadata_count = SEQ2SEQ_METADATA_COUNT,
+                                  .fetch = fetch_training,
                                   .loss = training_loss,
                                   .score = validation_score,
                                   .user = run};

@@ -1,5 +1,6 @@
 /* neap train images, on IDX files whose class decides which pixels are bright. */
 #include "tests/cli/budgets.h"
+#include "tests/cli/capture.h"
 
 FOLDER_SUITE(images);
 
@@ -142,4 +143,11 @@ TEST(images, saving_never_overwrites_the_data) {
     require_files();
     write_data();
     EXPECT_EXIT(2, IMAGES "--save t10k-labels-idx1-ubyte", "would overwrite");
+}
+
+TEST(images, a_captured_run_records_its_short_batch_apart) {
+    write_split("train", 7, SIDE);
+    write_split("t10k", 5, SIDE);
+    expect_capture_to_change_nothing(
+        "images --data . --depth 1 --batch 4 --dropout 0.1 --threads 2", 2);
 }

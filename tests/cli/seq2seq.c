@@ -1,5 +1,5 @@
 /* neap train seq2seq and neap translate, on a few pairs that a small model learns by heart. */
-#include "tests/cli/run.h"
+#include "tests/cli/capture.h"
 
 FOLDER_SUITE(seq2seq);
 
@@ -121,4 +121,11 @@ TEST(seq2seq, a_file_that_does_not_fit_is_named) {
     EXPECT_EXIT(1, TRANSLATE "Hi", "model: does not record its symbols", "--steps 0");
     EXPECT_EXIT(1, SEQ2SEQ "--init model --pairs 2", "model: has 10 source symbols", "have 6");
     output_of(SEQ2SEQ "--init model --steps 0 --save model && " TRANSLATE "Hi");
+}
+
+TEST(seq2seq, a_captured_run_saves_the_same_file_with_either_cell) {
+    write_pairs();
+    const char *model = "seq2seq --data pairs --hidden 19 --batch 3 --steps 5 --threads 1";
+    expect_capture_to_change_nothing(model, 3);
+    expect_capture_to_change_nothing(text("%s --cell gru --depth 2 --dropout 0.2", model), 3);
 }

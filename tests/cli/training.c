@@ -1,5 +1,5 @@
 /* neap train lm: what it learns from, what it reports and saves, and how it fails. */
-#include "tests/cli/run.h"
+#include "tests/cli/capture.h"
 
 #include <regex.h>
 #include <unistd.h>
@@ -195,4 +195,12 @@ TEST(training, utf16_trains_with_a_warning) {
     cr_expect_eq(outcome.status, 0);
     EXPECT_HAS(outcome.err, "UTF-16");
     cr_expect_str_empty(run(TINY).err);
+}
+
+TEST(training, a_captured_run_saves_the_same_file_within_its_least_budget) {
+    const char *lm = "lm --data text --batch 5 --steps 4 --threads 2 --dropout 0.2 --schedule "
+                     "cosine --warmup 1" TINY_SIZES;
+    expect_capture_to_change_nothing(lm, 3);
+    expect_capture_to_change_nothing(text("%s --accumulate 2 --clip 1", lm), 6);
+    expect_capture_to_change_nothing(text("%s --update-in-backward --lora 2", lm), 3);
 }
