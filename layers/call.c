@@ -73,6 +73,8 @@ struct callee {
 };
 
 static struct callee callee_for(neap_layer *layer, bool is_inverse) {
+    if (!layer)
+        return (struct callee){0};
     struct signature signature = layer_signature(layer);
     layer_function *forward = layer->run_as_block ? layer->run_as_block : layer->type->forward;
     if (!is_inverse)
@@ -150,8 +152,9 @@ static neap_status refuse_null_layer(neap_ctx *ctx, neap_tensor *outputs, int ou
     return ctx ? neap_error(ctx) : NEAP_ERROR_ARGUMENT;
 }
 
-static neap_status invoke(neap_layer *layer, bool is_inverse, const neap_tensor *inputs,
-                          int input_count, neap_tensor *outputs, int output_count) {
+static neap_status invoke(struct callee callee, const neap_tensor *inputs, int input_count,
+                          neap_tensor *outputs, int output_count) {
+    neap_layer *layer = callee.layer;
     input_count = inputs ? input_count : 0;
     output_count = outputs ? output_count : 0;
     neap_tensor given[NEAP_MAX_PORTS] = {0}; /* a copy, since `outputs` may be the same array */
@@ -162,7 +165,6 @@ static neap_status invoke(neap_layer *layer, bool is_inverse, const neap_tensor 
 
     struct frame frame;
     layer_enter(layer, &frame);
-    struct callee callee = callee_for(layer, is_inverse);
     struct call call = {.op = layer->type->name, .ctx = layer->ctx};
     struct tensor *results[NEAP_MAX_PORTS] = {0};
     survey_begin_call(layer);
@@ -176,12 +178,18 @@ static neap_status invoke(neap_layer *layer, bool is_inverse, const neap_tensor 
 
 neap_status neap_call_many(neap_layer *layer, const neap_tensor *inputs, int input_count,
                            neap_tensor *outputs, int output_count) {
-    return invoke(layer, false, inputs, input_count, outputs, output_count);
+    return invoke(callee_for(layer, false), inputs, input_count, outputs, output_count);
+}
+
+neap_status layer_call_as(neap_layer *layer, layer_function *function, struct signature signature,
+                          const neap_tensor *inputs, neap_tensor *outputs) {
+    return invoke((struct callee){layer, function, signature, false}, inputs,
+                  signature.inputs + signature.side_inputs, outputs, signature.outputs);
 }
 
 neap_status layer_invert(neap_layer *layer, const neap_tensor *given, int given_count,
                          neap_tensor *rebuilt, int rebuilt_count) {
-    return invoke(layer, true, given, given_count, rebuilt, rebuilt_count);
+    return invoke(callee_for(layer, true), given, given_count, rebuilt, rebuilt_count);
 }
 
 neap_tensor neap_call(neap_layer *layer, neap_tensor x) {

@@ -105,6 +105,10 @@ neap_key layer_call_key(const neap_layer *layer, neap_key caller, uint64_t earli
 /* Counts a call of the layer, and enters its frame until frame_leave. */
 void layer_enter(neap_layer *layer, struct frame *frame);
 
+/* neap_call_many for another way into a layer, with every input and output of that signature. */
+neap_status layer_call_as(neap_layer *layer, layer_function *function, struct signature signature,
+                          const neap_tensor *inputs, neap_tensor *outputs);
+
 /* neap_call_many for a reversible layer's inverse. */
 neap_status layer_invert(neap_layer *layer, const neap_tensor *given, int given_count,
                          neap_tensor *rebuilt, int rebuilt_count);

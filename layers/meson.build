@@ -26,6 +26,7 @@ library_sources += files(
   'mlp.c',
   'norm.c',
   'recurrent.c',
+  'recurrent_build.c',
   'replica.c',
   'pattern.c',
   'policy.c',

@@ -1,43 +1,16 @@
-/* The LSTM and GRU layers: a stack of the ops, each in one direction or both. */
-#include "neap/recurrent.h"
+/* Calls LSTM and GRU layers: a stack of the ops, each in one direction or both. */
+#include "layers/recurrent.h"
 
-#include "layers/init.h"
 #include "layers/policy.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/options.h"
-#include "tensor/view.h"
 
 #include <inttypes.h>
 
-DEFINE_OPTIONS(recurrent, NEAP_RECURRENT_OPTIONS)
-
-enum { MOST_LAYERS = 64, MOST_UNITS = 2 * MOST_LAYERS };
-enum { H, C, MOST_PARTS };
-
-/* A unit is one layer in one direction, numbered as along the state's first axis. Its weights are
- * the layer's members, in the order of neap_recurrent_weights. */
-struct recurrent {
-    neap_recurrent_options options;
-    enum cell cell;
-    int64_t in, hidden;
-    int directions, parts;
-    /* For a stateful layer. Since a replay must start where its first pass did, `earlier` holds
-     * what the last call inside a block started from. */
-    neap_tensor carried[MOST_PARTS];
-    struct tensor *earlier[MOST_PARTS];
-    uint64_t earlier_call;
-};
-
-static int unit_count(const struct recurrent *self) {
-    return self->options.layers * self->directions;
-}
-
-static neap_shape state_shape(const struct recurrent *self, int64_t batch) {
-    return NEAP_SHAPE(unit_count(self), batch, self->hidden);
-}
+/* A call's inputs. Only neap_recur gives a state, since containers would sum the final ones. */
+enum { X, LENGTHS, STATE, INPUT_COUNT = STATE + MOST_PARTS };
 
 static neap_recurrent_weights weights_of(const neap_layer *layer, int unit) {
     const struct recurrent *self = layer->data;
@@ -51,7 +24,7 @@ static neap_recurrent_weights weights_of(const neap_layer *layer, int unit) {
     return weights;
 }
 
-/* One call. `state` goes from the first to the last. */
+/* One call. */
 struct run {
     neap_layer *layer;
     neap_tensor lengths, state[MOST_PARTS];
@@ -171,14 +144,12 @@ static neap_tensor run_stack(struct run *run, neap_tensor x) {
     return y;
 }
 
-static void gather_final_state(struct run *run) {
+static neap_tensor final_state(const struct run *run, int part) {
     const struct recurrent *self = run->layer->data;
+    const neap_tensor *finals = run->finals[part];
     int units = unit_count(self);
-    for (int part = 0; part < self->parts; part++) {
-        neap_tensor *finals = run->finals[part];
-        run->state[part] = neap_reshape(units > 1 ? neap_concatenate(finals, units, 0) : finals[0],
-                                        state_shape(self, run->batch));
-    }
+    return neap_reshape(units > 1 ? neap_concatenate(finals, units, 0) : finals[0],
+                        state_shape(self, run->batch));
 }
 
 /* A replayed block is about to run backward, so one segment is better kept than replayed again. */
@@ -189,91 +160,90 @@ static bool should_recompute(const struct run *run) {
            !(run->layer->ctx->frame->replaying && run->steps <= self->options.segment_steps);
 }
 
-/* Leaves the final state in the run if it is wanted. */
-static neap_tensor run_layer(struct run *run, neap_tensor x, bool wants_state) {
-    const struct recurrent *self = run->layer->data;
+/* The final state follows the result in `outputs`, if it is wanted. */
+static void run_layer(neap_layer *layer, const neap_tensor *inputs, neap_tensor *outputs,
+                      bool wants_state) {
+    const struct recurrent *self = layer->data;
+    struct run run = {.layer = layer,
+                      .lengths = inputs[LENGTHS],
+                      .state = {inputs[STATE + H], inputs[STATE + C]}};
     bool is_stateful = self->options.stateful_batch > 0;
-    if (!check_call(run, x))
-        return failed_handle(run->layer->ctx);
+    if (!check_call(&run, inputs[X]))
+        return;
     if (is_stateful)
-        start_from_carried(run);
-    run->recompute = should_recompute(run);
-    neap_tensor y = run_stack(run, x);
-    if (wants_state || is_stateful)
-        gather_final_state(run);
-    for (int part = 0; is_stateful && part < self->parts; part++)
-        neap_update_state(self->carried[part], run->state[part]);
-    return y;
+        start_from_carried(&run);
+    run.recompute = should_recompute(&run);
+    outputs[0] = run_stack(&run, inputs[X]);
+    for (int part = 0; (wants_state || is_stateful) && part < self->parts; part++) {
+        outputs[1 + part] = final_state(&run, part);
+        if (is_stateful)
+            neap_update_state(self->carried[part], outputs[1 + part]);
+    }
 }
 
 static void forward(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs) {
-    outputs[0] = run_layer(&(struct run){.layer = layer, .lengths = inputs[1]}, inputs[0], false);
+    run_layer(layer, inputs, outputs, false);
 }
 
-static const struct layer_type types[] = {
+static void forward_with_state(neap_layer *layer, const neap_tensor *inputs, int count,
+                               neap_tensor *outputs) {
+    run_layer(layer, inputs, outputs, true);
+}
+
+static void forward_one_step(neap_layer *layer, const neap_tensor *inputs, int count,
+                             neap_tensor *outputs) {
+    const struct recurrent *self = layer->data;
+    neap_shape shape = neap_shape_of(inputs[X]);
+    if (self->directions > 1)
+        fail(layer->ctx, NEAP_ERROR_ARGUMENT,
+             "%s is bidirectional, so it needs the whole sequence and cannot take one step",
+             layer->type->name);
+    if (shape.rank != 2 || shape_last(shape) != self->in)
+        fail(layer->ctx, NEAP_ERROR_SHAPE, "%s wants one step [batch, %" PRId64 "], got %s",
+             layer->type->name, self->in, SHAPE_TEXT(shape));
+    int64_t batch = shape.dims[0];
+    neap_tensor sequence[INPUT_COUNT];
+    memcpy(sequence, inputs, sizeof sequence);
+    sequence[X] =
+        neap_reshape(inputs[X], self->options.time_first ? NEAP_SHAPE(1, batch, self->in)
+                                                         : NEAP_SHAPE(batch, 1, self->in));
+    run_layer(layer, sequence, outputs, true);
+    outputs[0] = neap_reshape(outputs[0], NEAP_SHAPE(batch, self->hidden));
+}
+
+const struct layer_type recurrent_types[] = {
     [CELL_LSTM] = {.name = "lstm", .data_bytes = sizeof(struct recurrent), .forward = forward},
     [CELL_GRU] = {.name = "gru", .data_bytes = sizeof(struct recurrent), .forward = forward}};
 
 static bool is_recurrent(const neap_layer *layer) {
-    return layer->type == &types[CELL_LSTM] || layer->type == &types[CELL_GRU];
+    return layer->type == &recurrent_types[CELL_LSTM] || layer->type == &recurrent_types[CELL_GRU];
 }
 
-static neap_tensor run_step(struct run *run, const struct tensor *x, bool wants_state) {
-    const struct recurrent *self = run->layer->data;
-    if (self->directions > 1)
-        fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
-                "is bidirectional, so it needs the whole sequence and cannot take one step");
-    if (x->shape.rank != 2 || shape_last(x->shape) != self->in)
-        fail_op(x->ctx, NEAP_ERROR_SHAPE, "wants one step [batch, %" PRId64 "], got %s", self->in,
-                SHAPE_TEXT(x->shape));
-    int64_t batch = x->shape.dims[0];
-    neap_shape sequence =
-        self->options.time_first ? NEAP_SHAPE(1, batch, self->in) : NEAP_SHAPE(batch, 1, self->in);
-    neap_tensor y = run_layer(run, neap_reshape(handle_of(x), sequence), wants_state);
-    return neap_reshape(y, NEAP_SHAPE(batch, self->hidden));
-}
-
-static neap_tensor call_with_state(neap_layer *layer, neap_tensor input, neap_tensor lengths,
-                                   neap_recurrent_state *state, bool is_step) {
-    if (!layer)
-        return neap_call(layer, input); /* for its error */
-    if (!is_recurrent(layer)) {
+static neap_tensor call_with_state(neap_layer *layer, layer_function *function, neap_tensor x,
+                                   neap_tensor lengths, neap_recurrent_state *state) {
+    if (layer && !is_recurrent(layer))
         fail_at(layer->ctx, layer->path, NEAP_ERROR_ARGUMENT,
                 "recur wants an lstm or a gru, but this is a %s", layer->type->name);
-        return failed_handle(layer->ctx);
-    }
-    const struct recurrent *self = layer->data;
-    struct run run = {.layer = layer, .lengths = lengths};
-    if (state) {
-        run.state[H] = state->h;
-        run.state[C] = state->c;
-    }
-    struct frame frame;
-    layer_enter(layer, &frame);
-    struct call call = {.op = layer->type->name, .ctx = layer->ctx};
-    const struct tensor *x = call_operand(&call, input);
-    struct tensor *results[1 + MOST_PARTS] = {0};
-    int count = 1 + (state ? self->parts : 0);
-    if (call_begin(&call)) {
-        neap_tensor y = is_step ? run_step(&run, x, state) : run_layer(&run, handle_of(x), state);
-        for (int i = 0; i < count && is_healthy(layer->ctx); i++)
-            results[i] = resolve(i == 0 ? y : run.state[i - 1], call.op);
-    }
-    neap_tensor handles[1 + MOST_PARTS] = {0};
-    call_end_many(&call, results, count, handles);
-    frame_leave(layer->ctx);
-    if (state)
-        *state = (neap_recurrent_state){handles[1 + H], handles[1 + C]};
-    return handles[0];
+    const struct recurrent *self = layer && is_recurrent(layer) ? layer->data : NULL;
+    struct signature signature = {.inputs = 1,
+                                  .side_inputs = INPUT_COUNT - 1,
+                                  .outputs = 1 + (self && state ? self->parts : 0)};
+    neap_recurrent_state first = state ? *state : (neap_recurrent_state){0};
+    neap_tensor outputs[1 + MOST_PARTS] = {0};
+    layer_call_as(layer, function, signature, (neap_tensor[]){x, lengths, first.h, first.c},
+                  outputs);
+    if (self && state)
+        *state = (neap_recurrent_state){outputs[1 + H], outputs[1 + C]};
+    return outputs[0];
 }
 
 neap_tensor neap_recur(neap_layer *layer, neap_tensor x, neap_tensor lengths,
                        neap_recurrent_state *state) {
-    return call_with_state(layer, x, lengths, state, false);
+    return call_with_state(layer, state ? forward_with_state : forward, x, lengths, state);
 }
 
 neap_tensor neap_recur_step(neap_layer *layer, neap_tensor x, neap_recurrent_state *state) {
-    return call_with_state(layer, x, NEAP_NONE, state, true);
+    return call_with_state(layer, forward_one_step, x, NEAP_NONE, state);
 }
 
 void neap_reset_recurrent(neap_layer *layer) {
@@ -287,102 +257,4 @@ void neap_reset_recurrent(neap_layer *layer) {
     }
     for (int i = 0; i < layer->child_count; i++)
         neap_reset_recurrent(layer->children[i]);
-}
-
-static neap_tensor add_weight(neap_layer *layer, int unit, const char *kind, neap_shape shape,
-                              neap_init chosen) {
-    const struct recurrent *self = layer->data;
-    char name[48];
-    (void)snprintf(name, sizeof name, "%s_l%d%s", kind, unit / self->directions,
-                   unit % self->directions == 1 ? "_reverse" : "");
-    return neap_parameter(layer, name, shape,
-                          init_or(chosen, NEAP_UNIFORM(1 / sqrt((double)self->hidden))));
-}
-
-static void add_unit(neap_layer *layer, int unit) {
-    const struct recurrent *self = layer->data;
-    const neap_recurrent_options *options = &self->options;
-    int64_t hidden = self->hidden, rows = gate_count(self->cell) * hidden;
-    int64_t in = unit < self->directions ? self->in : self->directions * hidden;
-    add_weight(layer, unit, "weight_ih", NEAP_SHAPE(rows, in), options->input_init);
-    add_weight(layer, unit, "weight_hh", NEAP_SHAPE(rows, hidden), options->recurrent_init);
-    if (!options->bias)
-        return;
-    neap_tensor bias = add_weight(layer, unit, "bias_ih", NEAP_SHAPE(rows), options->bias_init);
-    add_weight(layer, unit, "bias_hh", NEAP_SHAPE(rows), options->bias_init);
-    if (options->forget_bias != 0) {
-        neap_tensor forget = neap_slice(bias, 0, LSTM_F * hidden, (LSTM_F + 1) * hidden);
-        neap_assign(forget, neap_add_scalar(forget, options->forget_bias));
-    }
-}
-
-static void add_carried_state(neap_layer *layer) {
-    struct recurrent *self = layer->data;
-    neap_ctx *ctx = layer->ctx;
-    neap_shape shape = state_shape(self, self->options.stateful_batch);
-    for (int part = 0; part < self->parts; part++) {
-        self->carried[part] = neap_state(layer, part == H ? "state_h" : "state_c",
-                                         neap_zeros(ctx, ctx->dtype, shape));
-        self->earlier[part] = tensor_new_of_kind(ctx, ctx->dtype, shape, NEAP_MEMORY_WEIGHTS);
-    }
-    for (int part = 0; part < self->parts && is_healthy(ctx); part++)
-        tensor_adopt(self->earlier[part]);
-}
-
-static void check_options(const neap_layer *parent, const char *name,
-                          const struct recurrent *self) {
-    const neap_recurrent_options *options = &self->options;
-    layer_check_size(parent, name, "the input width", self->in);
-    layer_check_size(parent, name, "the hidden width", self->hidden);
-    layer_check_size(parent, name, "segment_steps", options->segment_steps);
-    if (self->hidden > INT32_MAX)
-        layer_refuse(parent, name, "the hidden width must be below 2^31, got %" PRId64,
-                     self->hidden);
-    if (options->layers < 1 || options->layers > MOST_LAYERS)
-        layer_refuse(parent, name, "the number of layers must be from 1 to %d, got %d", MOST_LAYERS,
-                     options->layers);
-    if (!(options->dropout >= 0 && options->dropout <= 1))
-        layer_refuse(parent, name, "the dropout rate must be from 0 to 1, got %g",
-                     options->dropout);
-    if (options->dropout > 0 && options->layers == 1)
-        layer_refuse(parent, name, "dropout comes between layers, but there is only one");
-    if (!isfinite(options->forget_bias))
-        layer_refuse(parent, name, "forget_bias must be finite, got %g", options->forget_bias);
-    if (options->forget_bias != 0 && (self->cell != CELL_LSTM || !options->bias))
-        layer_refuse(parent, name, "forget_bias is for an lstm with biases");
-    if (options->stateful_batch < 0)
-        layer_refuse(parent, name, "stateful_batch must be 0 or more, got %" PRId64,
-                     options->stateful_batch);
-}
-
-static neap_layer *build(enum cell cell, neap_layer *parent, const char *name, int64_t in,
-                         int64_t hidden, const neap_recurrent_options *given) {
-    struct recurrent self = {.cell = cell, .in = in, .hidden = hidden};
-    read_recurrent_options(neap_layer_context(parent), given, &self.options);
-    self.directions = self.options.bidirectional ? 2 : 1;
-    self.parts = cell == CELL_LSTM ? 2 : 1;
-    check_options(parent, name, &self);
-    neap_layer *layer = layer_new(parent, name, &types[cell]);
-    if (!layer)
-        return NULL;
-    /* It declares no independence: chunks of a few sequences would each read all of the weights. */
-    layer->signature.side_inputs = 1;
-    *(struct recurrent *)layer->data = self;
-    neap_scope scope = neap_scope_open(layer->ctx);
-    for (int unit = 0; unit < unit_count(&self); unit++)
-        add_unit(layer, unit);
-    if (self.options.stateful_batch > 0)
-        add_carried_state(layer);
-    neap_scope_close(scope);
-    return layer_finish(layer);
-}
-
-neap_layer *neap_lstm_with(neap_layer *parent, const char *name, int64_t in, int64_t hidden,
-                           const neap_recurrent_options *options) {
-    return build(CELL_LSTM, parent, name, in, hidden, options);
-}
-
-neap_layer *neap_gru_with(neap_layer *parent, const char *name, int64_t in, int64_t hidden,
-                          const neap_recurrent_options *options) {
-    return build(CELL_GRU, parent, name, in, hidden, options);
 }

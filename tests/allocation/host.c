@@ -78,7 +78,8 @@ static neap_layer *build(neap_ctx *ctx, neap_policy policy) {
     neap_linear(neap_reversible_callback(body, NULL, add_branch, take_branch), "f", WIDTH, WIDTH);
     neap_reversible_merge(body, NULL, -1, NULL, 2);
     neap_linear(body, "head", (int64_t)2 * WIDTH, WIDTH);
-    neap_set_policy(body, policy);
+    neap_lstm(net, "lstm", WIDTH, 1, .bidirectional = true, .segment_steps = 1, .bias = false);
+    neap_set_policy(net, policy);
     return net;
 }
 

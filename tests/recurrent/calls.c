@@ -134,3 +134,12 @@ TEST(calls, frozen_weights_get_no_gradient_and_the_others_the_same_bits) {
     EXPECT_SAME_BITS(values_of(neap_grad(bias)), expected);
     cr_expect_eq(largest_magnitude(values_of(neap_grad(neap_weight(gru, "weight_hh_l0")))), 0);
 }
+
+TEST(calls, a_stateless_call_returns_the_carried_state_and_leaves_the_layers_alone) {
+    neap_layer *gru = neap_gru(neap_root(ctx), "gru", 2, 3, .stateful_batch = 2);
+    neap_tensor x = noise(ctx, NEAP_F32, S(2, 3, 2), 1), own = neap_weight(gru, "state_h"), next;
+    neap_tensor y = neap_call_stateless(gru, x, .new_state = &next, .state_count = 1);
+    cr_expect_eq(largest_magnitude(values_of(own)), 0);
+    EXPECT_CLOSE(y, neap_call(gru, x), 0);
+    EXPECT_CLOSE(next, own, 0);
+}
