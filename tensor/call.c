@@ -86,7 +86,7 @@ neap_status call_end_many(struct call *call, struct tensor *const *results, int 
                           neap_tensor *handles) {
     neap_ctx *ctx = call->ctx;
     /* An op made of others may drop NaNs on the way, so only its own results count. */
-    for (int i = 0; call->scope && !call->outer_op && i < count; i++) {
+    for (int i = 0; call->scope && !call->outer_op && is_healthy(ctx) && i < count; i++) {
         ctx->frame->op = call->op;
         tensor_check_nan(results[i], false);
     }
