@@ -83,3 +83,25 @@ TEST(policies, a_stateful_branch_cannot_replay_an_earlier_call) {
     neap_tensor y = neap_call(stack, neap_call(stack, noise(ctx, NEAP_F32, S(2, 3, 4), 1)));
     EXPECT_REFUSED(neap_backward(neap_sum(y)), REPLAY, "stack/1/g", "only its latest call");
 }
+
+static neap_tensor final_cell_loss(void *lstm) {
+    neap_recurrent_state state = {0};
+    neap_recur(lstm, neap_ones(neap_layer_context(lstm), NEAP_F32, S(64, 4096, 1)), NEAP_NONE,
+               &state);
+    return neap_sum(state.c);
+}
+
+TEST(policies, a_plan_replays_segments_only_if_the_budget_needs_it) {
+    neap_ctx *dry = OPEN(.dry = true);
+    neap_layer *lstm = neap_lstm(neap_root(dry), "lstm", 1, 64, .sequences = false);
+    neap_optim *sgd = neap_sgd(lstm);
+    neap_set_policy(lstm, NEAP_POLICY_AUTO);
+    for (int is_tight = 0; is_tight < 2; is_tight++) {
+        const neap_plan *plan = neap_plan_step(sgd, final_cell_loss, lstm,
+                                               .budget = is_tight ? NEAP_MIB(100) : NEAP_GIB(2));
+        cr_assert(plan && plan->fits, "%s", neap_message(dry));
+        cr_expect_eq(neap_planned_policy(lstm),
+                     is_tight ? NEAP_POLICY_RECOMPUTE : NEAP_POLICY_STORE);
+    }
+    close_context(dry);
+}
