@@ -7,7 +7,14 @@
 
 #include <math.h>
 
-enum { CHANNEL_AXIS = 1, BODIES = 3, SPECKS = 12, HELD_OUT_SHARE = 5, THRESHOLDS = 64 };
+enum {
+    CHANNEL_AXIS = 1,
+    MOST_LEVELS = 8,
+    BODIES = 3,
+    SPECKS = 12,
+    HELD_OUT_SHARE = 5,
+    THRESHOLDS = 64
+};
 
 struct task {
     const struct run *run;
@@ -38,7 +45,7 @@ static void add_couplings(neap_layer *parent, const char *name, int64_t channels
  * as there are here. The rest skip across. */
 static void add_level(neap_layer *level, int64_t channels, int64_t depth, int64_t levels_below) {
     add_couplings(level, "encode", channels, depth);
-    if (levels_below == 0 || !level)
+    if (levels_below == 0)
         return;
     const int64_t parts[] = {channels / 4, channels - channels / 4};
     neap_reversible_split(level, "split", CHANNEL_AXIS, parts, 2);
@@ -50,8 +57,23 @@ static void add_level(neap_layer *level, int64_t channels, int64_t depth, int64_
     add_couplings(level, "decode", channels, depth);
 }
 
-static neap_layer *build_unet(const struct run *run, int64_t levels) {
+static bool suits_levels(neap_shape volume, int64_t levels) {
+    bool suits = levels >= 1 && levels <= MOST_LEVELS;
+    for (int axis = 1; suits && axis < volume.rank; axis++)
+        suits = volume.dims[axis] > 0 && volume.dims[axis] % (1 << (levels - 1)) == 0;
+    return suits;
+}
+
+static neap_layer *build_unet(const struct run *run, neap_shape volume, int64_t levels) {
+    if (!suits_levels(volume, levels)) {
+        neap_fail(run->ctx,
+                  "--levels must be from 1 to %d, and each but the first halves the "
+                  "volumes' sides, which must divide",
+                  MOST_LEVELS);
+        return NULL;
+    }
     neap_layer *net = neap_sequential(neap_root(run->ctx), "net");
+    neap_group_norm(net, "standardise", 1, 1, .affine = false); /* scanners' units vary */
     neap_convolution(net, "stem", 1, run->width, NEAP_SHAPE(3, 3, 3), .padding = NEAP_SHAPE(1));
     add_level(neap_series(net, "body"), run->width, run->depth, levels - 1);
     neap_convolution(net, "head", run->width, 1, NEAP_SHAPE(1, 1, 1));
@@ -211,7 +233,7 @@ int main(int argc, char **argv) {
     task.volume = NEAP_SHAPE(1, side, side, side);
     if (run.data)
         read_data(&task);
-    task.net = build_unet(&run, levels);
+    task.net = build_unet(&run, task.volume, levels);
 
     int64_t trained = task.count - (task.count + HELD_OUT_SHARE - 1) / HELD_OUT_SHARE;
     neap_batcher *batches = neap_examples(run.ctx, trained, run.batch, .epochs = NEAP_ENDLESS,
