@@ -209,7 +209,7 @@ static const struct preset presets[] = {
 const struct command train_lm_command = {
     .verb = "train",
     .model = "lm",
-    .summary = "train a reversible transformer on a file, or fine-tune GPT-2",
+    .summary = "train a reversible transformer, or fine-tune GPT-2",
     .description =
         "Trains a reversible transformer to predict the next byte of any file, then "
         "scores it on the end of the file, which it has not seen. With a GPT-2 folder for --init "
