@@ -5,6 +5,7 @@
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/options.h"
+#include "tensor/transcript.h"
 #include "tensor/values.h"
 
 #include <limits.h>
@@ -94,7 +95,10 @@ static struct average *average_of(const neap_layer *layer) {
     if (layer_healthy_context(layer) && layer->type != &average_type)
         fail_at(layer->ctx, layer->path, NEAP_ERROR_ARGUMENT, "a %s is not a moving average",
                 layer->type->name);
-    return layer_healthy_context(layer) ? layer->data : NULL;
+    if (!layer_healthy_context(layer))
+        return NULL;
+    transcript_spoil(layer->ctx); /* the count and the swap are the host's */
+    return layer->data;
 }
 
 static neap_status status_of(const neap_layer *layer) {

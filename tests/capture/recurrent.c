@@ -91,8 +91,8 @@ static void build_padded(struct twin *twin) {
 TEST(captured_recurrent, new_lengths_replay_and_a_new_number_of_steps_records_again) {
     struct twins *twins = open_twins(build_padded, 0);
     STEP_BOTH(twins, 3);
-    FOR_BOTH(twin, twins)
-    twin->shape.dims[1] = 4;
+    FOR_BOTH (twin, twins)
+        twin->shape.dims[1] = 4;
     STEP_BOTH(twins, 1);
     EXPECT_CALLS(twins->step, 2, 2);
     close_twins(twins);
@@ -110,8 +110,8 @@ static void build_stateful_branch(struct twin *twin) {
 TEST(captured_recurrent, carried_state_advances_and_resets_behind_a_reversed_stack) {
     struct twins *twins = open_twins(build_stateful_branch, 0);
     STEP_BOTH(twins, 2);
-    FOR_BOTH(twin, twins)
-    neap_reset_recurrent(twin->net);
+    FOR_BOTH (twin, twins)
+        neap_reset_recurrent(twin->net);
     STEP_BOTH(twins, 1);
     FORWARD_BOTH(twins, 2);
     EXPECT_CALLS(twins->step, 1, 2);

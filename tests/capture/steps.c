@@ -26,7 +26,7 @@ TEST(captured_steps, dropout_state_and_the_schedule_advance_under_every_policy) 
 TEST(captured_steps, each_shape_and_mode_is_recorded_once) {
     struct twins *twins = open_twins(build_mixture, NEAP_POLICY_REVERSE);
     for (int turn = 0; turn < 6; turn++) {
-        FOR_BOTH(twin, twins) {
+        FOR_BOTH (twin, twins) {
             twin->shape.dims[0] = turn % 3 == 1 ? 2 : 5;
             neap_set_training(twin->ctx, turn % 3 != 2);
         }
@@ -48,15 +48,15 @@ static void change_setting(struct twin *twin, int which) {
 TEST(captured_steps, a_change_of_settings_records_again_but_a_new_rate_or_step_does_not) {
     struct twins *twins = open_twins(build_mixture, NEAP_POLICY_REVERSE);
     STEP_BOTH(twins, 1);
-    FOR_BOTH(twin, twins) {
+    FOR_BOTH (twin, twins) {
         neap_set_lr(twin->optim, 0.1);
         neap_set_step(twin->ctx, 1000);
     }
     STEP_BOTH(twins, 1);
     EXPECT_CALLS(twins->step, 1, 1);
     for (int which = 0; which < 4; which++) {
-        FOR_BOTH(twin, twins)
-        change_setting(twin, which);
+        FOR_BOTH (twin, twins)
+            change_setting(twin, which);
         STEP_BOTH(twins, 1);
         EXPECT_CALLS(twins->step, 2 + which, 1);
     }
@@ -76,8 +76,8 @@ static void build_unnormalised(struct twin *twin) {
 }
 
 static void set_scale(struct twins *twins, double scale) {
-    FOR_BOTH(twin, twins)
-    twin->scale = scale;
+    FOR_BOTH (twin, twins)
+        twin->scale = scale;
 }
 
 static int bits_of(const struct twin *twin) {
@@ -156,11 +156,11 @@ static void fetch_one_bad_token(const struct twin *twin, uint64_t seed, neap_ten
 TEST(captured_steps, a_bad_index_fails_a_replay_and_restores_the_state_from_before_it) {
     struct twins *twins = open_twins(build_embedding, 0);
     STEP_BOTH(twins, 2);
-    FOR_BOTH(twin, twins)
-    twin->fetch = fetch_one_bad_token;
+    FOR_BOTH (twin, twins)
+        twin->fetch = fetch_one_bad_token;
     cr_expect_eq(STEP_BOTH(twins, 1), NEAP_ERROR_INDEX);
-    FOR_BOTH(twin, twins)
-    twin->fetch = fetch_tokens;
+    FOR_BOTH (twin, twins)
+        twin->fetch = fetch_tokens;
     STEP_BOTH(twins, 1);
     EXPECT_CALLS(twins->step, 1, 3);
     close_twins(twins);
@@ -197,8 +197,8 @@ static neap_tensor add_noise(const struct twin *twin, const neap_tensor *batch) 
 TEST(captured_steps, call_keys_move_made_keys_stay_and_reading_the_step_prevents_replay) {
     for (int reads_step = 0; reads_step < 2; reads_step++) {
         struct twins *twins = open_twins(build_plain, reads_step);
-        FOR_BOTH(twin, twins)
-        twin->output = add_noise;
+        FOR_BOTH (twin, twins)
+            twin->output = add_noise;
         STEP_BOTH(twins, 3);
         EXPECT_CALLS(twins->step, reads_step ? 3 : 1, reads_step ? 0 : 2);
         close_twins(twins);
@@ -257,7 +257,7 @@ TEST(captured_steps, attention_and_adapters_draw_new_masks_and_merging_records_a
     STEP_BOTH(twins, 3);
     EXPECT_CALLS(twins->step, 1, 2);
     FORWARD_BOTH(twins, 1);
-    FOR_BOTH(twin, twins) {
+    FOR_BOTH (twin, twins) {
         neap_merge_lora(twin->net);
         neap_set_step(twin->ctx, 9);
     }
@@ -282,22 +282,57 @@ static void count_hook(const neap_layer *layer, neap_hook_event event, int outpu
 
 TEST(captured_steps, stateless_calls_and_the_search_for_nan_replay_and_hooks_miss_no_step) {
     struct twins *twins = open_twins(build_plain, 0);
-    FOR_BOTH(twin, twins) {
+    FOR_BOTH (twin, twins) {
         twin->output = call_with_doubled_weights;
         neap_detect_nan(twin->ctx, true);
     }
     STEP_BOTH(twins, 2);
-    FOR_BOTH(twin, twins)
-    neap_assign(neap_weight(twin->net, "in.bias"), neap_scalar(twin->ctx, NEAP_F32, INFINITY));
+    FOR_BOTH (twin, twins)
+        neap_assign(neap_weight(twin->net, "in.bias"), neap_scalar(twin->ctx, NEAP_F32, INFINITY));
     cr_expect_eq(STEP_BOTH(twins, 1), NEAP_ERROR_NOT_FINITE);
     EXPECT_CALLS(twins->step, 1, 2);
 
     int calls[2] = {0};
-    FOR_BOTH(twin, twins) {
+    FOR_BOTH (twin, twins) {
         neap_assign(neap_weight(twin->net, "in.bias"), neap_scalar(twin->ctx, NEAP_F32, 0));
         neap_watch(twin->net, count_hook, &calls[twin == &twins->captured]);
     }
     STEP_BOTH(twins, 2);
     cr_expect(calls[0] > 0 && calls[1] == calls[0]);
+    close_twins(twins);
+}
+
+static neap_tensor call_and_measure(const struct twin *twin, const neap_tensor *batch) {
+    neap_tensor y = neap_call(neap_child(twin->net, "model"), batch[0]);
+    neap_call(neap_child(twin->net, "mean"), y);
+    return y;
+}
+
+static void build_augmented(struct twin *twin) {
+    neap_layer *model = neap_sequential(twin->net, "model");
+    neap_random_crop(model, "crop", NEAP_SHAPE(3, 3), 1);
+    neap_random_flip(model, "flip", -1);
+    neap_linear(model, "mix", 3, 2);
+    neap_drop_path(model, "drop", 0.3);
+    neap_mean_metric(twin->net, "mean");
+    neap_moving_average(twin->net, "average", model, .decay = 0.5);
+    twin->shape = NEAP_SHAPE(4, 1, 3, 3);
+    twin->output = call_and_measure;
+}
+
+TEST(captured_steps, augmentation_and_metrics_advance_and_averaged_weights_are_seen) {
+    struct twins *twins = open_twins(build_augmented, 0);
+    for (int round = 0; round < 3; round++) {
+        STEP_BOTH(twins, 1);
+        FOR_BOTH (twin, twins) {
+            neap_update_average(neap_child(twin->net, "average"));
+            neap_swap_average(neap_child(twin->net, "average"));
+        }
+        FORWARD_BOTH(twins, 1);
+        FOR_BOTH (twin, twins)
+            neap_swap_average(neap_child(twin->net, "average"));
+    }
+    EXPECT_CALLS(twins->step, 1, 2);
+    EXPECT_CALLS(twins->forward, 1, 2);
     close_twins(twins);
 }

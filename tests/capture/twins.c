@@ -30,7 +30,7 @@ static neap_tensor plain_loss(void *user) {
 
 struct twins *open_twins(twin_builder *build, int variant) {
     struct twins *twins = scratch(sizeof *twins);
-    FOR_BOTH(twin, twins) {
+    FOR_BOTH (twin, twins) {
         /* Guards make the emulator synchronise at each tensor's end, which takes long. */
         neap_ctx *ctx = OPEN(.guard_memory = test_device_is_host(), .threads = 2, .seed = 7);
         *twin = (struct twin){ctx,
@@ -51,8 +51,8 @@ struct twins *open_twins(twin_builder *build, int variant) {
 }
 
 void close_twins(struct twins *twins) {
-    FOR_BOTH(twin, twins)
-    close_context(twin->ctx);
+    FOR_BOTH (twin, twins)
+        close_context(twin->ctx);
 }
 
 struct outcome {

@@ -110,8 +110,9 @@ TEST(command, only_a_run_on_cuda_loads_a_cuda_library) {
 TEST(command, a_captured_run_launches_graphs_and_saves_the_same_bits) {
     require_files();
     train("--save plain");
-    set_emulator("TRACE", "1");
-    struct outcome captured = run(text(LM "--device %s --capture --save captured", test_device()));
+    struct outcome captured =
+        run(text("export NEAP_EMULATOR_TRACE=1; " LM "--device %s --capture --save captured",
+                 test_device()));
     EXPECT_SAME_BITS(field(captured.out, "replays"), LIST(2));
     cr_expect(!is_emulated() || strstr(captured.err, "\"graph_launches\": 1"));
     cr_expect(same_bytes(read_bytes(path_of("plain")), read_bytes(path_of("captured"))));

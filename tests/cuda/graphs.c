@@ -127,3 +127,28 @@ TEST(graphs, contexts_on_two_threads_capture_at_once) {
     for (int i = 0; i < LENGTH(jobs); i++)
         close_context(jobs[i]->ctx);
 }
+
+static void count_call(const neap_kernel_call *call) {
+    *(int *)call->user += call->stream != NULL;
+}
+
+static void around_raw_op(const neap_tensor *inputs, neap_tensor *outputs, void *op) {
+    neap_tensor x = neap_neg(inputs[0]);
+    neap_apply_op(op, x);
+    outputs[0] = neap_mul_scalar(x, 2);
+}
+
+TEST(graphs, a_raw_op_is_called_between_two_graphs) {
+    int calls = 0;
+    neap_op *op = neap_raw_op(ctx, "count", count_call, NULL, .user = &calls,
+                              .devices = NEAP_BIT(NEAP_DEVICE_CUDA));
+    neap_capture *capture = neap_capture_forward(ctx, around_raw_op, op);
+    int64_t before = is_emulated() ? read_counts().graph_launches : 0;
+    for (int i = 1; i <= 2; i++) {
+        neap_tensor y = VECTOR(ctx, NEAP_F32, i);
+        neap_replay(capture, &y, 1, &y, 1);
+        EXPECT_VALUES(y, -2 * i);
+    }
+    cr_expect(calls == 2 && neap_replayed_calls(capture) == 1);
+    cr_expect(!is_emulated() || read_counts().graph_launches - before == 2);
+}
