@@ -16,7 +16,8 @@ test_programs += {
     dependencies: [folder_support, dependency('dl'), dependency('threads')],
   ),
 }
-cuda_test_needs = [neap_command, cuda_plugin, stale_plugin] + example_programs
+device_test_needs = [neap_command, stale_plugin] + example_programs
+cuda_test_needs = device_test_needs + cuda_plugin
 
 # The programs whose tests take their device from NEAP_TEST_DEVICE.
 device_suites = {}

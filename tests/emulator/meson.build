@@ -85,7 +85,9 @@ emulator = shared_library('neap-emulator', build_by_default: false, kwargs: emul
 emulator_environment = test_environment + {
   'NEAP_TEST_DEVICE': 'cuda', 'NEAP_CUDA_PLUGIN': emulator.full_path(),
 }
+emulated_tests = device_test_needs + emulator
 foreach name, program : device_suites
+  emulated_tests += program
   # Between them, these three reach every kernel.
   foreach order : name in ['ops', 'reversible', 'cuda'] ? ['forward', 'reverse'] : ['forward']
     test(
@@ -99,3 +101,6 @@ foreach name, program : device_suites
 endforeach
 
 subdir('planted')
+
+# All that the suite needs but the real plug-in, which is slow to compile.
+alias_target('emulated-tests', emulated_tests)

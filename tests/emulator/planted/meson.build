@@ -31,6 +31,7 @@ foreach name, fault : planted_faults
     cpp_args: emulator_args,
     kwargs: emulator_build + emulator_link + {'override_options': ['cpp_std=c++17', 'optimization=0']},
   )
+  emulated_tests += plugin
   test(
     name + '_is_caught', find_program('expect-failure'),
     args: [fault[2], test_programs['cuda'], '--filter', fault[1]],
