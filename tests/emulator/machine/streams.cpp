@@ -34,9 +34,11 @@ void trace() {
     static emulator_counts before;
     (void)fprintf(stderr,
                   "{\"kernels\": %" PRId64 ", \"library_calls\": %" PRId64
-                  ", \"graph_launches\": %" PRId64 ", \"uploaded_bytes\": %" PRId64
-                  ", \"downloaded_bytes\": %" PRId64 ", \"device_bytes\": %" PRId64 "}\n",
+                  ", \"recurrent_calls\": %" PRId64 ", \"graph_launches\": %" PRId64
+                  ", \"uploaded_bytes\": %" PRId64 ", \"downloaded_bytes\": %" PRId64
+                  ", \"device_bytes\": %" PRId64 "}\n",
                   counts.kernels - before.kernels, counts.library_calls - before.library_calls,
+                  counts.recurrent_calls - before.recurrent_calls,
                   counts.graph_launches - before.graph_launches,
                   counts.uploaded_bytes - before.uploaded_bytes,
                   counts.downloaded_bytes - before.downloaded_bytes,
