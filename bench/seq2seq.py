@@ -67,7 +67,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="bench/run seq2seq", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=positive, default=5, metavar="N")
-    parser.add_argument("--threads", type=positive, default=len(os.sched_getaffinity(0)), metavar="N")
+    parser.add_argument(
+        "--threads", type=positive, default=len(os.sched_getaffinity(0)), metavar="N"
+    )
     parser.add_argument(
         "--peer",
         type=Path,

@@ -48,6 +48,8 @@ class KerasRMSprop:
     def step(self, loss: Tensor) -> None:
         gradients = torch.autograd.grad(loss, self.weights)
         with torch.no_grad():
-            for weight, mean, gradient in zip(self.weights, self.mean_squares, gradients, strict=True):
+            for weight, mean, gradient in zip(
+                self.weights, self.mean_squares, gradients, strict=True
+            ):
                 mean.mul_(0.9).addcmul_(gradient, gradient, value=0.1)
                 weight.addcdiv_(gradient, mean.add(1e-7).sqrt_(), value=-self.lr)

@@ -23,7 +23,9 @@ def main() -> None:
         start = time.perf_counter()
         optimizer.step(loss_of(model(*inputs), target))
         times.append(1e3 * (time.perf_counter() - start))
-    print(json.dumps({"peer": f"torch {torch.__version__}", "step_ms": median(times[WARM_UP_STEPS:])}))
+    print(
+        json.dumps({"peer": f"torch {torch.__version__}", "step_ms": median(times[WARM_UP_STEPS:])})
+    )
 
 
 if __name__ == "__main__":
