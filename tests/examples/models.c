@@ -146,3 +146,30 @@ TEST(models, the_u_net_learns_volumes_that_no_threshold_can_segment) {
     cr_expect_gt(number_after(output, "held-out Dice: "),
                  number_after(output, "best plain threshold: ") + 0.1, "%s", output);
 }
+
+TEST(models, the_lstm_translator_learns_to_read_its_source) {
+    require_host();
+    char pairs[200][sizeof "ab\t10\n" - 1];
+    uint64_t state = 1;
+    for (int i = 0; i < LENGTH(pairs); i++) {
+        int first = next_below(&state, 5), second = next_below(&state, 5);
+        memcpy(pairs[i], text("%c%c\t%d%d\n", 'a' + first, 'a' + second, second, first),
+               sizeof *pairs);
+    }
+    write_bytes("pairs", (struct bytes){(const char *)pairs, sizeof pairs});
+    const char *output = output_of(text(
+        "'%s/lstm_translator' --data pairs --threads 1 --width 16 --batch 16 --steps 80 --lr 0.03",
+        EXAMPLE_FOLDER));
+    cr_expect_lt(number_after(output, "held-out loss: "), number_after(output, "shuffled: ") / 10,
+                 "%s", output);
+}
+
+TEST(models, the_lstm_translator_replays_its_steps_to_fit_a_budget_and_saves_the_same_bits) {
+    require_host();
+    require_files();
+    const char *line = line_for(&models[0], "--width 16 --batch 9");
+    double stored =
+        number_after(output_of(text("%s --memory store --save stored", line)), "all memory: ");
+    output_of(text("%s --budget-mib %g --save fitted", line, 0.9 * stored / NEAP_MIB(1)));
+    cr_expect(same_bytes(read_bytes(path_of("stored")), read_bytes(path_of("fitted"))));
+}
