@@ -17,7 +17,7 @@ struct side {
     neap_policy policy;
     double seconds; /* the best trial's */
     int64_t working_bytes, used;
-    float results[RESULT_COUNT]; /* the loss and the gradients */
+    uint32_t results[RESULT_COUNT]; /* the bits of the loss and the gradients */
 };
 
 static double now(void) {
@@ -56,7 +56,6 @@ static void run_trial(neap_layer *lstm, neap_tensor x, struct side *side) {
 static bool report(const struct side *stored, const struct side *recomputed) {
     double saving = (double)stored->working_bytes / (double)recomputed->working_bytes;
     double slowdown = recomputed->seconds / stored->seconds;
-    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are what is compared */
     bool same_bits = memcmp(stored->results, recomputed->results, sizeof stored->results) == 0;
     printf("{\"stored_mib\": %.1f, \"recomputed_mib\": %.1f, \"memory_ratio\": %.1f, "
            "\"stored_s\": %.3f, \"recomputed_s\": %.3f, \"time_ratio\": %.3f, \"same_bits\": %s}\n",

@@ -64,27 +64,43 @@ VECTOR_INLINE void keep_gate(const struct row_step *at, struct units units, int 
     store_up_to(at->gates + gate * at->hidden + units.first, value, units.count);
 }
 
-VECTOR_INLINE floats lstm_units(const struct row_step *at, struct units units) {
+VECTOR_INLINE void give_h(const struct row_step *at, struct units units, floats h) {
+    store_up_to(at->next_h + units.first, h, units.count);
+    if (at->y)
+        store_up_to(at->y + units.first, h, units.count);
+}
+
+/* A cell is two halves, each a loop of its own. One long chain of exponentials would leave the
+ * processor waiting on it, unable to look ahead to the next vector. */
+VECTOR_INLINE void lstm_gates(const struct row_step *at, struct units units) {
     floats i = sigmoid(from_both(at, units, LSTM_I)), f = sigmoid(from_both(at, units, LSTM_F));
-    floats g = vector_tanh(from_both(at, units, LSTM_G)), o = sigmoid(from_both(at, units, LSTM_O));
-    floats c = multiply_add(f, load_up_to(at->extra + units.first, units.count), i * g);
+    floats g = vector_tanh(from_both(at, units, LSTM_G));
     keep_gate(at, units, LSTM_I, i);
     keep_gate(at, units, LSTM_F, f);
     keep_gate(at, units, LSTM_G, g);
-    keep_gate(at, units, LSTM_O, o);
-    store_up_to(at->next_c + units.first, c, units.count);
-    return o * vector_tanh(c);
+    store_up_to(at->next_c + units.first,
+                multiply_add(f, load_up_to(at->extra + units.first, units.count), i * g),
+                units.count);
 }
 
-VECTOR_INLINE floats gru_units(const struct row_step *at, struct units units) {
-    floats r = sigmoid(from_both(at, units, GRU_R)), z = sigmoid(from_both(at, units, GRU_Z));
-    floats b = from_state(at, units, GRU_N);
-    floats n = vector_tanh(multiply_add(r, b, from_input(at, units, GRU_N)));
+VECTOR_INLINE void lstm_output(const struct row_step *at, struct units units) {
+    floats o = sigmoid(from_both(at, units, LSTM_O));
+    keep_gate(at, units, LSTM_O, o);
+    give_h(at, units, o * vector_tanh(load_up_to(at->next_c + units.first, units.count)));
+}
+
+VECTOR_INLINE void gru_gates(const struct row_step *at, struct units units) {
+    floats r = sigmoid(from_both(at, units, GRU_R)), b = from_state(at, units, GRU_N);
+    keep_gate(at, units, GRU_N, multiply_add(r, b, from_input(at, units, GRU_N)));
     keep_gate(at, units, GRU_R, r);
+    store_up_to(at->extra + units.first, b, units.count);
+}
+
+VECTOR_INLINE void gru_output(const struct row_step *at, struct units units) {
+    floats z = sigmoid(from_both(at, units, GRU_Z)), n = vector_tanh(from_input(at, units, GRU_N));
     keep_gate(at, units, GRU_Z, z);
     keep_gate(at, units, GRU_N, n);
-    store_up_to(at->extra + units.first, b, units.count);
-    return multiply_add(z, load_up_to(at->before + units.first, units.count) - n, n);
+    give_h(at, units, multiply_add(z, load_up_to(at->before + units.first, units.count) - n, n));
 }
 
 static void pass_through(const struct row_step *at, struct range range) {
@@ -102,22 +118,31 @@ struct sums {
     int64_t gate_stride, vector_stride;
 };
 
+VECTOR_INLINE void along_row(void (*half)(const struct row_step *, struct units),
+                             const struct row_step *at, struct range range, struct sums sums) {
+    struct units units = {sums.rows.data, range.first, LANES, sums.gate_stride};
+    for (; units.first + LANES <= range.end; units.first += LANES, units.sums += sums.vector_stride)
+        half(at, units);
+    units.count = range.end - units.first;
+    if (units.count > 0)
+        half(at, units);
+}
+
 static void apply_cells(const struct recurrent_args *args, int64_t turn, struct range range,
                         struct sums sums) {
     struct row_step at = row_step_of(args, turn);
-    for (int64_t row = 0; row < args->batch; row++, go_to_next_row(&at, gate_count(args->cell))) {
+    for (int64_t row = 0; row < args->batch; row++) {
         if (is_padding(args, step_at(args, turn), row)) {
             pass_through(&at, range);
-            continue;
+        } else if (args->cell == CELL_LSTM) {
+            along_row(lstm_gates, &at, range, sums);
+            along_row(lstm_output, &at, range, sums);
+        } else {
+            along_row(gru_gates, &at, range, sums);
+            along_row(gru_output, &at, range, sums);
         }
-        struct units units = {rows_from(sums.rows, row, 0).data, range.first, 0, sums.gate_stride};
-        for (; units.first < range.end; units.first += LANES, units.sums += sums.vector_stride) {
-            units.count = range.end - units.first;
-            floats h = args->cell == CELL_LSTM ? lstm_units(&at, units) : gru_units(&at, units);
-            store_up_to(at.next_h + units.first, h, units.count);
-            if (at.y)
-                store_up_to(at.y + units.first, h, units.count);
-        }
+        go_to_next_row(&at, gate_count(args->cell));
+        sums.rows = rows_from(sums.rows, 1, 0);
     }
 }
 

@@ -117,7 +117,8 @@ KERNEL length_mask_kernel(IN_PLACE length_mask_args args) {
 
 /* Takes its output from the scratch, and leaves the rest to the product. */
 matmul_args state_product(const recurrent_args &args, scratch_layout &scratch) {
-    void *b = scratch.take<char>(args.batch * gate_width(&args) * element_bytes(args.dtype));
+    void *b =
+        scratch.take<char>(args.batch * gate_width(&args) * int64_t(element_bytes(args.dtype)));
     return into_gates(&args, args.batch, args.h, args.hidden, args.recurrent_weight,
                       args.recurrent_bias, b);
 }

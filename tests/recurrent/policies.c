@@ -24,7 +24,7 @@ TEST(policies, replayed_segments_give_the_stored_bits) {
                          run_alone(trial % CELLS, NEAP_POLICY_STORE, trial >= CELLS));
 }
 
-static int64_t bytes_kept(neap_layer *layer, neap_policy policy, neap_tensor x) {
+static int64_t forward_peak(neap_layer *layer, neap_policy policy, neap_tensor x) {
     neap_scope scope = neap_scope_open(x.ctx);
     neap_set_policy(layer, policy);
     int64_t before = neap_live_bytes(x.ctx, NEAP_MEMORY_WORKING);
@@ -36,12 +36,13 @@ static int64_t bytes_kept(neap_layer *layer, neap_policy policy, neap_tensor x) 
 }
 
 TEST(policies, a_replayed_final_state_never_holds_as_much_as_the_output_sequence) {
-    enum { STEPS = 512, HIDDEN = 16, SEQUENCE_BYTES = STEPS * HIDDEN * sizeof(float) };
+    enum { STEPS = 512, HIDDEN = 16 };
+    const int64_t sequence_bytes = (int64_t)sizeof(float) * STEPS * HIDDEN;
     neap_layer *lstm =
         neap_lstm(neap_root(ctx), "lstm", 1, HIDDEN, .sequences = false, .segment_steps = 32);
     neap_tensor x = noise(ctx, NEAP_F32, S(1, STEPS, 1), 1);
-    cr_expect_lt(bytes_kept(lstm, NEAP_POLICY_RECOMPUTE, x), SEQUENCE_BYTES);
-    cr_expect_gt(bytes_kept(lstm, NEAP_POLICY_INHERIT, x), 5 * SEQUENCE_BYTES);
+    cr_expect_lt(forward_peak(lstm, NEAP_POLICY_RECOMPUTE, x), sequence_bytes);
+    cr_expect_gt(forward_peak(lstm, NEAP_POLICY_INHERIT, x), 5 * sequence_bytes);
 }
 
 static neap_layer *make_stack(neap_ctx *ctx) {

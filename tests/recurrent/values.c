@@ -136,7 +136,7 @@ TEST(values, weights_have_pytorchs_names_and_can_start_as_in_keras) {
     EXPECT_NEAR(neap_matmul(neap_transpose(weight, 0, 1), weight), 1e-6, 1, 0, 0, 1);
 
     neap_layer *gru = neap_gru(neap_root(ctx), "gru", 3, 16, .bias = false);
-    cr_expect_eq(neap_parameter_count(gru), 48 * (3 + 16));
+    cr_expect_eq(neap_parameter_count(gru), (int64_t)48 * (3 + 16));
     double largest = largest_magnitude(values_of(neap_weight(gru, "weight_ih_l0")));
     cr_expect(largest > 0.23 && largest <= 0.25, "%g is not 1 / sqrt(hidden)", largest);
 }
