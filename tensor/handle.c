@@ -114,13 +114,13 @@ static struct tensor *find(neap_tensor handle) {
 
 struct tensor *resolve(neap_tensor handle, const char *op) {
     struct tensor *tensor = find(handle);
-    if (!tensor && handle.generation == 0)
-        fail(handle.ctx, NEAP_ERROR_HANDLE, "%s got the result of a call that failed", op);
-    else if (!tensor)
-        fail(handle.ctx, NEAP_ERROR_HANDLE,
-             "%s got a stale handle: the tensor was dropped, or its scope has closed%s", op,
-             handle.ctx && handle.ctx->handles.has_ended_kept
-                 ? ", or it was kept in a dry run: guard neap_keep with neap_is_dry"
+    if (!tensor && handle.ctx)
+        fail(handle.ctx, NEAP_ERROR_HANDLE, "%s got %s%s", op,
+             handle.generation == 0
+                 ? "the result of a call that failed"
+                 : "a stale handle: the tensor was dropped, or its scope has closed",
+             handle.ctx->handles.has_ended_kept
+                 ? "; if it was kept in a dry run, guard neap_keep with neap_is_dry"
                  : "");
     return tensor;
 }

@@ -51,7 +51,7 @@ static void evaluate(void *user) {
 }
 
 TEST(plans, planning_changes_nothing) {
-    struct model planned = build_model(ctx, NULL), plain = build_model(OPEN(.seed = 0), NULL);
+    struct model planned = build_model(ctx, NULL), plain = build_model(OPEN(.seed = 1), NULL);
     update(&planned, 1);
     struct values peaks = peaks_of(ctx);
     planned.batch *= 9;
