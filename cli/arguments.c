@@ -72,7 +72,8 @@ static double unit_bytes(const char *unit) {
 static int set_size(const struct option *option, const char *text, int64_t *field) {
     char *unit = NULL;
     double number = strtod(text, &unit);
-    bool is_decimal = unit > text && strspn(text, "0123456789.eE+") >= (size_t)(unit - text);
+    bool is_decimal =
+        unit > text && number >= 0 && strspn(text, "0123456789.eE+-") >= (size_t)(unit - text);
     double each = unit_bytes(unit + (*unit == ' '));
     if (!is_decimal || each == 0 || (each == 1 && number != floor(number)))
         return refuse(option, "a size, such as 67108864, 64MiB, 1.5GB or 2g", text);

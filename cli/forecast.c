@@ -83,8 +83,10 @@ void forecast_close(struct forecast *forecast) {
 }
 
 int64_t least_budget(struct recipe recipe, const struct settings *settings) {
+    struct settings automatic = *settings;
+    automatic.memory = MEMORY_AUTO;
     struct forecast forecast;
-    forecast_open(&forecast, recipe, settings, true);
+    forecast_open(&forecast, recipe, &automatic, true);
     int64_t least = forecast.plan ? forecast.plan->min_budget_bytes : INT64_MAX;
     forecast_close(&forecast);
     return least;

@@ -21,7 +21,7 @@ int forecast_open(struct forecast *forecast, struct recipe recipe, const struct 
                   bool finds_least);
 void forecast_close(struct forecast *forecast);
 
-/* The least --budget with these settings, or INT64_MAX if they do not work. */
+/* The least --budget with these settings and --memory auto, or INT64_MAX if they do not work. */
 int64_t least_budget(struct recipe recipe, const struct settings *settings);
 
 /* What a run has to fit in: its --budget or its device's memory. 0 if neither is known. */

@@ -11,6 +11,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { MOST_PLANNED_BATCH = 1 << 20 };
+
 /* The training or the validation part of the corpus. */
 struct part {
     neap_dtype dtype;
@@ -180,6 +182,17 @@ static int read_data(neap_ctx *ctx, const struct settings *settings, const struc
                         : read_corpus(ctx, settings->data, LM_VOCABULARY, corpus);
 }
 
+/* A floor of the weights and one stream, for sizes at which even a dry run would take long. */
+static int check_scale(neap_ctx *ctx, const struct settings *settings) {
+    if (settings->only_plans)
+        return settings->batch <= MOST_PLANNED_BATCH
+                   ? 0
+                   : misuse("a plan's --batch can be at most %d", MOST_PLANNED_BATCH);
+    double rows = (double)(settings->batch * settings->context) / (double)settings->accumulate;
+    double floats = lm_parameter_count(settings) + rows * (double)settings->width;
+    return check_fit(ctx, floats * sizeof(float), "lower --width, --depth, --context or --batch");
+}
+
 static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
     struct corpus corpus = {0};
     struct lm_run run = {0};
@@ -188,6 +201,8 @@ static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
                          : lm_settle_sizes(ctx, settings->init, settings);
     if (status == 0)
         status = is_gpt2 ? check_gpt2_training(ctx, settings) : check_training(ctx, settings);
+    if (status == 0)
+        status = check_scale(ctx, settings);
     if (!settings->data)
         imagine_corpus(&run);
     if (status == 0 && settings->data)

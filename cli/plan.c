@@ -10,7 +10,7 @@
 #include <math.h>
 
 /* A batch whose step has more kernel calls than this is estimated, not tried. */
-enum { MOST_KERNEL_CALLS = 500000, SECOND_POINT = 2 };
+enum { MOST_KERNEL_CALLS = 500000 };
 
 /* What takes other settings than the user's to find out. */
 struct limits {
@@ -24,31 +24,29 @@ struct search {
     struct settings settings;
 };
 
-static int64_t least_at_batch(int64_t batch, void *user) {
+/* The least budget, or under auto any peak that fits. */
+static int64_t bytes_at_batch(int64_t batch, void *user) {
     struct search *search = user;
     struct forecast forecast;
     search->settings.batch = batch;
-    forecast_open(&forecast, search->recipe, &search->settings, true);
-    bool exists = forecast.plan && forecast.batch == batch;
-    int64_t least = exists ? forecast.plan->min_budget_bytes : INT64_MAX;
+    forecast_open(&forecast, search->recipe, &search->settings, false);
+    int64_t bytes =
+        forecast.plan && forecast.batch == batch ? forecast.plan->peak_bytes : INT64_MAX;
     forecast_close(&forecast);
-    return least;
+    return bytes;
 }
 
-static void find_largest_batch(struct search search, int64_t kernel_calls, struct limits *limits) {
-    int64_t batch = search.settings.batch;
-    int64_t most = batch * (SECOND_POINT + MOST_KERNEL_CALLS / (kernel_calls + 1));
-    int64_t first = least_at_batch(batch, &search);
-    int64_t second = least_at_batch(SECOND_POINT * batch, &search);
-    double each = ((double)second - (double)first) / (double)((SECOND_POINT - 1) * batch);
-    double estimate = (double)batch + ((double)limits->room - (double)first) / each;
-    limits->is_estimate = each > 0 && estimate > (double)most;
-    if (!limits->is_estimate)
-        limits->largest_batch = neap_largest_batch(least_at_batch, &search, limits->room, most);
-    if (limits->is_estimate || limits->largest_batch == most) {
-        limits->largest_batch = limits->is_estimate ? (int64_t)estimate : most;
-        limits->is_estimate = true;
-    }
+/* `peak` is that of the search's own batch, under its policy. */
+static void find_largest_batch(struct search *search, int64_t peak, int64_t kernel_calls,
+                               struct limits *limits) {
+    int64_t batch = search->settings.batch;
+    int64_t most = batch * (2 + MOST_KERNEL_CALLS / kernel_calls);
+    double each = ((double)bytes_at_batch(2 * batch, search) - (double)peak) / (double)batch;
+    double estimate = (double)batch + ((double)limits->room - (double)peak) / each;
+    bool is_far = each > 0 && estimate > (double)most;
+    limits->largest_batch =
+        is_far ? (int64_t)estimate : neap_largest_batch(bytes_at_batch, search, limits->room, most);
+    limits->is_estimate = limits->largest_batch >= most;
 }
 
 static void print_json(const struct forecast *forecast, const struct limits *limits) {
@@ -116,39 +114,48 @@ static void print_text(const struct forecast *forecast, const struct limits *lim
             "libraries take more, outside the budget.\n");
 }
 
-/* The other forecasts come first, since only one can be open. */
+/* Returns the exit status. */
+static int open_plan(struct forecast *forecast, struct recipe recipe,
+                     const struct settings *settings, bool finds_least) {
+    int status = forecast_open(forecast, recipe, settings, finds_least);
+    return status == 0 && !forecast->plan ? failure("%s", neap_message(forecast->ctx)) : status;
+}
+
+/* The search replays every block, which takes far fewer dry runs than auto and nearly always needs
+ * the least. Only the last few examples are left to auto. */
 static int find_limits(struct recipe recipe, const struct settings *settings,
                        struct limits *limits) {
     struct search search = {recipe, *settings};
-    search.settings.memory = MEMORY_AUTO;
+    bool is_free = settings->memory == MEMORY_AUTO || !is_given(settings, &settings->memory);
+    search.settings.memory = is_free ? MEMORY_REVERSE : settings->memory;
     struct forecast forecast;
-    int status = forecast_open(&forecast, recipe, &search.settings, true);
-    if (!forecast.plan) {
-        status = status ? status : failure("%s", neap_message(forecast.ctx));
-        forecast_close(&forecast);
-        return status;
-    }
-    *limits = (struct limits){.least_budget = forecast.plan->min_budget_bytes,
-                              .room = room_for(forecast.ctx, settings),
-                              .largest_batch = -1};
-    int64_t kernel_calls = forecast.plan->kernel_calls;
+    int status = open_plan(&forecast, recipe, &search.settings, false);
+    neap_plan plan = forecast.plan ? *forecast.plan : (neap_plan){0};
+    *limits = (struct limits){.room = room_for(forecast.ctx, settings), .largest_batch = -1};
     search.settings.batch = forecast.batch;
     forecast_close(&forecast);
-    if (is_given(settings, &settings->memory))
-        search.settings.memory = settings->memory;
-    if (limits->room > 0 && kernel_calls > 0)
-        find_largest_batch(search, kernel_calls, limits);
+    if (limits->room == 0 || plan.kernel_calls == 0)
+        return status;
+    find_largest_batch(&search, plan.peak_bytes, plan.kernel_calls, limits);
+    search.settings.memory = MEMORY_AUTO;
+    while (is_free && !limits->is_estimate &&
+           bytes_at_batch(limits->largest_batch + 1, &search) <= limits->room)
+        limits->largest_batch++;
     return 0;
 }
 
+/* The user's own forecast comes last, since only one can be open. */
 int print_plan(struct recipe recipe, const struct settings *settings) {
     struct limits limits;
     struct forecast forecast = {0};
+    bool is_auto = settings->memory == MEMORY_AUTO;
     int status = find_limits(recipe, settings, &limits);
+    if (status == 0 && !is_auto)
+        limits.least_budget = least_budget(recipe, settings);
     if (status == 0)
-        status = forecast_open(&forecast, recipe, settings, false);
-    if (status == 0 && !forecast.plan)
-        status = failure("%s", neap_message(forecast.ctx));
+        status = open_plan(&forecast, recipe, settings, is_auto);
+    if (status == 0 && is_auto)
+        limits.least_budget = forecast.plan->min_budget_bytes;
     neap_device_info device = {.size = sizeof device};
     neap_context_device(forecast.ctx, &device);
     if (status == 0 && settings->json)

@@ -40,7 +40,6 @@ static void try_option(struct savings *savings, const struct settings *changed, 
 void print_savings(FILE *stream, struct recipe recipe, const struct settings *settings,
                    int64_t least, int64_t chunk_rows) {
     struct savings savings = {stream, recipe, *settings, least, 0};
-    savings.settings.memory = MEMORY_AUTO;
     int64_t rows = ((settings->chunk_rows ? settings->chunk_rows : chunk_rows) + 3) / 4;
     int64_t batch = (settings->batch + 1) / 2;
     int64_t parts = 2 * settings->accumulate;
@@ -63,9 +62,7 @@ static int refuse(struct recipe recipe, const struct settings *settings, int64_t
     else
         (void)snprintf(limit, sizeof limit, "%s has %s of memory", device->name,
                        bytes_figure((double)room).text);
-    struct settings automatic = *settings;
-    automatic.memory = MEMORY_AUTO;
-    int64_t least = settings->memory == MEMORY_AUTO ? needed : least_budget(recipe, &automatic);
+    int64_t least = settings->memory == MEMORY_AUTO ? needed : least_budget(recipe, settings);
     if (least >= needed)
         failure("%s, and the least budget for this run is %" PRId64 " bytes (%s)", limit, needed,
                 bytes_figure((double)needed).text);

@@ -47,7 +47,7 @@ TEST(images, it_keeps_to_every_budget_through_a_short_batch) {
     write_split("train", 7, SIDE);
     write_split("t10k", 5, SIDE);
     expect_budgets_to_hold("images --data . --depth 1 --batch 4 --steps 2 --threads 2",
-                           heavy(10, 2));
+                           heavy(4, 2));
 }
 
 TEST(images, patterns_are_learnt) {

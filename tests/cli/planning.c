@@ -17,6 +17,7 @@ TEST(planning, lm_keeps_to_every_budget) {
 TEST(planning, plans_stay_exact_with_the_options_that_save_memory) {
     expect_budgets_to_hold(LM "--update-in-backward --optimizer-state int8", 2);
     expect_budgets_to_hold(LM "--accumulate 3 --optimizer adafactor", 2);
+    expect_budgets_to_hold(LM "--capture --lora 2", 2);
 }
 
 TEST(planning, the_default_lm_works_in_16_mib_at_its_least_budget) {
@@ -46,17 +47,16 @@ TEST(planning, the_refusal_measures_what_each_option_would_save) {
 
 TEST(planning, the_largest_batch_fits_and_the_next_does_not) {
     double batch = planned("--budget 1MB", "largest_batch");
-    cr_expect_leq(planned(text("--batch %.0f --device cpu --budget 4k", batch), "min_budget_bytes"),
-                  1e6);
+    cr_expect_leq(planned(text("--batch %.0f --budget 4k", batch), "min_budget_bytes"), 1e6);
     cr_expect_gt(planned(text("--batch %.0f --budget 4k", batch + 1), "min_budget_bytes"), 1e6);
 }
 
 TEST(planning, a_plan_names_its_blocks_and_says_where_it_is_a_bound) {
-    const char *plan = output_of("neap plan lm --depth 32 --width 4096 --heads 32 --context 2048 "
-                                 "--device cuda:99 --budget 200GB");
-    EXPECT_HAS(plan, "optimizer state   48.1 GiB");
-    EXPECT_HAS(plan, "reverse    blocks/0-31/mlp");
-    EXPECT_HAS(plan, "-31/attn");
+    const char *plan = output_of("neap plan lm --depth 8 --width 8192 --heads 32 --context 2048 "
+                                 "--device cuda:99 --budget 120GiB");
+    EXPECT_HAS(plan, "optimizer state   48.2 GiB");
+    EXPECT_HAS(plan, "reverse    blocks/0-7/mlp");
+    EXPECT_HAS(plan, "7/attn");
     EXPECT_HAS(plan, "upper bounds");
 }
 

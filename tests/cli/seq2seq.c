@@ -1,4 +1,5 @@
 /* neap train seq2seq and neap translate, on a few pairs that a small model learns by heart. */
+#include "tests/cli/budgets.h"
 #include "tests/cli/capture.h"
 
 FOLDER_SUITE(seq2seq);
@@ -73,6 +74,12 @@ TEST(seq2seq, every_policy_saves_the_same_file) {
     output_of(SEQ2SEQ "--steps 2 --dropout 0.2 --save store");
     output_of(SEQ2SEQ "--steps 2 --dropout 0.2 --save recompute --memory recompute");
     cr_expect(same_bytes(read_bytes(path_of("store")), read_bytes(path_of("recompute"))));
+}
+
+TEST(seq2seq, it_keeps_to_every_budget) {
+    output_of("printf 'a\\t%0200d\\nb\\tc\\nc\\ta\\nb\\tb\\n' 1 >pairs");
+    expect_budgets_to_hold("seq2seq --data pairs --hidden 19 --batch 2 --steps 2 --threads 1",
+                           heavy(4, 2));
 }
 
 TEST(seq2seq, bad_pairs_and_options_are_named) {

@@ -169,7 +169,7 @@ TEST(training, a_run_that_diverges_says_so_and_keeps_the_old_file) {
 }
 
 TEST(training, a_model_too_large_for_the_device_is_refused_at_once) {
-    EXPECT_EXIT(1, TINY "--width 1048576 --depth 10000", "1.8 EiB", "--width");
+    EXPECT_EXIT(1, TINY "--width 1048576 --depth 10000", "469 PiB", "--width");
     EXPECT_EXIT(1, TINY "--batch 1000000000 --context 128", "TiB", "--batch");
 }
 
