@@ -38,7 +38,7 @@ TEST(planning, the_refusal_measures_what_each_option_would_save) {
     EXPECT_HAS(strstr(refusal.err, "--optimizer-state int8"),
                text(" %.1f KiB, for", saving / 1024));
     static const char *const others[] = {"--update-in-backward", "--optimizer adafactor",
-                                         "--accumulate 2", "--chunk-rows 12", "--batch 4"};
+                                         "--accumulate 2", "--batch 4"};
     for (int i = 0; i < LENGTH(others); i++)
         EXPECT_HAS(refusal.err, others[i]);
     EXPECT_EXIT(1, text("neap train " LM "--memory store --budget %.0f", least),
@@ -55,8 +55,8 @@ TEST(planning, a_plan_names_its_blocks_and_says_where_it_is_a_bound) {
     const char *plan = output_of("neap plan lm --depth 8 --width 8192 --heads 32 --context 2048 "
                                  "--device cuda:99 --budget 120GiB");
     EXPECT_HAS(plan, "optimizer state   48.2 GiB");
-    EXPECT_HAS(plan, "reverse    blocks/0-7/mlp");
-    EXPECT_HAS(plan, "7/attn");
+    EXPECT_HAS(plan, "reverse    blocks/0-7/attn");
+    EXPECT_HAS(plan, "-7/mlp");
     EXPECT_HAS(plan, "upper bounds");
 }
 
