@@ -206,8 +206,8 @@ neap_status neap_cache_call_many(neap_cache *cache, const neap_tensor *inputs, i
     neap_layer *layer = cache ? cache->layer : NULL;
     neap_ctx *ctx = layer_healthy_context(layer);
     neap_shape shape = ctx && inputs && input_count > 0 ? neap_shape_of(inputs[0]) : NEAP_SCALAR;
-    if (!ctx || !begin_change(cache) || !check_input(cache, shape)) /* this fails the outputs */
-        return neap_call_many(layer, inputs, input_count, outputs, output_count);
+    if (!cache || !ctx || !begin_change(cache) || !check_input(cache, shape))
+        return neap_call_many(layer, inputs, input_count, outputs, output_count); /* which fails */
     if (cache->now.length == 0)
         empty(&cache->now);
     cache->now.batch = shape.dims[0];

@@ -224,3 +224,35 @@ Test(host_memory, a_captured_step_that_fails_changes_nothing_and_can_be_repeated
         close_without_leaks(ctx, which);
     }
 }
+
+struct generation {
+    neap_cache *cache;
+    neap_tensor x;
+};
+
+static void add_position(void *user) {
+    const struct generation *generation = user;
+    neap_tensor inputs[] = {generation->x, NEAP_NONE, generation->x}, y;
+    neap_cache_call_many(generation->cache, inputs, 3, &y, 1);
+}
+
+Test(host_memory, each_failure_while_generating_is_an_error_and_leaks_nothing) {
+    long which = 0;
+    for (bool has_failed = true; has_failed; which++) {
+        neap_ctx *ctx = neap_open(.device = "reference");
+        neap_layer *net = neap_sequential(neap_root(ctx), "net");
+        neap_attention(net, NULL, WIDTH, 1, .causal = true, .rotary = true);
+        neap_route(neap_cross_attention(net, NULL, WIDTH, 1), (int[]){1}, 1);
+        neap_mlp(net, NULL, WIDTH, WIDTH, .gated = true);
+        struct generation generation = {.x = neap_ones(ctx, NEAP_F32, NEAP_SHAPE(BATCH, 1, WIDTH))};
+        fail_after(which);
+        generation.cache = neap_cache_open(net);
+        add_position(&generation);
+        neap_plan_work(ctx, add_position, &generation, .finds_least = false);
+        neap_cache_reorder(generation.cache, neap_zeros(ctx, NEAP_I32, NEAP_SHAPE(BATCH)));
+        add_position(&generation);
+        has_failed = stop_failing(ctx, which);
+        close_without_leaks(ctx, which);
+    }
+    cr_expect_gt(which, 100, "the allocations were not diverted");
+}

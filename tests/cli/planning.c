@@ -28,6 +28,13 @@ TEST(planning, the_default_lm_works_in_16_mib_at_its_least_budget) {
     }
 }
 
+TEST(planning, lms_working_memory_grows_no_faster_than_its_context) {
+    const char *line = "neap plan lm --json --depth 2 --batch 1 --threads 2 --context";
+    double least = field(output_of(text("%s 1024", line)), "working_bytes").at[0];
+    double most = field(output_of(text("%s 16384", line)), "working_bytes").at[0];
+    cr_expect(most > least && most <= 16 * least, "%.0f and %.0f bytes", least, most);
+}
+
 TEST(planning, the_refusal_measures_what_each_option_would_save) {
     struct outcome refusal = run("neap train " LM "--budget 10KiB");
     double least = planned("--dropout 0.1", "min_budget_bytes");
