@@ -5,3 +5,4 @@ if peak_openmp.found() and host_machine.cpu_family() in ['x86_64', 'aarch64']
 endif
 
 executable('long_sequence', 'long_sequence.c', dependencies: [neap, libm])
+executable('output_layer', 'output_layer.c', dependencies: [neap, libm])

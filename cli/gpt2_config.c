@@ -41,7 +41,9 @@ static int read_size(struct source source, const char *key, const char *alias, i
     const json_t *value = value_of(source, key);
     *size = value ? json_integer_value(value) : fallback;
     if (*size < 1 || *size > most)
-        return failure("%s: %s must be a whole number from 1 to %" PRId64, source.path, key, most);
+        return failure("%s: %s must be a whole number from 1 to %" PRId64
+                       ", without quotes or a point",
+                       source.path, key, most);
     return 0;
 }
 

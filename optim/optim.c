@@ -2,10 +2,10 @@
 #include "optim/optim.h"
 
 #include "layers/layer.h"
+#include "layers/pattern.h"
 #include "tensor/call.h"
 #include "tensor/options.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 
 DEFINE_OPTIONS(group, NEAP_GROUP_OPTIONS)
@@ -79,9 +79,9 @@ int neap_group_with(neap_optim *optim, const char *pattern, const neap_group_opt
         !check_setting(optim->ctx, "weight_decay", options.weight_decay))
         return 0;
     int matches = 0;
-    for (int i = 0; pattern && i < optim->trainee_count; i++) {
+    for (int i = 0; i < optim->trainee_count; i++) {
         struct trainee *trainee = &optim->trainees[i];
-        if (fnmatch(pattern, trainee->name, 0) != 0)
+        if (!pattern_matches(pattern, trainee->name))
             continue;
         matches++;
         if (options.lr_scale != NEAP_UNCHANGED)

@@ -67,3 +67,8 @@ void tensor_product_into(struct tensor *out, const struct tensor *a, const struc
     if (out && a && b && out->count > 0 && a->count > 0)
         multiply(out, a, b, NULL, true);
 }
+
+void tensor_product_over(struct tensor *out, const struct tensor *a, const struct tensor *b) {
+    if (out && a && b && out->count > 0)
+        multiply(out, a, b, NULL, false);
+}

@@ -11,4 +11,7 @@ struct tensor *tensor_product(const struct tensor *a, const struct tensor *b,
 /* The dense out [.., m, n] += a times b. */
 void tensor_product_into(struct tensor *out, const struct tensor *a, const struct tensor *b);
 
+/* The dense out [.., m, n] = a times b, where k is not 0. */
+void tensor_product_over(struct tensor *out, const struct tensor *a, const struct tensor *b);
+
 #endif

@@ -21,8 +21,6 @@ DEFINE_OPTIONS(linear_cross_entropy, NEAP_LINEAR_CROSS_ENTROPY_OPTIONS)
 
 enum { X, WEIGHT, BIAS, INPUT_COUNT, TARGETS = INPUT_COUNT, CLASS_WEIGHTS, SAVED_COUNT };
 
-/* With fewer classes, a chunk takes more rows than the device's default, to be worth its launches.
- * With very many it takes fewer, to stay within MOST_LOGITS. */
 enum { FEW_CLASSES = 1024, MOST_LOGITS = 1 << 26 };
 
 /* One pass over the chunks. */
@@ -32,14 +30,24 @@ struct sweep {
     int64_t chunk_rows;
     struct tensor *losses, *row_weights, *predictions; /* [rows]; the last may be NULL */
     const struct tensor *dlosses;                      /* [rows], or NULL for no gradients */
-    struct tensor *gradients[INPUT_COUNT];             /* dense, to be added to; or NULL */
+    struct tensor *gradients[INPUT_COUNT];             /* dense, or NULL */
+    bool adds; /* to the gradients of x and the weight, which otherwise start uninitialised */
 };
 
-static int64_t default_chunk_rows(const neap_ctx *ctx, int64_t classes) {
-    int64_t rows = ctx->device->chunk_rows * (classes < FEW_CLASSES ? FEW_CLASSES / classes : 1);
+/* Each chunk packs all of the weight again, so larger ones are faster. They are worth their memory
+ * with few classes, and for a weight that trains, whose gradient is larger still. */
+static int64_t default_chunk_rows(const struct tensor *weight) {
+    int64_t classes = weight->shape.dims[0], least = needs_gradient(weight) ? 2 : 1;
+    int64_t multiple = FEW_CLASSES / classes > least ? FEW_CLASSES / classes : least;
+    int64_t rows = weight->ctx->device->chunk_rows * multiple;
     while (rows > 1 && rows > MOST_LOGITS / classes)
         rows /= 2;
     return rows;
+}
+
+static void put_product(struct tensor *out, const struct tensor *a, const struct tensor *b,
+                        bool adds) {
+    (adds ? tensor_product_into : tensor_product_over)(out, a, b);
 }
 
 static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count) {
@@ -66,9 +74,10 @@ static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count)
     args.dlogits = tensor_data(dlogits);
     launch_cross_entropy_backward(weight->ctx, &args);
     add_column_sums(sweep->gradients[BIAS], dlogits);
-    tensor_product_into(sweep->gradients[WEIGHT], tensor_transpose(dlogits, 0, 1), x);
-    tensor_product_into(tensor_slice(tensor_rows(sweep->gradients[X]), 0, first, count), dlogits,
-                        weight);
+    put_product(sweep->gradients[WEIGHT], tensor_transpose(dlogits, 0, 1), x,
+                sweep->adds || first > 0);
+    put_product(tensor_slice(tensor_rows(sweep->gradients[X]), 0, first, count), dlogits, weight,
+                sweep->adds);
 }
 
 static void run_sweep(neap_ctx *ctx, struct sweep *sweep) {
@@ -102,10 +111,11 @@ static struct tensor *summed_loss(const struct tensor *const *inputs, struct swe
     for (int input = 0; input < INPUT_COUNT && is_recording(ctx); input++) {
         if (!needs_gradient(inputs[input]))
             continue;
-        sweep->gradients[input] = tensor_fill(tensor_like(inputs[input]), 0);
+        sweep->gradients[input] = tensor_like(inputs[input]);
         if (!sweep->dlosses && is_healthy(ctx))
             sweep->dlosses = tensor_full(ctx, inputs[X]->dtype, sweep->labels.targets->shape, 1);
     }
+    tensor_fill(sweep->gradients[BIAS], 0);
     run_sweep(ctx, sweep);
     struct tensor *sum = tensor_sum_to(sweep->losses, NEAP_SCALAR);
 
@@ -126,7 +136,8 @@ static void sweep_again(struct node *node) {
     struct sweep sweep = {.labels = {saved(node, TARGETS), saved(node, CLASS_WEIGHTS),
                                      settings->ignore_index, settings->smoothing},
                           .chunk_rows = settings->chunk_rows,
-                          .dlosses = tensor_dense(output_gradient(node, 0))};
+                          .dlosses = tensor_dense(output_gradient(node, 0)),
+                          .adds = true};
     for (int input = 0; input < INPUT_COUNT; input++) {
         sweep.inputs[input] = saved(node, input);
         sweep.gradients[input] = accumulator(node, input);
@@ -200,7 +211,7 @@ static neap_tensor linear_cross_entropy(const struct tensor *const *inputs, stru
     if (!prepare_labels(&labels, inputs[X], logits) || !check_reduction(ctx, options->reduction))
         return NEAP_NONE;
     int64_t chunk_rows =
-        options->chunk_rows ? options->chunk_rows : default_chunk_rows(ctx, shape_last(logits));
+        options->chunk_rows ? options->chunk_rows : default_chunk_rows(inputs[WEIGHT]);
     return labels.targets->count > chunk_rows
                ? in_chunks(inputs, labels, options->reduction, chunk_rows, predictions)
                : at_once(inputs, labels, options->reduction, predictions);

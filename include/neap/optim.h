@@ -98,7 +98,7 @@ typedef struct neap_group_options {
 NEAP_API void neap_group_defaults(neap_group_options *options, size_t size);
 
 /* neap_group(optim, pattern, options...) gives their own settings to the parameters whose names
- * match a shell pattern, such as "*.bias". Returns how many did; none is an error. */
+ * match a pattern of fine_tuning.h, such as "*.bias". Returns how many did; none is an error. */
 #define neap_group(...) NEAP_CALL2_(neap_group_with, NEAP_GROUP_OPTIONS, __VA_ARGS__, )
 NEAP_API int neap_group_with(neap_optim *optim, const char *pattern,
                              const neap_group_options *options);

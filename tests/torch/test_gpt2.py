@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 transformers = pytest.importorskip("transformers")
 
 # More rows than the fused output layer takes at once, and more classes than fit in a byte.
-VOCABULARY, POSITIONS, CONTEXT, BATCH, STEPS, LR = 1031, 40, 33, 9, 4, 1e-2
+VOCABULARY, POSITIONS, CONTEXT, BATCH, STEPS, LR = 1031, 40, 33, 17, 4, 1e-2
 TRAINING_TOKENS = STEPS * BATCH * CONTEXT + 1
 TOLERANCE = 1e-4
 
