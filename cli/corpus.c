@@ -100,6 +100,8 @@ int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct c
     if (ids->shape.rank != 1)
         return failure("%s: has %d dimensions, but token ids have one: save ids.reshape(-1)", path,
                        ids->shape.rank);
+    if (ids->shape.dims[0] == 0)
+        return failure("%s: holds no tokens", path);
     *corpus = (struct corpus){path, "tokens", ids->dtype, ids->elements, ids->shape.dims[0], NULL};
     for (int64_t i = 0; i < corpus->length; i++)
         if (id_at(ids, i) < 0 || id_at(ids, i) >= vocabulary)

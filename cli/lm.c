@@ -99,7 +99,7 @@ static int read_sizes(const neap_file *file, const char *path, struct sizes *siz
     neap_shape tokens = NEAP_SCALAR, positions = NEAP_SCALAR;
     if (neap_file_find(file, "wte.weight", NULL) ||
         neap_file_find(file, "transformer.wte.weight", NULL))
-        return failure("%s: holds GPT-2's weights, which need its config.json: give their folder",
+        return failure("%s: holds GPT-2's weights, which only --init takes, as their whole folder",
                        path);
     if (read_matrix_shape(file, path, "tokens.weight", "an lm", &tokens) != 0 ||
         read_matrix_shape(file, path, "positions.weight", "an lm", &positions) != 0)

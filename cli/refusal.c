@@ -49,6 +49,8 @@ void print_savings(FILE *stream, struct recipe recipe, const struct settings *se
     TRY(&savings, optimizer, OPTIMIZER_ADAFACTOR, "--optimizer adafactor", 0);
     if (parts <= settings->batch)
         TRY(&savings, accumulate, parts, "--accumulate", parts);
+    if (settings->init && !settings->lora && !settings->freeze && !settings->unfreeze)
+        TRY(&savings, lora, 8, "--lora", 8);
     TRY(&savings, chunk_rows, rows, "--chunk-rows", rows);
     if (batch >= settings->accumulate)
         TRY(&savings, batch, batch, "--batch", batch);

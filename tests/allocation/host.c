@@ -256,3 +256,26 @@ Test(host_memory, each_failure_while_generating_is_an_error_and_leaks_nothing) {
     }
     cr_expect_gt(which, 100, "the allocations were not diverted");
 }
+
+Test(host_memory, each_failure_while_fine_tuning_is_an_error_and_leaks_nothing) {
+    long which = 0;
+    for (bool has_failed = true; has_failed; which++) {
+        neap_ctx *ctx = neap_open(.device = "reference");
+        neap_layer *net = neap_mlp(neap_root(ctx), "net", WIDTH, WIDTH);
+        neap_tensor x = neap_ones(ctx, NEAP_F32, NEAP_SHAPE(BATCH, WIDTH)), guesses;
+        neap_tensor weight = neap_weight(net, "up.weight");
+        neap_tensor targets = neap_zeros(ctx, NEAP_I32, NEAP_SHAPE(BATCH));
+        fail_after(which);
+        neap_add_lora(net, 1, .targets = "up,down");
+        neap_unfreeze_matching(net, "up");
+        for (neap_reduction reduction = NEAP_REDUCE_MEAN; reduction <= NEAP_REDUCE_NONE;
+             reduction++)
+            neap_backward(neap_sum(neap_linear_cross_entropy(
+                neap_call(net, x), weight, NEAP_NONE, targets, .predictions = &guesses,
+                .chunk_rows = 1, .reduction = reduction)));
+        neap_merge_lora(net);
+        has_failed = stop_failing(ctx, which);
+        close_without_leaks(ctx, which);
+    }
+    cr_expect_gt(which, 100, "the allocations were not diverted");
+}

@@ -89,7 +89,7 @@ TEST(gpt2, tokens_that_are_not_a_vector_of_its_ids_are_refused) {
         {VECTOR(ctx, NEAP_F32, 1), "holds floats"},
         {counting(ctx, NEAP_I32, NEAP_SHAPE(2, 50)), "has 2 dimensions"},
         {counting(ctx, NEAP_U8, NEAP_SHAPE(8)), "has 8 tokens, too short"},
-        {counting(ctx, NEAP_U8, NEAP_SHAPE(0)), "has 0 tokens"},
+        {counting(ctx, NEAP_U8, NEAP_SHAPE(0)), "holds no tokens"},
     };
     for (int i = 0; i < LENGTH(cases); i++) {
         neap_write_npy(cases[i].ids, path_of("ids.npy"));
