@@ -123,7 +123,7 @@ const neap_plan *neap_plan_work_with(neap_ctx *ctx, neap_work *step, void *user,
         fail(ctx, NEAP_ERROR_ARGUMENT, "the function to plan is NULL");
     if (!planner_read_options(ctx, given, &options))
         return NULL;
-    return planner_plan(&(struct job){ctx, step, options.afterwards, user}, &options);
+    return planner_plan(&(struct job){ctx, step, options.afterwards, user, 0}, &options);
 }
 
 const neap_plan *neap_last_plan(const neap_ctx *ctx) {
@@ -148,20 +148,25 @@ static void refuse(neap_ctx *ctx, const neap_plan *plan) {
 }
 
 /* A step that fails in a dry run is left to run for real with everything replayed, where it fails
- * again unless the dry run was the cause. */
+ * again unless the dry run was the cause. Returns whether it may. */
+static bool forgive_unless_out_of_memory(neap_ctx *ctx) {
+    if (ctx->status != NEAP_ERROR_MEMORY)
+        rehearsal_forgive(ctx);
+    return is_healthy(ctx);
+}
+
 static const struct choice *choose_anew(const struct job *job, uint64_t fingerprint) {
     neap_ctx *ctx = job->ctx;
     struct planner *planner = ctx->planner;
     struct choice choice = {.fingerprint = fingerprint};
-    if (!choose(job, room_in(ctx), false, &choice)) {
-        rehearsal_forgive(ctx);
+    if (!choose(job, room_in(ctx), false, &choice) || !planner->plan.fits) {
         ladder_free(&choice.ladder);
         choice.rung = 0;
-    } else if (!planner->plan.fits) {
-        refuse(ctx, &planner->plan);
-        ladder_free(&choice.ladder);
-        return &planner->kept;
+        if (planner->has_plan)
+            refuse(ctx, &planner->plan);
     }
+    if (!forgive_unless_out_of_memory(ctx))
+        return &planner->kept;
     struct choice *slot = &planner->choices[planner->choice_count++ % REMEMBERED_CHOICES];
     ladder_free(&slot->ladder);
     *slot = choice;
@@ -170,13 +175,14 @@ static const struct choice *choose_anew(const struct job *job, uint64_t fingerpr
 
 static const struct choice *choice_for(const struct job *job, neap_work *forward) {
     struct planner *planner = job->ctx->planner;
-    uint64_t fingerprint = trial_fingerprint(job->ctx, forward, job->user, &planner->is_settled);
+    uint64_t fingerprint = trial_fingerprint(job, forward, &planner->is_settled);
+    if (!forgive_unless_out_of_memory(job->ctx) || planner->is_settled)
+        return &planner->kept;
     for (uint64_t i = 0; i < planner->choice_count && i < REMEMBERED_CHOICES; i++)
         if (planner->choices[i].fingerprint == fingerprint)
             return &planner->choices[i];
     /* A dry backward pass would mark gradients as having arrived, among those that have. */
-    bool can_plan = !planner->is_settled && job->ctx->tape.gradients_held == 0;
-    return can_plan ? choose_anew(job, fingerprint) : &planner->kept;
+    return job->ctx->tape.gradients_held == 0 ? choose_anew(job, fingerprint) : &planner->kept;
 }
 
 static void find_auto(neap_layer *layer, void *found) {

@@ -46,19 +46,19 @@ static void hash_layer(neap_layer *layer, void *user) {
         *hash = hash_number(*hash, needs_gradient(layer->members[i].tensor));
 }
 
-uint64_t trial_fingerprint(neap_ctx *ctx, neap_work *forward, void *user, bool *reads_values) {
+uint64_t trial_fingerprint(const struct job *job, neap_work *forward, bool *is_unforeseeable) {
+    neap_ctx *ctx = job->ctx;
     struct rehearsal rehearsal;
     rehearsal_begin(ctx, &rehearsal, NEAP_MAX_BUDGET);
     uint64_t *hash = &ctx->arena.history;
-    *hash = 0;
+    *hash = job->identity;
     for (const struct extent *extent = ctx->arena.top; extent; extent = extent->below)
         *hash = hash_number(*hash, extent->bytes + extent->is_gap);
     layer_walk(ctx->tree->root, hash_layer, hash);
     ctx->tree->forced_policy = NEAP_POLICY_STORE; /* the same under any plan */
-    forward(user);
+    forward(job->user);
     ctx->tree->forced_policy = NEAP_POLICY_INHERIT;
     rehearsal_end(ctx, &rehearsal);
-    rehearsal_forgive(ctx);
-    *reads_values = rehearsal.read_values;
+    *is_unforeseeable = rehearsal.is_unforeseeable;
     return *hash;
 }

@@ -9,15 +9,15 @@ struct job {
     neap_work *step;
     neap_work *afterwards; /* or NULL */
     void *user;
+    uint64_t identity; /* tells jobs apart whose forward passes are alike */
 };
 
 /* Fills in the plan's figures, and each layer's survey. False if the arena would pass `limit`,
  * which ends the run early, or on an error. No gradients may be waiting. */
 bool trial_run(const struct job *job, int64_t limit, neap_plan *plan);
 
-/* Runs `forward` dry, and returns a hash of all that its plan depends on: the arena's layout, the
- * size and place of each tensor, the policies, and what is frozen. Errors are left for the real
- * pass to meet. */
-uint64_t trial_fingerprint(neap_ctx *ctx, neap_work *forward, void *user, bool *reads_values);
+/* Runs `forward` dry, and returns a hash of all that the job's plan depends on: the arena's layout,
+ * the size and place of each tensor, the policies, and what is frozen. */
+uint64_t trial_fingerprint(const struct job *job, neap_work *forward, bool *is_unforeseeable);
 
 #endif

@@ -24,9 +24,9 @@ static void try_option(struct savings *savings, const struct settings *changed, 
     (void)snprintf(text, sizeof text, "%s %.0" PRId64, option, number);
     if (savings->count++ == 0)
         (void)fputs("Each of these would lower the least budget:\n", savings->stream);
-    (void)fprintf(savings->stream, "  %-24s saves %10s, for %s\n", text,
+    (void)fprintf(savings->stream, "  %-24s saves %10s, for %s (%" PRId64 " bytes)\n", text,
                   bytes_figure((double)(savings->least - least)).text,
-                  bytes_figure((double)least).text);
+                  bytes_figure((double)least).text, least);
 }
 
 #define TRY(savings, field, value, option, number)         \

@@ -5,6 +5,7 @@
 #include "tensor/context.h"
 #include "tensor/options.h"
 #include "tensor/philox.h"
+#include "tensor/rehearsal.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -172,7 +173,8 @@ static struct positions locate_batch(const neap_batcher *batcher, int64_t number
 }
 
 bool neap_next_batch(neap_batcher *batcher) {
-    if (!batcher || !is_healthy(batcher->ctx))
+    if (!batcher || !is_healthy(batcher->ctx) ||
+        !require_foreseeable(batcher->ctx, "a batcher moves on"))
         return false;
     batcher->size = 0;
     if (batcher->next >= batcher->batch_count)

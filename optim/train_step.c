@@ -120,7 +120,9 @@ static void plan(void *user) {
     const struct step *step = user;
     neap_optim *optim = step->optim;
     bool has_run_backward = optim->has_run_backward;
-    planner_prepare(&(struct job){optim->ctx, rehearse_parts, NULL, user}, rehearse_forward);
+    uint64_t identity = (uintptr_t)optim + (step->count < step->total);
+    planner_prepare(&(struct job){optim->ctx, rehearse_parts, NULL, user, identity},
+                    rehearse_forward);
     optim->has_run_backward = has_run_backward;
     optim->examples = step->first;
 }

@@ -37,6 +37,17 @@ void rehearsal_defer(neap_ctx *ctx, void (*undo)(void *subject), void *subject) 
     all[rehearsal->undoing_count++] = (struct undoing){undo, subject};
 }
 
+bool require_foreseeable(neap_ctx *ctx, const char *event) {
+    if (!is_dry(ctx) || ctx->frame == &ctx->top_frame)
+        return true;
+    if (ctx->rehearsal)
+        ctx->rehearsal->is_unforeseeable = true;
+    return fail(ctx, NEAP_ERROR_ARGUMENT,
+                "%s inside the step, which a dry run cannot follow: guard that with neap_is_dry, "
+                "and then take the longest course that the step can",
+                event);
+}
+
 void rehearsal_forgive(neap_ctx *ctx) {
     if (!ctx->opened)
         return;

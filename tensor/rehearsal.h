@@ -13,8 +13,8 @@ struct undoing {
 
 struct rehearsal {
     struct dry_device dry;
-    bool overflowed;     /* the arena would have passed the limit */
-    bool read_values;    /* a loss or a layer asked for some */
+    bool overflowed; /* the arena would have passed the limit */
+    bool is_unforeseeable;
     uint64_t start_time; /* on the tape's clock */
 
     struct undoing *undoings;
@@ -34,6 +34,10 @@ void rehearsal_end(neap_ctx *ctx, struct rehearsal *rehearsal);
 
 /* Has undo(subject) called when the running rehearsal ends. Does nothing outside one. */
 void rehearsal_defer(neap_ctx *ctx, void (*undo)(void *subject), void *subject);
+
+/* Fails in a loss or a layer that is running dry, where `event` would make the real run another. A
+ * value would be zero, say, which could steer a loop anywhere and perhaps for ever. */
+bool require_foreseeable(neap_ctx *ctx, const char *event);
 
 /* Clears the error that a rehearsal has left, of which the real device knows nothing. */
 void rehearsal_forgive(neap_ctx *ctx);

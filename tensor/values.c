@@ -61,6 +61,8 @@ bool tensor_to_host(const struct tensor *x, neap_dtype dtype, void *elements) {
         return fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
                        "cannot read a value inside a capture, because a replay runs only kernels "
                        "and the host would never see it again: make the tensor an output");
+    if (x && !require_foreseeable(x->ctx, "a value is read"))
+        return false;
     struct tensor *dense = x && x->dtype == dtype ? tensor_dense(x) : tensor_cast(x, dtype);
     if (!dense)
         return false;
@@ -69,22 +71,11 @@ bool tensor_to_host(const struct tensor *x, neap_dtype dtype, void *elements) {
     return context_synchronize(x->ctx);
 }
 
-/* Zeros could steer a loop anywhere, and perhaps for ever. */
-static bool check_dry_read(neap_ctx *ctx) {
-    if (!is_dry(ctx) || ctx->frame == &ctx->top_frame)
-        return true;
-    if (ctx->rehearsal)
-        ctx->rehearsal->read_values = true;
-    return fail_op(ctx, NEAP_ERROR_ARGUMENT,
-                   "reads a value, which a dry run does not have: guard it with neap_is_dry, and "
-                   "then take the longest course that the step can");
-}
-
 static void read_elements(const struct tensor *x, neap_dtype dtype, void *elements, int64_t count) {
     if (count != x->count)
         fail_op(x->ctx, NEAP_ERROR_SHAPE, "has room for %" PRId64 " element%s, but %s has %" PRId64,
                 count, count == 1 ? "" : "s", SHAPE_TEXT(x->shape), x->count);
-    else if (require_array(x, elements) && check_dry_read(x->ctx))
+    else if (require_array(x, elements))
         tensor_to_host(x, dtype, elements);
 }
 

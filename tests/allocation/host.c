@@ -149,7 +149,7 @@ Test(host_memory, each_failure_while_building_is_an_error_and_leaks_nothing) {
     cr_expect_gt(which, 100, "the allocations were not diverted");
 }
 
-static void fail_each_allocation_of_a_step(neap_policy policy) {
+static void fail_each_allocation_of_a_step(neap_policy policy, long stride) {
     neap_ctx *ctx = neap_open(.device = "reference");
     neap_layer *net = build(ctx, policy);
     struct weights start = weights_of(net);
@@ -160,7 +160,7 @@ static void fail_each_allocation_of_a_step(neap_policy policy) {
     neap_close(ctx);
 
     long which = 0;
-    for (bool has_failed = true; has_failed; which++) {
+    for (bool has_failed = true; has_failed; which += stride) {
         ctx = neap_open(.device = "reference");
         net = build(ctx, policy);
         neap_optim *adam = neap_adamw(net);
@@ -179,15 +179,20 @@ static void fail_each_allocation_of_a_step(neap_policy policy) {
 }
 
 Test(host_memory, a_stored_step_that_fails_changes_nothing_and_can_be_repeated) {
-    fail_each_allocation_of_a_step(NEAP_POLICY_STORE);
+    fail_each_allocation_of_a_step(NEAP_POLICY_STORE, 1);
 }
 
 Test(host_memory, a_recomputed_step_that_fails_changes_nothing_and_can_be_repeated) {
-    fail_each_allocation_of_a_step(NEAP_POLICY_RECOMPUTE);
+    fail_each_allocation_of_a_step(NEAP_POLICY_RECOMPUTE, 1);
 }
 
 Test(host_memory, a_reversed_step_that_fails_changes_nothing_and_can_be_repeated) {
-    fail_each_allocation_of_a_step(NEAP_POLICY_REVERSE);
+    fail_each_allocation_of_a_step(NEAP_POLICY_REVERSE, 1);
+}
+
+/* Its dry runs make several times the allocations, so only a sample fails. */
+Test(host_memory, a_planned_step_that_fails_changes_nothing_and_can_be_repeated) {
+    fail_each_allocation_of_a_step(NEAP_POLICY_AUTO, 7);
 }
 
 static neap_tensor loss_of_tokens(const neap_tensor *tokens, void *net) {

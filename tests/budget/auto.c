@@ -105,11 +105,30 @@ static neap_tensor guarded_loss(void *user) {
 TEST(automatic, a_loss_that_reads_values_trains_with_every_block_replayed) {
     struct model model = build_model(open_with_room(least_room(false) - 512), NULL);
     cr_expect_null(neap_plan_step(model.optim, reading_loss, &model));
-    EXPECT_ERROR(model.ctx, NEAP_ERROR_ARGUMENT, "reads a value", "neap_is_dry");
+    EXPECT_ERROR(model.ctx, NEAP_ERROR_ARGUMENT, "a value is read", "neap_is_dry");
     for (int i = 0; i < 2; i++)
         neap_train_step(model.optim, reading_loss, &model);
     EXPECT_SAME_BITS(weights_of(model.net), train_stored(2));
     close_context(model.ctx);
+}
+
+struct fetcher {
+    struct model model;
+    neap_batcher *batches;
+};
+
+static neap_tensor fetching_loss(void *user) {
+    struct fetcher *fetcher = user;
+    neap_next_batch(fetcher->batches);
+    return model_loss(&fetcher->model);
+}
+
+TEST(automatic, a_loss_that_fetches_its_own_batch_skips_none) {
+    struct fetcher fetcher = {.model = build_model(open_with_room(GRANULE_BUDGET / 2), NULL)};
+    fetcher.batches = neap_examples(fetcher.model.ctx, 100, 1);
+    neap_train_step(fetcher.model.optim, fetching_loss, &fetcher);
+    cr_expect_eq(neap_batch_number(fetcher.batches), 0);
+    close_context(fetcher.model.ctx);
 }
 
 TEST(automatic, a_plan_that_is_kept_serves_every_later_step) {
