@@ -41,19 +41,23 @@ static bool note_characters(neap_symbols *symbols, const char *text, bool *occur
     return text && !*text;
 }
 
-static bool list_characters(neap_symbols *symbols, const char *const *texts, int64_t count,
-                            const char *extra, bool *occurs) {
+static bool note_texts(neap_symbols *symbols, const char *const *texts, int64_t count,
+                       const char *extra, bool *occurs) {
     neap_ctx *ctx = symbols->ctx;
     for (int64_t i = 0; i < count; i++)
         if (!note_characters(symbols, texts[i], occurs))
             return fail(ctx, NEAP_ERROR_ARGUMENT,
                         "symbols_of wants UTF-8, and text %" PRId64 " is not", i);
-    if (extra && !note_characters(symbols, extra, occurs))
-        return fail(ctx, NEAP_ERROR_ARGUMENT, "symbols_of wants UTF-8, and .extra is not");
+    return !extra || note_characters(symbols, extra, occurs) ||
+           fail(ctx, NEAP_ERROR_ARGUMENT, "symbols_of wants UTF-8, and .extra is not");
+}
+
+static bool list_characters(neap_symbols *symbols, const bool *occurs) {
+    neap_ctx *ctx = symbols->ctx;
     size_t size = (size_t)symbols->character_count;
     symbols->code_points = host_allocate(ctx, size, sizeof *symbols->code_points);
     symbols->characters = host_allocate(ctx, size + 1, UTF8_MAX_BYTES);
-    if (!is_healthy(ctx))
+    if (!symbols->code_points || !symbols->characters)
         return false;
     char *end = symbols->characters;
     for (uint32_t code_point = 0, listed = 0; listed < size; code_point++) {
@@ -90,8 +94,8 @@ neap_symbols *neap_symbols_of_with(neap_ctx *ctx, const char *const *texts, int6
         return NULL;
     *symbols = (neap_symbols){.ctx = ctx, .mark_count = options.marks ? NEAP_MARK_COUNT : 0};
     bool *occurs = host_allocate(ctx, CODE_POINT_COUNT, sizeof *occurs);
-    bool is_whole = occurs && list_characters(symbols, texts, count, options.extra, occurs) &&
-                    choose_unknown(symbols, options.substitute);
+    bool is_whole = occurs && note_texts(symbols, texts, count, options.extra, occurs) &&
+                    list_characters(symbols, occurs) && choose_unknown(symbols, options.substitute);
     free(occurs);
     if (!is_whole) {
         destroy_symbols(&symbols->resource);

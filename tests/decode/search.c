@@ -134,9 +134,9 @@ static void expect_search(neap_ctx *ctx, decoder *decode, int beams, int results
     options.beams = beams, options.results = results;
     options.log_probabilities = &log_probabilities;
     neap_tensor tokens = decode(ctx, &options);
-    int64_t length = neap_dim(tokens, 1), longest = 0;
-    struct values expected = new_values(neap_count(tokens)), sums = new_values(PROMPTS * results);
-    for (int row = 0; row < PROMPTS * results; row++) {
+    int64_t rows = (int64_t)PROMPTS * results, length = neap_dim(tokens, 1), longest = 0;
+    struct values expected = new_values(neap_count(tokens)), sums = new_values(rows);
+    for (int row = 0; row < rows; row++) {
         struct sequence wanted = search(row / results, penalty, beams, stride).at[row % results];
         for (int i = 0; i < length; i++)
             expected.at[row * length + i] = i < wanted.length ? wanted.tokens[i] : END;
@@ -144,7 +144,7 @@ static void expect_search(neap_ctx *ctx, decoder *decode, int beams, int results
         longest = wanted.length > longest ? wanted.length : longest;
     }
     const char *where = text("%d of %d beams, penalty %g", results, beams, penalty);
-    expect_shape(where, tokens, NEAP_SHAPE(PROMPTS * results, longest));
+    expect_shape(where, tokens, NEAP_SHAPE(rows, longest));
     expect_same_bits(where, values_of(tokens), expected);
     expect_close(where, values_of(log_probabilities), sums, 0, 1e-9);
 }
