@@ -146,13 +146,21 @@ static void update_run(const struct step *given, float *weights, const float *gr
 /* The moments start at the part's first element. */
 static void update_part(const struct step *step, struct range part, struct moments moments) {
     const struct update_item *item = step->item;
-    for (int64_t i = part.first, end; i < part.end; i = end) {
-        end = item->slots ? least(part.end, round_up(i + 1, item->width)) : part.end;
-        int64_t at = gradient_offset(item, i);
-        if (at != UNTOUCHED || !step->skips_untouched_rows)
-            update_run(step, (float *)item->weight + i,
-                       at == UNTOUCHED ? NULL : (const float *)item->gradient + at,
-                       moments_from(moments, i - part.first), end - i);
+    float *weights = item->weight;
+    const float *gradients = item->gradient;
+    if (!item->slots) {
+        update_run(step, weights + part.first, gradients + part.first, moments,
+                   part.end - part.first);
+        return;
+    }
+    int64_t width = item->width;
+    for (int64_t row = part.first / width; row * width < part.end; row++) {
+        int64_t slot = item->slots[row], first = most(part.first, row * width);
+        if (slot != UNTOUCHED || !step->skips_untouched_rows)
+            update_run(step, weights + first,
+                       slot == UNTOUCHED ? NULL : gradients + (first + (slot - row) * width),
+                       moments_from(moments, first - part.first),
+                       least(part.end, (row + 1) * width) - first);
     }
 }
 
