@@ -185,10 +185,9 @@ static neap_tensor part_of(const char *op, neap_tensor handle,
                            struct tensor *(*part)(const struct tensor *x)) {
     struct call call = {.op = op};
     const struct tensor *x = call_sparse_operand(&call, handle);
-    bool can_go_on = call_begin(&call) &&
-                     (is_sparse(x) || fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
-                                              "wants a row-sparse tensor, and this one is dense"));
-    return call_end(&call, can_go_on ? part(x) : NULL);
+    if (call_begin(&call) && !is_sparse(x))
+        fail_op(call.ctx, NEAP_ERROR_ARGUMENT, "wants a row-sparse tensor, and this one is dense");
+    return call_end(&call, call.scope && is_sparse(x) ? part(x) : NULL);
 }
 
 neap_tensor neap_sparse_indices(neap_tensor x) {

@@ -114,14 +114,14 @@ VECTOR_INLINE floats advance(float *moment, int64_t count, float decay, floats a
 
 VECTOR_INLINE floats direction(const struct step *step, struct moments moments, int64_t i,
                                int64_t count, floats g) {
-    if (step->rule == UPDATE_SGD) {
+    if (!moments.second) { /* SGD */
         if (!moments.first)
             return g;
         floats m = advance(moments.first + i, count, step->beta1, g);
         return step->nesterov ? multiply_add(splat(step->beta1), m, g) : m;
     }
     floats v = advance(moments.second + i, count, step->beta2, step->rest2 * g * g);
-    if (step->rule == UPDATE_ADAM) {
+    if (moments.first && step->rule == UPDATE_ADAM) {
         floats m = advance(moments.first + i, count, step->beta1, step->rest1 * g);
         return m * step->first_factor / (square_root(v) * step->root_factor + step->eps);
     }

@@ -20,14 +20,14 @@ static double direction(const struct update_settings *settings, const struct upd
     neap_dtype dtype = settings->dtype;
     double beta1 = settings->beta1, beta2 = settings->beta2, eps = settings->eps;
     void *first = moments[FIRST_MOMENT];
-    if (settings->rule == UPDATE_SGD) {
+    if (!moments[SECOND_MOMENT]) { /* SGD */
         if (!first)
             return g;
         double m = advance(dtype, first, i, beta1, g);
         return settings->nesterov ? g + beta1 * m : m;
     }
     double v = advance(dtype, moments[SECOND_MOMENT], i, beta2, (1 - beta2) * g * g);
-    if (settings->rule == UPDATE_ADAM) {
+    if (first && settings->rule == UPDATE_ADAM) {
         double m = advance(dtype, first, i, beta1, (1 - beta1) * g);
         return m / rates->first_correction / (sqrt(v / rates->second_correction) + eps);
     }

@@ -284,3 +284,30 @@ Test(host_memory, each_failure_while_fine_tuning_is_an_error_and_leaks_nothing) 
     }
     cr_expect_gt(which, 100, "the allocations were not diverted");
 }
+
+static neap_tensor two_lookups(void *net) {
+    return neap_add(loss(net), loss(net));
+}
+
+Test(host_memory, a_step_that_updates_in_backward_says_so_if_it_changed_anything) {
+    long which = 0, torn = 0;
+    for (bool has_failed = true; has_failed; which++) {
+        neap_ctx *ctx = neap_open(.device = "reference");
+        neap_layer *net = neap_sequential(neap_root(ctx), "net");
+        neap_embedding(net, "tokens", WIDTH, WIDTH, .sparse = true);
+        neap_linear(net, "head", WIDTH, WIDTH);
+        neap_optim *adam = neap_adamw(net, .update_in_backward = true, .state = NEAP_STATE_INT8);
+        struct weights start = weights_of(net);
+        fail_after(which);
+        neap_backward(two_lookups(net));
+        neap_stateless_update(adam, NULL, NULL, NULL, NULL, NULL);
+        neap_train_step(adam, two_lookups, net);
+        has_failed = stop_failing(ctx, which);
+        bool says_so = strstr(neap_message(ctx), "partly applied") != NULL;
+        torn += says_so;
+        if (has_failed && (neap_recover(ctx) != NEAP_OK || has_weights(net, &start) == says_so))
+            cr_assert_fail("allocation %ld: the message and the weights disagree", which);
+        close_without_leaks(ctx, which);
+    }
+    cr_expect(torn > 0 && torn < which - 1, "%ld of %ld", torn, which);
+}

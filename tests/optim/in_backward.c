@@ -94,7 +94,7 @@ TEST(in_backward, holds_the_gradients_of_one_layer_at_a_time) {
         neap_mark_block(neap_linear(net, NULL, WIDTH, WIDTH), .chunk_rows = 2);
     }
     neap_train_step(neap_adamw(net, .update_in_backward = true), sum_of_output, net);
-    cr_expect_eq(neap_peak_bytes(plain, NEAP_MEMORY_GRADIENTS), (WIDTH + 1) * WIDTH * 4);
+    cr_expect_eq(neap_peak_bytes(plain, NEAP_MEMORY_GRADIENTS), 4L * (WIDTH + 1) * WIDTH);
     close_context(plain);
 }
 

@@ -4,9 +4,9 @@
 TEST(state, takes_the_bytes_that_are_announced) {
     neap_ctx *plain = OPEN();
     neap_layer *layer = neap_linear(neap_root(plain), "layer", 200, 64, .bias = false);
-    const int64_t count = 200 * 64, counter = 8;
+    const int64_t count = 200L * 64, counter = 8;
     const int64_t expected[METHOD_COUNT] = {2 * (count + count / 64) + counter,
-                                            4 * (200 + 64) + counter,
+                                            4L * (200 + 64) + counter,
                                             8 * count + counter,
                                             0,
                                             count + count / 64 + counter,
@@ -31,13 +31,13 @@ TEST(state, a_frozen_parameter_costs_no_gradient_and_no_state_whenever_it_was_fr
     neap_tensor gain = neap_parameter(root, "gain", NEAP_SHAPE(9), NEAP_CONSTANT(1));
     neap_freeze(before);
     neap_optim *optim = neap_adamw(root);
-    cr_expect_eq(neap_peak_bytes(plain, NEAP_MEMORY_GRADIENTS), 4 * (90 + 9));
+    cr_expect_eq(neap_peak_bytes(plain, NEAP_MEMORY_GRADIENTS), 4L * (90 + 9));
     neap_freeze(after);
     neap_backward(neap_sum(neap_call(after, neap_call(before, gain))));
     neap_update(optim);
-    cr_expect_eq(neap_live_bytes(plain, NEAP_MEMORY_GRADIENTS), 4 * 9);
-    cr_expect_eq(neap_live_bytes(plain, NEAP_MEMORY_OPTIMIZER), 8 * 9 + 8);
-    cr_expect_eq(neap_optim_bytes(root, NULL), 8 * 9 + 8);
+    cr_expect_eq(neap_live_bytes(plain, NEAP_MEMORY_GRADIENTS), 4L * 9);
+    cr_expect_eq(neap_live_bytes(plain, NEAP_MEMORY_OPTIMIZER), 8L * 9 + 8);
+    cr_expect_eq(neap_optim_bytes(root, NULL), 8L * 9 + 8);
     close_context(plain);
 }
 
