@@ -4,11 +4,13 @@
 #include "autodiff/variable.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/sparse.h"
+#include "tensor/options.h"
 #include "tensor/transcript.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>
+
+DEFINE_OPTIONS(update, NEAP_UPDATE_OPTIONS)
 
 static const char *const part_names[STATE_PARTS] = {"count of updates", "first moment",
                                                     "second moment"};
@@ -47,7 +49,7 @@ int neap_list_optim_state(const neap_optim *optim, neap_tensor *into, int capaci
 struct job {
     struct call call;
     const neap_optim *optim;
-    const neap_tensor *parameters, *gradients, *state;
+    neap_update_options lists;
     struct trainee *copies, **due;
     struct tensor **results; /* the parameters, and then the state */
 };
@@ -57,8 +59,8 @@ static struct tensor *given(struct job *job, const neap_tensor *list, int index,
                             struct state_part wanted, const char *role, const char *name) {
     if (!list || neap_is_none(list[index]))
         return NULL;
-    struct tensor *x = list == job->gradients ? call_sparse_operand(&job->call, list[index])
-                                              : call_operand(&job->call, list[index]);
+    struct tensor *x = list == job->lists.gradients ? call_sparse_operand(&job->call, list[index])
+                                                    : call_operand(&job->call, list[index]);
     if (!x || (wanted.exists && x->dtype == wanted.dtype && shape_equal(x->shape, wanted.shape)))
         return x;
     if (!wanted.exists)
@@ -75,7 +77,7 @@ static struct tensor *copy_part(struct job *job, int index, int part) {
     const struct trainee *own = &optim->trainees[index];
     struct state_part wanted = state_part_for(&optim->options, own->weight, part);
     const struct tensor *x =
-        given(job, job->state, state_index(index, part), wanted, part_names[part], own->name);
+        given(job, job->lists.state, state_index(index, part), wanted, part_names[part], own->name);
     if (x || own->state[part])
         return tensor_copy(x ? x : own->state[part]);
     bool is_needed = wanted.exists && job->copies[index].gradient;
@@ -85,8 +87,10 @@ static struct tensor *copy_part(struct job *job, int index, int part) {
 static void copy_trainee(struct job *job, int index) {
     const struct trainee *own = &job->optim->trainees[index];
     struct state_part like = {true, own->weight->dtype, own->weight->shape};
-    const struct tensor *weight = given(job, job->parameters, index, like, "value", own->name);
-    const struct tensor *gradient = given(job, job->gradients, index, like, "gradient", own->name);
+    const struct tensor *weight =
+        given(job, job->lists.parameters, index, like, "value", own->name);
+    const struct tensor *gradient =
+        given(job, job->lists.gradients, index, like, "gradient", own->name);
     weight = weight ? weight : own->weight;
     if (!gradient && is_variable(node_of(weight)))
         gradient = variable_gradient(node_of(weight));
@@ -124,7 +128,7 @@ static struct update_tally *new_tally(const neap_optim *optim) {
 static void update_copies(struct job *job) {
     const neap_optim *optim = job->optim;
     const struct tensor *steps_done =
-        given(job, job->state, 0, (struct state_part){true, NEAP_I64, NEAP_SCALAR},
+        given(job, job->lists.state, 0, (struct state_part){true, NEAP_I64, NEAP_SCALAR},
               "count of steps", "the schedule");
     steps_done = steps_done ? steps_done : own_steps_done(optim);
     int count = 0;
@@ -142,12 +146,12 @@ static void update_copies(struct job *job) {
 }
 
 /* Only after every input has been read, since the arrays may be the same. */
-static void hand_over(struct job *job, neap_tensor *parameters, neap_tensor *state) {
+static void hand_over(struct job *job) {
     neap_ctx *ctx = job->optim->ctx;
     int first_state = job->optim->trainee_count, total = first_state + state_count(job->optim);
     int kept = 0;
     for (int i = 0; i < total; i++) {
-        neap_tensor *list = i < first_state ? parameters : state;
+        neap_tensor *list = i < first_state ? job->lists.new_parameters : job->lists.new_state;
         struct tensor *result = list && is_healthy(ctx) ? job->results[i] : NULL;
         if (list)
             list[i < first_state ? i : i - first_state] = !is_healthy(ctx) ? failed_handle(ctx)
@@ -159,25 +163,37 @@ static void hand_over(struct job *job, neap_tensor *parameters, neap_tensor *sta
     call_end_keeping(&job->call, job->results, kept);
 }
 
-neap_status neap_stateless_update(const neap_optim *optim, const neap_tensor *parameters,
-                                  const neap_tensor *gradients, const neap_tensor *state,
-                                  neap_tensor *new_parameters, neap_tensor *new_state) {
+static bool check_count(neap_ctx *ctx, const char *field, bool is_used, int count, int expected) {
+    return !is_used || count == expected ||
+           fail(ctx, NEAP_ERROR_ARGUMENT, "update_stateless wants .%s to be %d, got %d", field,
+                expected, count);
+}
+
+static bool read_lists(const neap_optim *optim, const neap_update_options *given,
+                       neap_update_options *lists) {
+    return read_update_options(optim->ctx, given, lists) &&
+           check_count(optim->ctx, "parameter_count",
+                       lists->parameters || lists->gradients || lists->new_parameters,
+                       lists->parameter_count, optim->trainee_count) &&
+           check_count(optim->ctx, "state_count", lists->state || lists->new_state,
+                       lists->state_count, state_count(optim));
+}
+
+neap_status neap_update_stateless_with(const neap_optim *optim,
+                                       const neap_update_options *options) {
     if (!optim)
         return NEAP_ERROR_ARGUMENT;
     neap_ctx *ctx = optim->ctx;
+    struct job job = {.call = {.op = "update_stateless", .ctx = ctx}, .optim = optim};
+    if (!read_lists(optim, options, &job.lists))
+        return neap_error(ctx);
     size_t count = (size_t)optim->trainee_count;
-    struct job job = {
-        .call = {.op = "stateless_update", .ctx = ctx},
-        .optim = optim,
-        .parameters = parameters,
-        .gradients = gradients,
-        .state = state,
-        .copies = host_allocate(ctx, count, sizeof *job.copies),
-        .due = host_allocate(ctx, count, sizeof(struct trainee *)),
-        .results = host_allocate(ctx, count + (size_t)state_count(optim), sizeof(struct tensor *))};
+    job.copies = host_allocate(ctx, count, sizeof *job.copies);
+    job.due = host_allocate(ctx, count, sizeof(struct trainee *));
+    job.results = host_allocate(ctx, count + (size_t)state_count(optim), sizeof(struct tensor *));
     if (call_begin(&job.call))
         update_copies(&job);
-    hand_over(&job, new_parameters, new_state);
+    hand_over(&job);
     free(job.copies);
     free(job.due);
     free(job.results);

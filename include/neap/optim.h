@@ -132,17 +132,26 @@ NEAP_API neap_status neap_update(neap_optim *optim);
  * bytes. */
 NEAP_API int neap_list_optim_state(const neap_optim *optim, neap_tensor *into, int capacity);
 
-/* neap_update as a function, with the same bits. It changes nothing that it is given, nor the
- * optimizer or the context's step, and so may be called anywhere.
- *
- * `parameters` and `gradients` are in the order of neap_list_parameters, and `state` in that of
- * neap_list_optim_state. NEAP_NONE, or a NULL array, means the optimizer's own parameter or state,
- * and the gradient that the parameter has gathered if it is a variable. One that is frozen or has
- * no gradient is only copied. The results are new tensors, through which no gradient flows. Their
- * arrays may be the inputs' own, or NULL. */
-NEAP_API neap_status neap_stateless_update(const neap_optim *optim, const neap_tensor *parameters,
-                                           const neap_tensor *gradients, const neap_tensor *state,
-                                           neap_tensor *new_parameters, neap_tensor *new_state);
+/* Arrays of parameters and gradients are in the order of neap_list_parameters, and those of state
+ * in that of neap_list_optim_state. A NULL input, or an entry that is NEAP_NONE, stands for the
+ * optimizer's own, and for the gradient that the parameter in use has gathered as a variable. */
+typedef struct neap_update_options {
+    size_t size;
+    const neap_tensor *parameters, *gradients, *state;
+    neap_tensor *new_parameters, *new_state; /* may be NULL, or the same arrays as the inputs */
+    int parameter_count, state_count;
+} neap_update_options;
+#define NEAP_UPDATE_OPTIONS(...) NEAP_OPTIONS_(neap_update_options, __VA_ARGS__)
+NEAP_API void neap_update_defaults(neap_update_options *options, size_t size);
+
+/* neap_update_stateless(optim, options...) is neap_update as a function, with the same bits. It
+ * changes nothing that it is given, nor the optimizer or the context's step, and so may be called
+ * anywhere. A parameter that is frozen or has no gradient is only copied. The results are new
+ * tensors, through which no gradient flows. */
+#define neap_update_stateless(...) \
+    NEAP_CALL1_(neap_update_stateless_with, NEAP_UPDATE_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_status neap_update_stateless_with(const neap_optim *optim,
+                                                const neap_update_options *options);
 
 NEAP_API int64_t neap_applied_updates(const neap_optim *optim);
 NEAP_API int64_t neap_skipped_updates(const neap_optim *optim);

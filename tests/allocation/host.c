@@ -300,7 +300,7 @@ Test(host_memory, a_step_that_updates_in_backward_says_so_if_it_changed_anything
         struct weights start = weights_of(net);
         fail_after(which);
         neap_backward(two_lookups(net));
-        neap_stateless_update(adam, NULL, NULL, NULL, NULL, NULL);
+        neap_update_stateless(adam);
         neap_train_step(adam, two_lookups, net);
         has_failed = stop_failing(ctx, which);
         bool says_so = strstr(neap_message(ctx), "partly applied") != NULL;

@@ -46,7 +46,9 @@ static neap_tensor loss_of(void *user) {
     const struct job *job = user;
     neap_tensor x[2] = {neap_call(job->embed, job->tokens), job->bias};
     neap_call_many(job->body, x, 2, x, 1);
-    neap_tensor top = neap_call(job->peeked, neap_call(job->tail, x[0]));
+    neap_tensor borrowed[] = {neap_weight(job->shared, "weight"), NEAP_NONE};
+    neap_tensor top = neap_call_stateless(job->peeked, neap_call(job->tail, x[0]),
+                                          .parameters = borrowed, .parameter_count = 2);
     return neap_cross_entropy(neap_apply_linear(top, neap_weight(job->embed, "weight"), NEAP_NONE),
                               job->tokens);
 }

@@ -3,6 +3,9 @@
 
 enum { PARAMETERS = 3, STATE = 1 + 3 * PARAMETERS };
 
+#define UPDATE(optim, ...) \
+    neap_update_stateless(optim, .parameter_count = PARAMETERS, .state_count = STATE, __VA_ARGS__)
+
 struct job {
     neap_layer *net;
     neap_optim *optim;
@@ -52,7 +55,8 @@ TEST(stateless_update, a_chain_of_plain_tensors_has_the_stateful_bits) {
             gather_gradients(&job, step);
             for (int i = 0; i < PARAMETERS; i++)
                 gradients[i] = neap_grad(job.live[i]);
-            neap_stateless_update(idle.optim, parameters, gradients, state, parameters, state);
+            UPDATE(idle.optim, .parameters = parameters, .gradients = gradients, .state = state,
+                   .new_parameters = parameters, .new_state = state);
             neap_update(job.optim);
         }
         const char *where = text("method %d", method);
@@ -70,8 +74,9 @@ TEST(stateless_update, live_parameters_and_state_stay_as_they_are) {
     struct values before = everything_of(&job);
     neap_tensor own[STATE], parameters[2][PARAMETERS], state[2][STATE];
     neap_list_optim_state(job.optim, own, STATE);
-    neap_stateless_update(job.optim, job.live, NULL, own, parameters[0], state[0]);
-    neap_stateless_update(job.optim, NULL, NULL, NULL, parameters[1], state[1]);
+    UPDATE(job.optim, .parameters = job.live, .state = own, .new_parameters = parameters[0],
+           .new_state = state[0]);
+    UPDATE(job.optim, .new_parameters = parameters[1], .new_state = state[1]);
     EXPECT_SAME_BITS(everything_of(&job), before);
     cr_expect(neap_step(ctx) == 1 && !neap_needs_grad(parameters[0][1]));
 
@@ -87,7 +92,7 @@ static void look_ahead(neap_layer *self, const neap_tensor *in, neap_tensor *out
     const struct job *job = user;
     neap_tensor parameters[PARAMETERS], gradients[PARAMETERS] = {0};
     gradients[2] = neap_broadcast(neap_scalar_like(in[0], 1), NEAP_SHAPE(3));
-    neap_stateless_update(job->optim, NULL, gradients, NULL, parameters, NULL);
+    UPDATE(job->optim, .gradients = gradients, .new_parameters = parameters);
     out[0] = neap_mul(in[0], neap_sub(parameters[2], neap_detach(job->live[2])));
 }
 
@@ -112,14 +117,14 @@ TEST(stateless_update, a_bad_gradient_or_a_frozen_parameter_is_only_copied) {
     struct job job = make_job(ctx, method_at(2));
     neap_tensor parameters[PARAMETERS], gradients[PARAMETERS] = {0}, state[STATE];
     gradients[2] = VECTOR(ctx, NEAP_F32, 1, INFINITY, 1);
-    neap_stateless_update(job.optim, NULL, gradients, NULL, parameters, state);
+    UPDATE(job.optim, .gradients = gradients, .new_parameters = parameters, .new_state = state);
     EXPECT_SAME_BITS(joined(parameters, PARAMETERS), weights_of(job.net));
     EXPECT_VALUES(state[0], 1);
     cr_expect_eq(largest_magnitude(joined(state + 1, STATE - 1)), 0);
 
     neap_set_trainable(job.live[2], false);
     gradients[2] = VECTOR(ctx, NEAP_F32, 1, 1, 1);
-    neap_stateless_update(job.optim, NULL, gradients, NULL, parameters, NULL);
+    UPDATE(job.optim, .gradients = gradients, .new_parameters = parameters);
     EXPECT_SAME_BITS(joined(parameters, PARAMETERS), weights_of(job.net));
 }
 
@@ -129,13 +134,17 @@ TEST(stateless_update, a_tensor_that_does_not_fit_is_named_and_nothing_is_left_b
     given[2] = neap_ones(ctx, NEAP_F32, NEAP_SHAPE(4));
     neap_tensor wide = neap_ones(ctx, NEAP_F64, NEAP_SHAPE(3));
     int64_t before = neap_live_bytes(ctx, NEAP_MEMORY_WORKING);
-    EXPECT_REFUSED(neap_stateless_update(job.optim, given, NULL, NULL, out, NULL), SHAPE,
+    EXPECT_REFUSED(UPDATE(job.optim, .parameters = given, .new_parameters = out), SHAPE,
                    "value of head.bias", "[3]", "[4]");
     cr_expect_not(neap_is_live(out[0]));
-    EXPECT_REFUSED(neap_stateless_update(job.optim, NULL, NULL, given, out, NULL), ARGUMENT,
+    EXPECT_REFUSED(UPDATE(job.optim, .state = given, .new_parameters = out), ARGUMENT,
                    "first moment for embed.weight");
+    EXPECT_REFUSED(neap_update_stateless(job.optim, .new_parameters = out, .parameter_count = 2),
+                   ARGUMENT, ".parameter_count to be 3, got 2");
+    EXPECT_REFUSED(neap_update_stateless(job.optim, .state = given), ARGUMENT,
+                   ".state_count to be 10");
     given[2] = wide;
-    EXPECT_REFUSED(neap_stateless_update(job.optim, NULL, given, NULL, out, NULL), DTYPE,
+    EXPECT_REFUSED(UPDATE(job.optim, .gradients = given, .new_parameters = out), DTYPE,
                    "gradient of head.bias", "f64");
     cr_expect_eq(neap_live_bytes(ctx, NEAP_MEMORY_WORKING), before);
 }
@@ -145,7 +154,7 @@ static void descend(const neap_tensor *in, neap_tensor *out, void *user) {
     const struct job *job = user;
     neap_tensor parameters[PARAMETERS], gradients[PARAMETERS] = {[2] = in[1]},
                                         state[STATE] = {in[0]};
-    neap_stateless_update(job->optim, NULL, gradients, state, parameters, NULL);
+    UPDATE(job->optim, .gradients = gradients, .state = state, .new_parameters = parameters);
     out[0] = neap_sub(neap_detach(job->live[2]), parameters[2]);
 }
 
