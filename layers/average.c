@@ -110,7 +110,7 @@ neap_status neap_update_average(neap_layer *average) {
     if (self && self->is_swapped)
         fail_at(average->ctx, average->path, NEAP_ERROR_ARGUMENT,
                 "the model holds the average: call neap_swap_average again before an update");
-    if (!layer_healthy_context(average))
+    if (!self || self->is_swapped)
         return status_of(average);
     /* The newest of n terms has 1 / (1 + decay + .. + decay^(n - 1)) of their weight. */
     int *updates = &average->setting.value;

@@ -159,7 +159,7 @@ static const neap_array *read_volumes(const struct run *run, const char *name) {
 static void read_data(struct task *task) {
     task->images = read_volumes(task->run, "images.npy");
     task->masks = read_volumes(task->run, "masks.npy");
-    if (!task->masks)
+    if (!task->images || !task->masks)
         return;
     const int64_t *dims = task->images->shape.dims;
     for (int axis = 0; axis < 4; axis++)

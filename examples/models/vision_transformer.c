@@ -90,7 +90,7 @@ static const neap_array *read_bytes(const struct run *run, const char *split, co
 static struct images read_images(const struct run *run, const char *split, int64_t epochs) {
     struct images images = {.pixels = read_bytes(run, split, "images", 3)};
     images.labels = read_bytes(run, split, "labels", 1);
-    if (!images.labels)
+    if (!images.pixels || !images.labels)
         return images;
     int64_t count = images.labels->shape.dims[0];
     if (images.pixels->shape.dims[0] != count)
@@ -156,7 +156,7 @@ int main(int argc, char **argv) {
                                  {0}});
     struct task task = {.run = &run, .train = read_images(&run, "train", NEAP_ENDLESS)};
     task.test = read_images(&run, "t10k", 1);
-    if (neap_error(run.ctx))
+    if (!task.train.pixels || !task.test.pixels)
         return finish_run(&run);
     task.net = build_transformer(&run, image_shape(&task.train), patch, drop_rate);
     if (run.check && neap_next_batch(task.train.batches)) {
