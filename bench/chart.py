@@ -64,11 +64,15 @@ def draw(title: str, across: Axis, up: Axis, lines: Mapping[str, Points]) -> str
     for tick in up.ticks:
         parts.append(f'<path d="M{LEFT} {y_of(tick):.0f}H{WIDTH - RIGHT}" stroke="{GRID}"/>')
         parts.append(text(LEFT - 5, y_of(tick) + 4, f"{tick:,g}", "end"))
-    parts += [text(x_of(tick), HEIGHT - BOTTOM + 16, f"{tick:,g}", "middle") for tick in across.ticks]
+    parts += [
+        text(x_of(tick), HEIGHT - BOTTOM + 16, f"{tick:,g}", "middle") for tick in across.ticks
+    ]
     for (name, points), colour in zip(lines.items(), COLOURS[-len(lines) :], strict=True):
         places = [(round(x_of(x), 1), round(y_of(y), 1)) for x, y in points]
         corners = " ".join(f"{x},{y}" for x, y in places)
-        parts.append(f'<polyline points="{corners}" fill="none" stroke="{colour}" stroke-width="2"/>')
+        parts.append(
+            f'<polyline points="{corners}" fill="none" stroke="{colour}" stroke-width="2"/>'
+        )
         parts += [f'<circle cx="{x}" cy="{y}" r="3" fill="{colour}"/>' for x, y in places]
         parts.append(text(places[-1][0] + 8, places[-1][1] + 4, name, colour=colour))
     return "\n".join([*parts, "</svg>\n"])

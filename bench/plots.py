@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from budget import Workload
+from budgets import Workload
 from chart import Axis, draw
 from compare import MIB, WARM_UP_STEPS, Runner, mib, print_table
 

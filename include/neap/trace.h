@@ -6,7 +6,7 @@
 
 NEAP_BEGIN_DECLARATIONS
 
-/* Starts a trace, which takes about 200 bytes for each kernel call. While it runs, a GPU is waited
+/* Starts a trace, which takes about 250 bytes for each kernel call. While it runs, a GPU is waited
  * for after every call, and captures run their functions in place of replaying. */
 NEAP_API neap_status neap_trace_begin(neap_ctx *ctx, const char *path);
 

@@ -54,7 +54,9 @@ def write_images(folder: Path) -> None:
         labels = bytes(generator.randrange(10) for _ in range(count))
         header = struct.pack(">4I", 0x803, count, side, side)
         (folder / f"{split}-images-idx3-ubyte").write_bytes(header + pixels)
-        (folder / f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels)
+        (folder / f"{split}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">2I", 0x801, count) + labels
+        )
 
 
 def write_pairs(path: Path) -> None:
@@ -104,7 +106,7 @@ def check_depths(lm: Workload) -> dict[str, bool]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(
-        prog="bench/run budget",
+        prog="bench/run budgets",
         description=__doc__,
         epilog="Other options, such as --device, go to every run.",
     )
@@ -122,7 +124,7 @@ def main() -> int:
             model: Workload(runner, [model, f"--data={path}", "--steps=2", *others])
             for model, path in data.items()
         }
-        targets = {}
+        targets: dict[str, bool] = {}
         for workload in workloads.values():
             targets |= check_budgets(workload, folder / "saved")
         targets |= check_depths(workloads["lm"])
