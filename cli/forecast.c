@@ -47,7 +47,7 @@ static void other_shapes(void *user) {
     int64_t count = neap_batch_count(workload->validation);
     for (int64_t i = 0; i < count && i < 2; i++) {
         go_to_batch(workload->validation, i * (count - 1));
-        score_current(workload);
+        score_current(workload, rehearsal->settings);
     }
 }
 

@@ -2,7 +2,7 @@
 #ifndef NEAP_CLI_FORECAST_H
 #define NEAP_CLI_FORECAST_H
 
-#include "train.h"
+#include "workload.h"
 
 struct forecast {
     neap_ctx *ctx;

@@ -55,6 +55,7 @@ neap_command = executable(
   'spelling.c',
   'text.c',
   'train.c',
+  'workload.c',
   'translate.c',
   dependencies: [neap, gpt2_config],
   install: true,

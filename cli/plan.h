@@ -2,7 +2,7 @@
 #ifndef NEAP_CLI_PLAN_H
 #define NEAP_CLI_PLAN_H
 
-#include "train.h"
+#include "workload.h"
 
 #define PLAN_DESCRIPTION                                                                        \
     "Says what neap train would need with the same options: its memory by kind, each block's "  \

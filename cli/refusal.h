@@ -2,7 +2,7 @@
 #ifndef NEAP_CLI_REFUSAL_H
 #define NEAP_CLI_REFUSAL_H
 
-#include "train.h"
+#include "workload.h"
 
 #include <stdio.h>
 

@@ -3,7 +3,7 @@
 #ifndef NEAP_CLI_REPORT_H
 #define NEAP_CLI_REPORT_H
 
-#include "train.h"
+#include "workload.h"
 
 enum report_style { REPORT_JSON, REPORT_BAR, REPORT_LINES };
 

@@ -3,64 +3,7 @@
 #ifndef NEAP_CLI_TRAIN_H
 #define NEAP_CLI_TRAIN_H
 
-#include "fine_tuning.h"
-#include "options.h"
-
-#include <neap.h>
-
-enum { DESCRIPTION_BYTES = 192, MOST_BATCH_TENSORS = 2 };
-
-/* Sums over the predictions that were scored. */
-struct score {
-    double loss;
-    int64_t correct, count;
-};
-
-struct workload {
-    neap_ctx *ctx;
-    neap_layer *root;
-    char description[DESCRIPTION_BYTES]; /* of the model and its data */
-    const char *unit;                    /* what speed is counted in */
-    int64_t units_per_example;
-    int64_t steps;
-    neap_batcher *training;
-    neap_batcher *validation; /* NULL for no evaluation */
-    const neap_metadata *metadata;
-    int metadata_count;
-    struct weights_file weights;
-    int (*save)(void *user, neap_layer *root, const char *path); /* NULL for one plain file */
-
-    /* The current training batch as tensors, and its mean loss. They are apart because --capture
-     * replays the loss without calling it. */
-    void (*fetch)(void *user, neap_tensor batch[MOST_BATCH_TENSORS]);
-    neap_captured_loss *loss;
-    /* The score of the current validation batch. */
-    struct score (*score)(void *user);
-    void *user;
-
-    neap_optim *optim;     /* made by set_up, unless there are no steps */
-    neap_capture *capture; /* likewise, under --capture */
-};
-
-/* Builds the model and its batchers in `ctx`, from data that is already read. Planning calls it
- * again in dry contexts, with other settings, so it prints nothing but failures. Returns the exit
- * status, like a command's run. */
-typedef int workload_builder(neap_ctx *ctx, const struct settings *settings, void *data,
-                             struct workload *workload);
-
-struct recipe {
-    workload_builder *build;
-    void *data;
-};
-
-/* Builds the workload, loads --init and makes the optimizer. Returns the builder's exit status, and
- * leaves any other trouble in the context. */
-int set_up(neap_ctx *ctx, const struct settings *settings, struct recipe recipe,
-           struct workload *workload);
-
-/* An update from the current training batch, and the score of the current validation batch. */
-double train_on_current(const struct workload *workload, const struct settings *settings);
-struct score score_current(const struct workload *workload);
+#include "workload.h"
 
 /* What can be refused before any work is done. Returns the exit status. */
 int check_training(neap_ctx *ctx, const struct settings *settings);
@@ -72,12 +15,6 @@ int check_save_spares(const struct settings *settings, const char *path);
 /* Refuses a model that needs more bytes than the device has, and names the options that would help.
  * Returns the exit status. */
 int check_fit(neap_ctx *ctx, double bytes, const char *advice);
-
-/* The cross-entropy and the hits of logits [.., classes] against targets [..]. */
-struct score score_classes(neap_tensor logits, neap_tensor targets);
-
-/* The same from their mean loss, and the likeliest classes as int64 [..]. */
-struct score score_guesses(neap_tensor loss, neap_tensor guesses, neap_tensor targets);
 
 /* Sets up, trains, evaluates, saves and reports; or under neap plan prints what that would need.
  * Returns the exit status. */

@@ -20,6 +20,14 @@ TEST(planning, plans_stay_exact_with_the_options_that_save_memory) {
     expect_budgets_to_hold(LM "--capture --lora 2", 2);
 }
 
+TEST(planning, evaluation_follows_the_micro_batches_and_adds_nothing_to_the_peak) {
+#define WIDE "neap train " LM "--json --steps 1 --batch 64 --val-fraction 0.5 "
+    const char *json = output_of(WIDE "--accumulate 64");
+    EXPECT_SAME_BITS(field(json, "peak_bytes"),
+                     field(output_of(WIDE "--accumulate 64 --val-fraction 0"), "peak_bytes"));
+    expect_close(HERE, field(json, "val_loss"), field(output_of(WIDE), "val_loss"), 1e-4, 0);
+}
+
 TEST(planning, the_default_lm_works_in_16_mib_at_its_least_budget) {
     for (int depth = 12; depth <= heavy(96, 12); depth *= 8) {
         const char *least = output_of(
