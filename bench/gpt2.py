@@ -36,7 +36,8 @@ def measure(runner: Runner, model: str, steps: int, scratch: Path) -> bool:
     shared = ["lm", "--json", f"--init={start['folder']}", f"--data={tokens}", "--no-shuffle"]
     shared += [f"--context={CONTEXT}", f"--batch={BATCH}", f"--steps={steps}", "--warmup=0"]
     shared += [f"--val-fraction={1 / (BATCH + 1)}", f"--threads={runner.threads}"]
-    rows, verdicts = [], {}
+    rows = []
+    verdicts: dict[str, bool] = {}
     for name, (budget, recipe) in RECIPES.items():
         options = [*shared, *recipe, f"--budget={budget}MiB"]
         plan = runner.run(neap, "plan", *options).summary

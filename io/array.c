@@ -115,7 +115,7 @@ static bool check_end(const struct array_file *file) {
 static bool make_row_major(const struct array_file *file, neap_array *array) {
     neap_shape shape = array->shape;
     int64_t count = shape_count(shape), strides[NEAP_MAX_RANK], place[NEAP_MAX_RANK] = {0};
-    if (!file->is_column_major || shape.rank < 2 || count == 0)
+    if (!file->is_column_major || shape.rank < 2 || !array->elements)
         return true;
     size_t width = neap_dtype_size(array->dtype);
     char *ordered = malloc((size_t)count * width);

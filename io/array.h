@@ -23,7 +23,7 @@ typedef bool array_header_reader(struct array_file *file);
 
 /* The whole of a public call, which has that name. */
 const neap_array *read_array(neap_ctx *ctx, const char *call, const char *path,
-                             const neap_array_options *options, array_header_reader *read_header);
+                             const neap_array_options *given, array_header_reader *read_header);
 
 /* Reads the next bytes of the header, and fails if the file ends first. */
 bool read_header_bytes(struct array_file *file, void *to, int64_t bytes);
