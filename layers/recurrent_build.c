@@ -46,7 +46,7 @@ static void add_carried_state(neap_layer *layer) {
         self->earlier[part] = tensor_new_of_kind(ctx, ctx->dtype, shape, NEAP_MEMORY_WEIGHTS);
     }
     for (int part = 0; part < self->parts && is_healthy(ctx); part++)
-        tensor_adopt(self->earlier[part]);
+        neap_keep(handle_of(self->earlier[part]));
 }
 
 static void check_options(const neap_layer *parent, const char *name,
