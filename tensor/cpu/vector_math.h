@@ -76,7 +76,7 @@ VECTOR_INLINE floats vector_log(floats x) {
 }
 
 VECTOR_INLINE floats vector_expm1(floats x) {
-    static const float terms[] = {1.0F / 39916800, 1.0F / 3628800, 1.0F / 362880, 1.0F / 40320,
+    static const float terms[] = {1 / 39916800.0F, 1.0F / 3628800, 1.0F / 362880, 1.0F / 40320,
                                   1.0F / 5040,     1.0F / 720,     1.0F / 120,    1.0F / 24,
                                   1.0F / 6,        1.0F / 2};
     floats near_zero = multiply_add(x, x * POLYNOMIAL(x, terms), x);
