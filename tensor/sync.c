@@ -140,7 +140,8 @@ static void launch(neap_ctx *ctx, const char *name, struct device_call call, siz
 }
 
 /* The random key in a kernel's arguments, which a playback moves to its own step, or NULL. */
-#define KEY_AT(arguments, member, args) struct arguments * : &((struct arguments *)(args))->member
+#define KEY_AT(arguments, member, args) \
+    struct arguments * : (neap_key *)(void *)((char *)(args) + offsetof(struct arguments, member))
 #define KEY_IN(args)                                                                \
     _Generic(args, KEY_AT(dropout_args, key, args), KEY_AT(random_args, key, args), \
              KEY_AT(attention_args, dropout.key, args), default                     \
