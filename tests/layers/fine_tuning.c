@@ -88,7 +88,8 @@ TEST(lora, merging_adds_the_scaled_product_and_keeps_the_results) {
     neap_tensor merged = neap_add(neap_weight(net, "0.weight"), neap_mul_scalar(product, 3));
     cr_expect(largest_magnitude(values_of(product)) > 0.01);
 
-    cr_expect(neap_merge_lora(net) == 2 && neap_merge_lora(net) == 0);
+    cr_expect_eq(neap_merge_lora(net), 2);
+    cr_expect_eq(neap_merge_lora(net), 0);
     cr_expect(neap_parameter_count(net) == parameters);
     EXPECT_CLOSE(neap_weight(net, "0.weight"), merged, 1e-6);
     EXPECT_CLOSE(neap_call(net, input(ctx)), adapted, 1e-5);
