@@ -88,6 +88,32 @@ static int64_t id_at(const neap_array *ids, int64_t i) {
                                   : ((const int64_t *)ids->elements)[i];
 }
 
+neap_dtype token_dtype(int64_t vocabulary) {
+    return vocabulary <= UINT8_MAX + 1 ? NEAP_U8 : NEAP_I32;
+}
+
+/* So that a plan without --data is exact. Narrower ids take the place of the file's. */
+static int convert_ids(const neap_array *ids, neap_dtype dtype, struct corpus *corpus) {
+    size_t width = neap_dtype_size(dtype);
+    uint8_t *to = ids->elements;
+    if (width > neap_dtype_size(ids->dtype))
+        to = corpus->bytes = malloc((size_t)corpus->length * width);
+    if (!to)
+        return failure("%s: the host has no memory to read it into", corpus->name);
+    for (int64_t i = 0; i < corpus->length; i++) {
+        int32_t id = (int32_t)id_at(ids, i);
+        if (dtype == NEAP_U8)
+            to[i] = (uint8_t)id;
+        else
+            memcpy(to + (size_t)i * width, &id, sizeof id);
+    }
+    corpus->dtype = dtype;
+    corpus->tokens = to;
+    if (to != ids->elements)
+        neap_array_release(ids);
+    return 0;
+}
+
 int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus) {
     if (strcmp(path, "-") == 0)
         return misuse("--data must be an NPY file of token ids, not standard input");
@@ -109,7 +135,8 @@ int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct c
                            " is out of range: the model's vocabulary has %" PRId64
                            " tokens, from 0 to %" PRId64,
                            path, id_at(ids, i), i, vocabulary, vocabulary - 1);
-    return 0;
+    neap_dtype dtype = token_dtype(vocabulary);
+    return ids->dtype == dtype ? 0 : convert_ids(ids, dtype, corpus);
 }
 
 /* False for a pipe, which pread leaves as it is. */

@@ -13,6 +13,9 @@ struct corpus {
     uint8_t *bytes; /* to be given to free, also after a failure; the context owns ids */
 };
 
+/* The narrowest that holds every id, which is how they are kept whatever the file's type. */
+neap_dtype token_dtype(int64_t vocabulary);
+
 /* Reads a vector of ids below `vocabulary` from an NPY file. Returns the exit status. */
 int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus);
 

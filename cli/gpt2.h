@@ -30,6 +30,9 @@ bool is_folder(const char *path);
 int gpt2_open(struct gpt2 *gpt2, const char *folder, struct settings *settings);
 void gpt2_close(struct gpt2 *gpt2);
 
+/* Whether that is its config, its weights or a file of its tokenizer. */
+bool gpt2_reads_file(const struct gpt2 *gpt2, const char *path);
+
 /* Builds the model at the context's root, with transformers' names and layouts. */
 void gpt2_build(struct lm *lm, neap_ctx *ctx, const struct gpt2 *gpt2,
                 const struct settings *settings);

@@ -2,6 +2,7 @@
 #include "gpt2.h"
 #include "output.h"
 #include "sizes.h"
+#include "train.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -109,6 +110,14 @@ struct weights_file gpt2_weights(const struct gpt2 *gpt2) {
     return (struct weights_file){.path = gpt2->weights_path,
                                  .ignore = gpt2->config.is_tied ? MASKS ",lm_head" : MASKS,
                                  .optional_prefix = "transformer."};
+}
+
+bool gpt2_reads_file(const struct gpt2 *gpt2, const char *path) {
+    for (int i = 0; i < COUNT_OF(companions); i++)
+        if (is_same_file(path, path_in(gpt2->folder, companions[i]).text))
+            return true;
+    return is_same_file(path, gpt2->weights_path) ||
+           is_same_file(path, path_in(gpt2->folder, CONFIG_NAME).text);
 }
 
 static bool names_weights_alone(const char *path) {

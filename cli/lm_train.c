@@ -106,6 +106,8 @@ static int split_corpus(const struct corpus *corpus, const struct settings *sett
 static int64_t count_steps(const struct settings *settings, const struct part *training) {
     if (!is_given(settings, &settings->epochs))
         return settings->steps;
+    if (!settings->data) /* a plan needs only one step, and its imagined corpus would overflow */
+        return settings->epochs > 0;
     int64_t windows = settings->epochs * ((training->length - 1) / settings->context);
     return (windows + settings->batch - 1) / settings->batch;
 }
@@ -159,21 +161,21 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
     return 0;
 }
 
-/* A plan reads none of it, so it needs only a length. Token ids are taken to be as wide as any. */
+/* A plan reads none of it, so it needs only a length. */
 static void imagine_corpus(struct lm_run *run) {
-    static const int64_t unread;
-    run->training = run->validation = (struct part){.dtype = run->gpt2.folder ? NEAP_I64 : NEAP_U8,
-                                                    .tokens = &unread,
-                                                    .length = NEAP_GIB(1024)};
+    static const int32_t unread;
+    int64_t vocabulary = run->gpt2.folder ? run->gpt2.config.vocabulary : LM_VOCABULARY;
+    run->training = run->validation = (struct part){
+        .dtype = token_dtype(vocabulary), .tokens = &unread, .length = NEAP_GIB(1024)};
 }
 
-static int check_gpt2_training(neap_ctx *ctx, const struct settings *settings) {
-    struct settings unsaved = *settings; /* check_training would take --save for a file */
-    unsaved.save = NULL;
-    int status = check_training(ctx, &unsaved);
-    if (status == 0)
-        status = check_save_spares(settings, settings->data);
-    return status == 0 && settings->save ? gpt2_check_save(ctx, settings->save) : status;
+static int check_gpt2_training(neap_ctx *ctx, const struct gpt2 *gpt2,
+                               const struct settings *settings) {
+    if (check_options(settings) != 0)
+        return STATUS_MISUSE;
+    if (settings->trace && gpt2_reads_file(gpt2, settings->trace))
+        return misuse("--trace would overwrite %s, which is part of the --init", settings->trace);
+    return settings->save ? gpt2_check_save(ctx, settings->save) : 0;
 }
 
 static int read_data(neap_ctx *ctx, const struct settings *settings, const struct gpt2 *gpt2,
@@ -200,7 +202,8 @@ static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
     int status = is_gpt2 ? gpt2_open(&run.gpt2, settings->init, settings)
                          : lm_settle_sizes(ctx, settings->init, settings);
     if (status == 0)
-        status = is_gpt2 ? check_gpt2_training(ctx, settings) : check_training(ctx, settings);
+        status =
+            is_gpt2 ? check_gpt2_training(ctx, &run.gpt2, settings) : check_training(ctx, settings);
     if (status == 0)
         status = check_scale(ctx, settings);
     if (!settings->data)

@@ -51,13 +51,15 @@ static void find_largest_batch(struct search *search, int64_t peak, int64_t kern
 
 static void print_json(const struct forecast *forecast, const struct limits *limits) {
     const neap_plan *plan = forecast->plan;
+    /* Drawing or loading the weights can take more than a small step does. */
+    int64_t setting_up = neap_peak_bytes(forecast->ctx, NEAP_MEMORY_WORKING);
     const struct {
         const char *name;
         int64_t value;
     } counts[] = {
         {"peak_bytes", plan->peak_bytes},
         {"min_budget_bytes", limits->least_budget},
-        {"working_bytes", plan->working_bytes},
+        {"working_bytes", plan->working_bytes > setting_up ? plan->working_bytes : setting_up},
         {"weight_bytes", plan->weight_bytes},
         {"gradient_bytes", plan->gradient_bytes},
         {"optimizer_bytes", plan->optimizer_bytes},

@@ -15,7 +15,7 @@
 
 enum { TRACED_STEPS = 3 }; /* as --help says */
 
-static bool is_same_file(const char *path, const char *other_path) {
+bool is_same_file(const char *path, const char *other_path) {
     struct stat a, b;
     return stat(path, &a) == 0 && stat(other_path, &b) == 0 && S_ISREG(a.st_mode) &&
            a.st_dev == b.st_dev && a.st_ino == b.st_ino;
@@ -39,12 +39,16 @@ static int check_trace(const struct settings *settings) {
     return 0;
 }
 
-int check_training(neap_ctx *ctx, const struct settings *settings) {
+int check_options(const struct settings *settings) {
     if (is_given(settings, &settings->steps) && is_given(settings, &settings->epochs))
         return misuse("--steps and --epochs both say where training ends: give one");
     if (check_optimizer(settings) != 0 || check_save_spares(settings, settings->data) != 0)
         return STATUS_MISUSE;
-    if (check_trace(settings) != 0 || check_fine_tuning(settings) != 0)
+    return check_trace(settings) != 0 ? STATUS_MISUSE : check_fine_tuning(settings);
+}
+
+int check_training(neap_ctx *ctx, const struct settings *settings) {
+    if (check_options(settings) != 0)
         return STATUS_MISUSE;
     if (settings->save && neap_check_save_path(ctx, settings->save) != NEAP_OK)
         return failure("--save %s", neap_message(ctx));
@@ -59,21 +63,22 @@ int check_fit(neap_ctx *ctx, double bytes, const char *advice) {
                    device.name, bytes_figure((double)device.memory_bytes).text, advice);
 }
 
-static int stop_diverged(struct report *report, const char *cause) {
+static int stop_diverged(struct report *report, const struct settings *settings,
+                         const char *cause) {
     report_pause(report);
     int64_t step = neap_batch_number(report->workload->training) + 1;
     if (step == 0)
         return failure("the starting weights cannot be evaluated: %s", cause);
-    return failure("training diverged at step %" PRId64 ": %s; try a lower --lr, a longer --warmup "
-                   "or --clip 1",
-                   step, cause);
+    bool can_add_clipping = !settings->update_in_backward && settings->clip == 0;
+    return failure("training diverged at step %" PRId64 ": %s; try a lower --lr%s", step, cause,
+                   can_add_clipping ? ", a longer --warmup or --clip 1" : " or a longer --warmup");
 }
 
-static int stop_on_error(struct report *report) {
+static int stop_on_error(struct report *report, const struct settings *settings) {
     neap_ctx *ctx = report->workload->ctx;
     report_pause(report);
     if (neap_error(ctx) == NEAP_ERROR_NOT_FINITE)
-        return stop_diverged(report, neap_message(ctx));
+        return stop_diverged(report, settings, neap_message(ctx));
     if (neap_error(ctx) == NEAP_ERROR_MEMORY)
         return failure("%s; try a smaller --batch or model, or --memory auto", neap_message(ctx));
     return failure("%s", neap_message(ctx));
@@ -86,15 +91,15 @@ static int run_steps(struct report *report, const struct settings *settings) {
         neap_next_batch(workload->training);
         double loss = train_on_current(workload, settings);
         if (neap_error(workload->ctx))
-            status = stop_on_error(report);
+            status = stop_on_error(report, settings);
         else if (!isfinite(loss))
-            status = stop_diverged(report, "the loss is not finite");
+            status = stop_diverged(report, settings, "the loss is not finite");
         else if (neap_skipped_updates(workload->optim) > 0)
-            status = stop_diverged(report, "a gradient is not finite");
+            status = stop_diverged(report, settings, "a gradient is not finite");
         else
             status = report_step(report, loss);
         if (status == 0 && step + 1 == TRACED_STEPS && neap_trace_end(workload->ctx) != NEAP_OK)
-            status = stop_on_error(report);
+            status = stop_on_error(report, settings);
     }
     return status;
 }
@@ -105,9 +110,9 @@ static int evaluate(struct report *report, const struct settings *settings, stru
     while (status == 0 && neap_next_batch(workload->validation)) {
         add_score(total, score_current(workload, settings));
         if (neap_error(workload->ctx))
-            status = stop_on_error(report);
+            status = stop_on_error(report, settings);
         else if (!isfinite(total->loss))
-            status = stop_diverged(report, "the validation loss is not finite");
+            status = stop_diverged(report, settings, "the validation loss is not finite");
         else
             status = report_validation(report, total);
     }
@@ -115,7 +120,8 @@ static int evaluate(struct report *report, const struct settings *settings, stru
 }
 
 /* Last, so that a run that went wrong never replaces a good file. */
-static int save(struct report *report, const char *path) {
+static int save(struct report *report, const struct settings *settings) {
+    const char *path = settings->save;
     const struct workload *workload = report->workload;
     neap_merge_lora(workload->root);
     if (workload->save) {
@@ -124,7 +130,7 @@ static int save(struct report *report, const char *path) {
     }
     neap_status status = neap_save(workload->root, path, .metadata = workload->metadata,
                                    .metadata_count = workload->metadata_count);
-    return status == NEAP_OK ? 0 : stop_on_error(report);
+    return status == NEAP_OK ? 0 : stop_on_error(report, settings);
 }
 
 static int run_workload(const struct workload *workload, const struct settings *settings) {
@@ -134,11 +140,11 @@ static int run_workload(const struct workload *workload, const struct settings *
     if (status == 0)
         status = run_steps(&report, settings);
     if (status == 0 && neap_trace_end(workload->ctx) != NEAP_OK)
-        status = stop_on_error(&report);
+        status = stop_on_error(&report, settings);
     if (status == 0)
         status = evaluate(&report, settings, &score);
     if (status == 0 && settings->save)
-        status = save(&report, settings->save);
+        status = save(&report, settings);
     if (status == 0)
         report_end(&report, &score, settings->save);
     report_free(&report);

@@ -5,7 +5,13 @@
 
 #include "workload.h"
 
-/* What can be refused before any work is done. Returns the exit status. */
+/* Whether both name one regular file. */
+bool is_same_file(const char *path, const char *other_path);
+
+/* Refuses options that do not go together. Returns the exit status. */
+int check_options(const struct settings *settings);
+
+/* The same, and also a --save that cannot be written as a file. */
 int check_training(neap_ctx *ctx, const struct settings *settings);
 
 /* Refuses a --save or --trace that would overwrite this file of the data. Returns the exit status.

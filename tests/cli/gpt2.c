@@ -49,6 +49,20 @@ TEST(gpt2, the_least_budget_is_planned_exactly_and_saves_the_stored_runs_bits) {
     output_of("rm gpt2/model.safetensors && neap plan lm --init gpt2");
 }
 
+TEST(gpt2, a_plan_needs_no_data_whatever_the_type_of_the_ids) {
+    write_model(ctx);
+    const char *plan = output_of("neap plan lm --init gpt2 --json --batch 3 --threads 1");
+    struct values losses = field(output_of(TUNE "--json"), "loss");
+    static const neap_dtype dtypes[] = {NEAP_U8, NEAP_I64};
+    for (int i = 0; i < LENGTH(dtypes); i++) {
+        neap_write_npy(counting(ctx, dtypes[i], NEAP_SHAPE(200)), path_of("ids.npy"));
+        EXPECT_SAME_BITS(field(output_of(TUNE "--json"), "loss"), losses);
+        const char *json = output_of("neap train lm --init gpt2 --json --batch 3 --threads 1 "
+                                     "--data ids.npy --steps 1");
+        EXPECT_SAME_BITS(field(json, "working_bytes"), field(plan, "working_bytes"));
+    }
+}
+
 TEST(gpt2, a_config_that_is_not_gpt2s_is_refused_with_the_cause) {
     write_files(ctx);
     static const char *const cases[][2] = {
@@ -73,6 +87,8 @@ TEST(gpt2, a_config_that_is_not_gpt2s_is_refused_with_the_cause) {
     EXPECT_EXIT(2, TUNE "--context 9", "--context 9", "8 n_positions");
     EXPECT_EXIT(1, TUNE "--width 8", "n_embd", "--width is 8");
     EXPECT_EXIT(1, TUNE "--save text", "--save text", "folder");
+    EXPECT_EXIT(2, TUNE "--save out --trace out", "--trace and --save");
+    EXPECT_EXIT(2, TUNE "--trace gpt2/config.json", "--trace would overwrite", "--init");
     EXPECT_EXIT(1, TUNE "--save no/such/", "--save no/such");
     EXPECT_EXIT(1, "mv gpt2/model.safetensors gpt2/pytorch_model.bin; " TUNE, "pytorch_model.bin");
     EXPECT_EXIT(1, "rm gpt2/config.json; " TUNE, "gpt2/config.json: cannot open");

@@ -20,6 +20,17 @@ TEST(planning, plans_stay_exact_with_the_options_that_save_memory) {
     expect_budgets_to_hold(LM "--capture --lora 2", 2);
 }
 
+TEST(planning, working_memory_counts_the_loading_of_weights) {
+    output_of(TINY "--width 64 --steps 0 --save model");
+#define LOADED " lm --json --data text --init model --steps 0 --val-fraction 0 --threads 1"
+    EXPECT_SAME_BITS(field(output_of("neap plan" LOADED), "working_bytes"),
+                     field(output_of("neap train" LOADED), "working_bytes"));
+}
+
+TEST(planning, any_number_of_epochs_is_planned_like_a_step) {
+    cr_expect_eq(planned("--epochs 1000000000", "flops"), planned("--steps 1", "flops"));
+}
+
 TEST(planning, evaluation_follows_the_micro_batches_and_adds_nothing_to_the_peak) {
 #define WIDE "neap train " LM "--json --steps 1 --batch 64 --val-fraction 0.5 "
     const char *json = output_of(WIDE "--accumulate 64");

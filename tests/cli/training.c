@@ -166,6 +166,7 @@ TEST(training, a_run_that_diverges_says_so_and_keeps_the_old_file) {
         cr_expect_not(matches(outcome.out, "done|nan|inf"), "%s", outcome.out);
         cr_expect(same_bytes(read_bytes(path), LITERAL("old")));
     }
+    EXPECT_HAS(run(TINY "--lr 1e30 --update-in-backward").err, "--lr or a longer --warmup\n");
 }
 
 TEST(training, a_model_too_large_for_the_device_is_refused_at_once) {
