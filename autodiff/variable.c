@@ -234,6 +234,10 @@ struct tensor *variable_accumulator(struct node *variable) {
     return gradient;
 }
 
+void variable_inherit_sparsity(struct node *variable, const struct node *original) {
+    state_of(variable)->prefers_rows = is_variable(original) && state_of(original)->prefers_rows;
+}
+
 bool variable_takes_rows(const struct node *variable) {
     return state_of(variable)->prefers_rows && !is_current(variable) &&
            !variable->ctx->tape.probing;

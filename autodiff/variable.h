@@ -23,6 +23,9 @@ bool variable_reserve_gradient(struct node *variable);
 /* The dense tensor that gradients are added to, or NULL on failure. */
 struct tensor *variable_accumulator(struct node *variable);
 
+/* Gives a stand-in a row-sparse gradient if `original` is a variable that asks for one. */
+void variable_inherit_sparsity(struct node *variable, const struct node *original);
+
 /* Whether a gradient for some rows should go to variable_add_rows, and not to the accumulator. */
 bool variable_takes_rows(const struct node *variable);
 void variable_add_rows(struct node *variable, const struct tensor *indices,

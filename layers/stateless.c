@@ -10,6 +10,7 @@
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/options.h"
+#include "tensor/sparse.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>
@@ -83,6 +84,17 @@ static void stateless_free(struct stateless *self) {
     free(self->bindings);
 }
 
+/* Only a variable's stand-in has a row-sparse gradient. */
+static void give_to_parameter(struct node *node, int input, const struct tensor *gradient) {
+    struct node *variable = node->inputs[input].node;
+    if (!is_sparse(gradient) || !wants(node, input))
+        give(node, input, gradient);
+    else if (variable_takes_rows(variable))
+        variable_add_rows(variable, sparse_indices(gradient), sparse_values(gradient));
+    else
+        sparse_add_into(accumulator(node, input), gradient);
+}
+
 static void stateless_backward(struct node *node) {
     struct stateless *self = node->data;
     const struct tensor *gradients[NEAP_MAX_PORTS];
@@ -97,8 +109,8 @@ static void stateless_backward(struct node *node) {
         const struct binding *binding = &self->bindings[i];
         struct node *variable = node_of(binding->other);
         if (variable)
-            give(node, self->input_count + i,
-                 binding->probe ? binding->probe : variable_gradient(variable));
+            give_to_parameter(node, self->input_count + i,
+                              binding->probe ? binding->probe : variable_gradient(variable));
     }
 }
 
@@ -141,8 +153,9 @@ static void bind_parameter(struct job *job, struct tensor *weight, const char *n
     struct tensor *stand_in = tensor_dense(given), *probe = NULL;
     neap_ctx *ctx = weight->ctx;
     if (needs_gradient(given) && is_recording(ctx) &&
-        variable_make(stand_in, NEAP_MEMORY_ACTIVATIONS) && ctx->tape.probing) {
-        probe = tensor_full(ctx, weight->dtype, weight->shape, 0);
+        variable_make(stand_in, NEAP_MEMORY_ACTIVATIONS)) {
+        variable_inherit_sparsity(node_of(stand_in), node_of(given));
+        probe = ctx->tape.probing ? tensor_full(ctx, weight->dtype, weight->shape, 0) : NULL;
         variable_set_probe(node_of(stand_in), probe);
     }
     job->operands[job->self.input_count + index] = tensor_alias(given);

@@ -23,6 +23,20 @@ TEST(sparse, a_gradient_of_three_rows_keeps_its_full_shape_through_a_cast) {
     EXPECT_VALUES(neap_sum(neap_grad(table)), 0);
 }
 
+TEST(sparse, a_stateless_call_gives_a_live_table_its_rows) {
+    neap_layer *layer = neap_embedding(neap_root(ctx), "embed", 3, 1, .sparse = true);
+    neap_tensor table = neap_weight(layer, "weight"), tokens = VECTOR(ctx, NEAP_I32, 2, 0, 2);
+    for (int is_dense = 0; is_dense < 2; is_dense++) {
+        neap_zero_grad(table);
+        if (is_dense)
+            neap_backward(neap_sum(table));
+        neap_backward(neap_sum(
+            neap_call_stateless(layer, tokens, .parameters = &table, .parameter_count = 1)));
+        cr_expect_eq(neap_is_sparse(neap_grad(table)), !is_dense);
+        EXPECT_VALUES(neap_grad(table), 1 + is_dense, is_dense, 2 + is_dense);
+    }
+}
+
 TEST(sparse, other_ops_read_it_as_dense_and_leave_no_copy_behind) {
     neap_tensor x =
         neap_sparse_rows(VECTOR(ctx, NEAP_U8, 2, 0, 2),
