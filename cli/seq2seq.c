@@ -78,7 +78,9 @@ neap_recurrent_state seq2seq_encode(const struct seq2seq *model, neap_tensor sou
 neap_tensor seq2seq_logits(const struct seq2seq *model, neap_tensor target,
                            neap_recurrent_state *state) {
     neap_tensor y = recur(model->decoder, model->target, target, state);
-    return neap_call(model->head, neap_call(model->dropout, y));
+    /* Batch-first, since that is how micro-batches share out the random numbers. */
+    neap_tensor dropped = neap_call(model->dropout, neap_transpose(y, 0, 1));
+    return neap_call(model->head, neap_transpose(dropped, 0, 1));
 }
 
 struct weights_file {

@@ -76,6 +76,13 @@ TEST(seq2seq, every_policy_saves_the_same_file) {
     cr_expect(same_bytes(read_bytes(path_of("store")), read_bytes(path_of("recompute"))));
 }
 
+TEST(seq2seq, micro_batches_drop_out_what_the_whole_batch_would) {
+    write_pairs();
+    struct values whole = run_for("--steps 1 --dropout 0.5", "loss");
+    struct values parts = run_for("--steps 1 --dropout 0.5 --accumulate 3", "loss");
+    cr_expect_float_eq(parts.at[0], whole.at[0], 1e-5);
+}
+
 TEST(seq2seq, it_keeps_to_every_budget) {
     output_of("printf 'a\\t%0200d\\nb\\tc\\nc\\ta\\nb\\tb\\n' 1 >pairs");
     expect_budgets_to_hold("seq2seq --data pairs --hidden 19 --batch 2 --steps 2 --threads 1",
