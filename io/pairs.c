@@ -31,8 +31,10 @@ struct reading {
     int64_t quotings[QUOTING_COUNT]; /* how many sentences have each */
 };
 
-static bool is_blank(const char *text) {
-    return text[strspn(text, " \t\v\f")] == '\0';
+/* A writer that quotes every cell also quotes those of an empty row. */
+static bool is_blank(const char *row) {
+    return row[strspn(row, " \t\v\f")] == '\0' || strcmp(row, "\"\"\t\"\"") == 0 ||
+           strcmp(row, "\"\"") == 0;
 }
 
 static enum quoting quoting_of(const char *sentence) {

@@ -61,6 +61,7 @@ TEST(pairs, quotes_are_text_unless_the_whole_file_shows_that_they_are_a_spreadsh
     const char *const files[][2] = {
         {"\"a\"\t\"b\"\n", "a\tb\n"},
         {"\"\"\"a\"\" b\"\tc\n\"d, e\"\tf\n", "\"a\" b\tc\nd, e\tf\n"},
+        {"\"\"\t\"\"\t\"\"\n\"a\"\t\"b\"\n\"\"\n", "a\tb\n"},
         {"\"a\"\tb\n", NULL},
         {"\"a\"\"b\"\tc\nd\t\"e\" f\n", NULL},
         {"\"\t\"\"\"\n", NULL},
