@@ -90,6 +90,18 @@ static void exchange(struct tensor *mean, struct tensor *weight, double share) {
         tensor_assign(mean, trained);
 }
 
+static void try_spare(struct tensor *mean, struct tensor *weight, double share) {
+    tensor_like(weight);
+}
+
+/* Changes every pair or none. A first round finds a weight that is gone, and one whose spare copy
+ * would not fit. */
+static bool change_all(const neap_layer *average, struct pairing change) {
+    neap_visit(average, visit_pair, &(struct pairing){change.model, try_spare, 0});
+    neap_visit(average, visit_pair, &change);
+    return is_healthy(average->ctx);
+}
+
 /* NULL after an error. */
 static struct average *average_of(const neap_layer *layer) {
     if (layer_healthy_context(layer) && layer->type != &average_type)
@@ -116,16 +128,14 @@ neap_status neap_update_average(neap_layer *average) {
     int *updates = &average->setting.value;
     double terms = *updates + 1.0;
     double share = self->decay < 1 ? (1 - self->decay) / (1 - pow(self->decay, terms)) : 1 / terms;
-    neap_visit(average, visit_pair, &(struct pairing){self->model, blend, share});
-    *updates += is_healthy(average->ctx) && *updates < INT_MAX;
+    if (change_all(average, (struct pairing){self->model, blend, share}))
+        *updates += *updates < INT_MAX;
     return status_of(average);
 }
 
 neap_status neap_swap_average(neap_layer *average) {
     struct average *self = average_of(average);
-    if (self) {
-        neap_visit(average, visit_pair, &(struct pairing){self->model, exchange, 0});
+    if (self && change_all(average, (struct pairing){self->model, exchange, 0}))
         self->is_swapped = !self->is_swapped;
-    }
     return status_of(average);
 }

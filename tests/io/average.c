@@ -50,6 +50,18 @@ TEST(average, swaps_in_and_back_and_takes_no_update_in_between) {
     EXPECT_VALUES(average_after(&model, 5), 5);
 }
 
+TEST(average, a_swap_or_an_update_that_fails_changes_nothing) {
+    neap_layer *net = neap_linear(neap_root(ctx), "net", 1, 1);
+    neap_add_lora(net, 1);
+    neap_layer *average = neap_moving_average(neap_root(ctx), "average", net);
+    neap_merge_lora(net); /* which takes away the last weights that the average has */
+    neap_assign(neap_weight(net, "weight"), VECTOR(ctx, NEAP_F32, 7));
+    struct values before = weights_of(neap_root(ctx));
+    EXPECT_REFUSED(neap_swap_average(average), ARGUMENT, "lora_A");
+    EXPECT_REFUSED(neap_update_average(average), ARGUMENT, "lora_A");
+    EXPECT_SAME_BITS(weights_of(neap_root(ctx)), before);
+}
+
 TEST(average, goes_on_from_a_file_with_the_same_bits) {
     require_files();
     neap_ctx *later = OPEN(.guard_memory = true);
