@@ -107,7 +107,7 @@ static void print_summary(const neap_layer *layer, FILE *stream, int depth) {
     if (fprintf(stream,
                 "%" PRId64 " parameters, %" PRId64 " of them trainable; %" PRId64 " bytes\n",
                 totals.parameters, totals.trainable, totals.bytes) < 0 ||
-        ferror(stream))
+        fflush(stream) != 0 || ferror(stream))
         fail(layer->ctx, NEAP_ERROR_FILE, "summary could not write: %s", strerror(errno));
 }
 

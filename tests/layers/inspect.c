@@ -31,6 +31,12 @@ TEST(summary, lists_paths_whole_shapes_parameters_and_bytes) {
     EXPECT_SAME_BITS(weights_of(net), before);
 }
 
+TEST(summary, reports_a_stream_that_is_full) {
+    FILE *stream = fmemopen(scratch(8), 8, "w");
+    EXPECT_REFUSED(neap_summary(build_net(ctx), stream), FILE, "summary could not write");
+    (void)fclose(stream);
+}
+
 static void collect(const neap_layer *layer, neap_hook_event event, int output, neap_tensor value,
                     void *user) {
     struct values *seen = user;
