@@ -58,11 +58,15 @@ static int64_t smaller(int64_t a, int64_t b) {
 
 static bool check_arguments(neap_ctx *ctx, int64_t count, int64_t batch_size,
                             const neap_batcher_options *options) {
-    if (count < 1 || batch_size < 1 || options->epochs < 0)
-        return fail(ctx, NEAP_ERROR_ARGUMENT,
-                    "a batcher wants 1 or more examples, batches of 1 or more and 0 or more "
-                    "epochs, got %" PRId64 ", %" PRId64 " and %" PRId64,
-                    count, batch_size, options->epochs);
+    if (count < 1)
+        return fail(ctx, NEAP_ERROR_ARGUMENT, "a batcher wants 1 or more examples, got %" PRId64,
+                    count);
+    if (batch_size < 1)
+        return fail(ctx, NEAP_ERROR_ARGUMENT, "a batcher wants batches of 1 or more, got %" PRId64,
+                    batch_size);
+    if (options->epochs < 0)
+        return fail(ctx, NEAP_ERROR_ARGUMENT, "a batcher wants 0 or more epochs, got %" PRId64,
+                    options->epochs);
     if ((unsigned)options->remainder > NEAP_REMAINDER_WRAP)
         return fail(ctx, NEAP_ERROR_ARGUMENT, "a batcher's .remainder cannot be %d",
                     (int)options->remainder);
