@@ -97,9 +97,23 @@ void variable_set_trainable(struct node *variable, bool trainable) {
     variable->ctx->revision += trainable ? -mark : mark;
 }
 
+static bool has_rows(const struct node *variable) {
+    const struct variable *state = state_of(variable);
+    return state->row_parts > 0 && state->rows_epoch == variable->ctx->tape.epoch;
+}
+
+static void forget_rows(struct node *variable) {
+    struct variable *state = state_of(variable);
+    variable->ctx->tape.gradients_held -= has_rows(variable);
+    while (state->row_parts > 0)
+        tensor_release(state->rows[--state->row_parts]);
+    free(state->rows);
+    state->rows = NULL;
+}
+
 static void free_rehearsed_gradient(void *variable) {
     const struct tensor *gradient = state_of(variable)->gradient;
-    (gradient && gradient->is_rehearsed ? variable_free_gradient : variable_forget_rows)(variable);
+    (gradient && gradient->is_rehearsed ? variable_free_gradient : forget_rows)(variable);
 }
 
 /* For memory that a rehearsal gives to a variable that will outlast it. */
@@ -122,20 +136,6 @@ static bool allocate_gradient(struct node *variable) {
 
 bool variable_reserve_gradient(struct node *variable) {
     return state_of(variable)->prefers_rows || allocate_gradient(variable);
-}
-
-static bool has_rows(const struct node *variable) {
-    const struct variable *state = state_of(variable);
-    return state->row_parts > 0 && state->rows_epoch == variable->ctx->tape.epoch;
-}
-
-void variable_forget_rows(struct node *variable) {
-    struct variable *state = state_of(variable);
-    variable->ctx->tape.gradients_held -= has_rows(variable);
-    while (state->row_parts > 0)
-        tensor_release(state->rows[--state->row_parts]);
-    free(state->rows);
-    state->rows = NULL;
 }
 
 static bool is_current(const struct node *variable) {
@@ -213,7 +213,7 @@ static struct tensor *current_gradient(struct node *variable) {
         sparse_add_into(state->gradient, state->rows[i]);
         mark_contents(variable, ARRIVALS);
     }
-    variable_forget_rows(variable);
+    forget_rows(variable);
     return state->gradient;
 }
 
@@ -248,7 +248,7 @@ void variable_add_rows(struct node *variable, const struct tensor *indices,
     neap_ctx *ctx = variable->ctx;
     struct variable *state = state_of(variable);
     if (!has_rows(variable))
-        variable_forget_rows(variable); /* those of an epoch that was discarded */
+        forget_rows(variable); /* those of an epoch that was discarded */
     take_back_later(variable);
     struct tensor *part =
         sparse_new(indices, values, variable->outputs[0].shape, state->gradient_kind);
@@ -288,13 +288,20 @@ struct tensor *variable_gradient(struct node *variable) {
 
 void variable_forget_gradient(struct node *variable) {
     mark_contents(variable, STALE);
-    variable_forget_rows(variable);
+    forget_rows(variable);
 }
 
 void variable_free_gradient(struct node *variable) {
     variable_forget_gradient(variable);
     tensor_release(state_of(variable)->gradient);
     state_of(variable)->gradient = NULL;
+}
+
+void variable_free_unreserved(struct node *variable) {
+    if (state_of(variable)->prefers_rows)
+        variable_free_gradient(variable);
+    else
+        forget_rows(variable);
 }
 
 void variable_close(struct node *variable) {

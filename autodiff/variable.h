@@ -36,8 +36,10 @@ struct tensor *variable_gradient(struct node *variable);
 
 /* A dense gradient's memory stays for the next one, unless it is freed. */
 void variable_forget_gradient(struct node *variable);
-void variable_forget_rows(struct node *variable);
 void variable_free_gradient(struct node *variable);
+
+/* Frees what variable_reserve_gradient did not reserve, so that every step starts as the first. */
+void variable_free_unreserved(struct node *variable);
 
 /* Frees a gradient that has been applied. Until it is reopened, adding to it is an error. */
 void variable_close(struct node *variable);

@@ -114,7 +114,7 @@ void update_release(neap_optim *optim) {
         if (optim->options.update_in_backward)
             variable_free_gradient(variable);
         else
-            variable_forget_rows(variable);
+            variable_free_unreserved(variable);
     }
 }
 

@@ -175,3 +175,26 @@ TEST(sparse, rows_add_up_over_micro_batches_and_a_failed_one_discards_them) {
     }
     EXPECT_SAME_BITS(weights_of(layer), LIST(-1, 0, -1));
 }
+
+static neap_tensor tied_loss(const neap_tensor *ids, void *layer) {
+    return neap_linear_cross_entropy(neap_call(layer, *ids), neap_weight(layer, "weight"),
+                                     NEAP_NONE, *ids);
+}
+
+/* One that stayed would lie where no plan of the first step has it. */
+TEST(sparse, a_tied_tables_dense_gradient_ends_with_its_update) {
+    struct values tables[2];
+    for (int sparse = 0; sparse < 2; sparse++) {
+        neap_ctx *own = OPEN(.seed = 1);
+        neap_layer *layer = neap_embedding(neap_root(own), "embed", 5, 3, .sparse = sparse);
+        neap_capture *step = neap_capture_step(neap_sgd(layer), tied_loss, layer);
+        neap_tensor ids = VECTOR(own, NEAP_I32, 4, 0);
+        for (int call = 0; call < 3; call++)
+            neap_replay_step(step, &ids, 1);
+        cr_expect_eq(neap_live_bytes(own, NEAP_MEMORY_GRADIENTS) == 0, sparse);
+        cr_expect_gt(neap_replayed_calls(step), 0);
+        tables[sparse] = weights_of(layer);
+        close_context(own);
+    }
+    expect_close(HERE, tables[1], tables[0], 1e-6, 1e-6);
+}
