@@ -183,8 +183,12 @@ static neap_layer *begin(neap_layer *parent, const char *name, const struct laye
         return layer_refuse(parent, name,
                             "a width of %" PRId64 " does not divide into %" PRId64 " heads", width,
                             heads);
-    if (width > INT64_MAX / 3)
-        return layer_refuse(parent, name, "a width of %" PRId64 " is too large", width);
+    if (parent && width > INT64_MAX / 3) {
+        fail_at(parent->ctx, parent->path, NEAP_ERROR_OVERFLOW,
+                "a width of %" PRId64 " is too large for the attention layer '%s'", width,
+                name ? name : "");
+        return NULL;
+    }
     options->head_groups = options->head_groups ? options->head_groups : heads;
     if (options->head_groups < 0 || heads % options->head_groups != 0)
         return layer_refuse(parent, name, "%" PRId64 " heads do not divide into %" PRId64 " groups",
