@@ -23,6 +23,7 @@ static neap_layer *build_network(neap_ctx *ctx) {
         neap_mlp(block, "f", WIDTH, HIDDEN);
         neap_mlp(block, "g", WIDTH, HIDDEN);
     }
+    neap_set_policy(body, NEAP_POLICY_REVERSE); /* under a budget, the default stores what fits */
     neap_linear(net, "out", WIDTH, CLASSES);
     return net;
 }
