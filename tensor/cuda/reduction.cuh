@@ -63,7 +63,7 @@ template <typename Rule> struct reduction_pass {
 constexpr int COLUMN_SEGMENT = 256;
 constexpr reduction_tiling COLUMN_TILING = {COLUMN_SEGMENT, WARP};
 
-template <typename Rule> KERNEL reduce_columns(IN_PLACE reduction_pass<Rule> pass) {
+template <typename Rule> ROOMY_KERNEL reduce_columns(IN_PLACE reduction_pass<Rule> pass) {
     __shared__ typename Rule::partial of_warp[BLOCK_WARPS][WARP];
     int warp = int(threadIdx.x) / WARP, lane = int(threadIdx.x) % WARP;
     int64_t tiles_across = pass.tiles / pass.segments;
