@@ -4,7 +4,12 @@
 #include "tensor/call.h"
 
 static bool holds(neap_dtype dtype, double value) {
-    double element;
+    union {
+        float f32;
+        double f64;
+        int32_t i32;
+        int64_t i64;
+    } element = {0};
     store_real(dtype, &element, 0, value);
     return is_float(dtype) || (load_real(dtype, &element, 0) == value && fabs(value) <= 0x1p53);
 }
