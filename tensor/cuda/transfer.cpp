@@ -57,7 +57,7 @@ void *stage(gpu *gpu, size_t bytes) {
     return area.memory + area.used - bytes;
 }
 
-void expect(gpu *gpu, delivery *place, delivery piece) {
+void expect(gpu *gpu, delivery *place, const delivery &piece) {
     staging_area &area = gpu->staging;
     *place = piece;
     (area.last_delivery ? area.last_delivery->next : area.first_delivery) = place;

@@ -1,2 +1,2 @@
 # The host looks at the fault record, to save a launch.
-/^void run_update/,$ s/table all(args);/&\n    if (args.fault->code != FAULT_NONE)\n        return;/
+/^void run_update/,$ s/table all(args);/&\n    if (args.settings.fault->code != FAULT_NONE)\n        return;/
