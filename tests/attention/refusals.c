@@ -26,7 +26,7 @@ TEST(refusals, the_layers_name_the_option_or_the_input) {
     EXPECT_REFUSED(neap_attention(root, "a", 8, 2, .sliding_window = -2), ARGUMENT, "window");
     EXPECT_REFUSED(neap_attention(root, "a", 8, 2, .attention_dropout = 2), ARGUMENT, "dropout");
     EXPECT_REFUSED(neap_attention(root, "a", 8, 2, .memory_width = 4), ARGUMENT, "memory_width");
-    EXPECT_REFUSED(neap_attention(root, "a", INT64_MAX, 1), ARGUMENT, "too large");
+    EXPECT_REFUSED(neap_attention(root, "a", INT64_MAX, 1), OVERFLOW, "too large");
     EXPECT_REFUSED(neap_cross_attention(root, "a", 8, 2, .causal = true), ARGUMENT, "causal");
     EXPECT_REFUSED(neap_cross_attention(root, "a", 8, 2, .memory_width = -1), ARGUMENT, "a/kv");
 
