@@ -87,22 +87,25 @@ TEST(host_code, a_step_synchronises_once_and_allocates_nothing) {
     }
 }
 
-static int64_t kernels_in_an_update(int depth) {
+static int64_t kernels_in_an_update(int depth, int *parameters) {
     struct job job = new_job(OPEN(), depth);
     step(&job);
     neap_backward(loss_of(&job));
     int64_t before = read_counts().kernels;
+    *parameters = neap_list_parameters(job.net, NULL, 0);
     neap_update(job.optim);
     int64_t kernels = read_counts().kernels - before;
     close_context(job.ctx);
     return kernels;
 }
 
-TEST(host_code, an_update_takes_no_more_launches_for_more_parameters) {
+TEST(host_code, an_update_takes_four_launches_for_every_32_parameters) {
     require_emulator();
-    int64_t few = kernels_in_an_update(1);
-    cr_expect_gt(few, 0);
-    cr_expect_eq(kernels_in_an_update(12), few);
+    for (int depth = 1, parameters; depth <= 12; depth += 11) {
+        int64_t kernels = kernels_in_an_update(depth, &parameters);
+        cr_expect_eq(kernels, 4L * ((parameters + 31) / 32), "%ld for %d", (long)kernels,
+                     parameters);
+    }
 }
 
 TEST(host_code, the_counts_match_what_a_sum_and_a_product_must_move) {
