@@ -69,11 +69,8 @@ static void expect_agreement(const char *where, const struct results *actual,
         if (is_exact)
             tolerance = 0;
         double peers = largest_magnitude(expected->values[i]);
-        /* If all of them cancel, as batch norm's do for a repeated row, only rounding is left, and
-         * that has the size of the terms. */
-        double size = peers > 0 && peers < tolerance ? 1 : peers + 0.1;
         expect_close(result_name(where, i), actual->values[i], expected->values[i], tolerance,
-                     tolerance * size);
+                     tolerance * (peers + 0.1));
     }
 }
 

@@ -12,7 +12,9 @@ enum dtype_set {
     BOOLS = 1 << NEAP_BOOL,
     NUMBERS = FLOATS | INTEGERS,
     ALL = NUMBERS | BOOLS,
-    ROUNDS = 1 << 8 /* the case rounds or ties on purpose, so finite differences do not apply */
+    ROUNDS = 1 << 8, /* the case rounds or ties on purpose, so finite differences do not apply */
+    /* Over a repeated row x's gradient sums to 0, and of a large sum only its rounding is left. */
+    CANCELS = 1 << 9
 };
 
 /* What the inputs hold. COARSE has so few values that many are equal. */

@@ -22,6 +22,8 @@ static void check_trial(const struct trial *trial, void *user) {
 }
 
 TEST(derivatives, every_case_passes_finite_differences) {
+    if (!test_device_is_host())
+        skip_test("this runs on the reference, whatever the device");
     neap_ctx *reference = OPEN_ON("reference", .guard_memory = true);
     for_each_trial(SMALL, check_trial, reference);
     close_context(reference);

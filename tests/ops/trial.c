@@ -17,6 +17,8 @@ const char *trial_name(const struct trial *trial) {
 static bool is_wanted(const struct trial *trial, enum trial_size size, int turn) {
     if (size == SMALL)
         return true;
+    if ((trial->op->dtypes & CANCELS) && trial->arrangement == REPEATED)
+        return false;
     if (trial->dtype == NEAP_F32)
         return trial->arrangement == 0 || trial->arrangement == 1 + turn % LAYOUT_COUNT;
     return turn % 3 == 0 && trial->arrangement == turn / 3 % (LAYOUT_COUNT + 1);
@@ -34,6 +36,13 @@ static void for_each_form(struct trial trial, enum trial_size size, int turn,
     }
 }
 
+/* The suite runs twice on the slow emulator, once for each order of threads. The two runs share out
+ * each row's large inputs. */
+static bool is_for_the_other_order(int turn) {
+    const char *order = getenv("NEAP_EMULATOR_ORDER");
+    return order && turn % 2 == (strcmp(order, "reverse") == 0);
+}
+
 void for_each_trial(enum trial_size size, trial_visitor *visitor, void *user) {
     const char *only = getenv("NEAP_TEST_CASE");
     int rows = 0;
@@ -43,7 +52,9 @@ void for_each_trial(enum trial_size size, trial_visitor *visitor, void *user) {
             continue;
         const char *const *list = size == SMALL ? op->inputs->small : op->inputs->large;
         for (int j = 0; list[j]; j++)
-            for_each_form((struct trial){.op = op, .inputs = list[j]}, size, i + j, visitor, user);
+            if (size == SMALL || !is_for_the_other_order(i + j))
+                for_each_form((struct trial){.op = op, .inputs = list[j]}, size, i + j, visitor,
+                              user);
         rows++;
     }
     cr_assert_gt(rows, 0, "NEAP_TEST_CASE names no row");
