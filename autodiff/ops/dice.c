@@ -1,4 +1,5 @@
 /* The Dice loss, from sums over each plane. */
+#include "autodiff/ops/loss.h"
 #include "autodiff/ops/window.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
@@ -11,10 +12,8 @@ static bool check_dice(const struct tensor *prediction, const struct tensor *tar
     if (!(options->smoothing > 0 && isfinite(options->smoothing)))
         return fail_op(prediction->ctx, NEAP_ERROR_ARGUMENT,
                        "wants a finite smoothing above 0, got %g", options->smoothing);
-    if ((unsigned)options->reduction > NEAP_REDUCE_NONE)
-        return fail_op(prediction->ctx, NEAP_ERROR_ARGUMENT, "got %d, which is not a reduction",
-                       (int)options->reduction);
-    return require_float(prediction) && require_channels(prediction, ANY_CHANNELS) &&
+    return check_reduction(prediction->ctx, options->reduction) && require_float(prediction) &&
+           require_channels(prediction, ANY_CHANNELS) &&
            require_shape(target, prediction->shape, "a target");
 }
 
