@@ -93,7 +93,7 @@ static neap_tensor last_logits(const struct decoding *decoding, neap_tensor retu
         fail(ctx, NEAP_ERROR_INDEX, "decode has an .end of %d, but logits for %" PRId64 " symbols",
              decoding->options.end, symbols);
     if (shape.rank == 3)
-        returned = neap_slice(returned, 1, -1, NEAP_END);
+        returned = neap_slice(returned, 1, -1, NEAP_TO_END);
     return neap_reshape(returned, NEAP_SHAPE(rows, symbols));
 }
 

@@ -82,7 +82,7 @@ static void join_cached(neap_layer *layer, neap_tensor *seen, neap_tensor *bias)
         seen[slot] = cache_append(layer, slot, seen[slot], step_axis_of(slot), reach);
     int64_t forgotten = neap_cache_position(layer->ctx) - reach;
     if (forgotten > 0 && !neap_is_none(*bias) && neap_dim(*bias, -1) > 1)
-        *bias = neap_slice(*bias, -1, forgotten, NEAP_END);
+        *bias = neap_slice(*bias, -1, forgotten, NEAP_TO_END);
 }
 
 /* The input has queries, keys and values side by side. Side inputs: the mask and the bias. */

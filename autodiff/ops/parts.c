@@ -31,7 +31,7 @@ static struct tensor *slice(const struct tensor *x, int axis, int64_t start, int
         return NULL;
     int64_t dim = x->shape.dims[axis], first = start < 0 ? start + dim : start;
     int64_t end = stop < 0 ? stop + dim : stop;
-    end = stop == NEAP_END ? dim : end;
+    end = stop == NEAP_TO_END ? dim : end;
     if (step < 1) {
         fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "wants a step of at least 1, got %" PRId64, step);
         return NULL;
@@ -39,7 +39,7 @@ static struct tensor *slice(const struct tensor *x, int axis, int64_t start, int
     if (first < 0 || first > end || end > dim) {
         fail_op(x->ctx, NEAP_ERROR_INDEX,
                 "got [%" PRId64 ", %" PRId64 "), which is out of range for axis %d of %s", start,
-                stop == NEAP_END ? dim : stop, axis, SHAPE_TEXT(x->shape));
+                stop == NEAP_TO_END ? dim : stop, axis, SHAPE_TEXT(x->shape));
         return NULL;
     }
     struct range range = {axis, first, first == end ? 0 : (end - first - 1) / step + 1, step};

@@ -64,7 +64,7 @@ neap_tensor lm_loss(const struct lm *lm, neap_tensor tokens, neap_tensor targets
 
 neap_tensor lm_next_logits(const struct lm *lm, neap_cache *cache, neap_tensor bytes) {
     neap_tensor x = neap_cache_call(cache, embed(lm, bytes, neap_cache_length(cache)));
-    neap_tensor last = neap_call(lm->norm, neap_slice(x, 1, -1, NEAP_END));
+    neap_tensor last = neap_call(lm->norm, neap_slice(x, 1, -1, NEAP_TO_END));
     return neap_apply_linear(last, lm->head_weight, lm->head_bias);
 }
 

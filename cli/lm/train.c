@@ -41,7 +41,7 @@ static neap_tensor current_windows(const struct part *part) {
 /* A window has one token more than the context: each input's target is the token after it. */
 static struct batch batch_of(neap_tensor windows) {
     neap_tensor inputs = neap_slice(windows, 1, 0, -1);
-    return (struct batch){inputs, neap_slice(windows, 1, 1, NEAP_END)};
+    return (struct batch){inputs, neap_slice(windows, 1, 1, NEAP_TO_END)};
 }
 
 static void fetch_training(void *user, neap_tensor windows[MOST_BATCH_TENSORS]) {

@@ -46,7 +46,7 @@ struct prediction {
 static struct prediction predict(const struct seq2seq *model, const neap_tensor *batch) {
     neap_recurrent_state state = seq2seq_encode(model, batch[SOURCE]);
     return (struct prediction){seq2seq_logits(model, neap_slice(batch[TARGET], 1, 0, -1), &state),
-                               neap_transpose(neap_slice(batch[TARGET], 1, 1, NEAP_END), 0, 1)};
+                               neap_transpose(neap_slice(batch[TARGET], 1, 1, NEAP_TO_END), 0, 1)};
 }
 
 static void fetch_training(void *user, neap_tensor batch[MOST_BATCH_TENSORS]) {

@@ -73,7 +73,7 @@ static void build(struct translator *model) {
 
 /* The final states of the encoder's top layer, with its two directions side by side. */
 static neap_tensor top_layer(neap_tensor x) {
-    neap_tensor both = join(neap_slice(x, 0, -2, -1), neap_slice(x, 0, -1, NEAP_END));
+    neap_tensor both = join(neap_slice(x, 0, -2, -1), neap_slice(x, 0, -1, NEAP_TO_END));
     return neap_reshape(both, NEAP_SHAPE(neap_dim(x, 1), -1));
 }
 
@@ -115,7 +115,8 @@ static neap_tensor loss(void *user) {
     struct translator *model = user;
     neap_tensor state[STATE_COUNT], target = target_batch(&model->corpus);
     encode(model, source_batch(&model->corpus), state);
-    neap_tensor tokens = neap_slice(target, 1, 0, 1), wanted = neap_slice(target, 1, 1, NEAP_END);
+    neap_tensor tokens = neap_slice(target, 1, 0, 1),
+                wanted = neap_slice(target, 1, 1, NEAP_TO_END);
     neap_tensor sum = neap_scalar_like(state[HIDDEN], 0);
     for (int64_t t = 0; t < neap_dim(wanted, 1); t++) {
         neap_tensor logits = step(tokens, t, state, model), truth = neap_slice(wanted, 1, t, t + 1);

@@ -81,8 +81,9 @@ static neap_tensor loss(void *user) {
     neap_tensor inputs[] = {neap_slice(target, 1, 0, -1), source.memory, source.mask}, features;
     neap_call_many(model->decoder, inputs, 3, &features, 1);
     double smoothing = neap_is_training(target.ctx) ? model->label_smoothing : 0;
-    return neap_cross_entropy(neap_call(model->head, features), neap_slice(target, 1, 1, NEAP_END),
-                              .ignore_index = NEAP_PAD, .label_smoothing = smoothing);
+    return neap_cross_entropy(neap_call(model->head, features),
+                              neap_slice(target, 1, 1, NEAP_TO_END), .ignore_index = NEAP_PAD,
+                              .label_smoothing = smoothing);
 }
 
 struct search {

@@ -121,10 +121,10 @@ NEAP_API neap_tensor neap_permute(neap_tensor x, neap_axes order);
 NEAP_API neap_tensor neap_transpose(neap_tensor x, int axis, int other_axis);
 NEAP_API neap_tensor neap_broadcast(neap_tensor x, neap_shape shape);
 
-#define NEAP_END INT64_MAX
+#define NEAP_TO_END INT64_MAX
 
 /* A view of [start, stop) along an axis, of every element or of every step-th. A negative bound
- * counts from the end, and NEAP_END is the end. A bound past either end is an error. */
+ * counts from the end, and NEAP_TO_END is the end. A bound past either end is an error. */
 NEAP_API neap_tensor neap_slice(neap_tensor x, int axis, int64_t start, int64_t stop);
 NEAP_API neap_tensor neap_slice_step(neap_tensor x, int axis, int64_t start, int64_t stop,
                                      int64_t step);

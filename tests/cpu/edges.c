@@ -204,7 +204,7 @@ static neap_tensor transposed_copy(const neap_tensor *x) {
 
 static neap_tensor strided_difference(const neap_tensor *x) {
     neap_tensor column = neap_slice(x[0], -1, 0, 1);
-    return neap_sub(neap_detach(neap_slice_step(x[0], -1, 1, NEAP_END, 2)), neap_detach(column));
+    return neap_sub(neap_detach(neap_slice_step(x[0], -1, 1, NEAP_TO_END, 2)), neap_detach(column));
 }
 
 static neap_tensor dropout(const neap_tensor *x) {

@@ -80,7 +80,7 @@ TEST_ON_EACH_SET(functions, an_element_has_the_same_bits_in_any_lane_or_tail) {
     neap_tensor x = neap_mul_scalar(noise(ctx, NEAP_F32, NEAP_SHAPE(150), 1), 5);
     struct values whole = values_of(neap_gelu_tanh(x));
     for (int first = 1; first < 150; first++) {
-        struct values part = values_of(neap_gelu_tanh(neap_slice(x, 0, first, NEAP_END)));
+        struct values part = values_of(neap_gelu_tanh(neap_slice(x, 0, first, NEAP_TO_END)));
         EXPECT_SAME_BITS(part, ((struct values){whole.at + first, 150 - first}));
     }
     close_context(ctx);

@@ -23,14 +23,15 @@ static struct values evaluate(neap_ctx *ctx, neap_dtype dtype, function *call,
         neap_tensor parts[] = {neap_zeros(ctx, dtype, NEAP_SHAPE(given.offset)),
                                noise(ctx, dtype, NEAP_SHAPE(shape_count(shape)), count + 1)};
         buffers[count] = neap_variable(neap_concatenate(parts, 2, 0));
-        inputs[count] = neap_reshape(neap_slice(buffers[count], 0, given.offset, NEAP_END), shape);
+        inputs[count] =
+            neap_reshape(neap_slice(buffers[count], 0, given.offset, NEAP_TO_END), shape);
     }
     neap_tensor output = call(inputs);
     struct values all = values_of(output);
     neap_backward_from(output, noise(ctx, dtype, neap_shape_of(output), 9));
     for (int i = 0; i < count; i++)
-        all = join_values(all,
-                          values_of(neap_slice(neap_grad(buffers[i]), 0, given.offset, NEAP_END)));
+        all = join_values(
+            all, values_of(neap_slice(neap_grad(buffers[i]), 0, given.offset, NEAP_TO_END)));
     neap_scope_close(scope);
     return all;
 }
@@ -193,6 +194,6 @@ TEST(kernels, an_index_past_two_to_the_32_is_reached) {
         skip_test("it needs 4 GiB of a real GPU");
     int64_t last = ((int64_t)1 << 32) + 4;
     neap_tensor bytes = neap_zeros(ctx, NEAP_U8, NEAP_SHAPE(last + 1));
-    neap_assign(neap_slice(bytes, 0, last, NEAP_END), neap_scalar(ctx, NEAP_U8, 1));
+    neap_assign(neap_slice(bytes, 0, last, NEAP_TO_END), neap_scalar(ctx, NEAP_U8, 1));
     EXPECT_VALUES(neap_argmax(bytes), (double)last);
 }

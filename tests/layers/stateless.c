@@ -81,7 +81,7 @@ static struct weights mapped(struct weights weights, neap_tensor (*function)(nea
 
 static neap_tensor strided_constant(neap_tensor x) {
     neap_tensor doubled = neap_repeat_interleave(neap_detach(x), -1, 2);
-    return neap_slice_step(doubled, -1, 1, NEAP_END, 2);
+    return neap_slice_step(doubled, -1, 1, NEAP_TO_END, 2);
 }
 
 TEST(stateless, equals_the_ordinary_call_with_plain_tensors_variables_and_live_parameters) {

@@ -50,7 +50,7 @@ TEST(random, normal_numbers_have_the_normal_moments_and_unrelated_neighbours) {
     EXPECT_NEAR(neap_mean(squares), margin * sqrt(2), 1);
     cr_expect_float_eq(mean_product(squares, x), 0, margin * sqrt(15));
     cr_expect_float_eq(mean_product(squares, squares), 3, margin * sqrt(96));
-    cr_expect_float_eq(mean_product(neap_slice(x, 0, 1, NEAP_END), neap_slice(x, 0, 0, -1)), 0,
+    cr_expect_float_eq(mean_product(neap_slice(x, 0, 1, NEAP_TO_END), neap_slice(x, 0, 0, -1)), 0,
                        margin);
 }
 

@@ -100,10 +100,10 @@ TEST(views, rearrange_as_numpy_does) {
 TEST(views, slices_take_negative_bounds_and_steps) {
     neap_tensor x = counting(ctx, NEAP_F32, NEAP_SHAPE(7));
     EXPECT_VALUES(neap_slice(x, 0, 2, 4), 2, 3);
-    EXPECT_VALUES(neap_slice(x, -1, -2, NEAP_END), 5, 6);
+    EXPECT_VALUES(neap_slice(x, -1, -2, NEAP_TO_END), 5, 6);
     EXPECT_VALUES(neap_slice_step(x, 0, 1, -1, 2), 1, 3, 5);
-    EXPECT_VALUES(neap_slice_step(neap_slice_step(x, 0, 0, 7, 2), 0, 1, NEAP_END, 2), 2, 6);
-    EXPECT_VALUES(neap_slice_step(x, 0, 3, NEAP_END, INT64_MAX), 3);
+    EXPECT_VALUES(neap_slice_step(neap_slice_step(x, 0, 0, 7, 2), 0, 1, NEAP_TO_END, 2), 2, 6);
+    EXPECT_VALUES(neap_slice_step(x, 0, 3, NEAP_TO_END, INT64_MAX), 3);
     EXPECT_SHAPE(neap_slice(x, 0, 7, 7), 0);
 }
 
@@ -127,8 +127,8 @@ static neap_tensor random_view(neap_tensor x, uint64_t *state) {
     int axis = next_below(state, neap_rank(x));
     switch (next_below(state, 3)) {
     case 0: return neap_transpose(x, axis, next_below(state, neap_rank(x)));
-    case 1: return neap_slice_step(x, axis, 0, NEAP_END, 1 + next_below(state, 2));
-    default: return neap_slice(x, axis, next_below(state, (int)neap_dim(x, axis)), NEAP_END);
+    case 1: return neap_slice_step(x, axis, 0, NEAP_TO_END, 1 + next_below(state, 2));
+    default: return neap_slice(x, axis, next_below(state, (int)neap_dim(x, axis)), NEAP_TO_END);
     }
 }
 

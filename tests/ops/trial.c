@@ -106,7 +106,7 @@ neap_tensor input_view(const struct storage *storage, const neap_tensor *tensors
     neap_shape shape = storage->shapes[index];
     switch (layout_of(storage->trial, index, shape)) {
     case TRANSPOSED: return shape.rank > 1 ? neap_transpose(x, -1, -2) : x;
-    case STEPPED: return neap_slice_step(x, -1, 1, NEAP_END, 2);
+    case STEPPED: return neap_slice_step(x, -1, 1, NEAP_TO_END, 2);
     case PADDED: return neap_slice(x, -1, 1, -2);
     case REPEATED: return neap_broadcast(x, shape);
     default: return x;

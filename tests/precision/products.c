@@ -6,7 +6,7 @@ static neap_tensor variable(neap_ctx *ctx, neap_shape shape, uint64_t seed) {
 }
 
 static neap_tensor odd_transpose(neap_tensor x) {
-    return neap_transpose(neap_slice(x, -1, 1, NEAP_END), -1, -2);
+    return neap_transpose(neap_slice(x, -1, 1, NEAP_TO_END), -1, -2);
 }
 
 /* The output and then the gradients, end to end. */

@@ -62,7 +62,7 @@ static void expect_rows_as_if_alone(neap_ctx *ctx, enum cell cell, double paddin
         CELL(cell, neap_root(ctx), 2, 3, .layers = 2, .bidirectional = true, .segment_steps = 4);
     neap_tensor x = noise(ctx, NEAP_F32, S(3, 6, 2), 1);
     for (int row = 0; row < 3; row++)
-        neap_assign(neap_slice(neap_slice(x, 0, row, row + 1), 1, lengths[row], NEAP_END),
+        neap_assign(neap_slice(neap_slice(x, 0, row, row + 1), 1, lengths[row], NEAP_TO_END),
                     neap_scalar_like(x, padding));
     neap_recurrent_state together = {0};
     neap_tensor y = neap_recur(layer, x, neap_from_array(ctx, NEAP_I64, S(3), lengths), &together);
@@ -75,7 +75,7 @@ static void expect_rows_as_if_alone(neap_ctx *ctx, enum cell cell, double paddin
         own = neap_recur(layer, own, NEAP_NONE, &alone);
         neap_tensor padded = neap_slice(y, 0, row, row + 1);
         EXPECT_CLOSE(neap_slice(padded, 1, 0, lengths[row]), own, 1e-6);
-        EXPECT_VALUES(neap_sum(neap_abs(neap_slice(padded, 1, lengths[row], NEAP_END))), 0);
+        EXPECT_VALUES(neap_sum(neap_abs(neap_slice(padded, 1, lengths[row], NEAP_TO_END))), 0);
         EXPECT_CLOSE(neap_slice(together.h, 1, row, row + 1), alone.h, 1e-6);
         neap_backward(neap_add(neap_sum(own), neap_sum(alone.h)));
     }
@@ -95,7 +95,7 @@ TEST(values, a_mask_skips_steps_anywhere) {
     neap_tensor y, inputs[] = {noise(ctx, NEAP_F32, S(1, 5, 2), 1),
                                TENSOR(ctx, NEAP_BOOL, S(1, 5), 0, 1, 0, 1, 0)};
     neap_call_many(lstm, inputs, 2, &y, 1);
-    EXPECT_CLOSE(y, neap_call(lstm, neap_slice_step(inputs[0], 1, 1, NEAP_END, 2)), 1e-6);
+    EXPECT_CLOSE(y, neap_call(lstm, neap_slice_step(inputs[0], 1, 1, NEAP_TO_END, 2)), 1e-6);
 }
 
 TEST(values, saturated_gates_stay_finite_and_nan_is_not_hidden) {

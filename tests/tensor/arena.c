@@ -97,9 +97,9 @@ TEST(budget, is_a_hard_cap_that_leaves_the_context_usable) {
     bytes(capped, NEAP_MIB(2), 2);
     EXPECT_ERROR(capped, NEAP_ERROR_MEMORY, "budget", "4");
     cr_expect_leq(held(capped), NEAP_MIB(4));
-    EXPECT_VALUES(neap_slice(first, 0, -1, NEAP_END), 1);
+    EXPECT_VALUES(neap_slice(first, 0, -1, NEAP_TO_END), 1);
     neap_scope_close(scope);
-    EXPECT_VALUES(neap_slice(bytes(capped, NEAP_MIB(3.9), 2), 0, -1, NEAP_END), 2);
+    EXPECT_VALUES(neap_slice(bytes(capped, NEAP_MIB(3.9), 2), 0, -1, NEAP_TO_END), 2);
     close_context(capped);
 }
 

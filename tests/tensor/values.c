@@ -101,7 +101,7 @@ TEST(values, more_elements_than_an_int_holds_are_counted_and_addressed_or_refuse
     neap_ctx *small = OPEN(.budget = NEAP_MIB(64));
     neap_tensor pairs = neap_broadcast(VECTOR(small, NEAP_F32, 1, 2), NEAP_SHAPE(count / 2, 2));
     cr_expect_eq(neap_count(pairs), count);
-    EXPECT_VALUES(neap_slice(pairs, 0, count / 2 - 1, NEAP_END), 1, 2);
+    EXPECT_VALUES(neap_slice(pairs, 0, count / 2 - 1, NEAP_TO_END), 1, 2);
     neap_exp(pairs);
     EXPECT_ERROR(small, NEAP_ERROR_MEMORY, "exp", "budget");
     close_context(small);
