@@ -9,16 +9,25 @@ if not criterion.found()
 endif
 summary('tests', 'yes')
 
-# What a suite links: the library, Criterion and "tests/support/support.h".
+optional_parts = [
+  '-DHAS_JANSSON=@0@'.format(jansson.found().to_int()),
+  '-DHAS_ZLIB=@0@'.format(zlib.found().to_int()),
+]
+
+# What a suite links: the library, Criterion and all of tests/support.
 test_support = declare_dependency(
   link_with: static_library(
     'test_support',
-    files('support/expect.c', 'support/harness.c', 'support/values.c'),
+    files(
+      'support/expect.c', 'support/folder.c', 'support/harness.c', 'support/run.c',
+      'support/values.c',
+    ),
+    c_args: optional_parts + '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
     include_directories: private_include,
     dependencies: [neap, criterion],
     build_by_default: false,
   ),
-  compile_args: '-DINCLUDE_FOLDER="@0@"'.format(meson.project_source_root() / 'include'),
+  compile_args: optional_parts + '-DINCLUDE_FOLDER="@0@"'.format(meson.project_source_root() / 'include'),
   include_directories: private_include,
   dependencies: [neap, criterion],
 )

@@ -9,10 +9,7 @@ allocation_tests = executable(
   files('files.c', 'heap.c', 'steps.c', 'tools.c', 'trial.c'),
   objects: libneap.extract_all_objects(recursive: false),
   link_whole: library_parts,
-  c_args: [
-    '-DHAS_JANSSON=@0@'.format(jansson.found().to_int()),
-    '-DHAS_ZLIB=@0@'.format(zlib.found().to_int()),
-  ],
+  c_args: optional_parts,
   include_directories: private_include,
   dependencies: [library_dependencies, criterion],
   link_args: '-Wl,--wrap=' + ',--wrap='.join(diverted),

@@ -3,7 +3,7 @@
 #ifndef NEAP_TESTS_CHECKPOINT_JOB_H
 #define NEAP_TESTS_CHECKPOINT_JOB_H
 
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 /* Recipes change the defaults of options that are not part of a call. */
 #pragma GCC diagnostic ignored "-Woverride-init"

@@ -1,7 +1,7 @@
 program = executable(
   'test_checkpoint',
   files('job.c', 'refusals.c', 'resuming.c'),
-  dependencies: folder_support,
+  dependencies: test_support,
   override_options: unoptimised,
   build_by_default: false,
 )

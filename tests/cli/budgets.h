@@ -2,7 +2,7 @@
 #ifndef NEAP_TESTS_CLI_BUDGETS_H
 #define NEAP_TESTS_CLI_BUDGETS_H
 
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 /* `workload` is what follows "neap train". At `count` budgets from the least to the stored peak,
  * the run peaks as planned, within the cap, and saves the same bits. The arithmetic falls as the

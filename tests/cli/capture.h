@@ -2,7 +2,7 @@
 #ifndef NEAP_TESTS_CLI_CAPTURE_H
 #define NEAP_TESTS_CLI_CAPTURE_H
 
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 /* `workload` is what follows "neap train". With --capture, and within the least budget that neap
  * plan gives for that, it replays so many times, prints the same losses and saves the same file. */

@@ -34,24 +34,19 @@ TEST(checkpoints, a_run_resumes_from_no_steps_and_within_its_least_budget) {
 }
 
 /* Gives the byte Z an embedding that no stream of 20 fraction bits can hold. */
-static void enlarge_embedding(neap_ctx *ctx, const char *path) {
-    neap_file *file = neap_file_open(ctx, path);
-    neap_named_tensor tensors[64];
-    neap_file_entry entry = {.size = sizeof entry};
-    int count = 0;
-    for (; count < LENGTH(tensors) && neap_file_list(file, count, &entry); count++) {
-        neap_tensor x = neap_file_read(file, entry.name);
-        if (strcmp(entry.name, "tokens.weight") == 0)
-            neap_assign(neap_slice(x, 0, 'Z', 'Z' + 1), neap_scalar_like(x, 1e6));
-        tensors[count] = (neap_named_tensor){entry.name, x};
-    }
-    neap_save_tensors(ctx, path, tensors, count);
+static void enlarge_embedding(neap_ctx *ctx, const char *name) {
+    struct named_tensors all = read_tensors(ctx, name);
+    for (int i = 0; i < all.count; i++)
+        if (strcmp(all.at[i].name, "tokens.weight") == 0)
+            neap_assign(neap_slice(all.at[i].tensor, 0, 'Z', 'Z' + 1),
+                        neap_scalar(ctx, NEAP_F32, 1e6));
+    neap_save_tensors(ctx, path_of(name), all.at, all.count);
 }
 
 TEST(checkpoints, an_evaluation_that_outgrows_the_range_leaves_no_trace) {
     require_files();
     output_of(TINY "--steps 0 --save start && printf Z123456789 >>text");
-    enlarge_embedding(ctx, path_of("start"));
+    enlarge_embedding(ctx, "start");
     expect_resuming_to_change_nothing((struct resumption){LM, SIZES "--init start", .half = 1});
 }
 

@@ -54,9 +54,8 @@ TEST(gpt2, the_least_budget_is_planned_exactly_and_saves_the_stored_runs_bits) {
         const char *line = text(TUNE "--json %s --budget %.0f", recipes[i], least);
         cr_expect(field(output_of(text("%s --save least", line)), "peak_bytes").at[0] == least);
         output_of(text(TUNE "%s --memory store --save stored", recipes[i]));
-        struct bytes saved = read_bytes(path_of("least/model.safetensors"));
-        cr_expect(same_bytes(saved, read_bytes(path_of("stored/model.safetensors"))));
-        cr_expect_not(same_bytes(saved, read_bytes(path_of("gpt2/model.safetensors"))));
+        cr_expect(same_files("least/model.safetensors", "stored/model.safetensors"));
+        cr_expect_not(same_files("least/model.safetensors", "gpt2/model.safetensors"));
     }
     output_of("rm gpt2/model.safetensors && neap plan lm --init gpt2");
 }

@@ -63,8 +63,7 @@ TEST(images, every_policy_saves_the_same_bytes_and_each_step_is_tracked_once) {
     for (int i = 0; i < LENGTH(policies); i++) {
         output_of(text(IMAGES "--depth 2 --steps 6 --dropout 0.1 --memory %s --save %s",
                        policies[i], policies[i]));
-        cr_expect(same_bytes(read_bytes(path_of(policies[i])), read_bytes(path_of("store"))),
-                  "%s differs", policies[i]);
+        cr_expect(same_files(policies[i], "store"), "%s differs", policies[i]);
     }
     neap_file *file = neap_file_open(ctx, path_of("reverse"));
     EXPECT_VALUES(neap_file_read(file, "1.f.0.num_batches_tracked"), 6);
@@ -109,8 +108,7 @@ TEST(images, a_val_fraction_takes_the_place_of_the_test_files) {
 }
 
 TEST(images, gzipped_and_dotted_names_read_like_plain_ones) {
-    if (!HAS_ZLIB)
-        skip_test("this build has no zlib");
+    require_zlib();
     write_data();
     struct values plain = run_for("--steps 2", "val_loss");
     output_of("gzip train-* && mv t10k-images-idx3-ubyte t10k-images.idx3-ubyte");

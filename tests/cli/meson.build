@@ -1,11 +1,12 @@
 program = executable(
   'test_cli',
-  files('budgets.c', 'capture.c', 'checkpoints.c', 'gpt2.c', 'images.c', 'optimizer.c', 'planning.c', 'precision.c', 'profile.c', 'resume.c', 'run.c', 'sampling.c', 'seq2seq.c', 'stopping.c', 'terminal.c', 'training.c', 'usage.c'),
-  c_args: [
-    '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
-    '-DFIXTURE_FOLDER="@0@"'.format(meson.current_source_dir() / 'fixtures'),
-  ],
-  dependencies: folder_support,
+  files(
+    'budgets.c', 'capture.c', 'checkpoints.c', 'gpt2.c', 'images.c', 'optimizer.c', 'planning.c',
+    'precision.c', 'profile.c', 'resume.c', 'sampling.c', 'seq2seq.c', 'stopping.c', 'terminal.c',
+    'training.c', 'usage.c',
+  ),
+  c_args: '-DFIXTURE_FOLDER="@0@"'.format(meson.current_source_dir() / 'fixtures'),
+  dependencies: test_support,
   override_options: unoptimised,
   build_by_default: false,
 )

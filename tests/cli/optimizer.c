@@ -1,5 +1,5 @@
 /* The command's options for the optimizer's memory. */
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 FOLDER_SUITE(optimizer);
 

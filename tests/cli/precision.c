@@ -1,5 +1,5 @@
 /* --precision, on the test device. */
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 FOLDER_SUITE(precision);
 

@@ -1,5 +1,5 @@
 /* --profile. */
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 FOLDER_SUITE(profile);
 

@@ -2,7 +2,7 @@
 #ifndef NEAP_TESTS_CLI_RESUME_H
 #define NEAP_TESTS_CLI_RESUME_H
 
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 struct resumption {
     const char *start;   /* the command up to its --data, which is all that the second part gets */

@@ -1,5 +1,5 @@
 /* neap sample: which bytes it chooses, and how it prints them. */
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 FOLDER_SUITE(sampling);
 
@@ -14,17 +14,12 @@ static void write_fixed_model(neap_ctx *ctx, const char *bytes) {
     struct values bias = new_values(256);
     for (int i = 0; bytes[i]; i++)
         bias.at[(uint8_t)bytes[i]] = 100 - i * log(2);
-    neap_file *file = neap_file_open(ctx, path_of("model"));
-    neap_file_entry entry = {.size = sizeof entry};
-    neap_named_tensor tensors[64];
-    int count = 0;
-    for (; count < LENGTH(tensors) && neap_file_list(file, count, &entry); count++) {
-        neap_tensor x = strcmp(entry.name, "head.bias") == 0
-                            ? vector_of(ctx, NEAP_F32, bias)
-                            : neap_zeros(ctx, NEAP_F32, entry.shape);
-        tensors[count] = (neap_named_tensor){entry.name, x};
-    }
-    neap_save_tensors(ctx, path_of("model"), tensors, count);
+    struct named_tensors all = read_tensors(ctx, "model");
+    for (int i = 0; i < all.count; i++)
+        neap_assign(all.at[i].tensor, strcmp(all.at[i].name, "head.bias") == 0
+                                          ? vector_of(ctx, NEAP_F32, bias)
+                                          : neap_scalar(ctx, NEAP_F32, 0));
+    neap_save_tensors(ctx, path_of("model"), all.at, all.count);
 }
 
 static double share_of(char byte, const char *options) {

@@ -109,13 +109,9 @@ TEST(seq2seq, bad_pairs_and_options_are_named) {
 
 /* The tensors of "model" again, with only these symbols as metadata, or with none. */
 static void save_again(neap_ctx *ctx, const char *source_symbols) {
-    neap_file *file = neap_file_open(ctx, path_of("model"));
-    neap_named_tensor tensors[10];
-    neap_file_entry entry = {.size = sizeof entry};
-    for (int i = 0; i < LENGTH(tensors) && neap_file_list(file, i, &entry); i++)
-        tensors[i] = (neap_named_tensor){entry.name, neap_file_read(file, entry.name)};
+    struct named_tensors all = read_tensors(ctx, "model");
     neap_metadata symbols = {"source_symbols", source_symbols};
-    neap_save_tensors(ctx, path_of("model"), tensors, LENGTH(tensors),
+    neap_save_tensors(ctx, path_of("model"), all.at, all.count,
                       .metadata = source_symbols ? &symbols : NULL,
                       .metadata_count = source_symbols != NULL);
     REQUIRE_OK(ctx);

@@ -1,5 +1,5 @@
 /* Runs that are interrupted or killed. They have no end of their own, so that no timing matters. */
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 #include <signal.h>
 #include <sys/stat.h>

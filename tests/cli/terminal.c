@@ -1,5 +1,5 @@
 /* How a run shows its progress, on a terminal and off it. */
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 FOLDER_SUITE(terminal);
 

@@ -1,5 +1,5 @@
 /* Help, and what the command says about arguments that it cannot use. */
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 FOLDER_SUITE(usage);
 

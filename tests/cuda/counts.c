@@ -1,7 +1,7 @@
 /* What one more layer adds to a step of lm on the emulator, against a count by formula. A needless
  * launch, or a needless pass over an activation, fails here. */
-#include "tests/cli/run.h"
 #include "tests/cuda/emulated.h"
+#include "tests/support/run.h"
 
 FOLDER_SUITE(counts);
 

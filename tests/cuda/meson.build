@@ -8,18 +8,14 @@ test_programs += {
       'bf16.c', 'budget.c', 'command.c', 'convolution.c', 'counts.c', 'emulated.c', 'graphs.c',
       'host_code.c', 'kernels.c', 'recurrent.c', 'seq2seq.c', 'tensor_cores.c',
     ),
-    files(
-      '../cli/precision.c', '../cli/resume.c', '../cli/run.c', '../precision/products.c',
-      '../recurrent/models.c',
-    ),
+    files('../cli/precision.c', '../cli/resume.c', '../precision/products.c', '../recurrent/models.c'),
     c_args: [
-      '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
       '-DLIBRARY_PATH="@0@"'.format(libneap.full_path()),
       '-DSTALE_PLUGIN_PATH="@0@"'.format(stale_plugin.full_path()),
     ],
     build_by_default: false,
     override_options: unoptimised,
-    dependencies: [folder_support, dependency('dl'), dependency('threads')],
+    dependencies: [test_support, dependency('dl'), dependency('threads')],
   ),
 }
 device_test_needs = [neap_command, stale_plugin] + example_programs

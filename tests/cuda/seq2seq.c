@@ -1,6 +1,6 @@
 /* The translator on a GPU. tests/torch has the same comparison with PyTorch, over more steps. */
-#include "tests/cli/run.h"
 #include "tests/cuda/emulated.h"
+#include "tests/support/run.h"
 
 FOLDER_SUITE(seq2seq);
 

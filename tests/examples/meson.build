@@ -1,7 +1,3 @@
-example_paths = [
-  '-DEXAMPLE_FOLDER="@0@/examples"'.format(meson.project_build_root()),
-  '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
-]
 example_programs = []
 foreach name, example : examples
   example_programs += example
@@ -10,9 +6,9 @@ endforeach
 foreach name : ['examples', 'models']
   program = executable(
     'test_' + name,
-    files(name + '.c', '../cli/run.c'),
-    c_args: example_paths,
-    dependencies: folder_support,
+    name + '.c',
+    c_args: '-DEXAMPLE_FOLDER="@0@/examples"'.format(meson.project_build_root()),
+    dependencies: test_support,
     override_options: unoptimised,
     build_by_default: false,
   )

@@ -2,7 +2,7 @@
 #ifndef NEAP_TESTS_EXAMPLES_OUTPUT_H
 #define NEAP_TESTS_EXAMPLES_OUTPUT_H
 
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 #include <stdlib.h>
 

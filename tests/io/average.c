@@ -1,5 +1,5 @@
 /* Moving averages of weights, and their way through a file. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 FOLDER_SUITE(average);
 

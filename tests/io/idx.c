@@ -1,5 +1,5 @@
 /* IDX files: every type, gzip, and each way of being damaged. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 FOLDER_SUITE(idx);
 
@@ -27,11 +27,6 @@ static neap_tensor tensor_from(neap_ctx *ctx, struct bytes bytes) {
 
 #define EXPECT_DAMAGED(bytes, ...) \
     EXPECT_REFUSED(read_file(ctx, bytes), FILE, "data.idx: ", __VA_ARGS__)
-
-static void require_zlib(void) {
-    if (!HAS_ZLIB)
-        skip_test("this build has no zlib");
-}
 
 TEST(idx, every_type_is_read_big_endian) {
     EXPECT_SHAPE(tensor_from(ctx, LITERAL(TWO_BY_THREE)), 2, 3);

@@ -1,5 +1,5 @@
 /* Loading a layer's tree: all of it, or on any fault none of it. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 FOLDER_SUITE(loading);
 

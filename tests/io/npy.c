@@ -1,5 +1,5 @@
 /* NPY files: every type, order and version, each way of being damaged, and writing. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
 /* Profiles. tests/cli has those of the command. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 #include <time.h>
 
@@ -140,8 +140,7 @@ TEST(profile, a_step_has_its_phases_and_its_blocks_share_rows) {
     }
     cr_expect_eq(SUM(ctx, BY_OP, .phase = "backward", .kernel = "matmul").flops,
                  2 * 4 * DEPTH * product);
-    /* Both kernels read the gradient, and the update reads and writes the weight and two moments.
-     */
+    /* Both kernels read the gradient. The update reads and writes the weight and two moments. */
     cr_expect_eq(SUM(ctx, BY_PHASE, .phase = "update").bytes, neap_parameter_count(body) * 8 * 4);
 
     for (neap_profile_view view = NEAP_PROFILE_TOTAL; view <= NEAP_PROFILE_IN_FULL; view++) {

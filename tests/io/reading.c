@@ -1,5 +1,5 @@
 /* Reading files that other programs wrote, sound and damaged. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

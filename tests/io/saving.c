@@ -1,5 +1,5 @@
 /* What a saved file holds, and what a failed save leaves behind. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 #include <signal.h>
 #include <sys/resource.h>

@@ -1,5 +1,5 @@
 /* Files of sentence pairs as people save them, and tables of symbols. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 FOLDER_SUITE(pairs);
 

@@ -1,5 +1,5 @@
 /* Traces. tests/cli has those of whole steps. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 FOLDER_SUITE(trace);
 

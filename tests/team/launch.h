@@ -2,7 +2,7 @@
 #ifndef NEAP_TESTS_TEAM_LAUNCH_H
 #define NEAP_TESTS_TEAM_LAUNCH_H
 
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 #define MPIRUN "\"$TEST_LAUNCH\" "
 #define NEAP " \"$0\" "

@@ -38,9 +38,8 @@ foreach name, sources : team_sources
   team_programs += {
     name: executable(
       'test_' + name,
-      sources, files('launch.c', '../cli/run.c'),
-      c_args: '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
-      dependencies: folder_support,
+      sources, 'launch.c',
+      dependencies: test_support,
       kwargs: team_options,
     ),
   }

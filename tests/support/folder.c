@@ -1,5 +1,5 @@
 /* Makes and removes the tests' folders and files. */
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 #include <dirent.h>
 #include <ftw.h>
@@ -22,6 +22,11 @@ void remove_folder(void) {
 void require_files(void) {
     if (!HAS_JANSSON)
         skip_test("this build has no Jansson");
+}
+
+void require_zlib(void) {
+    if (!HAS_ZLIB)
+        skip_test("this build has no zlib");
 }
 
 const char *path_of(const char *name) {
@@ -91,4 +96,17 @@ const char *write_idx(const char *name, neap_shape shape, const uint8_t *element
         file[4 + 4 * axis + 3] = (uint8_t)shape.dims[axis];
     memcpy(file + header, elements, count);
     return write_bytes(name, (struct bytes){(const char *)file, header + count});
+}
+
+struct named_tensors read_tensors(neap_ctx *ctx, const char *name) {
+    neap_file *file = neap_file_open(ctx, path_of(name));
+    int count = 0;
+    while (neap_file_list(file, count, NULL))
+        count++;
+    neap_named_tensor *tensors = scratch((size_t)count * sizeof *tensors);
+    neap_file_entry entry = {.size = sizeof entry};
+    for (int i = 0; neap_file_list(file, i, &entry); i++)
+        tensors[i] = (neap_named_tensor){entry.name, neap_file_read(file, entry.name)};
+    REQUIRE_OK(ctx);
+    return (struct named_tensors){tensors, count};
 }

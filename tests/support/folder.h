@@ -1,6 +1,6 @@
-/* A temporary folder for each test, and files made and read without the library. */
-#ifndef NEAP_TESTS_IO_FOLDER_H
-#define NEAP_TESTS_IO_FOLDER_H
+/* A temporary folder for each test, and the files in it. */
+#ifndef NEAP_TESTS_SUPPORT_FOLDER_H
+#define NEAP_TESTS_SUPPORT_FOLDER_H
 
 #include "tests/support/support.h"
 
@@ -8,8 +8,9 @@
 #define FOLDER_SUITE(name) TestSuite(name, .fini = remove_folder)
 void remove_folder(void);
 
-/* Skips the test in a build without safetensors files. */
+/* Skip the test in a build without safetensors files, or without gzip. */
 void require_files(void);
+void require_zlib(void);
 
 /* The path of a file in the test's folder, as scratch. */
 const char *path_of(const char *name);
@@ -38,5 +39,13 @@ const char *write_safetensors(const char *name, const char *header, struct bytes
 
 /* Bytes in IDX's format, for dimensions below 256. */
 const char *write_idx(const char *name, neap_shape shape, const uint8_t *elements);
+
+struct named_tensors {
+    neap_named_tensor *at; /* scratch */
+    int count;
+};
+
+/* Every tensor of a safetensors file in the test's folder, to change some and save them again. */
+struct named_tensors read_tensors(neap_ctx *ctx, const char *name);
 
 #endif

@@ -1,8 +1,8 @@
 /* Runs the built command as a user would: through a shell, in the test's folder. */
-#ifndef NEAP_TESTS_CLI_RUN_H
-#define NEAP_TESTS_CLI_RUN_H
+#ifndef NEAP_TESTS_SUPPORT_RUN_H
+#define NEAP_TESTS_SUPPORT_RUN_H
 
-#include "tests/io/folder.h"
+#include "tests/support/folder.h"
 
 #include <sys/types.h>
 

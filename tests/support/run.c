@@ -1,5 +1,5 @@
 /* Starts the command, and collects what it printed. */
-#include "tests/cli/run.h"
+#include "tests/support/run.h"
 
 #include <fcntl.h>
 #include <spawn.h>
