@@ -149,9 +149,9 @@ static void merge(neap_layer *layer, void *count) {
     const struct tensor *up = tensor_scale(weight_of(adapter->up), adapter->scale);
     struct tensor *weight = weight_of(layer);
     if (linear->is_transposed)
-        tensor_product_into(weight, tensor_transpose(down, 0, 1), tensor_transpose(up, 0, 1));
+        tensor_product_into(weight, tensor_transpose(down, 0, 1), tensor_transpose(up, 0, 1), true);
     else
-        tensor_product_into(weight, up, down);
+        tensor_product_into(weight, up, down, true);
     scope_close(layer->ctx, scope);
     if (!is_healthy(layer->ctx))
         return;

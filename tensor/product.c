@@ -63,16 +63,12 @@ struct tensor *tensor_product(const struct tensor *a, const struct tensor *b,
     return out;
 }
 
-void tensor_product_into(struct tensor *out, const struct tensor *a, const struct tensor *b) {
-    if (out && a && b && out->count > 0 && a->count > 0)
-        multiply(out, a, b, NULL, true);
-}
-
-void tensor_product_over(struct tensor *out, const struct tensor *a, const struct tensor *b) {
+void tensor_product_into(struct tensor *out, const struct tensor *a, const struct tensor *b,
+                         bool adds) {
     if (!out || !a || !b || out->count == 0)
         return;
-    if (a->count == 0)
+    if (a->count > 0)
+        multiply(out, a, b, NULL, adds);
+    else if (!adds)
         tensor_fill(out, 0);
-    else
-        multiply(out, a, b, NULL, false);
 }

@@ -8,10 +8,8 @@
 struct tensor *tensor_product(const struct tensor *a, const struct tensor *b,
                               const struct tensor *bias);
 
-/* The dense out [.., m, n] += a times b. */
-void tensor_product_into(struct tensor *out, const struct tensor *a, const struct tensor *b);
-
-/* The dense out [.., m, n] = a times b. */
-void tensor_product_over(struct tensor *out, const struct tensor *a, const struct tensor *b);
+/* Adds a times b to the dense out [.., m, n], or overwrites that with it. */
+void tensor_product_into(struct tensor *out, const struct tensor *a, const struct tensor *b,
+                         bool adds);
 
 #endif

@@ -44,7 +44,7 @@ static void add_weight_gradient(struct node *node, const struct tensor *dy) {
     struct tensor *turned = tensor_transpose(left, 0, 1);
     bool is_blank;
     struct tensor *dweight = accumulator_or_blank(node, WEIGHT, &is_blank);
-    (is_blank ? tensor_product_over : tensor_product_into)(dweight, turned, right);
+    tensor_product_into(dweight, turned, right, !is_blank);
     tensor_release(turned);
 }
 

@@ -45,11 +45,6 @@ static int64_t default_chunk_rows(const struct tensor *weight) {
     return rows;
 }
 
-static void put_product(struct tensor *out, const struct tensor *a, const struct tensor *b,
-                        bool adds) {
-    (adds ? tensor_product_into : tensor_product_over)(out, a, b);
-}
-
 static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count) {
     const struct tensor *x = tensor_slice(sweep->inputs[X], 0, first, count);
     const struct tensor *weight = sweep->inputs[WEIGHT];
@@ -74,10 +69,10 @@ static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count)
     args.dlogits = tensor_data(dlogits);
     launch_cross_entropy_backward(weight->ctx, &args);
     add_column_sums(sweep->gradients[BIAS], dlogits);
-    put_product(sweep->gradients[WEIGHT], tensor_transpose(dlogits, 0, 1), x,
-                sweep->adds || first > 0);
-    put_product(tensor_slice(tensor_rows(sweep->gradients[X]), 0, first, count), dlogits, weight,
-                sweep->adds);
+    tensor_product_into(sweep->gradients[WEIGHT], tensor_transpose(dlogits, 0, 1), x,
+                        sweep->adds || first > 0);
+    tensor_product_into(tensor_slice(tensor_rows(sweep->gradients[X]), 0, first, count), dlogits,
+                        weight, sweep->adds);
 }
 
 static void run_sweep(neap_ctx *ctx, struct sweep *sweep) {

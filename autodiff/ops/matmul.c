@@ -29,7 +29,7 @@ static void matmul_backward(struct node *node) {
         return;
     const struct tensor *left = flipped(saved(node, LEFT));
     if (plan->is_folded)
-        tensor_product_into(tensor_reshape(accumulator(node, RIGHT), plan->right), left, g);
+        tensor_product_into(tensor_reshape(accumulator(node, RIGHT), plan->right), left, g, true);
     else
         give(node, RIGHT, tensor_product(left, g, NULL));
 }
