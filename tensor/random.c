@@ -129,3 +129,11 @@ neap_tensor neap_random_categorical(neap_tensor logits, neap_key key) {
     const struct tensor *x = call_operand(&call, logits);
     return call_end(&call, call_begin(&call) ? categorical(x, key) : NULL);
 }
+
+uint32_t dropout_threshold(double rate) {
+    return (uint32_t)saturate(rate * 0x1p32, 0, UINT32_MAX);
+}
+
+double dropout_scale(double rate) {
+    return rate < 1 ? 1 / (1 - rate) : 0;
+}

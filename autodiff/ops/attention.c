@@ -3,8 +3,8 @@
 #include "autodiff/ops/heads.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
-#include "tensor/element.h"
 #include "tensor/options.h"
+#include "tensor/random.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -160,8 +160,8 @@ static struct attention_args describe(const struct tensor *query, const struct t
         args.dropout = (struct weight_dropout){
             .key = options->dropout_key,
             .first = window_offset(query->ctx->frame->window, rows) * (uint64_t)args.keys,
-            .threshold = (uint32_t)saturate(rate * 0x1p32, 0, UINT32_MAX),
-            .scale = rate < 1 ? 1 / (1 - rate) : 0};
+            .threshold = dropout_threshold(rate),
+            .scale = dropout_scale(rate)};
     }
     return args;
 }

@@ -2,7 +2,7 @@
 #include "autodiff/backward.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
-#include "tensor/element.h"
+#include "tensor/random.h"
 #include "tensor/view.h"
 
 static struct tensor *masked(const struct tensor *x, struct dropout_args args) {
@@ -30,8 +30,8 @@ static struct tensor *dropout(const struct tensor *x, double rate, neap_key key)
                                 .count = x->count,
                                 .key = key,
                                 .first = window_offset(x->ctx->frame->window, x->count),
-                                .threshold = (uint32_t)saturate(rate * 0x1p32, 0, UINT32_MAX),
-                                .scale = rate < 1 ? 1 / (1 - rate) : 0};
+                                .threshold = dropout_threshold(rate),
+                                .scale = dropout_scale(rate)};
     struct tensor *out = masked(x, args);
     save_data(RECORD(&dropout_type, out, x), &args);
     return out;

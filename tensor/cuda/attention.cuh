@@ -9,16 +9,12 @@
 #define TILE_KERNEL(blocks) __global__ __launch_bounds__(TILE_THREADS, blocks) void
 
 /* A template's instance for the shared memory, and with it the products, that the arguments get. */
-#define FOR_TILES(function, gpu, args)                                           \
-    ((args).dtype == NEAP_F64                   ? &function<tile_memory<double>> \
-     : uses_tensor_cores(gpu, (args).precision) ? &function<core_memory>         \
-                                                : &function<tile_memory<float>>)
+#define FOR_TILES(function, gpu, args)                                              \
+    ((args).dtype == NEAP_F64                      ? &function<tile_memory<double>> \
+     : has_tensor_cores_for(gpu, (args).precision) ? &function<core_memory>         \
+                                                   : &function<tile_memory<float>>)
 
 namespace neap_cuda {
-
-inline bool uses_tensor_cores(const gpu *gpu, neap_precision precision) {
-    return precision != NEAP_PRECISION_F32 && (gpu->fast_precisions & NEAP_BIT(precision));
-}
 
 /* The half-open range of steps that a tile of the other kind can see or be seen by. */
 struct span {

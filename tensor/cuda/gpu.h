@@ -54,6 +54,10 @@ struct gpu : device {
     struct recurrent_plan *recurrences;
 };
 
+inline bool has_tensor_cores_for(const gpu *gpu, neap_precision precision) {
+    return gpu->fast_precisions & NEAP_BIT(precision);
+}
+
 KERNEL_INLINE constexpr int64_t divide_up(int64_t count, int64_t by) {
     return (count + by - 1) / by;
 }

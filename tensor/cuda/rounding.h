@@ -8,7 +8,7 @@ namespace neap_cuda {
 
 /* Whether the copies' elements are bf16. An older GPU gets the same values as f32. */
 inline bool multiplies_bf16(const gpu *gpu) {
-    return gpu->fast_precisions & NEAP_BIT(NEAP_PRECISION_BF16);
+    return has_tensor_cores_for(gpu, NEAP_PRECISION_BF16);
 }
 
 /* The same product, of copies that it takes from the scratch. Their lines are aligned for tensor
