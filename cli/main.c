@@ -103,6 +103,18 @@ static int run_command(const struct command *command, char **arguments, bool wan
     return status;
 }
 
+/* Under mpirun, only rank 0 says so. */
+static int refuse_model(const char *verb, const char *word, const char *const *models) {
+    neap_team *team = NULL;
+    int status = join_team(&team);
+    if (status == 0 && (!word || word[0] == '-'))
+        status = misuse("%s needs a model first: %s", verb, list_phrase(models).text);
+    else if (status == 0)
+        status = misuse("unknown model '%s'; %s takes %s", word, verb, list_phrase(models).text);
+    neap_leave(team);
+    return status;
+}
+
 /* For a verb whose next word is a model. */
 static int choose_model(const char *verb, char **arguments, bool wants_help) {
     const char *word = arguments[0];
@@ -120,9 +132,7 @@ static int choose_model(const char *verb, char **arguments, bool wants_help) {
         print_models(verb);
         return 0;
     }
-    if (!word || word[0] == '-')
-        return misuse("%s needs a model first: %s", verb, list_phrase(models).text);
-    return misuse("unknown model '%s'; %s takes %s", word, verb, list_phrase(models).text);
+    return refuse_model(verb, word, models);
 }
 
 static int choose_command(char **arguments, bool wants_help) {

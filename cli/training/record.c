@@ -20,9 +20,8 @@ static const char *number_text(double value, char text[RECORD_TEXT_BYTES]) {
     return text;
 }
 
-/* As a user would type it, or NULL for a flag or a text that is not there. */
-static const char *value_text(const struct option *option, const struct settings *settings,
-                              char text[RECORD_TEXT_BYTES]) {
+const char *value_text(const struct option *option, const struct settings *settings,
+                       char text[RECORD_TEXT_BYTES]) {
     const void *field = (const char *)settings + option->offset;
     switch (option->kind) {
     case OPTION_FLAG: return *(const bool *)field ? "true" : NULL;

@@ -16,6 +16,10 @@ struct record {
     char keys[MAX_OPTIONS][RECORD_TEXT_BYTES], values[MAX_OPTIONS][RECORD_TEXT_BYTES];
 };
 
+/* As a user would type it, or NULL for a flag or a text that is not there. */
+const char *value_text(const struct option *option, const struct settings *settings,
+                       char text[RECORD_TEXT_BYTES]);
+
 /* Equal runs have equal records, whichever options were spelt out. `steps` is where it ends. */
 void record_options(struct record *record, const struct settings *settings, int64_t steps);
 

@@ -3,8 +3,11 @@
 
 #include "output/output.h"
 #include "training/interrupt.h"
+#include "training/record.h"
 
+#include <float.h>
 #include <signal.h>
+#include <string.h>
 
 int join_team(neap_team **team) {
     *team = neap_join();
@@ -23,15 +26,35 @@ void settle_rank(struct settings *settings, neap_team *team) {
     settings->profile = false;
 }
 
-/* Rank 0's reaches the others as a sum with zeros, in halves that a double holds exactly. */
-int check_same_data(neap_ctx *ctx, const struct settings *settings) {
-    double high = (uint32_t)(settings->fingerprint >> 32), low = (uint32_t)settings->fingerprint;
-    double firsts[] = {is_first_rank(settings) ? high : 0, is_first_rank(settings) ? low : 0};
-    if (neap_team_sum(ctx, firsts, COUNT_OF(firsts)) != NEAP_OK)
+/* As much of a fingerprint as a double holds exactly. */
+static double mark_of(uint64_t fingerprint) {
+    return (double)(fingerprint % (UINT64_C(1) << DBL_MANT_DIG));
+}
+
+/* What may not change on resuming may not differ between ranks either. */
+static double option_mark(const struct option *option, const struct settings *settings) {
+    char text[RECORD_TEXT_BYTES];
+    const char *value =
+        option->on_resume == RESUME_FIXES ? value_text(option, settings, text) : NULL;
+    return value ? mark_of(neap_fingerprint(0, value, strlen(value))) : 0;
+}
+
+/* Rank 0's marks reach the others as a sum with zeros. That of the data comes last. */
+int check_same_run(neap_ctx *ctx, const struct settings *settings) {
+    double own[MAX_OPTIONS + 1], firsts[MAX_OPTIONS + 1] = {0};
+    for (int i = 0; i < option_count; i++)
+        own[i] = option_mark(&option_table[i], settings);
+    own[option_count] = mark_of(settings->fingerprint);
+    if (is_first_rank(settings))
+        memcpy(firsts, own, (size_t)(option_count + 1) * sizeof *own);
+    if (neap_team_sum(ctx, firsts, option_count + 1) != NEAP_OK)
         return failure("%s", neap_message(ctx));
-    return firsts[0] == high && firsts[1] == low
-               ? 0
-               : failure("%s: holds other data than rank 0's --data", settings->data);
+    for (int i = 0; i < option_count; i++)
+        if (own[i] != firsts[i])
+            return failure("--%s is not the same as rank 0's", option_table[i].name);
+    if (own[option_count] != firsts[option_count])
+        return failure("%s: holds other data than rank 0's --data", settings->data);
+    return 0;
 }
 
 int signal_on_any_rank(neap_ctx *ctx) {

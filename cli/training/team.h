@@ -17,8 +17,9 @@ static inline bool is_first_rank(const struct settings *settings) {
 /* Gives the settings their team, and leaves rank 0 alone with the options that only report. */
 void settle_rank(struct settings *settings, neap_team *team);
 
-/* Refuses data whose fingerprint is not that of rank 0's. A meeting. Returns the exit status. */
-int check_same_data(neap_ctx *ctx, const struct settings *settings);
+/* Refuses data, or an option that shapes the run, that is not rank 0's. A meeting. Returns the exit
+ * status. */
+int check_same_run(neap_ctx *ctx, const struct settings *settings);
 
 /* stop_signal, as all ranks agree on it. A meeting. */
 int signal_on_any_rank(neap_ctx *ctx);

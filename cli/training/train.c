@@ -149,7 +149,7 @@ int train(neap_ctx *ctx, const struct settings *settings, workload_builder *buil
     if (status == 0 && neap_is_dry(ctx)) /* in place of one that had no memory to open with */
         status = failure("%s is out of memory", settings->device);
     if (status == 0)
-        status = check_same_data(ctx, settings);
+        status = check_same_run(ctx, settings);
     if (status == 0)
         status = set_up(ctx, settings, recipe, &workload);
     if (status != 0)

@@ -84,10 +84,13 @@ TEST(mpirun, a_failure_before_the_first_step_ends_all_with_its_message) {
     expect_job_failure(APART(LM, "", "--data absent"), "rank 1: absent");
     expect_job_failure(APART(LM "--val-fraction 0", "", "--data other"),
                        "rank 1: other: holds other data");
+    expect_job_failure(APART(LM, "", "--seed 1"), "rank 1: --seed is not the same as rank 0's");
+    expect_job_failure(APART(LM, "--no-shuffle", ""), "rank 1: --no-shuffle is not");
     expect_job_failure(MPIRUN "-n 2" NEAP LM "--data -", "standard input to one rank");
     expect_job_failure(APART(LM, "", "--budget 16KiB"), "rank 1: --budget is");
     expect_job_failure(APART(LM, "", "--stepz 2"), "rank 1: unknown option");
     expect_job_failure(MPIRUN "-n 2" NEAP LM "--stepz 2", "neap: unknown option");
+    expect_job_failure(MPIRUN "-n 2" NEAP "train ml", "neap: unknown model");
 }
 
 TEST(mpirun, a_failure_later_ends_all_with_its_message) {
