@@ -2,6 +2,7 @@
 #include "io/safetensors/json.h"
 
 #include "io/safetensors/jansson_parse.h"
+#include "neap/text.h"
 #include "tensor/error.h"
 
 #include <stdlib.h>
@@ -79,17 +80,10 @@ bool decode_header(struct header *header, const char *text, size_t length) {
     return decoded;
 }
 
+/* Not left to Jansson, which fails alike for bad text and for want of memory. */
 static bool check_text(const struct header *header, const char *what, const char *text) {
-    json_error_t error;
-    json_t *string = json_pack_ex(&error, 0, "s", text);
-    if (string) {
-        json_decref(string);
-        return true;
-    }
-    if (json_error_code(&error) != json_error_invalid_utf8)
-        return fail_json_memory(header);
-    return fail_at(header->ctx, header->path, NEAP_ERROR_ARGUMENT, "the %s %s is not UTF-8", what,
-                   text);
+    return neap_text_length(text) >= 0 || fail_at(header->ctx, header->path, NEAP_ERROR_ARGUMENT,
+                                                  "the %s %s is not UTF-8", what, text);
 }
 
 /* Takes over `value`, which is NULL if there was no memory for it. */
