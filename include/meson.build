@@ -1,13 +1,13 @@
 install_headers('neap.h')
 install_subdir('neap', install_dir: get_option('includedir'))
 
-# The headers state the version too, so that they need nothing generated.
+# The headers state the version too, so that they need nothing generated. This reads their text,
+# since a build folder would remember the compiler's answer from before an upgrade.
 version = meson.project_version()
-stated = []
-foreach part : ['MAJOR', 'MINOR', 'PATCH', 'TEXT']
-  stated += cc.get_define(
-    'NEAP_VERSION_' + part, prefix: '#include "neap/base.h"', include_directories: public_include,
-  )
+numbers = version.split('.')
+stated = {'MAJOR': numbers[0], 'MINOR': numbers[1], 'PATCH': numbers[2], 'TEXT': '"' + version + '"'}
+base_header = import('fs').read('neap/base.h')
+foreach part, value : stated
+  assert(base_header.contains('#define NEAP_VERSION_@0@ @1@\n'.format(part, value)),
+         'include/neap/base.h does not state version ' + version)
 endforeach
-assert(stated == version.split('.') + ['"@0@"'.format(version)],
-       'include/neap/base.h does not state version ' + version)

@@ -7,7 +7,7 @@ import ctypes as c
 import os
 from typing import Any
 
-library = c.CDLL(os.environ.get("NEAP_LIBRARY", "libneap.so.0"))
+library = c.CDLL(os.environ.get("NEAP_LIBRARY", "libneap.so.1"))
 
 # A capsule only points at its name, so these must last.
 FRESH, USED = b"dltensor_versioned", b"used_dltensor_versioned"
