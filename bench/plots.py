@@ -15,7 +15,7 @@ from harness.workloads import Lm
 
 DEPTHS = (3, 12, 24, 48, 96)
 POLICIES = ("store", "recompute", "reverse")
-BUDGETS, ROUNDS = 7, 3
+BUDGETS, ROUNDS = 7, 15
 
 
 def plot_memory(lm: Job) -> str:
