@@ -2,6 +2,7 @@
  * then in each alone. Both must give the same bits. scripts/check-threads runs this under
  * ThreadSanitizer, where the argument "shared" makes the mistake of sharing a context. */
 #include "tests/threads/errands.h"
+#include "tests/threads/loans.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -54,8 +55,10 @@ int main(int count, char **arguments) {
     for (int i = 0; i < LENGTH(errands); i++)
         pthread_join(threads[i], NULL);
 
-    printf("1..%d\n", LENGTH(errands));
-    int failures = 0;
+    printf("1..%d\n", LENGTH(errands) + 1);
+    bool are_kept = loans_keep_their_values();
+    printf("%sok - threads::loans_come_back_from_other_contexts\n", are_kept ? "" : "not ");
+    int failures = !are_kept;
     for (int i = 0; i < LENGTH(errands); i++) {
         struct errand alone = errands[i];
         run_errand(&alone);

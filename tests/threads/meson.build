@@ -1,4 +1,4 @@
-threads_sources = files('contexts.c', 'errands.c')
+threads_sources = files('contexts.c', 'errands.c', 'loans.c')
 threads_args = ['-DHAS_JANSSON=@0@'.format(jansson.found().to_int())]
 
 # scripts/check-threads builds this. It has its own copy of the library, without OpenMP.
