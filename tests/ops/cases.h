@@ -14,7 +14,9 @@ enum dtype_set {
     ALL = NUMBERS | BOOLS,
     ROUNDS = 1 << 8, /* the case rounds or ties on purpose, so finite differences do not apply */
     /* Over a repeated row x's gradient sums to 0, and of a large sum only its rounding is left. */
-    CANCELS = 1 << 9
+    CANCELS = 1 << 9,
+    /* Shifting an inner axis changes nothing, so its repeat has a gradient of rounding alone. */
+    CENTRES = 1 << 10
 };
 
 /* What the inputs hold. COARSE has so few values that many are equal. */
@@ -47,6 +49,7 @@ struct trial {
     const char *inputs;
     neap_dtype dtype;
     int arrangement; /* 0 for contiguous inputs; up to LAYOUT_COUNT for mixed layouts */
+    int turn;        /* differs between neighbours in the table, so that they share out choices */
 };
 
 /* The tensors that the trial's inputs are views of. */

@@ -24,12 +24,12 @@ static bool is_wanted(const struct trial *trial, enum trial_size size, int turn)
     return turn % 3 == 0 && trial->arrangement == turn / 3 % (LAYOUT_COUNT + 1);
 }
 
-static void for_each_form(struct trial trial, enum trial_size size, int turn,
-                          trial_visitor *visitor, void *user) {
+static void for_each_form(struct trial trial, enum trial_size size, trial_visitor *visitor,
+                          void *user) {
     for (int dtype = NEAP_F32; dtype <= NEAP_BOOL; dtype++) {
         trial.dtype = (neap_dtype)dtype;
         for (trial.arrangement = 0; trial.arrangement <= LAYOUT_COUNT; trial.arrangement++) {
-            if ((trial.op->dtypes & 1 << dtype) && is_wanted(&trial, size, turn + dtype))
+            if ((trial.op->dtypes & 1 << dtype) && is_wanted(&trial, size, trial.turn + dtype))
                 visitor(&trial, user);
             free_scratch();
         }
@@ -53,8 +53,8 @@ void for_each_trial(enum trial_size size, trial_visitor *visitor, void *user) {
         const char *const *list = size == SMALL ? op->inputs->small : op->inputs->large;
         for (int j = 0; list[j]; j++)
             if (size == SMALL || !is_for_the_other_order(i + j))
-                for_each_form((struct trial){.op = op, .inputs = list[j]}, size, i + j, visitor,
-                              user);
+                for_each_form((struct trial){.op = op, .inputs = list[j], .turn = i + j}, size,
+                              visitor, user);
         rows++;
     }
     cr_assert_gt(rows, 0, "NEAP_TEST_CASE names no row");
@@ -85,7 +85,8 @@ static enum layout layout_of(const struct trial *trial, int index, neap_shape sh
     return (enum layout)((trial->arrangement + index) % LAYOUT_COUNT);
 }
 
-static neap_shape stored_shape(neap_shape shape, enum layout layout) {
+static neap_shape stored_shape(const struct trial *trial, int index, neap_shape shape) {
+    enum layout layout = layout_of(trial, index, shape);
     neap_shape stored = shape;
     int last = shape.rank - 1;
     if (layout == TRANSPOSED && last > 0) {
@@ -96,7 +97,9 @@ static neap_shape stored_shape(neap_shape shape, enum layout layout) {
         stored.dims[last] = 2 * shape.dims[last] + 1;
     if (layout == PADDED)
         stored.dims[last] += 3;
-    if (layout == REPEATED && last > 0)
+    if (layout == REPEATED && !(trial->op->dtypes & CENTRES))
+        stored.dims[(trial->turn + index) % shape.rank] = 1;
+    else if (layout == REPEATED && last > 0)
         stored.dims[0] = 1;
     return stored;
 }
@@ -146,7 +149,7 @@ struct storage make_storage(neap_ctx *ctx, const struct trial *trial) {
     uint64_t state = (uint64_t)trial->arrangement;
     for (const char *cursor = trial->inputs; *cursor; storage.count++) {
         struct input input = parse_input(&cursor);
-        neap_shape shape = stored_shape(input.shape, layout_of(trial, storage.count, input.shape));
+        neap_shape shape = stored_shape(trial, storage.count, input.shape);
         struct values values = new_values(shape_count(shape));
         for (int64_t i = 0; i < values.count; i++)
             values.at[i] = draw(trial, input, &state);
