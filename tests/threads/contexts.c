@@ -1,6 +1,7 @@
 /* Trains, saves, loads and decodes in several contexts at once, each on a thread of its own, and
- * then in each alone. Both must give the same bits. scripts/check-threads runs this under
- * ThreadSanitizer, where the argument "shared" makes the mistake of sharing a context. */
+ * then in each alone. Both must give the same bits. It also has contexts lend to each other.
+ * scripts/check-threads runs this under ThreadSanitizer, where the argument "shared" makes the
+ * mistake of sharing a context. */
 #include "tests/threads/errands.h"
 #include "tests/threads/loans.h"
 
