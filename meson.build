@@ -40,6 +40,7 @@ subdir('budget')
 subdir('optim')
 subdir('decode')
 subdir('io')
+subdir('selftest')
 
 libneap = shared_library(
   'neap',

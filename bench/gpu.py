@@ -1,69 +1,99 @@
-"""Times a step of an `lm` that fills the GPU, beside PyTorch, for scripts/gpu-check.
+"""Times and profiles a step of an `lm` of GPT-2's size beside PyTorch, for scripts/gpu-check.
 
-Exits with 1 if a reversed step is slower than PyTorch's checkpointed one in f32 or tf32.
+Each time is printed as it comes, the most wanted first. Exits with 1 if a program fails, or if a
+reversed step is slower than compiled PyTorch's checkpointed one.
 """
 
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from harness.bench import Bench, make_parser, open_bench
+from harness.process import ProgramFailed, append_output
 from harness.rivals import pytorch, version_of
-from harness.tables import mib, milliseconds, print_table, report_targets
-from harness.timing import TURN_SECONDS, interleave
+from harness.tables import mib, milliseconds, report_targets
+from harness.timing import TURN_SECONDS, Contender, interleave
 from harness.workloads import Lm
 
-JUDGED = ("f32", "tf32")
-PRECISIONS = (*JUDGED, "bf16")
-TINY = Lm(depth=1, width=16, heads=2, context=8, batch=2)
+GPT2 = Lm(depth=12, width=768, heads=12, context=1024, batch=16, vocabulary=50257)
+TINY = Lm(depth=1, width=16, heads=2, context=8, batch=2, vocabulary=300)
+BYTES_PER_SEQUENCE = 2 << 30  # enough for PyTorch to store a step of GPT2 in f32
 
 
-def size_that_fills(memory_bytes: int) -> Lm:
-    """A stored step then takes about 70% of the memory. A block stores 16 floats per feature."""
-    one = Lm(depth=24, width=1024, heads=16, context=1024, batch=1)
-    sequence_bytes = 4 * 16 * one.depth * one.width * one.context
-    batch = int(0.7 * memory_bytes - one.state_bytes()) // sequence_bytes
-    return replace(one, batch=max(1, min(batch, 32)))  # past that, steps only get longer
+@dataclass
+class Comparison:
+    bench: Bench
+    lm: Lm
+    profiles: Path
+    emulate: bool
+    verdicts: list[int] = field(default_factory=list)  # exit statuses
 
+    def judge(self, target: str, met: bool) -> None:
+        self.verdicts.append(report_targets({target: met}))
 
-def measure(bench: Bench, lm: Lm, precision: str, emulate: bool) -> float:
-    """Prints a table, and returns the reversed step's time over the checkpointed one's."""
-    peers = replace(bench, device="cpu") if emulate else bench
-    times, rows = [], []
-    for policy, mode in (("reverse", "checkpointed"), ("store", "stored")):
-        ours = bench.contender(lm, policy, f"--precision={precision}")
-        # One at a time, since two do not fit.
-        for contender in (ours, *pytorch(peers, lm, mode, precision=precision)):
-            timing = interleave([contender], 1, 0 if emulate else TURN_SECONDS)[contender]
-            rate = f"{timing.gflops / 1000:,.1f}"
-            peak = mib(timing.summary().get("peak_bytes", 0))
-            times.append(timing.ms)
-            rows.append([contender.name, milliseconds(timing.ms), rate, peak])
-    print_table([precision, "step, ms", "TFLOP/s", "peak MiB"], rows)
-    return times[0] / times[1]
+    def time(self, contender: Contender) -> float | None:
+        """Alone, since two may not fit."""
+        try:
+            timing = interleave([contender], 1, 0 if self.emulate else TURN_SECONDS)[contender]
+            peak = timing.summary().get("peak_bytes", 0)
+        except ProgramFailed as failure:
+            self.judge(f"{contender.name} runs: {failure}", False)
+            return None
+        rate = timing.gflops / 1000
+        print(
+            f"{contender.name}: {milliseconds(timing.ms)} ms, {rate:,.1f} TFLOP/s, {mib(peak)} MiB"
+        )
+        return timing.ms
+
+    def time_neap(self, policy: str, precision: str, profile: bool) -> float | None:
+        contender = self.bench.contender(
+            self.lm, policy, f"--precision={precision}", note=precision
+        )
+        ms = self.time(contender)
+        steps = contender.command.without("--json").with_options("--steps=3", "--profile")
+        if profile and not append_output(steps, self.profiles, contender.name):
+            self.judge(f"{contender.name} is profiled", False)
+        return ms
+
+    def time_pytorch(self, mode: str, precision: str, profile: bool) -> float | None:
+        bench = replace(self.bench, device="cpu") if self.emulate else self.bench
+        (contender,) = pytorch(bench, self.lm, mode, compiled=True, precision=precision)
+        options = [f"--profile={self.profiles}"] * profile
+        return self.time(replace(contender, command=contender.command.with_options(*options)))
+
+    def compare(self, policy: str, mode: str, precision: str, profile: bool = False) -> None:
+        ours = self.time_neap(policy, precision, profile)
+        theirs = self.time_pytorch(mode, precision, profile)
+        if not ours or not theirs:
+            return
+        ratio = f"{precision}: neap {policy} takes {ours / theirs:.2f} of PyTorch's {mode} time"
+        if policy == "reverse" and not self.emulate:
+            self.judge(ratio, ours <= theirs)
+        else:
+            print(ratio)
 
 
 def main() -> int:
     parser = make_parser("gpu", __doc__)
     parser.set_defaults(device="cuda", threads=min(parser.get_default("threads"), 8))
-    parser.add_argument("--emulate", action="store_true", help="rehearse, and judge nothing")
+    parser.add_argument("--profiles", type=Path, required=True, help="a file to add them to")
+    parser.add_argument("--emulate", action="store_true", help="rehearse, and judge no time")
     arguments = parser.parse_args()
     if not version_of("torch"):
         sys.exit("PyTorch is not installed")
     with open_bench(arguments) as bench:
         gpu = bench.describe_device()
-        lm = TINY if arguments.emulate else size_that_fills(gpu["memory_bytes"])
-        print(f"{gpu['description']}; PyTorch {version_of('torch')}; lm: {lm}", flush=True)
-        precisions = PRECISIONS[1:] if arguments.emulate else PRECISIONS
-        ratios = {each: measure(bench, lm, each, arguments.emulate) for each in precisions}
-    if arguments.emulate:
-        print("Emulated: these times say nothing about a GPU.")
-        return 0
-    targets = {}
-    for precision in JUDGED:
-        ratio = ratios[precision]
-        target = f"{precision}: neap reverse takes {ratio:.2f} of PyTorch's checkpointed time"
-        targets[target] = ratio <= 1
-    return report_targets(targets)
+        batch = max(1, min(GPT2.batch, gpu["memory_bytes"] // BYTES_PER_SEQUENCE - 1))
+        lm = TINY if arguments.emulate else replace(GPT2, batch=batch)
+        print(f"{gpu['description']}; PyTorch {version_of('torch')}; lm: {lm}")
+        comparison = Comparison(bench, lm, arguments.profiles, arguments.emulate)
+        comparison.compare("reverse", "checkpointed", "bf16", profile=True)
+        comparison.compare("store", "stored", "bf16")
+        if arguments.emulate:
+            print("Emulated: these times say nothing about a GPU.")
+        for precision in () if arguments.emulate else ("tf32", "f32"):
+            comparison.compare("reverse", "checkpointed", precision)
+    return max(comparison.verdicts, default=0)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ endif
 
 neap_command = executable(
   'neap',
+  'check.c',
   'devices.c',
   'main.c',
   'paths.c',

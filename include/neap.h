@@ -17,6 +17,7 @@
 #include "neap/context.h"
 #include "neap/custom_op.h"
 #include "neap/decode.h"
+#include "neap/device_check.h"
 #include "neap/dlpack.h"
 #include "neap/files.h"
 #include "neap/fine_tuning.h"

@@ -22,6 +22,14 @@ struct kernels {
 };
 #undef KERNEL_ENTRY
 
+/* What did a kernel's work, for profiles and the self-test. Both texts are constants. */
+struct provider {
+    const char *library;
+    const char *passed_over; /* a faster way and why it was not taken, or "" */
+};
+
+#define OWN_KERNELS "neap"
+
 /* A back end embeds this in its own struct. Calls take effect in the order they are made. One that
  * fails writes `failure`, and the context turns that into its sticky error and clears it. */
 struct device {
@@ -33,6 +41,7 @@ struct device {
     char name[DEVICE_NAME_BYTES];
     char description[DEVICE_TEXT_BYTES];
     char failure[DEVICE_TEXT_BYTES];
+    struct provider provider; /* of the running kernel, if an observer has cleared it */
     int64_t memory_bytes;
     int64_t chunk_rows; /* the default for reversible stacks */
     size_t alignment;   /* of every block in the arena; a power of two */
@@ -43,6 +52,16 @@ struct device {
      * it returns, and the host may read and write the arena directly. */
     bool queued;
 };
+
+/* For a kernel that has a choice. `passed_over` may be NULL. The first note counts, so a kernel
+ * speaks for those that it calls. */
+static inline void note_provider(struct device *device, const char *library,
+                                 const char *passed_over) {
+    if (device->provider.library)
+        return;
+    device->provider.library = library;
+    device->provider.passed_over = passed_over ? passed_over : "";
+}
 
 struct device_request {
     const char *variant; /* what follows the colon in the device's name, or NULL */
@@ -92,6 +111,9 @@ struct backend {
     void (*close_graph)(struct device *device, struct graph *graph);
 
     const struct interconnect *interconnect; /* or NULL */
+
+    /* For bug reports: the versions that the description lacks. It may load libraries. Or NULL. */
+    void (*describe_software)(struct device *device, char text[DEVICE_TEXT_BYTES]);
 };
 
 #endif

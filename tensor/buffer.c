@@ -1,57 +1,12 @@
-/* Buffers, and the guard bytes that a context may put around them. */
+/* Places buffers in the arena, and frees them. */
 #include "tensor/buffer.h"
 
 #include "tensor/footprint.h"
+#include "tensor/guard.h"
 #include "tensor/rehearsal.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-enum {
-    GUARD_BYTES = 256, /* a multiple of every device's alignment */
-    GUARD_PATTERN = 0xA5,
-    NAN_PATTERN = 0xFF
-};
-
-static size_t guard_bytes(const neap_ctx *ctx) {
-    return ctx->guard_memory ? GUARD_BYTES : 0;
-}
-
-static void fill_bytes(neap_ctx *ctx, void *bytes, size_t count, int pattern) {
-    launch_fill(ctx,
-                &(struct fill_args){
-                    .dtype = NEAP_U8, .count = (int64_t)count, .value = pattern, .out = bytes});
-}
-
-static void check_guards(neap_ctx *ctx, const struct extent *extent, const char *writer) {
-    if (!ctx->guard_memory || !is_healthy(ctx) || is_dry(ctx))
-        return;
-    struct device *device = ctx->device;
-    const char *start = ctx->arena.base + extent->offset;
-    uint8_t guards[2 * GUARD_BYTES] = {0};
-    device->backend->download(device, guards, start, GUARD_BYTES);
-    device->backend->download(device, guards + GUARD_BYTES, start + extent->requested - GUARD_BYTES,
-                              GUARD_BYTES);
-    device->backend->synchronize(device);
-    device_check(ctx);
-    for (int i = 0; i < COUNT_OF(guards); i++)
-        if (guards[i] != GUARD_PATTERN)
-            fail(ctx, NEAP_ERROR_DEVICE, "%s wrote %s a tensor of %zu bytes", writer,
-                 i < GUARD_BYTES ? "before the start of" : "past the end of",
-                 extent->requested - sizeof guards);
-}
-
-void buffers_check_guards(neap_ctx *ctx) {
-    for (const struct extent *extent = ctx->arena.top; ctx->guard_memory && extent;
-         extent = extent->below)
-        if (!extent->is_gap)
-            check_guards(ctx, extent, "a kernel");
-}
-
-void buffer_check_guards(neap_ctx *ctx, const struct buffer *buffer) {
-    if (buffer->extent)
-        check_guards(ctx, buffer->extent, ctx->frame->op);
-}
 
 static void refuse(neap_ctx *ctx, size_t bytes, size_t needed) {
     device_check(ctx);
@@ -92,18 +47,16 @@ struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind) {
     if (!buffer || bytes == 0)
         return buffer;
 
-    size_t guard = guard_bytes(ctx), needed;
-    struct extent *extent = arena_allocate(&ctx->arena, bytes + 2 * guard, kind, &needed);
+    size_t needed;
+    struct extent *extent =
+        arena_allocate(&ctx->arena, bytes + 2 * guard_bytes(ctx), kind, &needed);
     if (!extent) {
         refuse(ctx, bytes, needed);
         free(buffer);
         return NULL;
     }
     place(ctx, buffer, extent);
-    if (guard) {
-        fill_bytes(ctx, buffer->data - guard, bytes + 2 * guard, GUARD_PATTERN);
-        fill_bytes(ctx, buffer->data, bytes, NAN_PATTERN);
-    }
+    guard_new_buffer(ctx, buffer);
     return buffer;
 }
 
@@ -134,7 +87,7 @@ void buffer_release(neap_ctx *ctx, struct buffer *buffer) {
     if (!buffer || --buffer->references > 0)
         return;
     if (buffer->extent) {
-        check_guards(ctx, buffer->extent, "a kernel");
+        guard_freed_buffer(ctx, buffer);
         arena_free(&ctx->arena, buffer->extent);
     } else if (buffer->keeper) {
         buffer_give_back(ctx, buffer);

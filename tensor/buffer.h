@@ -31,10 +31,4 @@ struct buffer *buffer_new_at(neap_ctx *ctx, size_t bytes, size_t offset);
 /* Copies the buffer to another extent of its size, and returns the one that it had. */
 struct extent *buffer_move(neap_ctx *ctx, struct buffer *buffer, struct extent *extent);
 
-/* In a context that guards its memory, fails if the bytes around any buffer have changed. */
-void buffers_check_guards(neap_ctx *ctx);
-
-/* The same for one buffer that the running op has just written. The error names the op. */
-void buffer_check_guards(neap_ctx *ctx, const struct buffer *buffer);
-
 #endif

@@ -3,6 +3,7 @@
 
 #include "tensor/devices.h"
 #include "tensor/element.h"
+#include "tensor/guard.h"
 #include "tensor/options.h"
 #include "tensor/team/meeting.h"
 
@@ -81,12 +82,12 @@ neap_ctx *neap_open_with(const neap_open_options *given) {
     ctx->budget = options.budget;
     ctx->seed = options.seed;
     ctx->dtype = options.dtype;
-    ctx->guard_memory = options.guard_memory;
     ctx->top_frame.precision = options.precision;
     ctx->top_frame.key = neap_make_key(options.seed);
 
     struct sync *sync = &ctx->sync;
-    ctx->opened = handles_open(ctx) && open_device(ctx, &options) &&
+    ctx->opened = (!options.guard_memory || guards_open(ctx)) && handles_open(ctx) &&
+                  open_device(ctx, &options) &&
                   mirror_open(ctx, &sync->fault_mirror, &sync->fault, sizeof sync->fault);
     ctx->top_frame.op = NULL;
     return ctx;
@@ -121,7 +122,7 @@ void neap_close(neap_ctx *ctx) {
         return;
     }
     share_error(ctx);
-    ctx->guard_memory = false; /* nobody is left to hear of a fault */
+    guards_close(ctx); /* nobody is left to hear of a fault */
     while (ctx->sync.mirrors)
         mirror_close(ctx, ctx->sync.mirrors);
     while (ctx->resources)

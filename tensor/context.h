@@ -50,6 +50,7 @@ struct neap_ctx {
     struct shadowed_counter *shadowed;
     size_t shadowed_count;
     struct resource *resources;
+    struct guards *guards;            /* NULL unless it guards its memory */
     struct tree *tree;                /* the state of layers/, made on demand */
     struct planner *planner;          /* that of budget/, likewise */
     struct transcript *transcript;    /* that a capture is writing, or NULL */
@@ -61,7 +62,7 @@ struct neap_ctx {
     int64_t budget;
     uint64_t seed;
     neap_dtype dtype;
-    bool guard_memory, detect_nan, opened;
+    bool detect_nan, opened;
 
     neap_status status;
     char message[MESSAGE_BYTES];

@@ -11,6 +11,7 @@ library_sources += files(
   'error.c',
   'footprint.c',
   'frame.c',
+  'guard.c',
   'handle.c',
   'host.c',
   'loan.c',

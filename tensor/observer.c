@@ -68,8 +68,14 @@ static int64_t time_when_idle(struct device *device) {
 }
 
 void observe_call(neap_ctx *ctx, const struct device_call *call, struct kernel_site site) {
+    for (struct kernel_observer *each = ctx->observer; each; each = each->next)
+        if (each->expect)
+            each->expect(each, &site);
     struct kernel_run run = {.site = site, .start = time_when_idle(ctx->device)};
+    ctx->device->provider = (struct provider){0};
     call->run(ctx->device, call->args, call->scratch);
+    note_provider(ctx->device, OWN_KERNELS, NULL);
+    run.provider = ctx->device->provider;
     run.end = time_when_idle(ctx->device);
     run.cost = site.kind->cost ? site.kind->cost(call->args) : (struct cost){0};
     for (struct kernel_observer *each = ctx->observer; each; each = each->next)

@@ -30,13 +30,16 @@ struct kernel_site kernel_site(const neap_ctx *ctx, const struct kernel_kind *ki
 struct kernel_run {
     struct kernel_site site;
     struct cost cost;
+    struct provider provider;
     int64_t start, end;
 };
 
-/* Told of each kernel that has really run, while its scratch is still allocated. */
+/* `saw` is told of each kernel that has really run, while its scratch is still allocated, and
+ * `expect` of each that is about to. */
 struct kernel_observer {
     struct kernel_observer *next;
     void (*saw)(struct kernel_observer *observer, const struct kernel_run *run);
+    void (*expect)(struct kernel_observer *observer, const struct kernel_site *site); /* or NULL */
     int64_t resumed;    /* when it was added, or when all observers were last done with a run */
     bool follows_arena; /* which a capture's playback does not use as a plain run does */
 };

@@ -1,6 +1,7 @@
 /* Kernel launches, synchronisation, and the errors that faults become. */
 #include "tensor/sync.h"
 
+#include "tensor/guard.h"
 #include "tensor/transcript.h"
 
 #include <inttypes.h>
@@ -103,6 +104,7 @@ bool context_synchronize(neap_ctx *ctx) {
                                   mirror->buffer->bytes);
     device->backend->synchronize(device);
     device_check(ctx);
+    guards_inspect(ctx);
     if (sync->fault.code != FAULT_NONE && sync->unverified_grads)
         discard_gradients(ctx);
     sync->unverified_grads = false;
@@ -115,7 +117,7 @@ neap_status neap_synchronize(neap_ctx *ctx) {
     if (ctx)
         loans_collect(ctx);
     if (is_healthy(ctx) && context_synchronize(ctx))
-        buffers_check_guards(ctx);
+        guard_all_buffers(ctx);
     return neap_error(ctx);
 }
 

@@ -24,6 +24,7 @@ test_support = declare_dependency(
     ),
     c_args: optional_parts + '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
     include_directories: private_include,
+    link_with: op_cases,
     dependencies: [neap, criterion],
     build_by_default: false,
   ),

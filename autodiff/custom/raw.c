@@ -3,6 +3,7 @@
 
 #include "tensor/call.h"
 #include "tensor/element.h"
+#include "tensor/guard.h"
 #include "tensor/options.h"
 #include "tensor/transcript.h"
 #include "tensor/view.h"
@@ -78,8 +79,8 @@ static void run_kernel(const neap_op *op, neap_kernel *kernel, neap_kernel_call 
         call_kernel(&(struct callback){kernel, call, kernel_site(ctx, &custom_kind)});
     for (int i = 0; i < count; i++)
         if (written[i])
-            buffer_check_guards(ctx, written[i]->buffer);
-    buffer_check_guards(ctx, scratch);
+            guard_written_buffer(ctx, written[i]->buffer);
+    guard_written_buffer(ctx, scratch);
     buffer_release(ctx, scratch);
 }
 

@@ -5,7 +5,6 @@ import os
 import select
 import signal
 import subprocess
-import sys
 from collections import deque
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,12 +21,19 @@ class Command:
     def with_options(self, *options: object) -> "Command":
         return replace(self, arguments=(*self.arguments, *map(str, options)))
 
+    def without(self, option: str) -> "Command":
+        return replace(self, arguments=tuple(each for each in self.arguments if each != option))
+
     def with_environment(self, **variables: str) -> "Command":
         return replace(self, environment=(*self.environment, *variables.items()))
 
 
+class ProgramFailed(SystemExit):
+    """Ends the benchmark, unless it has other results to get."""
+
+
 class Process:
-    """Leaving a `with` block kills it. A failure ends the benchmark."""
+    """Leaving a `with` block kills it."""
 
     def __init__(self, command: Command) -> None:
         self.command = command
@@ -50,7 +56,9 @@ class Process:
         self.output.close()
 
     def fail(self) -> NoReturn:
-        sys.exit(f"exit status {self.child.wait()} from {' '.join(self.command.arguments)}")
+        raise ProgramFailed(
+            f"exit status {self.child.wait()} from {' '.join(self.command.arguments)}"
+        )
 
     def resident_bytes(self) -> int:
         """The most so far."""
@@ -88,6 +96,14 @@ class Run:
     @property
     def summary(self) -> Line:
         return self.lines[-1]
+
+
+def append_output(command: Command, path: Path, title: str) -> bool:
+    """Runs it to its end, and returns whether it succeeded."""
+    with path.open("a") as file:
+        print(f"\n{title}", file=file, flush=True)
+        environment = os.environ | dict(command.environment)
+        return subprocess.call(command.arguments, stdout=file, env=environment) == 0
 
 
 def run(command: Command) -> Run:

@@ -74,7 +74,8 @@ def interleave(
     processes: dict[Contender, Process] = {}
     with ExitStack() as stack:
         for index in range(rounds):
-            print(f"round {index + 1} of {rounds}", file=sys.stderr)
+            if rounds > 1:
+                print(f"round {index + 1} of {rounds}", file=sys.stderr)
             # Nobody always runs first, or always after the same neighbour.
             for contender in random.Random(index).sample(list(timings), len(timings)):
                 if contender not in processes:

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import ClassVar
 
-VOCABULARY = 256
+BYTE_VALUES = 256
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,12 @@ class Lm(Workload):
     heads: int = 4
     context: int = 256
     batch: int = 8
+    vocabulary: int = BYTE_VALUES
 
     def parameter_count(self) -> int:
-        embeddings = (VOCABULARY + self.context) * self.width
+        embeddings = (self.vocabulary + self.context) * self.width
         block = 12 * self.width**2 + 13 * self.width
-        head = 2 * self.width + (self.width + 1) * VOCABULARY
+        head = 2 * self.width + (self.width + 1) * self.vocabulary
         return embeddings + self.depth * block + head
 
     def state_bytes(self) -> int:
@@ -56,11 +57,19 @@ class Lm(Workload):
     def step_flops(self, replayed: bool) -> int:
         """With only the half of attention that a causal mask leaves."""
         block = 24 * self.width**2 + 2 * self.context * self.width
-        head = 2 * self.width * VOCABULARY
+        head = 2 * self.width * self.vocabulary
         return self.batch * self.context * ((3 + replayed) * self.depth * block + 3 * head)
 
     def write_data(self, path: Path) -> None:
-        path.write_bytes(random.Random(0).randbytes(1 << 20))
+        generator, count = random.Random(0), 1 << 20
+        if self.vocabulary == BYTE_VALUES:
+            path.write_bytes(generator.randbytes(count))
+            return
+        header = (
+            f"{{'descr': '<i4', 'fortran_order': False, 'shape': ({count},)}}".ljust(117) + "\n"
+        )
+        ids = struct.pack(f"<{count}i", *generator.choices(range(self.vocabulary), k=count))
+        path.write_bytes(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header.encode() + ids)
 
 
 @dataclass(frozen=True)

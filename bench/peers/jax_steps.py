@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness.workloads import VOCABULARY, Lm
+from harness.workloads import Lm
 
 from peers.steps import parse_sizes, step_for_ever
 
@@ -35,8 +35,8 @@ def initial_weights(size: Lm, generator: np.random.Generator) -> Tree:
         )
         for _ in range(size.depth)
     ]
-    embeddings = normal(VOCABULARY, width), normal(size.context, width)
-    return embeddings, blocks, (norm(), linear(width, VOCABULARY))
+    embeddings = normal(size.vocabulary, width), normal(size.context, width)
+    return embeddings, blocks, (norm(), linear(width, size.vocabulary))
 
 
 def apply_linear(weights: Tree, x: Tree) -> Tree:
@@ -85,7 +85,7 @@ def main() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
 
     def draw() -> Tree:
-        return jnp.asarray(generator.integers(VOCABULARY, size=(size.batch, size.context + 1)))
+        return jnp.asarray(generator.integers(size.vocabulary, size=(size.batch, size.context + 1)))
 
     weights = initial_weights(size, generator)
     state = weights, *(jax.tree.map(jnp.zeros_like, weights) for _ in range(2)), jnp.float32(0)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from harness.workloads import VOCABULARY
+from harness.workloads import BYTE_VALUES
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -84,17 +84,31 @@ class Reversed(torch.autograd.Function):
         return da, db, None
 
 
+class Criterion(nn.Module):
+    """A module, so that it can be compiled like a block."""
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+
+
 class Model(nn.Module):
     def __init__(
-        self, depth: int, width: int, heads: int, context: int, mode: str = "stored"
+        self,
+        depth: int,
+        width: int,
+        heads: int,
+        context: int,
+        mode: str = "stored",
+        vocabulary: int = BYTE_VALUES,
     ) -> None:
         super().__init__()
         self.mode = mode
-        self.tokens = nn.Embedding(VOCABULARY, width)
+        self.tokens = nn.Embedding(vocabulary, width)
         self.positions = nn.Embedding(context, width)
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
         self.norm = nn.LayerNorm(width)
-        self.head = nn.Linear(width, VOCABULARY)
+        self.head = nn.Linear(width, vocabulary)
+        self.criterion = Criterion()
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.normal_(module.weight, std=0.02)
@@ -117,5 +131,5 @@ class Model(nn.Module):
 
     def loss(self, windows: Tensor) -> Tensor:
         """Each window is one byte longer than the context, to give its last position a target."""
-        logits = self(windows[:, :-1])
-        return functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
+        loss: Tensor = self.criterion(self(windows[:, :-1]), windows[:, 1:])
+        return loss

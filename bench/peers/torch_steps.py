@@ -4,9 +4,10 @@ import argparse
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import accumulate
+from pathlib import Path
 
 import torch
-from harness.workloads import CLASSES, IMAGE_SIDE, SOURCE, TARGET, VOCABULARY, Images, Lm, Seq2seq
+from harness.workloads import CLASSES, IMAGE_SIDE, SOURCE, TARGET, Images, Lm, Seq2seq
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -41,13 +42,13 @@ def adamw(model: nn.Module) -> Callable[[Tensor], None]:
 
 def lm(options: list[str], mode: str) -> Trainer:
     size = parse_sizes(Lm, options)
-    model = Model(size.depth, size.width, size.heads, size.context, mode)
+    model = Model(size.depth, size.width, size.heads, size.context, mode, size.vocabulary)
     return Trainer(
-        lambda: (torch.randint(VOCABULARY, (size.batch, size.context + 1)),),
+        lambda: (torch.randint(size.vocabulary, (size.batch, size.context + 1)),),
         model.loss,
         adamw(model),
         model.parameters(),
-        model.blocks,
+        [*model.blocks, model.criterion],
     )
 
 
@@ -105,6 +106,14 @@ def working_bytes(trainer: Trainer, loss: Callable[[Batch], Tensor]) -> int:
     return int(max(accumulate(event.nbytes() for event in events)))
 
 
+def append_profile(path: Path, title: str, step: Callable[[], None], cuda: bool) -> None:
+    with torch.profiler.profile() as profile:
+        step()
+    order = "self_device_time_total" if cuda else "self_cpu_time_total"
+    with path.open("a") as file:
+        print(f"\n{title}\n{profile.key_averages().table(order, row_limit=40)}", file=file)
+
+
 def main() -> None:
     builders = {build.__name__: build for build in (lm, seq2seq, images, tiny_ops)}
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -113,6 +122,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=("f32", "tf32", "bf16"), default="f32")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--cuda", action="store_true")
+    parser.add_argument("--profile", type=Path, help="add one step's profile to this file")
     arguments, sizes = parser.parse_known_args()
 
     device = "cuda" if arguments.cuda else "cpu"
@@ -134,6 +144,9 @@ def main() -> None:
             torch.cuda.synchronize()
 
     step(trainer.draw())
+    if arguments.profile:
+        title = f"PyTorch {arguments.mode}, {arguments.precision}"
+        append_profile(arguments.profile, title, lambda: step(trainer.draw()), arguments.cuda)
     if arguments.cuda:
         memory = {"peak_bytes": torch.cuda.max_memory_reserved()}
     else:

@@ -37,6 +37,8 @@ static bool holds(const char *folder, const char *name) {
 static int settle_sizes(struct gpt2_config *config, const char *path, struct settings *settings) {
     if (adopt_size(settings, &settings->width, config->width, path, "width", "n_embd") ||
         adopt_size(settings, &settings->heads, config->heads, path, "heads", "n_head") ||
+        adopt_size(settings, &settings->vocabulary, config->vocabulary, path, "vocabulary",
+                   "vocab_size") ||
         adopt_depth(settings, config->depth, path, "n_layer"))
         return STATUS_FAILURE;
     config->depth = settings->depth;

@@ -15,10 +15,14 @@
 
 enum { MLP_EXPANSION = 4 };
 
+int64_t lm_vocabulary(const struct settings *settings) {
+    return settings->vocabulary ? settings->vocabulary : BYTE_VALUES;
+}
+
 void lm_build(struct lm *lm, neap_ctx *ctx, const struct settings *settings) {
     neap_layer *root = neap_root(ctx);
-    int64_t width = settings->width;
-    lm->tokens = neap_embedding(root, "tokens", LM_VOCABULARY, width, .weight_init = WEIGHT_INIT);
+    int64_t width = settings->width, vocabulary = lm_vocabulary(settings);
+    lm->tokens = neap_embedding(root, "tokens", vocabulary, width, .weight_init = WEIGHT_INIT);
     lm->positions = neap_parameter(neap_module(root, "positions"), "weight",
                                    NEAP_SHAPE(settings->context, width), WEIGHT_INIT);
     lm->blocks = neap_reversible(root, "blocks", .chunk_rows = settings->chunk_rows);
@@ -31,8 +35,8 @@ void lm_build(struct lm *lm, neap_ctx *ctx, const struct settings *settings) {
     }
     lm->norm = neap_layer_norm(root, "norm", width);
     neap_layer *head = neap_module(root, "head");
-    lm->head_weight = neap_parameter(head, "weight", NEAP_SHAPE(LM_VOCABULARY, width), WEIGHT_INIT);
-    lm->head_bias = neap_parameter(head, "bias", NEAP_SHAPE(LM_VOCABULARY), NEAP_CONSTANT(0));
+    lm->head_weight = neap_parameter(head, "weight", NEAP_SHAPE(vocabulary, width), WEIGHT_INIT);
+    lm->head_bias = neap_parameter(head, "bias", NEAP_SHAPE(vocabulary), NEAP_CONSTANT(0));
 
     (void)snprintf(lm->heads, sizeof lm->heads, "%" PRId64, settings->heads);
     lm->metadata[0] = (neap_metadata){"model", "lm"};
@@ -70,14 +74,15 @@ neap_tensor lm_next_logits(const struct lm *lm, neap_cache *cache, neap_tensor b
 
 double lm_parameter_count(const struct settings *settings) {
     double width = (double)settings->width, hidden = MLP_EXPANSION * width, norm = 2 * width;
+    double vocabulary = (double)lm_vocabulary(settings);
     double attention = norm + 4 * (width + 1) * width;
     double mlp = norm + (width + 1) * hidden + (hidden + 1) * width;
-    return (double)(LM_VOCABULARY + settings->context) * width +
-           (double)settings->depth * (attention + mlp) + norm + (width + 1) * LM_VOCABULARY;
+    return (vocabulary + (double)settings->context) * width +
+           (double)settings->depth * (attention + mlp) + norm + (width + 1) * vocabulary;
 }
 
 struct sizes {
-    int64_t depth, width, context;
+    int64_t depth, width, context, vocabulary;
     int64_t heads; /* 0 if the file does not say */
 };
 
@@ -104,12 +109,15 @@ static int read_sizes(const neap_file *file, const char *path, struct sizes *siz
     if (read_matrix_shape(file, path, "tokens.weight", "an lm", &tokens) != 0 ||
         read_matrix_shape(file, path, "positions.weight", "an lm", &positions) != 0)
         return STATUS_FAILURE;
-    *sizes = (struct sizes){count_blocks(file), tokens.dims[1], positions.dims[0], 0};
+    *sizes =
+        (struct sizes){count_blocks(file), tokens.dims[1], positions.dims[0], tokens.dims[0], 0};
     if (sizes->depth < 1 || sizes->depth > MAX_DEPTH || sizes->width < 1 ||
         sizes->width > MAX_WIDTH || sizes->context < 1 || sizes->context > MAX_CONTEXT)
         return failure("%s: an lm cannot have depth %" PRId64 ", width %" PRId64
                        " and context %" PRId64,
                        path, sizes->depth, sizes->width, sizes->context);
+    if (sizes->vocabulary < BYTE_VALUES || sizes->vocabulary > MAX_VOCABULARY)
+        return failure("%s: an lm cannot have a vocabulary of %" PRId64, path, sizes->vocabulary);
     const char *heads = neap_file_metadata(file, "heads");
     if (!heads)
         return 0;
@@ -133,6 +141,8 @@ static int adopt_sizes(neap_ctx *ctx, const char *path, struct settings *setting
                    "the shape of tokens.weight") ||
         adopt_size(settings, &settings->context, sizes.context, path, "context",
                    "the shape of positions.weight") ||
+        adopt_size(settings, &settings->vocabulary, sizes.vocabulary, path, "vocabulary",
+                   "the shape of tokens.weight") ||
         adopt_depth(settings, sizes.depth, path, "its " BLOCK_PREFIX "*"))
         return STATUS_FAILURE;
     if (sizes.heads)

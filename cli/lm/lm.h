@@ -1,4 +1,4 @@
-/* The lm model: a reversible transformer over bytes. gpt2.h fills its struct with other layers. */
+/* The lm model: a reversible transformer over tokens. gpt2.h fills its struct with other layers. */
 #ifndef NEAP_CLI_LM_LM_H
 #define NEAP_CLI_LM_LM_H
 
@@ -6,7 +6,7 @@
 
 #include <neap.h>
 
-enum { LM_VOCABULARY = 256, LM_METADATA_COUNT = 2 };
+enum { LM_METADATA_COUNT = 2 };
 
 struct lm {
     neap_layer *tokens, *blocks, *norm;
@@ -20,6 +20,7 @@ struct lm {
  * those given must agree with it. Returns the exit status. */
 int lm_settle_sizes(neap_ctx *ctx, const char *path, struct settings *settings);
 
+int64_t lm_vocabulary(const struct settings *settings);
 double lm_parameter_count(const struct settings *settings);
 
 /* Builds the model at the context's root. */

@@ -37,48 +37,48 @@ static void slide_window(struct sample *sample) {
     neap_cache_clear(sample->cache);
 }
 
-static bool read_logits(struct sample *sample, double logits[LM_VOCABULARY]) {
+static bool read_logits(struct sample *sample, double logits[BYTE_VALUES]) {
     slide_window(sample);
     int64_t first = sample->window_start + neap_cache_length(sample->cache);
     neap_shape unseen = NEAP_SHAPE(1, (int64_t)sample->length - first);
     neap_tensor last =
         lm_next_logits(&sample->model, sample->cache,
                        neap_from_array(sample->ctx, NEAP_U8, unseen, sample->text + first));
-    if (neap_to_array(last, NEAP_F64, logits, LM_VOCABULARY) != NEAP_OK)
+    if (neap_to_array(last, NEAP_F64, logits, BYTE_VALUES) != NEAP_OK)
         return false;
-    for (int i = 0; i < LM_VOCABULARY; i++)
+    for (int i = 0; i < BYTE_VALUES; i++)
         if (!isfinite(logits[i]))
             neap_fail(sample->ctx, "%s: the model's output is not finite", sample->settings->model);
     return !neap_error(sample->ctx);
 }
 
 /* How many bytes are likelier than this one, where the lower byte wins a tie. */
-static int rank_of(const double logits[LM_VOCABULARY], int byte) {
+static int rank_of(const double logits[BYTE_VALUES], int byte) {
     int rank = 0;
-    for (int i = 0; i < LM_VOCABULARY; i++)
+    for (int i = 0; i < BYTE_VALUES; i++)
         rank += logits[i] > logits[byte] || (logits[i] == logits[byte] && i < byte);
     return rank;
 }
 
 static void add_byte(struct sample *sample) {
     const struct settings *settings = sample->settings;
-    double logits[LM_VOCABULARY];
+    double logits[BYTE_VALUES];
     if (!read_logits(sample, logits))
         return;
     int best = 0;
-    for (int i = 1; i < LM_VOCABULARY; i++)
+    for (int i = 1; i < BYTE_VALUES; i++)
         best = logits[i] > logits[best] ? i : best;
     uint8_t byte = (uint8_t)best;
     if (settings->temperature > 0) {
-        float scaled[LM_VOCABULARY];
-        for (int i = 0; i < LM_VOCABULARY; i++) {
+        float scaled[BYTE_VALUES];
+        for (int i = 0; i < BYTE_VALUES; i++) {
             bool is_allowed = settings->top_k == 0 || rank_of(logits, i) < settings->top_k;
             double logit = (logits[i] - logits[best]) / settings->temperature;
             scaled[i] = (float)(is_allowed ? fmax(logit, NEVER) : NEVER);
         }
         neap_key key =
             neap_fold_key(neap_make_key(settings->seed), sample->length - sample->prompt_end);
-        neap_tensor row = neap_from_array(sample->ctx, NEAP_F32, NEAP_SHAPE(LM_VOCABULARY), scaled);
+        neap_tensor row = neap_from_array(sample->ctx, NEAP_F32, NEAP_SHAPE(BYTE_VALUES), scaled);
         neap_to_array(neap_random_categorical(row, key), NEAP_U8, &byte, 1);
     }
     sample->text[sample->length++] = (char)byte;
@@ -130,6 +130,10 @@ static int run_sample(neap_ctx *ctx, struct settings *settings) {
                        "tokenizer for GPT-2",
                        settings->model);
     int status = lm_settle_sizes(ctx, settings->model, settings);
+    if (status == 0 && lm_vocabulary(settings) != BYTE_VALUES)
+        status =
+            failure("%s: has a vocabulary of %" PRId64 " tokens, but sample takes an lm over bytes",
+                    settings->model, settings->vocabulary);
     if (status == 0 && settings->slide > settings->context)
         status = misuse("--slide %" PRId64 " is more than the model's context of %" PRId64,
                         settings->slide, settings->context);

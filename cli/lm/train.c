@@ -162,9 +162,8 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
 }
 
 /* A plan reads none of it, so it needs only a length. */
-static void imagine_corpus(struct lm_run *run) {
+static void imagine_corpus(struct lm_run *run, int64_t vocabulary) {
     static const int32_t unread;
-    int64_t vocabulary = run->gpt2.folder ? run->gpt2.config.vocabulary : LM_VOCABULARY;
     run->training = run->validation = (struct part){
         .dtype = token_dtype(vocabulary), .tokens = &unread, .length = NEAP_GIB(1024)};
 }
@@ -180,8 +179,10 @@ static int check_gpt2_training(neap_ctx *ctx, const struct gpt2 *gpt2,
 
 static int read_data(neap_ctx *ctx, struct settings *settings, const struct gpt2 *gpt2,
                      struct corpus *corpus) {
-    int status = gpt2->folder ? read_token_ids(ctx, settings->data, gpt2->config.vocabulary, corpus)
-                              : read_corpus(ctx, settings->data, LM_VOCABULARY, corpus);
+    int64_t vocabulary = lm_vocabulary(settings);
+    int status = gpt2->folder || vocabulary != BYTE_VALUES
+                     ? read_token_ids(ctx, settings->data, vocabulary, corpus)
+                     : read_corpus(ctx, settings->data, vocabulary, corpus);
     if (status != 0)
         return status;
     add_to_fingerprint(settings, corpus->tokens,
@@ -213,7 +214,7 @@ static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
     if (status == 0)
         status = check_scale(ctx, settings);
     if (!settings->data)
-        imagine_corpus(&run);
+        imagine_corpus(&run, lm_vocabulary(settings));
     if (status == 0 && settings->data)
         status = read_data(ctx, settings, &run.gpt2, &corpus);
     if (status == 0 && settings->data)

@@ -9,6 +9,7 @@
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
 enum { MAX_OPTIONS = 80, MAX_DEPTH = 10000, MAX_WIDTH = 1 << 20, MAX_CONTEXT = 1 << 24 };
+enum { BYTE_VALUES = 256, MAX_VOCABULARY = 1 << 24 };
 
 /* The order of these is that of the option's choices. */
 enum optimizer {
@@ -36,7 +37,7 @@ struct settings {
     int64_t pairs, skip_lines, save_every;
 
     const char *model;
-    int64_t depth, width, heads, context, hidden;
+    int64_t depth, width, heads, context, vocabulary, hidden;
     double dropout;
     int cell;
 
@@ -59,11 +60,11 @@ struct settings {
     int optimizer_state; /* a neap_state_format */
     bool update_in_backward;
 
-    const char *device;
+    const char *device, *only;
     int64_t threads;
     uint64_t seed;
     int precision; /* a neap_precision */
-    bool capture, profile, json, help;
+    bool capture, profile, quick, json, help;
 
     /* What else the command line says. */
     const struct command *command;
@@ -87,7 +88,9 @@ enum audience {
     FOR_DEVICES = 8,
     FOR_SEQ2SEQ = 16,
     FOR_TRANSLATE = 32,
+    FOR_CHECK = 64,
     FOR_GENERATE = FOR_SAMPLE | FOR_TRANSLATE,
+    FOR_COMPUTE = FOR_TRAIN | FOR_GENERATE | FOR_CHECK,
     FOR_ALL = 0xFF
 };
 

@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MESSAGE_BYTES = 2048, MINUTE = 60, HOUR = 60 * MINUTE, DAY = 24 * HOUR };
@@ -100,6 +101,12 @@ static struct figure scaled_figure(double value, double base, const char *const 
     (void)snprintf(figure.text, sizeof figure.text, "%.*f%s", unit > 0 && value < 99.95, value,
                    units[unit]);
     return figure;
+}
+
+double seconds_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 struct figure bytes_figure(double bytes) {

@@ -26,6 +26,8 @@ void warning(const char *format, ...) PRINTF_STYLE;
 /* Returns the exit status, having said what is wrong if any write so far has failed. */
 int flush_output(void);
 
+double seconds_now(void); /* on a monotonic clock */
+
 struct figure {
     char text[32];
 };

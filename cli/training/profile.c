@@ -31,6 +31,8 @@ static void print_json_row(const char *view, const neap_profile_row *row, double
     print_text("layer", row->layer);
     print_text("op", row->op);
     print_text("kernel", row->kernel);
+    print_text("library", row->library);
+    print_text("passed_over", row->passed_over);
     double giga_rate = row->seconds > 0 ? 1e-9 / row->seconds : 0;
     printf(", \"kernel_ms\": %.6f, \"host_ms\": %.6f, \"share\": %.6f, \"calls\": %.15g",
            1e3 * row->seconds / steps, 1e3 * row->host_seconds / steps,
@@ -43,11 +45,13 @@ static void print_json(neap_ctx *ctx, int64_t steps) {
     static const char *const names[] = {[NEAP_PROFILE_TOTAL] = "total",
                                         [NEAP_PROFILE_BY_PHASE] = "phase",
                                         [NEAP_PROFILE_BY_OP] = "op",
-                                        [NEAP_PROFILE_BY_LAYER] = "layer"};
+                                        [NEAP_PROFILE_BY_LAYER] = "layer",
+                                        [NEAP_PROFILE_BY_LIBRARY] = "library"};
     const neap_profile_row *row = neap_profile_row_at(ctx, NEAP_PROFILE_TOTAL, 0);
     double whole_seconds = row ? row->seconds + row->host_seconds : 0;
     for (int view = 0; view < COUNT_OF(names); view++)
-        for (int64_t i = 0; (row = neap_profile_row_at(ctx, (neap_profile_view)view, i)); i++)
+        for (int64_t i = 0;
+             names[view] && (row = neap_profile_row_at(ctx, (neap_profile_view)view, i)); i++)
             print_json_row(names[view], row, (double)steps, whole_seconds);
 }
 

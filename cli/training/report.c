@@ -10,18 +10,11 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define BAR_INTERVAL 0.1 /* seconds */
 #define LINE_INTERVAL 5.0
 
 enum { LAPS_IN_MEAN = 50, FIRST_CAPACITY = 1024 };
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 /* Nine digits of a finite value. "%#g" alone can end in a point, which JSON forbids. */
 static void print_json_number(const char *name, double value) {
@@ -64,7 +57,7 @@ int report_begin(struct report *report, const struct workload *workload, bool js
         if (report->first_step > 0)
             printf("resumed after step %" PRId64 "\n", report->first_step);
     }
-    report->started = report->lap_started = report->shown_at = now();
+    report->started = report->lap_started = report->shown_at = seconds_now();
     return flush_output();
 }
 
@@ -76,7 +69,7 @@ static int64_t earlier_laps(const struct report *report, const neap_batcher *bat
 
 /* The seconds that the batcher's current batch took. */
 static double end_lap(struct report *report, const neap_batcher *batcher) {
-    double seconds = now() - report->lap_started;
+    double seconds = seconds_now() - report->lap_started;
     /* The first batch warms everything up, so the second starts the mean afresh. */
     double laps = fmax(1, fmin((double)earlier_laps(report, batcher), LAPS_IN_MEAN));
     report->lap_seconds += (seconds - report->lap_seconds) / laps;
@@ -90,9 +83,10 @@ static void show_progress(struct report *report, const neap_batcher *batcher,
     bool is_milestone = batcher == workload->training &&
                         (earlier_laps(report, batcher) == 0 || progress.done == progress.total);
     double interval = report->style == REPORT_BAR ? BAR_INTERVAL : LINE_INTERVAL;
-    if (report->style == REPORT_JSON || (!is_milestone && now() - report->shown_at < interval))
+    if (report->style == REPORT_JSON ||
+        (!is_milestone && seconds_now() - report->shown_at < interval))
         return;
-    report->shown_at = now();
+    report->shown_at = seconds_now();
     progress.unit = workload->unit;
     progress.memory_bytes = neap_peak_bytes(workload->ctx, NEAP_MEMORY_ARENA);
     progress.rate = (double)(neap_batch_size(batcher) * workload->units_per_example) /
@@ -111,7 +105,7 @@ static void show_progress(struct report *report, const neap_batcher *batcher,
 /* Printing, which may wait for a slow reader, is no part of a step's time. */
 static int start_lap(struct report *report) {
     int status = flush_output();
-    report->lap_started = now();
+    report->lap_started = seconds_now();
     return status;
 }
 
@@ -154,11 +148,11 @@ int report_validation(struct report *report, const struct score *so_far) {
 }
 
 void report_stop_clock(struct report *report) {
-    report->stopped_at = now();
+    report->stopped_at = seconds_now();
 }
 
 void report_start_clock(struct report *report) {
-    report->lap_started += now() - report->stopped_at;
+    report->lap_started += seconds_now() - report->stopped_at;
 }
 
 void report_pause(struct report *report) {
@@ -213,7 +207,7 @@ void report_end(struct report *report, const struct score *score, const char *sa
                signal_name(report->signal), steps, workload->steps);
     if (score->count)
         printf("validation loss %#.5g, accuracy %.2f%%\n", loss, 100 * accuracy);
-    printf("took %s", duration_figure(now() - report->started).text);
+    printf("took %s", duration_figure(seconds_now() - report->started).text);
     if (report->step_count)
         printf(", %.1f ms a step", median_step_ms(report));
     printf("; peak memory %s, working memory %s\n", bytes_figure((double)peak).text,

@@ -23,7 +23,8 @@ typedef enum neap_profile_view {
     /* Phases and layers, each without its children. Layers that did the same work, and whose paths
      * differ only in numbers, share a row such as "body/0-95/f/up". */
     NEAP_PROFILE_BY_LAYER,
-    NEAP_PROFILE_IN_FULL /* phases, layers, ops and kernels */
+    NEAP_PROFILE_IN_FULL,   /* phases, layers, ops and kernels */
+    NEAP_PROFILE_BY_LIBRARY /* kernels, the libraries that served them, and what was passed over */
 } neap_profile_view;
 
 /* A text is NULL where the view does not tell it apart. Fields may be added at the end. */
@@ -36,6 +37,9 @@ typedef struct neap_profile_row {
     double host_seconds; /* that led up to them, without the profiler's own */
     double flops;        /* by each op's formula, whatever algorithm ran */
     double bytes;        /* as if each operand were read once and each result written once */
+    const char *library; /* such as "cuBLAS on tensor cores", or "neap" for its own kernels */
+    /* A faster way and why it was not taken, such as "cuDNN: this build lacks it", or else "". */
+    const char *passed_over;
 } neap_profile_row;
 
 /* A view's rows, slowest first. NULL past the last and on failure. The context owns them, until
@@ -52,7 +56,7 @@ typedef struct neap_print_profile_options {
     NEAP_OPTIONS_(neap_print_profile_options, .steps = 1, .rows = 30, __VA_ARGS__)
 NEAP_API void neap_print_profile_defaults(neap_print_profile_options *options, size_t size);
 
-/* neap_print_profile(ctx, stream, options...) prints tables by phase, by op and by layer. */
+/* neap_print_profile(ctx, stream, options...) prints tables by phase, op, layer and library. */
 #define neap_print_profile(...) \
     NEAP_CALL2_(neap_print_profile_with, NEAP_PRINT_PROFILE_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_status neap_print_profile_with(neap_ctx *ctx, FILE *stream,

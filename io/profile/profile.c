@@ -44,7 +44,8 @@ static void clear(struct profile *profile) {
 
 static bool is_same_site(const neap_profile_row *a, const neap_profile_row *b) {
     return strcmp(a->layer, b->layer) == 0 && strcmp(a->op, b->op) == 0 &&
-           strcmp(a->kernel, b->kernel) == 0 && strcmp(a->phase, b->phase) == 0;
+           strcmp(a->kernel, b->kernel) == 0 && strcmp(a->phase, b->phase) == 0 &&
+           strcmp(a->library, b->library) == 0 && strcmp(a->passed_over, b->passed_over) == 0;
 }
 
 /* The site's slot, or the empty one where it belongs. */
@@ -82,8 +83,12 @@ static size_t add_row(struct profile *profile, const neap_profile_row *site) {
         free(op);
         return 0;
     }
-    rows[profile->count] =
-        (neap_profile_row){.phase = site->phase, .layer = layer, .op = op, .kernel = site->kernel};
+    rows[profile->count] = (neap_profile_row){.phase = site->phase,
+                                              .layer = layer,
+                                              .op = op,
+                                              .kernel = site->kernel,
+                                              .library = site->library,
+                                              .passed_over = site->passed_over};
     return ++profile->count;
 }
 
@@ -101,7 +106,9 @@ static void saw_kernel(struct kernel_observer *observer, const struct kernel_run
                              .seconds = seconds_between(run->start, run->end),
                              .host_seconds = seconds_between(observer->resumed, run->start),
                              .flops = run->cost.flops,
-                             .bytes = run->cost.bytes};
+                             .bytes = run->cost.bytes,
+                             .library = run->provider.library,
+                             .passed_over = run->provider.passed_over};
     forget_views(profile);
     profile->is_incomplete |= 2 * profile->count >= profile->slot_count && !grow_slots(profile);
     if (profile->is_incomplete)

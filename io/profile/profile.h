@@ -4,7 +4,7 @@
 
 #include "neap/profile.h"
 
-enum { PROFILE_VIEWS = NEAP_PROFILE_IN_FULL + 1 };
+enum { PROFILE_VIEWS = NEAP_PROFILE_BY_LIBRARY + 1 };
 
 struct profile_rows {
     neap_profile_row *at;

@@ -65,9 +65,13 @@ static void put_row(const struct table *table, const neap_profile_row *row) {
     (void)fputc('\n', table->stream);
 }
 
-static void put_view(const struct table *table, neap_profile_view view, const char *heading) {
+static void put_heading(const struct table *table, const char *heading) {
     (void)fprintf(table->stream, "%10s %6s %8s %8s %8s %8s  %s\n", "ms", "share", "host ms",
                   "calls", "GFLOP/s", "GB/s", heading);
+}
+
+static void put_view(const struct table *table, neap_profile_view view, const char *heading) {
+    put_heading(table, heading);
     neap_profile_row rest = {0};
     int64_t count = 0;
     for (const neap_profile_row *row; (row = neap_profile_row_at(table->ctx, view, count)); count++)
@@ -78,6 +82,24 @@ static void put_view(const struct table *table, neap_profile_view view, const ch
     if (rest.calls > 0) {
         put_figures(table, &rest);
         (void)fprintf(table->stream, "  %" PRId64 " more\n", count - table->options.rows);
+    }
+}
+
+/* Leaves out neap's own kernels where nothing faster was passed over, and has no limit on rows. */
+static void put_libraries(const struct table *table) {
+    const neap_profile_row *row;
+    bool has_heading = false;
+    for (int64_t i = 0; (row = neap_profile_row_at(table->ctx, NEAP_PROFILE_BY_LIBRARY, i)); i++) {
+        if (strcmp(row->library, OWN_KERNELS) == 0 && !*row->passed_over)
+            continue;
+        if (!has_heading) {
+            (void)fputc('\n', table->stream);
+            put_heading(table, "kernel: library");
+        }
+        has_heading = true;
+        put_figures(table, row);
+        (void)fprintf(table->stream, "  %s: %s%s%s\n", row->kernel, row->library,
+                      *row->passed_over ? "; passed over " : "", row->passed_over);
     }
 }
 
@@ -93,6 +115,7 @@ static void put_tables(const struct table *table) {
     put_view(table, NEAP_PROFILE_BY_OP, "phase     op: kernel");
     (void)fputc('\n', table->stream);
     put_view(table, NEAP_PROFILE_BY_LAYER, "phase     layer");
+    put_libraries(table);
 }
 
 static bool check_table(const struct table *table) {

@@ -1,4 +1,4 @@
-/* Groups a profile's rows by phase, op or layer, and folds the layers that repeat one another. */
+/* Groups a profile's rows by phase, op, layer or library, and folds the layers that repeat. */
 #include "io/profile/profile.h"
 
 #include "tensor/error.h"
@@ -32,7 +32,9 @@ static int by_site(const void *left, const void *right) {
     int order = compare_texts(a->phase, b->phase);
     order = order ? order : compare_texts(a->layer, b->layer);
     order = order ? order : compare_texts(a->op, b->op);
-    return order ? order : compare_texts(a->kernel, b->kernel);
+    order = order ? order : compare_texts(a->kernel, b->kernel);
+    order = order ? order : compare_texts(a->library, b->library);
+    return order ? order : compare_texts(a->passed_over, b->passed_over);
 }
 
 static int slowest_first(const void *left, const void *right) {
@@ -129,6 +131,11 @@ static void fold_layers(neap_ctx *ctx, struct profile_rows *rows) {
 }
 
 static neap_profile_row as_seen_in(neap_profile_view view, neap_profile_row row) {
+    if (view == NEAP_PROFILE_BY_LIBRARY) {
+        row.phase = row.layer = row.op = NULL;
+        return row;
+    }
+    row.library = row.passed_over = NULL;
     if (view == NEAP_PROFILE_TOTAL)
         row.phase = NULL;
     if (view != NEAP_PROFILE_BY_LAYER && view != NEAP_PROFILE_IN_FULL)

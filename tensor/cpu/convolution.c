@@ -4,6 +4,7 @@
 #include "tensor/cpu/convolution.h"
 
 #include "tensor/cpu/blocked.h"
+#include "tensor/cpu/onednn.h"
 #include "tensor/cpu/reach.h"
 #include "tensor/cpu/winograd.h"
 
@@ -15,7 +16,6 @@ enum { SMALL_CONVOLUTION = 1 << 16, MULTIPLY_ADDS_PER_ELEMENT = 32 };
 /* oneDNN's generated code addresses an image and the weight with 32-bit byte offsets. */
 enum { ONEDNN_MOST_FLOATS = 1 << 28 };
 
-#if HAVE_ONEDNN
 static bool suits_onednn(const struct convolution_shape *shape) {
     for (int axis = 0; axis < SPATIAL_AXES; axis++) {
         const struct slide *slide = &shape->sliding.axes[axis];
@@ -28,7 +28,6 @@ static bool suits_onednn(const struct convolution_shape *shape) {
     return shape->batch * out_plane(&shape->sliding) >=
            SMALL_CONVOLUTION / operand_floats(shape, OPERAND_WEIGHT);
 }
-#endif
 
 /* A group's weight is [outputs, depth], and a band's columns are [depth, lines * width]. */
 struct unfolding {
@@ -219,10 +218,12 @@ static void convolve(struct device *device, struct convolution job, void *scratc
     }
 #if HAVE_ONEDNN
     if (suits_onednn(job.shape)) {
+        note_provider(device, "oneDNN", NULL);
         onednn_convolve(device, &job, scratch);
         return;
     }
 #endif
+    note_provider(device, OWN_KERNELS, suits_onednn(job.shape) ? LACKS_ONEDNN : NULL);
     struct unfolding plan = plan_unfolding(device, &job);
     plan.scratch = scratch;
     run_tasks(device, plan.tasks, unfolding_task, &plan);

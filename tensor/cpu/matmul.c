@@ -159,9 +159,24 @@ static void matmul_task(const void *matmul, struct task task) {
     job->failures[task.index] = failure;
 }
 
+static void note_plan(struct device *device, const struct matmul_args *args,
+                      const struct plan *plan) {
+    if (plan->onednn || plan->bf16.primitive)
+        note_provider(device, plan->onednn ? "oneDNN" : "oneDNN in bf16", NULL);
+    else if (args->precision != NEAP_PRECISION_BF16)
+        note_provider(device, OWN_KERNELS,
+                      args->dtype == NEAP_F32 && suits_onednn(args) ? LACKS_ONEDNN : NULL);
+    else if (device->fast_precisions & NEAP_BIT(NEAP_PRECISION_BF16))
+        note_provider(device, OWN_KERNELS, "bf16 instructions: the product is too small for them");
+    else
+        note_provider(device, OWN_KERNELS,
+                      HAVE_ONEDNN ? "bf16 instructions: oneDNN finds none here" : LACKS_ONEDNN);
+}
+
 void TUNED(matmul)(struct device *device, const struct matmul_args *args, void *scratch) {
     const char *failures[NEAP_MAX_THREADS];
     struct matmul job = {args, make_plan(device, args), scratch, failures};
+    note_plan(device, args, &job.plan);
     run_tasks(device, job.plan.tasks, matmul_task, &job);
     for (int task = 0; task < job.plan.tasks; task++)
         if (failures[task])

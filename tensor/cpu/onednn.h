@@ -4,6 +4,8 @@
 
 #include "tensor/cpu/piece.h"
 
+#define LACKS_ONEDNN "oneDNN: this build lacks it"
+
 /* "oneDNN 2.6.3", or that it was left out. */
 void onednn_describe(char *text, size_t bytes);
 

@@ -268,6 +268,7 @@ void TUNED(recurrent)(struct device *device, const struct recurrent_args *args, 
         reference_recurrent(device, args, scratch);
         return;
     }
+    note_provider(device, OWN_KERNELS, NULL);
     struct matmul_args inputs = input_product(args);
     struct symbols symbols = TUNED(find_symbols)(args, scratch);
     if (!symbols.of_row)

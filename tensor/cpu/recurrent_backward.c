@@ -154,6 +154,7 @@ void TUNED(recurrent_backward)(struct device *device, const struct recurrent_arg
         reference_recurrent_backward(device, args, scratch);
         return;
     }
+    note_provider(device, OWN_KERNELS, NULL);
     struct recurrence job = plan(device, args);
     job.scratch = scratch;
     run_tasks(device, job.tasks, pack_task, &job);

@@ -68,6 +68,7 @@ template <typename Memory> void attend(gpu *gpu, const attention_args &args) {
 } // namespace
 
 void run_attention(gpu *gpu, const attention_args &args, void *scratch) {
+    note_attention(gpu, args);
     FOR_TILES(attend, gpu, args)(gpu, args);
 }
 

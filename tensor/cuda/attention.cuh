@@ -16,6 +16,14 @@
 
 namespace neap_cuda {
 
+inline void note_attention(gpu *gpu, const attention_args &args) {
+    const char *why = why_no_tensor_cores(gpu, args.dtype, args.precision);
+    if (!why && args.dtype == NEAP_F32 && gpu->code_capability < 80)
+        why = "tensor cores: this build has code only for older GPUs; see -Dgpu_architectures";
+    note_provider(gpu, why || args.dtype == NEAP_F64 ? OWN_KERNELS : OWN_KERNELS " on tensor cores",
+                  why);
+}
+
 /* The half-open range of steps that a tile of the other kind can see or be seen by. */
 struct span {
     int64_t first, end;

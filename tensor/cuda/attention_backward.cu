@@ -193,6 +193,7 @@ size_t attention_backward_scratch(const gpu *gpu, const attention_args &args) {
 }
 
 void run_attention_backward(gpu *gpu, const attention_args &args, void *scratch) {
+    note_attention(gpu, args);
     FOR_TILES(attend_backward, gpu, args)(gpu, args, scratch);
 }
 

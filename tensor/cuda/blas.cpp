@@ -10,7 +10,7 @@ namespace neap_cuda {
 struct plan {
     blas_problem problem;
     cublasLtMatmulAlgo_t algorithm;
-    bool has_algorithm;
+    bool has_algorithm, uses_tensor_cores;
 };
 
 /* The oldest plan makes way. That costs only time, as the heuristic would answer the same again. */
@@ -88,6 +88,15 @@ bool describe_limits(gpu *gpu, const blas_problem &problem, cublasLtMatmulPrefer
            SET(gpu, MatmulPreference, to, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment);
 }
 
+/* Only a profile asks, so an algorithm that will not say is no failure. */
+bool uses_tensor_cores(const cublasLtMatmulAlgo_t &algorithm) {
+    cublasLtNumericalImplFlags_t flags = 0;
+    size_t written = 0;
+    (void)cublasLtMatmulAlgoCapGetAttribute(&algorithm, CUBLASLT_ALGO_CAP_NUMERICAL_IMPL_FLAGS,
+                                            &flags, sizeof flags, &written);
+    return (flags & CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK) != 0;
+}
+
 bool make_plan(gpu *gpu, const blas_problem &problem, plan *made) {
     /* The heuristic judges a bias by its address, which it does not read. Show it the worst. */
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): it points at nothing */
@@ -103,8 +112,9 @@ bool make_plan(gpu *gpu, const blas_problem &problem, plan *made) {
     if (status != CUBLAS_STATUS_NOT_SUPPORTED &&
         !check(gpu, "cublasLtMatmulAlgoGetHeuristic", status))
         return false;
-    *made = {problem, best.algo,
-             status == CUBLAS_STATUS_SUCCESS && found > 0 && best.state == CUBLAS_STATUS_SUCCESS};
+    bool exists =
+        status == CUBLAS_STATUS_SUCCESS && found > 0 && best.state == CUBLAS_STATUS_SUCCESS;
+    *made = {problem, best.algo, exists, exists && uses_tensor_cores(best.algo)};
     return true;
 }
 
@@ -143,13 +153,15 @@ void blas_close(gpu *gpu) {
     free(gpu->plans);
 }
 
-bool blas_multiply(gpu *gpu, const blas_problem &problem, const blas_operands &operands) {
+blas_outcome blas_multiply(gpu *gpu, const blas_problem &problem, const blas_operands &operands) {
     const plan *plan = has_failed(gpu) ? nullptr : find_plan(gpu, problem);
     descriptors of;
     if (!plan || !plan->has_algorithm || !describe(gpu, problem, operands.bias, &of))
-        return false;
-    return problem.arithmetic == BLAS_F64 ? multiply<double>(gpu, *plan, of, operands)
-                                          : multiply<float>(gpu, *plan, of, operands);
+        return BLAS_NOT_RUN;
+    if (!(problem.arithmetic == BLAS_F64 ? multiply<double> : multiply<float>)(gpu, *plan, of,
+                                                                               operands))
+        return BLAS_NOT_RUN;
+    return plan->uses_tensor_cores ? BLAS_RAN_ON_TENSOR_CORES : BLAS_RAN;
 }
 
 } // namespace neap_cuda

@@ -34,9 +34,12 @@ struct blas_operands {
 bool blas_open(gpu *gpu);
 void blas_close(gpu *gpu);
 
-/* out = a b, plus out or a bias for each row. False if cuBLASLt has no algorithm for the problem,
- * which is no failure, and also if it failed. */
-bool blas_multiply(gpu *gpu, const blas_problem &problem, const blas_operands &operands);
+/* BLAS_NOT_RUN if cuBLASLt has no algorithm for the problem, which is no failure, and also if it
+ * failed. */
+enum blas_outcome { BLAS_NOT_RUN, BLAS_RAN, BLAS_RAN_ON_TENSOR_CORES };
+
+/* out = a b, plus out or a bias for each row. */
+blas_outcome blas_multiply(gpu *gpu, const blas_problem &problem, const blas_operands &operands);
 
 } // namespace neap_cuda
 

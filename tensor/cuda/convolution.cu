@@ -127,14 +127,16 @@ size_t scratch_for(const gpu *base, const convolution_args &args, dnn_operand re
     auto *self = const_cast<gpu *>(base);
     CALL(self, cudaSetDevice, self->ordinal);
     scratch_layout layout;
-    if (const dnn_plan *plan = dnn_find_plan(self, problem_of(args, result)))
+    if (const dnn_plan *plan = dnn_find_plan(self, problem_of(args, result)).plan)
         place(layout, args, *plan);
     return layout.bytes;
 }
 
 void convolve(gpu *gpu, const convolution_args &args, dnn_operand result, scratch_layout scratch) {
     const dnn_problem problem = problem_of(args, result);
-    const dnn_plan *plan = dnn_find_plan(gpu, problem);
+    const dnn_choice<dnn_plan> choice = dnn_find_plan(gpu, problem);
+    choice.note(gpu, args.dtype, args.precision);
+    const dnn_plan *plan = choice.plan;
     if (!plan) {
         sum_plainly(gpu, args, problem);
         return;

@@ -68,9 +68,8 @@ uint64_t element_bits(neap_dtype dtype, double value) {
 
 } // namespace
 
-cudaError_t probe_kernels() {
-    cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(&convert_kernel));
+cudaError_t probe_kernels(cudaFuncAttributes *attributes) {
+    return cudaFuncGetAttributes(attributes, reinterpret_cast<const void *>(&convert_kernel));
 }
 
 void run_fill(gpu *gpu, const fill_args &args, void *scratch) {

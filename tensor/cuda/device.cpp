@@ -55,15 +55,22 @@ bool read_ordinal(gpu *gpu, const char *variant) {
     return true;
 }
 
+/* As CUDA numbers its releases: 12010 is 12.1. */
+#define MAJOR_AND_MINOR(version) (version) / 1000, (version) % 1000 / 10
+
+int driver_version() {
+    int version = 0;
+    return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
+}
+
 /* The runtime has one status for a driver that is absent and one that is old. */
 bool check_driver(gpu *gpu) {
-    int version = 0;
-    if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0)
+    int version = driver_version();
+    if (version == 0)
         return fail(gpu, "no NVIDIA driver is installed");
     return version >= OLDEST_DRIVER ||
            fail(gpu, "the NVIDIA driver is too old: it runs CUDA %d.%d, and this build needs %d.%d",
-                version / 1000, version % 1000 / 10, OLDEST_DRIVER / 1000,
-                OLDEST_DRIVER % 1000 / 10);
+                MAJOR_AND_MINOR(version), MAJOR_AND_MINOR(OLDEST_DRIVER));
 }
 
 bool find_gpu(gpu *gpu, const device_request *request) {
@@ -84,6 +91,33 @@ bool find_gpu(gpu *gpu, const device_request *request) {
            fail(gpu, "no GPU %d: the NVIDIA driver finds %d, numbered from 0", gpu->ordinal, count);
 }
 
+/* A GPU that the build has no code for runs our PTX, if the driver can compile that. */
+bool find_code(gpu *gpu, const cudaDeviceProp &properties) {
+    int capability = 10 * properties.major + properties.minor, driver = driver_version();
+    cudaFuncAttributes attributes = {};
+    cudaError_t status = probe_kernels(&attributes);
+    gpu->code_capability = attributes.ptxVersion;
+    switch (status) {
+    case cudaErrorUnsupportedPtxVersion:
+        return fail(gpu,
+                    "the NVIDIA driver is too old for this build's PTX: it runs CUDA %d.%d, and "
+                    "the %.64s needs PTX of %d.%d; update it, or add %d to -Dgpu_architectures",
+                    MAJOR_AND_MINOR(driver), properties.name, MAJOR_AND_MINOR(CUDART_VERSION),
+                    capability);
+    case cudaErrorJitCompilerNotFound:
+    case cudaErrorJitCompilationDisabled:
+        return fail(gpu,
+                    "the NVIDIA driver's PTX compiler is missing or disabled, and the %.64s needs "
+                    "it; add %d to -Dgpu_architectures",
+                    properties.name, capability);
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
+        return fail(gpu, "this build has no code for the %.128s: add %d to -Dgpu_architectures",
+                    properties.name, capability);
+    default: return check(gpu, "cudaFuncGetAttributes", status);
+    }
+}
+
 bool describe(gpu *gpu) {
     cudaDeviceProp properties;
     if (!CALL(gpu, cudaGetDeviceProperties, &properties, gpu->ordinal))
@@ -96,12 +130,18 @@ bool describe(gpu *gpu) {
         gpu->fast_precisions = NEAP_BIT(NEAP_PRECISION_TF32) | NEAP_BIT(NEAP_PRECISION_BF16);
     gpu->memory_bytes = int64_t(properties.totalGlobalMem);
     gpu->most_blocks = int64_t(properties.multiProcessorCount) * BLOCKS_PER_MULTIPROCESSOR;
+    return find_code(gpu, properties);
+}
 
-    cudaError_t status = probe_kernels();
-    if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
-        return fail(gpu, "this build has no code for the %.128s: add %d%d to -Dgpu_architectures",
-                    properties.name, properties.major, properties.minor);
-    return check(gpu, "cudaFuncGetAttributes", status);
+void describe_software(device *base, char text[DEVICE_TEXT_BYTES]) {
+    int driver = driver_version();
+    char dnn[DEVICE_NAME_BYTES];
+    dnn_describe(dnn, sizeof dnn);
+    size_t blas = cublasLtGetVersion();
+    (void)snprintf(text, DEVICE_TEXT_BYTES,
+                   "built with CUDA %d.%d for sm_%d, driver for CUDA %d.%d, cuBLAS %zu.%zu.%zu, %s",
+                   MAJOR_AND_MINOR(CUDART_VERSION), static_cast<gpu *>(base)->code_capability,
+                   MAJOR_AND_MINOR(driver), blas / 10000, blas / 100 % 100, blas % 100, dnn);
 }
 
 /* Nobody is left to hear of a failure here, and each part is worth releasing regardless. */
@@ -167,10 +207,10 @@ void close_graph_entry(device *base, graph *graph) {
     graph_close(static_cast<gpu *>(base), graph);
 }
 
-const backend cuda_backend = {open_gpu,           close_gpu,         reserve_entry,
-                              commit_entry,       upload_entry,      download_entry,
-                              synchronize_entry,  stream_entry,      open_graph_entry,
-                              launch_graph_entry, close_graph_entry, &gpu_interconnect};
+const backend cuda_backend = {
+    open_gpu,          close_gpu,         reserve_entry,    commit_entry,     upload_entry,
+    download_entry,    synchronize_entry, stream_entry,     open_graph_entry, launch_graph_entry,
+    close_graph_entry, &gpu_interconnect, describe_software};
 
 device *open_gpu(const device_request *request, char why[DEVICE_TEXT_BYTES]) {
     auto *self = static_cast<gpu *>(calloc(1, sizeof(gpu)));

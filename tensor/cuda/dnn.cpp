@@ -24,7 +24,7 @@ namespace {
 
 static_assert(std::has_unique_object_representations_v<dnn_problem>);
 
-constexpr int NO_ALGORITHM = -1, MOST_RANK = 2 + SPATIAL_AXES;
+constexpr int MOST_RANK = 2 + SPATIAL_AXES;
 
 /* The heuristic lists an algorithm once for each type of arithmetic. */
 constexpr int MOST_CANDIDATES = 2 * CUDNN_CONVOLUTION_FWD_ALGO_COUNT;
@@ -127,10 +127,11 @@ bool choose(gpu *gpu, dnn_plan *plan, named<List> list, named<Measure> measure,
             continue;
         if (!check(gpu, measure.name, status))
             return false;
-        if (plan->workspace_bytes <= most_workspace(plan->problem)) {
-            plan->algorithm = candidate.algo;
+        plan->algorithm = candidate.algo;
+        plan->passed_over =
+            plan->workspace_bytes > most_workspace(plan->problem) ? DNN_TOO_GREEDY : nullptr;
+        if (!plan->passed_over)
             break;
-        }
     }
     return true;
 }
@@ -141,8 +142,6 @@ bool choose(gpu *gpu, dnn_plan *plan, named<List> list, named<Measure> measure,
 
 bool make_plan(gpu *gpu, dnn_plan *plan) {
     const dnn_state &dnn = *gpu->dnn;
-    if (!is_small_enough(plan->problem))
-        return true;
     if (!describe(gpu, plan->problem))
         return false;
     if (plan->problem.result == DNN_Y)
@@ -160,7 +159,7 @@ const dnn_plan *cached_plan(gpu *gpu, const dnn_problem &problem) {
     for (int64_t i = 0; i < smaller<int64_t>(dnn.made, dnn_state::CAPACITY); i++)
         if (memcmp(&dnn.plans[i].problem, &problem, sizeof problem) == 0)
             return &dnn.plans[i];
-    dnn_plan plan = {problem, NO_ALGORITHM, 0};
+    dnn_plan plan = {problem, 0, 0, "cuDNN: it has no deterministic algorithm for this shape"};
     if (!make_plan(gpu, &plan))
         return nullptr;
     return &(dnn.plans[dnn.made++ % dnn_state::CAPACITY] = plan);
@@ -192,11 +191,19 @@ cudnnHandle_t dnn_handle(gpu *gpu) {
 
 const bool HAS_DNN = true;
 
-const dnn_plan *dnn_find_plan(gpu *gpu, const dnn_problem &problem) {
-    if (!dnn_handle(gpu))
-        return nullptr;
-    const dnn_plan *plan = cached_plan(gpu, problem);
-    return plan && plan->algorithm != NO_ALGORITHM ? plan : nullptr;
+void dnn_describe(char *text, size_t bytes) {
+    size_t version = cudnnGetVersion();
+    (void)snprintf(text, bytes, "cuDNN %zu.%zu.%zu", version / 10000, version / 100 % 100,
+                   version % 100);
+}
+
+dnn_choice<dnn_plan> dnn_find_plan(gpu *gpu, const dnn_problem &problem) {
+    if (!is_small_enough(problem))
+        return {nullptr, DNN_TOO_LARGE};
+    const dnn_plan *plan = dnn_handle(gpu) ? cached_plan(gpu, problem) : nullptr;
+    if (!plan)
+        return {};
+    return {plan->passed_over ? nullptr : plan, plan->passed_over};
 }
 
 void dnn_convolve(gpu *gpu, const dnn_plan &plan, void *const operands[DNN_OPERANDS],

@@ -8,6 +8,24 @@ namespace neap_cuda {
 
 extern const bool HAS_DNN;
 
+/* "cuDNN 9.19.0", or that it was left out. */
+void dnn_describe(char *text, size_t bytes);
+
+/* A plan of cuDNN's, or why there is none, as a provider's `passed_over`. Having none is no
+ * failure, but a failure also gives none. */
+template <typename Plan> struct dnn_choice {
+    const Plan *plan;
+    const char *passed_over;
+
+    void note(gpu *gpu, neap_dtype dtype, neap_precision precision) const {
+        note_provider(gpu, plan ? "cuDNN" : OWN_KERNELS,
+                      plan ? why_no_tensor_cores(gpu, dtype, precision) : passed_over);
+    }
+};
+
+#define DNN_TOO_LARGE "cuDNN: the sizes are past its 32-bit limits"
+#define DNN_TOO_GREEDY "cuDNN: it wants too much workspace for this shape"
+
 /* Every operand has this alignment, so that addresses never choose the code that runs. */
 constexpr size_t DNN_ALIGNMENT = 32;
 
@@ -37,11 +55,11 @@ struct dnn_plan {
     dnn_problem problem;
     int algorithm;
     size_t workspace_bytes;
+    const char *passed_over; /* NULL if there is an algorithm */
 };
 
-/* Valid until the next call. NULL if cuDNN has no deterministic algorithm for the problem, which is
- * no failure, and also if it failed. The first call loads cuDNN. */
-const dnn_plan *dnn_find_plan(gpu *gpu, const dnn_problem &problem);
+/* Valid until the next call. The first call loads cuDNN. */
+dnn_choice<dnn_plan> dnn_find_plan(gpu *gpu, const dnn_problem &problem);
 
 void dnn_convolve(gpu *gpu, const dnn_plan &plan, void *const operands[DNN_OPERANDS],
                   void *workspace);

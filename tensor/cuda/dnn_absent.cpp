@@ -7,8 +7,14 @@ namespace neap_cuda {
 
 const bool HAS_DNN = false;
 
-const dnn_plan *dnn_find_plan(gpu *gpu, const dnn_problem &problem) {
-    return nullptr;
+#define LACKS_DNN "cuDNN: this build lacks it"
+
+void dnn_describe(char *text, size_t bytes) {
+    (void)snprintf(text, bytes, "no cuDNN");
+}
+
+dnn_choice<dnn_plan> dnn_find_plan(gpu *gpu, const dnn_problem &problem) {
+    return {nullptr, LACKS_DNN};
 }
 
 void dnn_convolve(gpu *gpu, const dnn_plan &plan, void *const operands[DNN_OPERANDS],
@@ -18,8 +24,8 @@ void dnn_convolve(gpu *gpu, const dnn_plan &plan, void *const operands[DNN_OPERA
 void dnn_close(gpu *gpu) {
 }
 
-const dnn_recurrence *dnn_find_recurrence(gpu *gpu, const recurrent_args &args) {
-    return nullptr;
+dnn_choice<dnn_recurrence> dnn_find_recurrence(gpu *gpu, const recurrent_args &args) {
+    return {nullptr, LACKS_DNN};
 }
 
 dnn_weight_blocks dnn_locate_weights(gpu *gpu, const dnn_recurrence &plan, void *space) {

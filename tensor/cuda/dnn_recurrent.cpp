@@ -126,17 +126,21 @@ const recurrent_plan *cached_plan(gpu *gpu, cudnnHandle_t handle,
 
 } // namespace
 
-const dnn_recurrence *dnn_find_recurrence(gpu *gpu, const recurrent_args &args) {
-    cudnnHandle_t handle = is_small_enough(args) ? dnn_handle(gpu) : nullptr;
+dnn_choice<dnn_recurrence> dnn_find_recurrence(gpu *gpu, const recurrent_args &args) {
+    if (!is_small_enough(args))
+        return {nullptr, DNN_TOO_LARGE};
+    cudnnHandle_t handle = dnn_handle(gpu);
     if (!handle)
-        return nullptr;
+        return {};
     const recurrent_plan *plan =
         cached_plan(gpu, handle,
                     {int32_t(args.steps), int32_t(args.batch), int32_t(args.in),
                      int32_t(args.hidden), args.cell == CELL_LSTM ? CUDNN_LSTM : CUDNN_GRU,
                      args.input_bias ? CUDNN_RNN_DOUBLE_BIAS : CUDNN_RNN_NO_BIAS, args.dtype,
                      args.precision != NEAP_PRECISION_F32});
-    return plan && plan->is_supported ? plan : nullptr;
+    if (plan && !plan->is_supported)
+        return {nullptr, "cuDNN: it declines this shape"};
+    return {plan, nullptr};
 }
 
 /* cuDNN numbers the gates as PyTorch does, and promises nothing about where it puts them. */

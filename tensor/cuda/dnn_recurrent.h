@@ -3,7 +3,7 @@
 #ifndef NEAP_TENSOR_CUDA_DNN_RECURRENT_H
 #define NEAP_TENSOR_CUDA_DNN_RECURRENT_H
 
-#include "tensor/cuda/gpu.h"
+#include "tensor/cuda/dnn.h"
 
 namespace neap_cuda {
 
@@ -11,9 +11,8 @@ struct dnn_recurrence {
     size_t weight_bytes, workspace_bytes, reserve_bytes;
 };
 
-/* Valid until the GPU closes. NULL if cuDNN cannot do these sizes, which is no failure, and also if
- * it failed. */
-const dnn_recurrence *dnn_find_recurrence(gpu *gpu, const recurrent_args &args);
+/* Valid until the GPU closes. */
+dnn_choice<dnn_recurrence> dnn_find_recurrence(gpu *gpu, const recurrent_args &args);
 
 /* Where each gate's block lies in a space of `weight_bytes`, the input's side first. */
 struct dnn_weight_blocks {

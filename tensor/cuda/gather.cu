@@ -170,6 +170,7 @@ void run_scatter_add(gpu *gpu, const gather_args &args, void *scratch) {
         fail(gpu, "the gradient of a gather takes at most 2^31 - 1 indices on a GPU");
         return;
     }
+    note_provider(gpu, OWN_KERNELS " with CUB", nullptr);
     scratch_layout layout = {scratch};
     scatter_plan plan = plan_scatter(gpu, all, layout);
     launch(gpu, &label_kernel, grid_of_threads(gpu, all.count), all, plan.sort.given);

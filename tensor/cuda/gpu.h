@@ -42,6 +42,7 @@ struct staging_area {
 
 struct gpu : device {
     int ordinal;
+    int code_capability; /* that the kernels in use were compiled for, such as 90 */
     int64_t most_blocks; /* that a kernel which loops over its work is launched with */
     cudaStream_t stream;
     driver_calls driver;
@@ -56,6 +57,15 @@ struct gpu : device {
 
 inline bool has_tensor_cores_for(const gpu *gpu, neap_precision precision) {
     return gpu->fast_precisions & NEAP_BIT(precision);
+}
+
+/* Why a product may not use tensor cores, as a provider's `passed_over`. NULL if it may, and for
+ * f64, which nobody expects there. */
+inline const char *why_no_tensor_cores(const gpu *gpu, neap_dtype dtype, neap_precision precision) {
+    if (dtype == NEAP_F64 || has_tensor_cores_for(gpu, precision))
+        return nullptr;
+    return gpu->fast_precisions ? "tensor cores: the precision is f32"
+                                : "tensor cores: bf16 and tf32 need compute capability 8.0";
 }
 
 KERNEL_INLINE constexpr int64_t divide_up(int64_t count, int64_t by) {
@@ -133,7 +143,7 @@ void graph_note_kernel(gpu *gpu);
 void *graph_pin(gpu *gpu, void *host, size_t bytes);
 
 /* copy.cu. Fails if the build has no code that this GPU can run. */
-cudaError_t probe_kernels();
+cudaError_t probe_kernels(cudaFuncAttributes *attributes);
 
 /* recurrent.cu. As device::recurrent_reserve. */
 size_t recurrent_reserve(const gpu *gpu, const recurrent_args &args);

@@ -78,18 +78,30 @@ void bring_in(gpu *gpu, const operand &operand) {
     copy_on_device(gpu, operand.used, operand.given, operand.bytes);
 }
 
+void note_outcome(gpu *gpu, const matmul_args &args, blas_outcome outcome) {
+    const char *why = why_no_tensor_cores(gpu, args.dtype, args.precision);
+    if (!why && args.dtype == NEAP_F32)
+        why = "tensor cores: cuBLAS chose not to use them for this shape";
+    if (outcome == BLAS_RAN_ON_TENSOR_CORES)
+        note_provider(gpu, "cuBLAS on tensor cores", nullptr);
+    else
+        note_provider(gpu, "cuBLAS", why);
+}
+
 bool multiply(gpu *gpu, const matmul_args &args, blas_problem problem, const placement &at,
               bool accumulate) {
     for (int64_t first = 0; first < args.batches; first += MOST_BATCHES) {
         int64_t skip = first * int64_t(element_bytes(args.dtype));
         int64_t operand_skip = problem.arithmetic == BLAS_BF16 ? skip / 2 : skip;
         problem.batches = int32_t(smaller(args.batches - first, MOST_BATCHES));
-        if (!blas_multiply(gpu, problem,
-                           {at.a.used + operand_skip * problem.a.batch_stride,
-                            at.b.used + operand_skip * problem.b.batch_stride, at.bias.used,
-                            at.out.used + skip * problem.out.batch_stride, at.workspace,
-                            accumulate}))
+        blas_outcome outcome = blas_multiply(
+            gpu, problem,
+            {at.a.used + operand_skip * problem.a.batch_stride,
+             at.b.used + operand_skip * problem.b.batch_stride, at.bias.used,
+             at.out.used + skip * problem.out.batch_stride, at.workspace, accumulate});
+        if (outcome == BLAS_NOT_RUN)
             return false;
+        note_outcome(gpu, args, outcome);
     }
     return true;
 }

@@ -36,15 +36,39 @@ if not nvcc.found()
   subdir_done()
 endif
 
-# Code for each architecture, and the last one's PTX, which the driver compiles for later GPUs.
+# Code for each architecture, and the last one's PTX, which the driver compiles for later GPUs. By
+# default that is 90's, since 120's would not serve 100 and 110.
 architectures = get_option('gpu_architectures')
-assert(architectures.length() > 0, 'gpu_architectures is empty')
+if architectures == []
+  knows_120 = 'sm_120' in run_command(nvcc, '--list-gpu-code', check: false).stdout().split()
+  architectures = ['75', '80'] + (knows_120 ? ['120'] : []) + ['90']
+endif
 nvcc_args = ['-std=c++17']
 foreach number : architectures
   nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(number)
 endforeach
 nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])
-nvcc_link_args = ['-shared', '-lcublasLt', '-Xlinker=--no-undefined,--exclude-libs=ALL']
+nvcc_link_args = ['-shared', '-Xlinker=--no-undefined,--exclude-libs=ALL']
+
+# pip's packages have libNAME.so.N but no libNAME.so, so those are linked by their full paths.
+fs = import('fs')
+cublas_folder = get_option('cublas_folder')
+cublas_include_args = []
+if cublas_folder == ''
+  nvcc_link_args += '-lcublasLt'
+else
+  cuda_major = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split('.')[0]
+  cublas_library = cublas_folder / 'lib/libcublasLt.so.' + cuda_major
+  foreach file : [cublas_folder / 'include/cublasLt.h', cublas_library]
+    assert(fs.exists(file), 'found no ' + file)
+  endforeach
+  # These come after the toolkit's own, since pip puts another runtime's headers beside cuBLAS's.
+  cublas_include_args = ['-isystem', cublas_folder / 'include']
+  nvcc_args += cublas_include_args
+  nvcc_link_args += '-Xlinker=--no-as-needed,@0@,--enable-new-dtags,-rpath,@1@'.format(
+    cublas_library, fs.parent(cublas_library),
+  )
+endif
 
 nvcc_probe = run_command(
   nvcc, nvcc_args, nvcc_link_args, '-Xcompiler=-fPIC', '--verbose', files('probe.cu'),
@@ -71,7 +95,6 @@ have_cuda = true
 summary('cuda', 'yes: sm_' + ', sm_'.join(architectures))
 
 # A toolkit is often outside the loader's path. A distribution's own has no folder, and needs none.
-fs = import('fs')
 foreach folder : toolkit == '' ? [] : [toolkit / 'lib64', toolkit / 'lib']
   if fs.exists(folder / 'libcublasLt.so')
     nvcc_link_args += '-Xlinker=--enable-new-dtags,-rpath,' + folder
@@ -86,7 +109,6 @@ nvcc_compile_args = [
   '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
 ]
 
-# pip's cuDNN has libcudnn.so.9 but no libcudnn.so, so it is linked by its full path.
 cudnn_library = ''
 cudnn_roots = get_option('cudnn_folder') != '' ? [get_option('cudnn_folder')] : [toolkit, '/usr']
 multiarch = host_machine.cpu_family() + '-linux-gnu'

@@ -192,45 +192,53 @@ size_t reserve_for(const recurrent_args &args, const dnn_recurrence &plan) {
     return layout.bytes;
 }
 
-/* cuDNN wants lengths on the host, where reading them would stall the GPU and break a capture.
- * Planning is a cache that asks the library, and what goes wrong here stops the run that follows.
+/* Planning is a cache that asks the library, and what goes wrong here stops the run that follows.
  */
-const dnn_recurrence *plan_for(const gpu *base, const recurrent_args &args) {
+dnn_choice<dnn_recurrence> choose(const gpu *base, const recurrent_args &args) {
     auto *self = const_cast<gpu *>(base);
-    if (args.mask || !CALL(self, cudaSetDevice, self->ordinal))
-        return nullptr;
-    const dnn_recurrence *plan = dnn_find_recurrence(self, args);
-    bool is_modest = plan && reserve_for(args, *plan) <= most_recurrent_reserve(&args) &&
-                     scratch_for(args, *plan, true) <= most_recurrent_scratch(&args);
-    return is_modest ? plan : nullptr;
+    if (args.mask) /* reading them there would stall the GPU and break a capture */
+        return {nullptr, "cuDNN: it wants the lengths on the host"};
+    if (!CALL(self, cudaSetDevice, self->ordinal))
+        return {};
+    dnn_choice<dnn_recurrence> choice = dnn_find_recurrence(self, args);
+    if (choice.plan && (reserve_for(args, *choice.plan) > most_recurrent_reserve(&args) ||
+                        scratch_for(args, *choice.plan, true) > most_recurrent_scratch(&args)))
+        return {nullptr, DNN_TOO_GREEDY};
+    return choice;
+}
+
+const dnn_recurrence *plan_to_run(gpu *gpu, const recurrent_args &args) {
+    dnn_choice<dnn_recurrence> choice = choose(gpu, args);
+    choice.note(gpu, args.dtype, args.precision);
+    return choice.plan;
 }
 
 } // namespace
 
 size_t recurrent_reserve(const gpu *gpu, const recurrent_args &args) {
-    const dnn_recurrence *plan = plan_for(gpu, args);
+    const dnn_recurrence *plan = choose(gpu, args).plan;
     return plan ? reserve_for(args, *plan) : cell_reserve_bytes(&args);
 }
 
 size_t recurrent_scratch(const gpu *gpu, const recurrent_args &args) {
-    const dnn_recurrence *plan = plan_for(gpu, args);
+    const dnn_recurrence *plan = choose(gpu, args).plan;
     return plan ? scratch_for(args, *plan, false) : cells_scratch(gpu, args);
 }
 
 size_t recurrent_backward_scratch(const gpu *gpu, const recurrent_args &args) {
-    const dnn_recurrence *plan = plan_for(gpu, args);
+    const dnn_recurrence *plan = choose(gpu, args).plan;
     return plan ? scratch_for(args, *plan, true) : cells_backward_scratch(gpu, args);
 }
 
 void run_recurrent(gpu *gpu, const recurrent_args &args, void *scratch) {
-    if (const dnn_recurrence *plan = plan_for(gpu, args))
+    if (const dnn_recurrence *plan = plan_to_run(gpu, args))
         forward(gpu, args, *plan, {scratch});
     else if (!has_failed(gpu))
         run_cells(gpu, args, scratch);
 }
 
 void run_recurrent_backward(gpu *gpu, const recurrent_args &args, void *scratch) {
-    if (const dnn_recurrence *plan = plan_for(gpu, args))
+    if (const dnn_recurrence *plan = plan_to_run(gpu, args))
         backward(gpu, args, *plan, {scratch});
     else if (!has_failed(gpu))
         run_cells_backward(gpu, args, scratch);

@@ -120,6 +120,7 @@ size_t reduce_scratch(const gpu *gpu, const reduce_args &args) {
 }
 
 void run_reduce(gpu *gpu, const reduce_args &args, void *scratch) {
+    note_provider(gpu, takes_lines(args) ? OWN_KERNELS " with CUB" : OWN_KERNELS, nullptr);
     with_rule(args, [&](const auto &rule) { reduce_by(gpu, rule, scratch); });
 }
 

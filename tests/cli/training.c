@@ -204,3 +204,17 @@ TEST(training, a_captured_run_saves_the_same_file_within_its_least_budget) {
     expect_capture_to_change_nothing(text("%s --accumulate 2 --clip 1", lm), 6);
     expect_capture_to_change_nothing(text("%s --update-in-backward --lora 2", lm), 3);
 }
+
+TEST(training, a_larger_vocabulary_takes_token_ids_and_is_read_from_the_weights) {
+    require_files();
+    output_of(
+        "{ printf '\\223NUMPY\\1\\0\\166\\0%-117s\\n' \"{'descr': '<i4', 'fortran_order': False, "
+        "'shape': (200,)}\"; for i in $(seq 200); do printf '\\53\\1\\0\\0'; done; } > ids");
+    const char *json = output_of(TINY "--data ids --vocabulary 300 --save model --json");
+    expect_close(HERE, (struct values){field(json, "loss").at, 1}, LIST(log(300)), 0, 0.3);
+    output_of("neap train lm --data ids --init model --steps 1");
+    output_of("neap train lm --data ids --resume model --steps 4");
+    EXPECT_EXIT(1, TINY "--data ids --vocabulary 299", "token id 299", "has 299 tokens");
+    EXPECT_EXIT(1, TINY "--vocabulary 300", "wants token ids");
+    EXPECT_EXIT(1, "neap sample --model model", "vocabulary of 300");
+}

@@ -74,6 +74,7 @@ static void expect_missing(const char *environment, const char *what) {
         output_of(text("export %s; neap devices | grep '^cuda .*not available'", environment)),
         what);
     EXPECT_EXIT(1, text("export %s; " TINY "--device cuda", environment), what);
+    EXPECT_EXIT(1, text("export %s; neap check --device cuda", environment), what);
 }
 
 TEST(command, says_which_of_driver_gpu_and_code_is_missing) {
@@ -84,6 +85,8 @@ TEST(command, says_which_of_driver_gpu_and_code_is_missing) {
     expect_missing("NEAP_EMULATOR_DRIVER=12.0", "driver is too old: it runs CUDA 12.0");
     expect_missing("NEAP_EMULATOR_GPUS=0", "no GPU");
     expect_missing("NEAP_EMULATOR_CODE=none", "add 90 to -Dgpu_architectures");
+    expect_missing("NEAP_EMULATOR_CODE=newer_ptx", "driver is too old");
+    expect_missing("NEAP_EMULATOR_CODE=no_jit", "PTX");
 }
 
 TEST(command, says_when_the_plug_in_is_missing_or_is_not_one) {
@@ -135,4 +138,28 @@ TEST(command, a_profile_sees_each_kernel_of_a_replay_as_of_a_plain_step) {
     EXPECT_SAME_BITS(field(captured, "loss"), field(train(""), "loss"));
     double flops = field(plain, "flops").at[0]; /* of the total, which comes first */
     cr_expect(flops > 0 && field(captured, "flops").at[0] == flops);
+}
+
+TEST(command, a_profile_says_why_tensor_cores_were_passed_over) {
+    require_emulator();
+    const char *fast = train("--profile --precision bf16");
+    EXPECT_HAS(fast, "\"matmul\", \"library\": \"cuBLAS on tensor cores\", \"passed_over\": \"\"");
+    EXPECT_HAS(fast, "\"attention\", \"library\": \"neap on tensor cores\"");
+    EXPECT_HAS(output_of(TINY "--device cuda --profile"),
+               "matmul: cuBLAS; passed over tensor cores: the precision is f32");
+    set_emulator("CODE", "75");
+    EXPECT_HAS(train("--profile --precision bf16"), "-Dgpu_architectures");
+    set_emulator("CAPABILITY", "75");
+    EXPECT_HAS(run(TINY "--device cuda --profile --precision bf16").out,
+               "need compute capability 8.0");
+}
+
+TEST(command, the_check_says_why_cudnn_was_passed_over) {
+    require_emulated_cudnn(ctx);
+    const char *check = "neap check --device cuda --quick --only gru";
+    cr_expect_not(strstr(output_of(check), "passed over cuDNN"));
+    set_emulator("CUDNN", "no_rnn");
+    EXPECT_HAS(output_of(check), "neap; passed over cuDNN: it declines this shape");
+    set_emulator("CUDNN", "greedy_rnn");
+    EXPECT_HAS(output_of(check), "neap; passed over cuDNN: it wants");
 }

@@ -21,7 +21,7 @@ static struct values evaluate(neap_ctx *ctx, neap_dtype dtype, function *call,
     for (; count < MOST_INPUTS && given.shapes[count].rank > 0; count++) {
         neap_shape shape = given.shapes[count];
         neap_tensor parts[] = {neap_zeros(ctx, dtype, NEAP_SHAPE(given.offset)),
-                               noise(ctx, dtype, NEAP_SHAPE(shape_count(shape)), count + 1)};
+                               noise(ctx, dtype, NEAP_SHAPE(elements_in(shape)), count + 1)};
         buffers[count] = neap_variable(neap_concatenate(parts, 2, 0));
         inputs[count] =
             neap_reshape(neap_slice(buffers[count], 0, given.offset, NEAP_TO_END), shape);

@@ -8,7 +8,10 @@ test_programs += {
       'bf16.c', 'budget.c', 'command.c', 'convolution.c', 'counts.c', 'emulated.c', 'graphs.c',
       'host_code.c', 'kernels.c', 'recurrent.c', 'seq2seq.c', 'tensor_cores.c',
     ),
-    files('../cli/precision.c', '../cli/resume.c', '../precision/products.c', '../recurrent/models.c'),
+    files(
+      '../cli/check.c', '../cli/precision.c', '../cli/resume.c', '../precision/products.c',
+      '../recurrent/models.c',
+    ),
     c_args: [
       '-DLIBRARY_PATH="@0@"'.format(libneap.full_path()),
       '-DSTALE_PLUGIN_PATH="@0@"'.format(stale_plugin.full_path()),
@@ -29,16 +32,16 @@ foreach name, program : test_programs
   endif
 endforeach
 
-# These never run unless asked for, with `meson test --setup gpu --suite gpu`.
+# For scripts/gpu-check, which may run out of time: those that say most about a GPU come first.
+gpu_order = ['cuda', 'ops', 'reversible', 'optim', 'capture', 'budget', 'stacks', 'precision']
+foreach name : device_suites.keys()
+  gpu_order += name in gpu_order ? [] : [name]
+endforeach
 gpu_tests = cuda_test_needs
-foreach name, program : device_suites
-  gpu_tests += program
-  test(
-    name + '-gpu', require_a_pass,
-    args: [program, '--tap', '--jobs=4'], protocol: 'tap', suite: 'gpu', depends: cuda_test_needs,
-    env: test_environment + {'NEAP_TEST_DEVICE': 'cuda'}, timeout: 600,
-  )
+gpu_paths = []
+foreach name : gpu_order
+  gpu_tests += device_suites[name]
+  gpu_paths += device_suites[name].full_path()
 endforeach
 alias_target('gpu-tests', gpu_tests)
-add_test_setup('default', exclude_suites: ['gpu'], is_default: true)
-add_test_setup('gpu')
+configure_file(input: 'gpu-tests.txt.in', output: '@BASENAME@', configuration: {'programs': '\n'.join(gpu_paths)})

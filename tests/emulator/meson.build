@@ -42,6 +42,7 @@ endif
 if toolkit != ''
   emulator_args += ['-isystem', toolkit / 'include']
 endif
+emulator_args += cublas_include_args
 emulator_build = {
   'include_directories': [include_directories('include'), private_include],
   'build_by_default': false,

@@ -1,6 +1,6 @@
 /* Runs each op, with its derivative, in a captured step. A replay on other values must give what a
  * plain step gives, which it cannot if the op computes on the host or keeps a pointer there. */
-#include "tests/ops/cases.h"
+#include "tests/ops/trials.h"
 
 struct bench {
     neap_layer *net;
@@ -31,7 +31,7 @@ static struct values take_results(const struct bench *bench) {
     neap_assign(bench->output, neap_scalar_like(bench->output, 0));
     for (int i = 0; i < bench->storage.count; i++) {
         neap_tensor x = bench->storage.tensors[i];
-        if (is_float(x)) {
+        if (holds_floats(x)) {
             results = join_values(results, values_of(neap_grad(x)));
             neap_zero_grad(x);
         }
@@ -45,7 +45,7 @@ static void compare_replay(struct bench *bench, neap_capture *capture, const cha
     take_results(bench);
     for (int i = 0; i < bench->storage.count; i++) {
         neap_tensor x = bench->storage.tensors[i];
-        if (is_float(x))
+        if (holds_floats(x))
             neap_assign(x, neap_mul_scalar(neap_detach(x), 0.75));
     }
     neap_replay_step(capture, NULL, 0);
@@ -66,7 +66,7 @@ static void try_first_trial(const struct trial *trial, void *user) {
     bench->storage = make_storage(ctx, trial);
     bench->output = neap_copy(call_case(bench->storage.tensors, &bench->storage));
     for (int i = 0; i < bench->storage.count; i++)
-        if (is_float(bench->storage.tensors[i]))
+        if (holds_floats(bench->storage.tensors[i]))
             bench->storage.tensors[i] = neap_variable(bench->storage.tensors[i]);
     take_results(bench);
     neap_capture *capture = neap_capture_step(bench->optim, captured_loss, bench);

@@ -1,5 +1,5 @@
 /* Checks every op case's derivatives by finite differences, and that every op has a case. */
-#include "tests/ops/cases.h"
+#include "tests/ops/trials.h"
 
 #include <ctype.h>
 
@@ -10,7 +10,7 @@ static void check_trial(const struct trial *trial, void *user) {
     neap_scope scope = neap_scope_open(ctx);
     struct storage storage = make_storage(ctx, trial);
     neap_tensor output = call_case(storage.tensors, &storage);
-    if (neap_error(ctx) || is_float(output)) {
+    if (neap_error(ctx) || holds_floats(output)) {
         neap_check_report report = {.size = sizeof report};
         neap_verdict verdict = neap_check_gradients(ctx, call_case, storage.tensors, storage.count,
                                                     .user = &storage, .report = &report);

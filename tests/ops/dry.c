@@ -1,11 +1,11 @@
 /* Every op on the dry device, forward and backward. */
-#include "tests/ops/cases.h"
+#include "tests/ops/trials.h"
 
 static int64_t peak_of(const struct trial *trial, neap_ctx *ctx, neap_memory_kind kind) {
     neap_scope scope = neap_scope_open(ctx);
     struct storage storage = make_storage(ctx, trial);
     for (int i = 0; i < storage.count; i++)
-        if (is_float(storage.tensors[i]))
+        if (holds_floats(storage.tensors[i]))
             storage.tensors[i] = neap_variable(storage.tensors[i]);
     neap_reset_peaks(ctx);
     neap_tensor y = call_case(storage.tensors, &storage);

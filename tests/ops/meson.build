@@ -3,7 +3,6 @@ test_suites += {
     'arrange.c',
     'back_ends.c',
     'captured.c',
-    'cases.c',
     'cross_entropy.c',
     'derivatives.c',
     'dry.c',
@@ -12,6 +11,6 @@ test_suites += {
     'random.c',
     'refusals.c',
     'shapes.c',
-    'trial.c',
+    'trials.c',
   ),
 }

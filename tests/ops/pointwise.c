@@ -1,5 +1,5 @@
 /* Compares the pointwise cases with their formulas, and pins what happens at kinks and limits. */
-#include "tests/ops/cases.h"
+#include "tests/ops/trials.h"
 
 #include <float.h>
 
@@ -28,7 +28,7 @@ static void expect_formula(const char *where, const struct op_case *op, const ne
     require_ok(where, inputs[0].ctx);
     neap_shape whole = neap_shape_of(output), shapes[MAX_INPUTS];
     neap_dtype dtype = neap_dtype_of(output);
-    struct values operands[MAX_INPUTS], expected = new_values(shape_count(whole));
+    struct values operands[MAX_INPUTS], expected = new_values(elements_in(whole));
     for (int i = 0; i < count; i++) {
         operands[i] = values_of(inputs[i]);
         shapes[i] = neap_shape_of(inputs[i]);

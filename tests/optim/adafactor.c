@@ -57,7 +57,7 @@ static void expect_formula(const neap_optim_options *options, neap_dtype dtype, 
     neap_ctx *ctx = OPEN(.dtype = dtype, .guard_memory = true, .threads = 3);
     neap_tensor weight = neap_parameter(neap_root(ctx), "w", shape, NEAP_UNIFORM(size));
     neap_optim *optim = neap_optim_with(neap_root(ctx), options);
-    int64_t count = shape_count(shape), columns = shape.rank ? shape.dims[shape.rank - 1] : 1;
+    int64_t count = elements_in(shape), columns = shape.rank ? shape.dims[shape.rank - 1] : 1;
     int64_t rows = shape.rank >= 2 ? shape.dims[shape.rank - 2] : 1;
     struct model model = {rows, columns, values_of(weight),
                           new_values(shape.rank >= 2 ? count / columns : 0),

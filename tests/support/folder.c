@@ -88,7 +88,7 @@ const char *write_safetensors(const char *name, const char *header, struct bytes
 }
 
 const char *write_idx(const char *name, neap_shape shape, const uint8_t *elements) {
-    size_t header = 4 + 4 * (size_t)shape.rank, count = (size_t)shape_count(shape);
+    size_t header = 4 + 4 * (size_t)shape.rank, count = (size_t)elements_in(shape);
     uint8_t *file = scratch(header + count);
     file[2] = 0x08;
     file[3] = (uint8_t)shape.rank;

@@ -3,6 +3,8 @@
 #ifndef NEAP_TESTS_SUPPORT_H
 #define NEAP_TESTS_SUPPORT_H
 
+#include "selftest/samples.h"
+
 #include <criterion/criterion.h>
 #include <math.h>
 #include <neap.h>
@@ -58,19 +60,11 @@ struct values {
 
 struct values new_values(int64_t count);
 struct values join_values(struct values first, struct values second);
-int64_t shape_count(neap_shape shape);
 neap_tensor tensor_of(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, struct values values);
 neap_tensor vector_of(neap_ctx *ctx, neap_dtype dtype, struct values values);
 
 /* 0, 1, 2 and so on. */
 neap_tensor counting(neap_ctx *ctx, neap_dtype dtype, neap_shape shape);
-
-/* The tests' own generator, which owes nothing to the library's. Reals are in [0, 1). */
-double next_real(uint64_t *state);
-int next_below(uint64_t *state, int limit);
-
-/* Uniform in [-1, 1), and the same numbers in f32 and f64. */
-neap_tensor noise(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, uint64_t seed);
 
 /* Reading a failed tensor fails the test. */
 struct values values_of(neap_tensor x);

@@ -12,30 +12,13 @@ struct values join_values(struct values first, struct values second) {
     return both;
 }
 
-int64_t shape_count(neap_shape shape) {
-    int64_t count = 1;
-    for (int axis = 0; axis < shape.rank; axis++)
-        count *= shape.dims[axis];
-    return count;
-}
-
-static void store(neap_dtype dtype, void *elements, int64_t index, double value) {
-    switch (dtype) {
-    case NEAP_F32: ((float *)elements)[index] = (float)value; break;
-    case NEAP_F64: ((double *)elements)[index] = value; break;
-    case NEAP_I32: ((int32_t *)elements)[index] = (int32_t)value; break;
-    case NEAP_I64: ((int64_t *)elements)[index] = (int64_t)value; break;
-    case NEAP_U8: ((uint8_t *)elements)[index] = (uint8_t)(int64_t)value; break;
-    case NEAP_BOOL: ((bool *)elements)[index] = value != 0; break;
-    }
+static double next_value(void *cursor) {
+    return *(*(double **)cursor)++;
 }
 
 neap_tensor tensor_of(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, struct values values) {
-    cr_assert_eq(values.count, shape_count(shape), "the test's values do not fill its shape");
-    void *elements = scratch((size_t)values.count * neap_dtype_size(dtype));
-    for (int64_t i = 0; i < values.count; i++)
-        store(dtype, elements, i, values.at[i]);
-    return neap_from_array(ctx, dtype, shape, elements);
+    cr_assert_eq(values.count, elements_in(shape), "the test's values do not fill its shape");
+    return sample_tensor(ctx, dtype, shape, next_value, &values.at);
 }
 
 neap_tensor vector_of(neap_ctx *ctx, neap_dtype dtype, struct values values) {
@@ -43,28 +26,9 @@ neap_tensor vector_of(neap_ctx *ctx, neap_dtype dtype, struct values values) {
 }
 
 neap_tensor counting(neap_ctx *ctx, neap_dtype dtype, neap_shape shape) {
-    struct values values = new_values(shape_count(shape));
+    struct values values = new_values(elements_in(shape));
     for (int64_t i = 0; i < values.count; i++)
         values.at[i] = (double)i;
-    return tensor_of(ctx, dtype, shape, values);
-}
-
-/* The top 23 bits of SplitMix64. */
-double next_real(uint64_t *state) {
-    uint64_t bits = *state += 0x9E3779B97F4A7C15U;
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9U;
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBU;
-    return (double)(bits >> 41) * 0x1p-23;
-}
-
-int next_below(uint64_t *state, int limit) {
-    return (int)(next_real(state) * limit);
-}
-
-neap_tensor noise(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, uint64_t seed) {
-    struct values values = new_values(shape_count(shape));
-    for (int64_t i = 0; i < values.count; i++)
-        values.at[i] = 2 * next_real(&seed) - 1;
     return tensor_of(ctx, dtype, shape, values);
 }
 

@@ -3,8 +3,7 @@
  */
 #include "tests/emulator/libraries/cublas.h"
 
-#include <algorithm>
-#include <vector>
+#include "tests/emulator/libraries/summation.h"
 
 struct cublasLtContext {
     int gpu;
@@ -23,6 +22,11 @@ struct problem {
     }
     int64_t depth() const {
         return operation.on_a == CUBLAS_OP_N ? a.columns : a.rows;
+    }
+    /* Leave to use them is no promise: a product with a vector goes without. */
+    bool takes_tensor_cores() const {
+        return (a.type == CUDA_R_16BF || operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32) &&
+               d.rows > 1 && d.columns > 1;
     }
 };
 
@@ -49,6 +53,7 @@ struct bf16 {
 struct algorithm {
     matmul_preference needs;
     uintptr_t bias_alignment;
+    bool takes_tensor_cores;
 };
 
 struct operands {
@@ -115,51 +120,46 @@ cublasStatus_t check_memory(const void *first, size_t bytes, uintptr_t alignment
 }
 
 /* op(matrix) of one batch, dense and column-major. */
-template <typename T>
-std::vector<double> read_matrix(const T *matrix, const matrix_layout &layout, int32_t op,
-                                bool tf32) {
-    std::vector<double> dense(size_t(layout.rows * layout.columns));
+template <typename T, typename Operand>
+std::vector<T> read_matrix(const Operand *matrix, const matrix_layout &layout, int32_t op,
+                           const summation &order) {
+    std::vector<T> dense(size_t(layout.rows * layout.columns));
     for (int64_t j = 0; j < layout.columns; j++) {
-        const T *column = matrix + j * layout.leading;
-        count_access(column, size_t(layout.rows) * sizeof(T), false);
+        const Operand *column = matrix + j * layout.leading;
+        count_access(column, size_t(layout.rows) * sizeof(Operand), false);
         for (int64_t i = 0; i < layout.rows; i++)
             dense[size_t(op == CUBLAS_OP_N ? j * layout.rows + i : i * layout.columns + j)] =
-                tf32 ? to_tf32(float(column[i])) : double(column[i]);
+                order.on_tensor_cores ? order.tf32(float(column[i])) : T(column[i]);
     }
     return dense;
-}
-
-/* Nearly all of a product's time, on arrays that are the stand-in's own. */
-__attribute__((no_sanitize("address", "undefined"), noinline)) void
-multiply_column(double *__restrict sums, const double *a, const double *b, int64_t rows,
-                int64_t depth) {
-    for (int64_t k = 0; k < depth; k++)
-        for (int64_t i = 0; i < rows; i++)
-            sums[i] += a[k * rows + i] * b[k];
 }
 
 template <typename T, typename Operand = T>
 void multiply(const problem &given, const operands &at, int64_t batch) {
     const auto &[operation, of_a, of_b, of_d] = given;
-    bool tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-    auto a = read_matrix(static_cast<const Operand *>(at.a) + batch * of_a.batch_stride, of_a,
-                         operation.on_a, tf32);
-    auto b = read_matrix(static_cast<const Operand *>(at.b) + batch * of_b.batch_stride, of_b,
-                         operation.on_b, tf32);
+    const int64_t depth = given.depth();
+    const auto rows = size_t(of_d.rows);
+    summation order({of_d.rows, of_d.columns, depth}, given.takes_tensor_cores());
+    auto a = read_matrix<T>(static_cast<const Operand *>(at.a) + batch * of_a.batch_stride, of_a,
+                            operation.on_a, order);
+    auto b = read_matrix<T>(static_cast<const Operand *>(at.b) + batch * of_b.batch_stride, of_b,
+                            operation.on_b, order);
     const T *bias = given.has_bias() ? static_cast<const T *>(operation.bias) : nullptr;
-    std::vector<double> sums;
     for (int64_t j = 0; j < of_d.columns; j++) {
-        sums.assign(size_t(of_d.rows), 0);
-        multiply_column(sums.data(), a.data(), &b[size_t(j * given.depth())], of_d.rows,
-                        given.depth());
+        sums<T> column(rows, order.on_tensor_cores);
+        order.visit(
+            depth,
+            [&](int64_t k) { column.add_products(&a[size_t(k) * rows], b[size_t(j * depth + k)]); },
+            [&] { column.end_part(); });
         int64_t offset = batch * of_d.batch_stride + j * of_d.leading;
         const T *c = at.beta != 0 ? static_cast<const T *>(at.c) + offset : nullptr;
         T *d = static_cast<T *>(at.d) + offset;
-        for (size_t i = 0; i < sums.size(); i++)
-            d[i] = T(at.alpha * sums[i] + (c ? at.beta * c[i] : 0) + (bias ? bias[i] : 0));
-        count_access(c, sums.size() * sizeof(T), false);
-        count_access(bias, sums.size() * sizeof(T), false);
-        count_access(d, sums.size() * sizeof(T), true);
+        for (size_t i = 0; i < rows; i++)
+            d[i] =
+                T(at.alpha) * column.totals[i] + (c ? T(at.beta) * c[i] : 0) + (bias ? bias[i] : 0);
+        count_access(c, rows * sizeof(T), false);
+        count_access(bias, rows * sizeof(T), false);
+        count_access(d, rows * sizeof(T), true);
     }
 }
 
@@ -205,11 +205,31 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     if (given.has_bias() && (given.d.type == CUDA_R_64F || given.d.batches > 1))
         return CUBLAS_STATUS_NOT_SUPPORTED;
     uintptr_t bias = reinterpret_cast<uintptr_t>(given.operation.bias) | 256;
-    algorithm chosen = {contents_of<matmul_preference>(preference), bias & -bias};
+    algorithm chosen = {contents_of<matmul_preference>(preference), bias & -bias,
+                        given.takes_tensor_cores()};
     heuristicResultsArray[0] = {};
     heuristicResultsArray[0].workspaceSize = chosen.needs.workspace_bytes;
     *returnAlgoCount = 1;
     return put_contents(&heuristicResultsArray[0].algo, chosen);
+}
+
+cublasStatus_t cublasLtMatmulAlgoCapGetAttribute(const cublasLtMatmulAlgo_t *algo,
+                                                 cublasLtMatmulAlgoCapAttributes_t attr, void *buf,
+                                                 size_t sizeInBytes, size_t *sizeWritten) {
+    BEGIN_CALL(CUBLAS_STATUS_INTERNAL_ERROR);
+    uint64_t flags = contents_of<algorithm>(algo).takes_tensor_cores
+                         ? CUBLASLT_NUMERICAL_IMPL_FLAGS_HMMA
+                         : CUBLASLT_NUMERICAL_IMPL_FLAGS_FMA;
+    REQUIRE(attr == CUBLASLT_ALGO_CAP_NUMERICAL_IMPL_FLAGS && sizeInBytes == sizeof flags,
+            CUBLAS_STATUS_INVALID_VALUE, "only the 64 bits of numerical flags are emulated");
+    memcpy(buf, &flags, sizeof flags);
+    if (sizeWritten)
+        *sizeWritten = sizeof flags;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+size_t cublasLtGetVersion() {
+    return CUBLAS_VERSION;
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,

@@ -73,20 +73,21 @@ struct request {
 
 template <typename T>
 void compute(const convolution &given, const request &asked, T alpha, T beta) {
-    bool tf32 = given.type == CUDNN_DATA_FLOAT && given.math != CUDNN_FMA_MATH;
-    std::vector<double> values[ROLES];
+    summation order({int64_t(given.span(IMAGE)), int64_t(given.span(FILTER)), asked.result},
+                    given.type == CUDNN_DATA_FLOAT && given.math != CUDNN_FMA_MATH);
+    std::vector<T> values[ROLES];
     for (role of : {IMAGE, FILTER, OUTPUT}) {
         const T *data = static_cast<const T *>(asked.data[of]);
         values[of].resize(given.span(of));
         for (size_t i = 0; of != asked.result && i < values[of].size(); i++)
-            values[of][i] = tf32 ? to_tf32(float(data[i])) : data[i];
+            values[of][i] = order.on_tensor_cores ? order.tf32(float(data[i])) : data[i];
         count_access(data, given.bytes(of), of == asked.result);
     }
-    sum_products(given, asked.result, values);
+    sum_products(given, asked.result, order, values);
     scribble(asked.workspace, asked.workspace_bytes);
     T *out = static_cast<T *>(const_cast<void *>(asked.data[asked.result]));
-    for (double sum : values[asked.result]) {
-        *out = T(alpha * sum + (beta != 0 ? beta * *out : 0));
+    for (T sum : values[asked.result]) {
+        *out = alpha * sum + (beta != 0 ? beta * *out : 0);
         out++;
     }
 }

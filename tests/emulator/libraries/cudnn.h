@@ -3,6 +3,7 @@
 #ifndef NEAP_TESTS_EMULATOR_CUDNN_H
 #define NEAP_TESTS_EMULATOR_CUDNN_H
 
+#include "tests/emulator/libraries/summation.h"
 #include "tests/emulator/machine/machine.h"
 
 #include <cudnn.h>
@@ -43,8 +44,10 @@ struct convolution {
 
 cudnnStatus_t read_convolution(const convolution_descriptors &given, convolution *to);
 
-/* Adds the products of the other two operands to values[result]. */
-void sum_products(const convolution &given, role result, std::vector<double> values[ROLES]);
+/* Adds the products of the other two operands to values[result]. T is float or double. */
+template <typename T>
+void sum_products(const convolution &given, role result, const summation &order,
+                  std::vector<T> values[ROLES]);
 
 } // namespace emulator
 

@@ -68,12 +68,31 @@ std::vector<offsets> list_products(const convolution &given) {
     return products;
 }
 
-/* Nearly all of a convolution's time, on arrays that are the stand-in's own. */
-__attribute__((no_sanitize("address", "undefined"), noinline)) void
-add_products(double *const at[ROLES], int result, const offsets *products, size_t count) {
+template <typename T>
+UNSANITIZED void add_products(T *const at[ROLES], int result, const offsets *products,
+                              size_t count) {
     int a = (result + 1) % ROLES, b = (result + 2) % ROLES;
     for (const offsets *next = products; next < products + count; next++)
         at[result][next->in[result]] += at[a][next->in[a]] * at[b][next->in[b]];
+}
+
+/* FFT and Winograd, which need a stride of 1, mix a whole tile before they multiply. Each result
+ * then carries rounding on the scale of its neighbours, even if it should be exactly 0. Adding that
+ * scale first and taking it off last has the same effect. */
+template <typename T>
+T transform_offset(const convolution &given, const summation &order, const std::vector<T> &a,
+                   const std::vector<T> &b) {
+    bool has_stride_1 = std::all_of(given.stride, given.stride + given.rank - 2,
+                                    [](int stride) { return stride == 1; });
+    if (!has_stride_1 || given.span(FILTER, 2) == 1 || order.parts == 1)
+        return 0;
+    auto largest = [](const std::vector<T> &values) {
+        T most = 0;
+        for (T value : values)
+            most = std::isfinite(value) ? std::max(most, std::abs(value)) : most;
+        return most;
+    };
+    return 4 * largest(a) * largest(b);
 }
 
 } // namespace
@@ -102,20 +121,38 @@ cudnnStatus_t read_convolution(const convolution_descriptors &given, convolution
     return CUDNN_STATUS_SUCCESS;
 }
 
-void sum_products(const convolution &given, role result, std::vector<double> values[ROLES]) {
+template <typename T>
+void sum_products(const convolution &given, role result, const summation &order,
+                  std::vector<T> values[ROLES]) {
     const std::vector<offsets> products = list_products(given);
     const auto filters = size_t(given.dims[FILTER][0]), inputs = size_t(given.dims[FILTER][1]);
     const auto groups = size_t(given.groups);
-    for (size_t n = 0; n < size_t(given.dims[OUTPUT][0]) * filters; n++) {
-        size_t example = n / filters, filter = n % filters, group = filter * groups / filters;
-        for (size_t input = 0; input < inputs; input++) {
-            double *at[ROLES] = {&values[IMAGE][((example * groups + group) * inputs + input) *
-                                                given.span(IMAGE, 2)],
-                                 &values[FILTER][(filter * inputs + input) * given.span(FILTER, 2)],
-                                 &values[OUTPUT][n * given.span(OUTPUT, 2)]};
-            add_products(at, result, products.data(), products.size());
-        }
-    }
+    const T offset =
+        transform_offset(given, order, values[(result + 1) % ROLES], values[(result + 2) % ROLES]);
+    std::vector<T> &part = values[result], totals(part.size());
+    std::fill(part.begin(), part.end(), offset);
+    auto add_plane = [&](int64_t term) {
+        /* The axes that are summed over come first, so that the parts divide them. */
+        size_t examples = size_t(given.dims[OUTPUT][0]), rest = size_t(term), index[ROLES];
+        const size_t sizes[ROLES] = {filters, examples, inputs};
+        for (int turn = ROLES; turn-- > 0; rest /= sizes[(result + turn) % ROLES])
+            index[(result + turn) % ROLES] = rest % sizes[(result + turn) % ROLES];
+        size_t filter = index[IMAGE], example = index[FILTER], input = index[OUTPUT];
+        size_t group = filter * groups / filters;
+        T *at[ROLES] = {
+            &values[IMAGE][((example * groups + group) * inputs + input) * given.span(IMAGE, 2)],
+            &values[FILTER][(filter * inputs + input) * given.span(FILTER, 2)],
+            &values[OUTPUT][(example * filters + filter) * given.span(OUTPUT, 2)]};
+        add_products(at, result, products.data(), products.size());
+    };
+    order.visit(int64_t(size_t(given.dims[OUTPUT][0]) * filters * inputs), add_plane, [&] {
+        for (size_t i = 0; i < part.size(); i++)
+            totals[i] += std::exchange(part[i], offset) - offset;
+    });
+    part.swap(totals);
 }
+
+template void sum_products(const convolution &, role, const summation &, std::vector<float> *);
+template void sum_products(const convolution &, role, const summation &, std::vector<double> *);
 
 } // namespace emulator

@@ -2,7 +2,7 @@
  * reads each step's h from y, and its weight gradients from what the data gradients left behind. */
 #include "tests/emulator/libraries/cudnn_recurrent.h"
 
-#include <cmath>
+#include "tests/emulator/libraries/summation.h"
 
 namespace emulator {
 
@@ -72,17 +72,29 @@ struct step {
         return time ? of(at.kept)[kept_place(time - 1, unit) + 4]
                     : of(at.cx)[place(0, given.hidden) + unit];
     }
-    double product(double a, double b) const {
-        return given.rounds_to_tf32 ? double(to_tf32(float(a))) * to_tf32(float(b)) : a * b;
+    summation order() const {
+        return {{given.batch, given.in, given.hidden}, given.rounds_to_tf32};
+    }
+    double rounded(double value) const {
+        return given.type == CUDNN_DATA_DOUBLE ? value : float(value);
+    }
+    void add_product(double &sum, double a, double b) const {
+        summation how = order();
+        sum = how.on_tensor_cores
+                  ? toward_zero(sum + double(how.tf32(float(a))) * how.tf32(float(b)))
+                  : rounded(sum + a * b);
     }
     size_t matrix_row(int block, size_t unit) const {
         return given.matrix_offset(block) + unit * given.width_of(block);
     }
     double linear(int block, size_t unit, const values &from) const {
-        double sum = given.has_biases ? of(at.weights)[given.bias_offset(block) + unit] : 0;
+        double sum = given.has_biases ? of(at.weights)[given.bias_offset(block) + unit] : 0,
+               part = 0;
         size_t first = matrix_row(block, unit);
-        for (size_t i = 0; i < from.size(); i++)
-            sum += product(of(at.weights)[first + i], from[i]);
+        order().visit(
+            int64_t(from.size()),
+            [&](size_t i) { add_product(part, of(at.weights)[first + i], from[i]); },
+            [&] { sum = rounded(sum + std::exchange(part, 0)); });
         return sum;
     }
     /* Once the data gradients are done. Only a GRU's last block differs from its input side. */
@@ -153,7 +165,7 @@ void retreat(const step &now, values &dh, values &dc) {
             double gradient = now.gradient(block, unit);
             size_t first = now.matrix_row(block, unit);
             for (size_t i = 0; i < sums.size(); i++)
-                sums[i] += now.product(now.of(now.at.weights)[first + i], gradient);
+                now.add_product(sums[i], now.of(now.at.weights)[first + i], gradient);
         }
     }
     now.of(now.at.dx).write(now.place(now.time, now.given.in), dx);
@@ -167,8 +179,9 @@ void add_weight_gradients(const step &now, values &sums) {
             double gradient = now.gradient(block, unit);
             size_t first = now.matrix_row(block, unit);
             for (size_t i = 0; i < from.size(); i++)
-                sums[first + i] += now.product(from[i], gradient);
-            sums[now.given.bias_offset(block) + unit] += now.given.has_biases ? gradient : 0;
+                now.add_product(sums[first + i], from[i], gradient);
+            double &bias = sums[now.given.bias_offset(block) + unit];
+            bias = now.rounded(bias + (now.given.has_biases ? gradient : 0));
         }
     }
 }

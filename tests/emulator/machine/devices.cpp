@@ -77,7 +77,14 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *func) {
     BEGIN_CALL(cudaErrorUnknown);
     *attr = {};
-    return setting_is("NEAP_EMULATOR_CODE", "none") ? cudaErrorNoKernelImageForDevice : cudaSuccess;
+    if (setting_is("NEAP_EMULATOR_CODE", "none"))
+        return cudaErrorNoKernelImageForDevice;
+    if (setting_is("NEAP_EMULATOR_CODE", "newer_ptx"))
+        return cudaErrorUnsupportedPtxVersion;
+    if (setting_is("NEAP_EMULATOR_CODE", "no_jit"))
+        return cudaErrorJitCompilationDisabled;
+    attr->ptxVersion = number_setting("NEAP_EMULATOR_CODE", compute_capability());
+    return cudaSuccess;
 }
 
 #if CUDART_VERSION >= 12050

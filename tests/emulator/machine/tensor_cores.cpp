@@ -76,10 +76,12 @@ void multiply(void *const *parts, int line) {
         int depth = own.left.columns;
         for (int i = 0; i < share_size(own.sums); i++) {
             int at = position(own.sums, lane, i);
-            float sum = own.sums.elements[i];
-            for (int k = 0; k < depth; k++)
-                sum += left[at / SIDE * depth + k] * right[k * SIDE + at % SIDE];
-            own.sums.elements[i] = sum;
+            for (int first = 0; first < depth; first += TENSOR_CORE_GROUP) {
+                double sum = own.sums.elements[i];
+                for (int k = first; k < first + TENSOR_CORE_GROUP; k++)
+                    sum += double(left[at / SIDE * depth + k]) * right[k * SIDE + at % SIDE];
+                own.sums.elements[i] = toward_zero(sum);
+            }
         }
     }
 }

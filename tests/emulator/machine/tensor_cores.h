@@ -37,6 +37,17 @@ inline float to_tf32(float value) {
     return value;
 }
 
+/* They add this many products to a sum at once, and truncate the result. */
+constexpr int TENSOR_CORE_GROUP = 8;
+
+inline float toward_zero(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits &= ~uint64_t(0) << (52 - 23);
+    memcpy(&value, &bits, sizeof bits);
+    return float(value);
+}
+
 } // namespace emulator
 
 #endif

@@ -22,6 +22,19 @@ planted_faults = {
     ['matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'wrote past the end'],
 }
 
+# The test of neap check that finds each, and what it must say. Three are not in a kernel.
+self_tests = {
+  'write_past_the_end': ['dropout', 'likeliest kernels: dropout$'],
+  'missing_barrier': ['sum_last_axis', 'likeliest kernels: reduce$'],
+  'missing_warp_barrier': ['attention', 'likeliest kernels: attention$'],
+  'host_reads_device_memory': ['sgd', 'crashed in the kernel update '],
+  'read_before_synchronising': ['add', 'failed 1 of 1|crashed'],
+  'wrong_leading_dimension': ['matmul', 'likeliest kernels: matmul$'],
+  'allocation_in_a_capture': ['recurrent', 'the captured model'],
+  'frozen_keys': ['transformer', 'the captured model'],
+  'workspace_too_small': ['matmul', 'likeliest kernels: .*matmul'],
+}
+
 foreach name, fault : planted_faults
   source = custom_target(
     input: [name + '.sed', cuda_folder / fault[0]],
@@ -34,12 +47,17 @@ foreach name, fault : planted_faults
     kwargs: emulator_build + emulator_link + {'override_options': ['cpp_std=c++17', 'optimization=0']},
   )
   emulated_tests += plugin
+  environment = emulator_environment + {
+    'NEAP_CUDA_PLUGIN': plugin.full_path(), 'NEAP_EMULATOR_ORDER': 'reverse',
+  }
   test(
     name + '_is_caught', find_program('expect-failure'),
     args: [fault[2], test_programs['cuda'], '--filter', fault[1]],
-    env: emulator_environment + {
-      'NEAP_CUDA_PLUGIN': plugin.full_path(), 'NEAP_EMULATOR_ORDER': 'reverse',
-    },
-    depends: plugin, suite: 'emulator',
+    env: environment, depends: plugin, suite: 'emulator',
+  )
+  test(
+    name + '_fails_the_self_test', find_program('expect-failure'),
+    args: [self_tests[name][1], neap_command, 'check', '--device=cuda', '--only', self_tests[name][0]],
+    env: environment, depends: plugin, suite: 'emulator', timeout: 120,
   )
 endforeach

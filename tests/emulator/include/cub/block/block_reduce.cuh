@@ -13,14 +13,20 @@ template <typename T, int THREADS> class BlockReduce {
   public:
     struct TempStorage {
         T values[THREADS];
+        unsigned begun_by_first, ended_by_last; /* the emulator's shared memory starts as zeros */
     };
 
-    explicit BlockReduce(TempStorage &storage) : values(storage.values) {
+    explicit BlockReduce(TempStorage &storage) : storage(storage) {
     }
 
     template <typename Combine> T Reduce(T value, Combine combine) {
+        T *values = storage.values;
+        /* The real one has other threads read the storage too, so it matters who is ahead. */
+        if (threadIdx.x == 0 && storage.begun_by_first++ != storage.ended_by_last)
+            memset(&value, 0xFF, sizeof value);
         values[threadIdx.x] = value;
         __syncthreads();
+        storage.ended_by_last += threadIdx.x == THREADS - 1;
         if (threadIdx.x != 0) {
             memset(&value, 0xFF, sizeof value);
             return value;
@@ -32,7 +38,7 @@ template <typename T, int THREADS> class BlockReduce {
     }
 
   private:
-    T *values;
+    TempStorage &storage;
 };
 
 } // namespace cub

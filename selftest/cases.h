@@ -1,8 +1,8 @@
 /* The op cases of cases.def, and the trials that run one on given inputs. */
-#ifndef NEAP_TESTS_OPS_CASES_H
-#define NEAP_TESTS_OPS_CASES_H
+#ifndef NEAP_SELFTEST_CASES_H
+#define NEAP_SELFTEST_CASES_H
 
-#include "tests/support/support.h"
+#include "selftest/samples.h"
 
 enum { MAX_INPUTS = 4 };
 
@@ -16,7 +16,11 @@ enum dtype_set {
     /* Over a repeated row x's gradient sums to 0, and of a large sum only its rounding is left. */
     CANCELS = 1 << 9,
     /* Shifting an inner axis changes nothing, so its repeat has a gradient of rounding alone. */
-    CENTRES = 1 << 10
+    CENTRES = 1 << 10,
+    /* These three run in each precision, and their sums are a library's on a GPU. */
+    PRODUCT = 1 << 11,
+    CONVOLUTION = 1 << 12,
+    CHAIN = 1 << 13 /* of products, each of which rounds the last one's results */
 };
 
 /* What the inputs hold. COARSE has so few values that many are equal. */
@@ -48,8 +52,9 @@ struct trial {
     const struct op_case *op;
     const char *inputs;
     neap_dtype dtype;
-    int arrangement; /* 0 for contiguous inputs; up to LAYOUT_COUNT for mixed layouts */
-    int turn;        /* differs between neighbours in the table, so that they share out choices */
+    neap_precision precision; /* which the caller sets */
+    int arrangement;          /* 0 for contiguous inputs; up to LAYOUT_COUNT for mixed layouts */
+    int turn; /* differs between neighbours in the table, so that they share out choices */
 };
 
 /* The tensors that the trial's inputs are views of. */
@@ -62,20 +67,24 @@ struct storage {
 
 enum trial_size { SMALL, LARGE };
 
-/* Calls `visitor` for every trial of that size, and frees the scratch after each. NEAP_TEST_CASE
- * narrows the run to one row. */
 typedef void trial_visitor(const struct trial *trial, void *user);
-void for_each_trial(enum trial_size size, trial_visitor *visitor, void *user);
+void visit_trials(const struct op_case *op, enum trial_size size, trial_visitor *visitor,
+                  void *user);
 
-const char *trial_name(const struct trial *trial);
+struct trial_text {
+    char text[192];
+};
+
+struct trial_text describe_trial(const struct trial *trial);
 
 /* The same values in any context. */
 struct storage make_storage(neap_ctx *ctx, const struct trial *trial);
+neap_tensor make_gradient(const struct trial *trial, neap_tensor output);
 neap_tensor input_view(const struct storage *storage, const neap_tensor *tensors, int index);
 
 /* A neap_function of the storage's tensors, whose `user` is the storage. */
 neap_tensor call_case(const neap_tensor *tensors, void *user);
 
-bool is_float(neap_tensor x);
+bool holds_floats(neap_tensor x);
 
 #endif

@@ -1,15 +1,21 @@
 /* Turns a case's lists of shapes into trials, and a trial into tensors. */
-#include "tests/ops/cases.h"
+#include "selftest/cases.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-bool is_float(neap_tensor x) {
+bool holds_floats(neap_tensor x) {
     return neap_dtype_of(x) == NEAP_F32 || neap_dtype_of(x) == NEAP_F64;
 }
 
-const char *trial_name(const struct trial *trial) {
-    return text("%s of %s %s in arrangement %d", trial->op->name, neap_dtype_name(trial->dtype),
-                trial->inputs, trial->arrangement);
+struct trial_text describe_trial(const struct trial *trial) {
+    struct trial_text name;
+    (void)snprintf(name.text, sizeof name.text, "%s of %s %s in arrangement %d", trial->op->name,
+                   trial->precision == NEAP_PRECISION_F32 ? neap_dtype_name(trial->dtype)
+                                                          : neap_precision_name(trial->precision),
+                   trial->inputs, trial->arrangement);
+    return name;
 }
 
 /* Small inputs take every arrangement. Large ones take turns: f32 has one arrangement besides the
@@ -24,40 +30,30 @@ static bool is_wanted(const struct trial *trial, enum trial_size size, int turn)
     return turn % 3 == 0 && trial->arrangement == turn / 3 % (LAYOUT_COUNT + 1);
 }
 
-static void for_each_form(struct trial trial, enum trial_size size, trial_visitor *visitor,
-                          void *user) {
+static void visit_forms(struct trial trial, enum trial_size size, trial_visitor *visitor,
+                        void *user) {
     for (int dtype = NEAP_F32; dtype <= NEAP_BOOL; dtype++) {
         trial.dtype = (neap_dtype)dtype;
-        for (trial.arrangement = 0; trial.arrangement <= LAYOUT_COUNT; trial.arrangement++) {
+        for (trial.arrangement = 0; trial.arrangement <= LAYOUT_COUNT; trial.arrangement++)
             if ((trial.op->dtypes & 1 << dtype) && is_wanted(&trial, size, trial.turn + dtype))
                 visitor(&trial, user);
-            free_scratch();
-        }
+    }
+    if (!(trial.op->dtypes & (PRODUCT | CONVOLUTION | CHAIN)))
+        return;
+    trial.dtype = NEAP_F32;
+    for (int precision = NEAP_PRECISION_TF32; precision <= NEAP_PRECISION_BF16; precision++) {
+        trial.precision = (neap_precision)precision;
+        trial.arrangement = (trial.turn + precision) % 2;
+        visitor(&trial, user);
     }
 }
 
-/* The suite runs twice on the slow emulator, once for each order of threads. The two runs share out
- * each row's large inputs. */
-static bool is_for_the_other_order(int turn) {
-    const char *order = getenv("NEAP_EMULATOR_ORDER");
-    return order && turn % 2 == (strcmp(order, "reverse") == 0);
-}
-
-void for_each_trial(enum trial_size size, trial_visitor *visitor, void *user) {
-    const char *only = getenv("NEAP_TEST_CASE");
-    int rows = 0;
-    for (int i = 0; i < op_case_count; i++) {
-        const struct op_case *op = &op_cases[i];
-        if (only && strcmp(only, op->name) != 0)
-            continue;
-        const char *const *list = size == SMALL ? op->inputs->small : op->inputs->large;
-        for (int j = 0; list[j]; j++)
-            if (size == SMALL || !is_for_the_other_order(i + j))
-                for_each_form((struct trial){.op = op, .inputs = list[j], .turn = i + j}, size,
-                              visitor, user);
-        rows++;
-    }
-    cr_assert_gt(rows, 0, "NEAP_TEST_CASE names no row");
+void visit_trials(const struct op_case *op, enum trial_size size, trial_visitor *visitor,
+                  void *user) {
+    const char *const *list = size == SMALL ? op->inputs->small : op->inputs->large;
+    for (int i = 0; list[i]; i++)
+        visit_forms((struct trial){.op = op, .inputs = list[i], .turn = (int)(op - op_cases) + i},
+                    size, visitor, user);
 }
 
 struct input {
@@ -144,19 +140,55 @@ static double draw(const struct trial *trial, struct input input, uint64_t *stat
     return trial->op->domain == NONZERO && next_below(state, 2) ? -magnitude : magnitude;
 }
 
+/* Devices make tf32 by rounding or by truncation, and a chain may round before or after it scales.
+ * Values that fit come out the same either way. Other bf16 operands still have 3 bits to round. */
+static double shorten(const struct trial *trial, double value) {
+    if (trial->precision == NEAP_PRECISION_F32)
+        return value;
+    int bits = trial->precision == NEAP_PRECISION_BF16 && (trial->op->dtypes & CHAIN) ? 8 : 11,
+        exponent;
+    double fraction = frexp(value, &exponent);
+    return ldexp(rint(ldexp(fraction, bits)), exponent - bits);
+}
+
+struct input_source {
+    const struct trial *trial;
+    struct input input;
+    uint64_t state;
+};
+
+static double next_input(void *user) {
+    struct input_source *source = user;
+    double value = draw(source->trial, source->input, &source->state);
+    return source->input.kind == '[' ? shorten(source->trial, value) : value;
+}
+
 struct storage make_storage(neap_ctx *ctx, const struct trial *trial) {
     struct storage storage = {.trial = trial};
-    uint64_t state = (uint64_t)trial->arrangement;
+    struct input_source source = {.trial = trial, .state = (uint64_t)trial->arrangement};
     for (const char *cursor = trial->inputs; *cursor; storage.count++) {
-        struct input input = parse_input(&cursor);
+        struct input input = source.input = parse_input(&cursor);
         neap_shape shape = stored_shape(trial, storage.count, input.shape);
-        struct values values = new_values(shape_count(shape));
-        for (int64_t i = 0; i < values.count; i++)
-            values.at[i] = draw(trial, input, &state);
-        storage.tensors[storage.count] = tensor_of(ctx, input_dtype(trial, input), shape, values);
+        storage.tensors[storage.count] =
+            sample_tensor(ctx, input_dtype(trial, input), shape, next_input, &source);
         storage.shapes[storage.count] = input.shape;
     }
     return storage;
+}
+
+struct gradient_source {
+    const struct trial *trial;
+    uint64_t state;
+};
+
+static double next_gradient(void *user) {
+    struct gradient_source *source = user;
+    return shorten(source->trial, 2 * next_real(&source->state) - 1);
+}
+
+neap_tensor make_gradient(const struct trial *trial, neap_tensor output) {
+    return sample_tensor(output.ctx, neap_dtype_of(output), neap_shape_of(output), next_gradient,
+                         &(struct gradient_source){trial, 9});
 }
 
 neap_tensor call_case(const neap_tensor *tensors, void *user) {

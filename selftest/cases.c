@@ -1,5 +1,7 @@
 /* Compiles cases.def, with the shapes and the helpers that its rows name. */
-#include "tests/ops/cases.h"
+#include "selftest/cases.h"
+
+#include <math.h>
 
 static const struct input_lists singles = {
     {"[]", "[1]", "[0]", "[3,0]", "[7]", "[2,3,5]", "[3,17]", "[2,1,2,1,2,1,2,3]"},
@@ -16,7 +18,7 @@ static const struct input_lists choices = {
 };
 static const struct input_lists cubes = {
     {"[1,1,1]", "[2,3,5]", "[2,2,17]", "[0,3,2]", "[2,0,3]", "[2,3,0]"},
-    {"[3,131,67]", "[2,3,8209]", "[8209,2,3]"},
+    {"[3,37,263]", "[2,3,8209]", "[8209,2,3]"},
 };
 static const struct input_lists filled_cubes = {
     {"[1,1,1]", "[2,3,5]", "[2,2,17]", "[4,1,3]"},
@@ -209,7 +211,7 @@ static neap_tensor recur(__typeof__(neap_apply_lstm_with) *op, neap_tensor x, ne
     static double formula_##name(double x, double y, double z) { \
         return formula;                                          \
     }
-#include "tests/ops/cases.def"
+#include "selftest/cases.def"
 #undef CASE
 #undef POINTWISE
 
@@ -218,6 +220,6 @@ static neap_tensor recur(__typeof__(neap_apply_lstm_with) *op, neap_tensor x, ne
 #define POINTWISE(name, lists, dtypes, domain, formula, ...) \
     {#name, #__VA_ARGS__, &(lists), dtypes, domain, call_##name, formula_##name},
 const struct op_case op_cases[] = {
-#include "tests/ops/cases.def"
+#include "selftest/cases.def"
 };
-const int op_case_count = LENGTH(op_cases);
+const int op_case_count = (int)(sizeof op_cases / sizeof *op_cases);
