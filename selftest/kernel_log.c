@@ -55,19 +55,13 @@ static void count_use(struct kernel_log *log, const char *kernel, struct provide
     use->calls++;
 }
 
-/* Every test copies its inputs and its results. */
-static bool is_preparation(const char *op) {
-    return strcmp(op, "variable") == 0 || strcmp(op, "to_array") == 0;
-}
-
 static void saw_kernel(struct kernel_observer *observer, const struct kernel_run *run) {
     struct kernel_log *log = CONTAINER_OF(observer, struct kernel_log, observer);
     int index = index_of(run->site.kind->name);
     announce(log, NULL);
     if (index == KERNEL_COUNT)
         return;
-    if (!is_preparation(run->site.op))
-        *(strcmp(run->site.phase, "backward") == 0 ? &log->backward : &log->forward) |= only(index);
+    *(strcmp(run->site.phase, "backward") == 0 ? &log->backward : &log->forward) |= only(index);
     if (log->watched->device->failure[0] != '\0' && !log->broken)
         log->broken = only(index);
     count_use(log, names[index], run->provider);
@@ -97,8 +91,6 @@ kernel_set kernel_log_end_trial(struct kernel_log *log, const struct verdict *ve
         blamed = log->broken                             ? log->broken
                  : verdict->in_backward && log->backward ? log->backward
                                                          : log->forward;
-        if (blamed != only(KERNEL_INDEX_fill)) /* which writes the guards of every tensor */
-            blamed &= ~only(KERNEL_INDEX_fill);
     }
     for (int i = 0; i < KERNEL_COUNT; i++) {
         log->passes[i] += !verdict->failed && (ran & only(i));
@@ -108,13 +100,20 @@ kernel_set kernel_log_end_trial(struct kernel_log *log, const struct verdict *ve
     return blamed;
 }
 
+/* Each starts with a few passes, so that one failure proves little. The two that every test's
+ * preparation runs start with more. */
+static double failure_rate(const struct kernel_log *log, int index) {
+    int credit = index == KERNEL_INDEX_fill || index == KERNEL_INDEX_copy ? 8 : 4;
+    return log->failures[index] / (double)(log->failures[index] + log->passes[index] + credit);
+}
+
 kernel_set kernel_log_suspects(const struct kernel_log *log, kernel_set kernels) {
     kernel_set suspects = 0;
     double worst = 0;
     for (int i = 0; i < KERNEL_COUNT; i++) {
         if (!(kernels & only(i)))
             continue;
-        double rate = log->failures[i] / (double)(log->failures[i] + log->passes[i]);
+        double rate = failure_rate(log, i);
         if (rate >= worst)
             suspects = (rate == worst ? suspects : 0) | only(i);
         worst = rate > worst ? rate : worst;

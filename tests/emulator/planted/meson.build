@@ -32,7 +32,7 @@ self_tests = {
   'wrong_leading_dimension': ['matmul', 'likeliest kernels: matmul$'],
   'allocation_in_a_capture': ['recurrent', 'the captured model'],
   'frozen_keys': ['transformer', 'the captured model'],
-  'workspace_too_small': ['matmul', 'likeliest kernels: .*matmul'],
+  'workspace_too_small': ['matmul', 'its kernels: .*matmul'],
 }
 
 foreach name, fault : planted_faults
