@@ -165,6 +165,10 @@ static bool check_output(const struct tensor *output) {
     if (ctx->tape.region != 0)
         return fail_op(ctx, NEAP_ERROR_ARGUMENT,
                        "cannot run inside a block, which may be replayed");
+    if (output->is_from_gradient)
+        return fail_op(ctx, NEAP_ERROR_ARGUMENT,
+                       "got a tensor that was computed from neap_grad, which has no gradient of "
+                       "its own: if it is meant as a constant, pass it through neap_detach");
     if (!needs_gradient(output))
         return fail_op(ctx, NEAP_ERROR_ARGUMENT,
                        "got a tensor that depends on no trainable variable: it is detached, was "

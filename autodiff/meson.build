@@ -7,6 +7,7 @@ library_sources += files(
   'custom/composite.c',
   'custom/op.c',
   'custom/raw.c',
+  'denominators.c',
   'node.c',
   'ops/arrange.c',
   'ops/attention.c',

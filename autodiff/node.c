@@ -151,6 +151,7 @@ bool neap_needs_grad(neap_tensor x) {
 neap_tensor neap_detach(neap_tensor x) {
     struct call call = {.op = "detach"};
     const struct tensor *tensor = call_stream_operand(&call, x);
+    call.reads_gradient = false;
     return call_end(&call, call_begin(&call) ? tensor_view(tensor) : NULL);
 }
 

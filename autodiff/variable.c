@@ -22,6 +22,8 @@ struct variable {
     uint64_t rows_epoch;
     uint64_t *switches; /* when it was frozen or thawed, as far back as a replay may ask */
     size_t switch_count, switch_room;
+    const void *trainer; /* that of the tape when the gradient began to arrive */
+    bool has_optimizer;
     uint64_t transcript; /* the last to be told what the gradient held */
 };
 
@@ -174,6 +176,8 @@ static bool has_mark(const neap_ctx *ctx, const void *data) {
 static void set_mark(neap_ctx *ctx, void *data) {
     const struct mark *mark = data;
     struct variable *state = state_of(mark->variable);
+    if (contents_of(mark->variable) != ARRIVALS && !has_rows(mark->variable))
+        state->trainer = ctx->tape.trainer;
     ctx->tape.gradients_held += (mark->contents != STALE) - is_current(mark->variable);
     state->is_zeroed = mark->contents != STALE;
     state->zeroed_epoch = ctx->tape.epoch;
@@ -279,6 +283,8 @@ void variable_add_rows(struct node *variable, const struct tensor *indices,
                                : NULL;
     if (!rows)
         return;
+    if (state->row_parts == 0)
+        state->trainer = ctx->tape.trainer;
     ctx->tape.gradients_held += state->row_parts == 0;
     state->rows = rows;
     state->rows_epoch = ctx->tape.epoch;
@@ -306,6 +312,34 @@ struct tensor *variable_gradient(struct node *variable) {
     if (has_rows(variable))
         return joined_rows(variable);
     return ask_contents(variable) == ARRIVALS ? state->gradient : NULL;
+}
+
+bool variable_has_gradient(const struct node *variable) {
+    return has_rows(variable) || contents_of(variable) == ARRIVALS;
+}
+
+const void *variable_trainer(const struct node *variable) {
+    return state_of(variable)->trainer;
+}
+
+static void scale_in_place(struct tensor *x, const struct tensor *factor) {
+    tensor_evaluate(x, (struct expression){.op = POINTWISE_mul, .x = x, .y = factor});
+}
+
+void variable_scale_gradient(struct node *variable, const struct tensor *factor) {
+    struct variable *state = state_of(variable);
+    for (size_t i = 0; has_rows(variable) && i < state->row_parts; i++)
+        scale_in_place(sparse_values(state->rows[i]), factor);
+    if (ask_contents(variable) == ARRIVALS)
+        scale_in_place(state->gradient, factor);
+}
+
+void variable_set_optimized(struct node *variable) {
+    state_of(variable)->has_optimizer = true;
+}
+
+bool variable_is_optimized(const struct node *variable) {
+    return state_of(variable)->has_optimizer;
 }
 
 void variable_forget_gradient(struct node *variable) {
@@ -347,6 +381,7 @@ neap_tensor neap_variable(neap_tensor x) {
     struct call call = {.op = "variable"};
     const struct tensor *value = call_operand(&call, x);
     bool can_go_on = call_begin(&call) && require_float(value);
+    call.reads_gradient = false;
     return call_end(&call,
                     can_go_on ? variable_make(tensor_copy(value), NEAP_MEMORY_ACTIVATIONS) : NULL);
 }
@@ -368,6 +403,7 @@ void neap_set_trainable(neap_tensor variable, bool trainable) {
 neap_tensor neap_grad(neap_tensor variable) {
     struct call call = {.op = "grad"};
     struct node *node = begin_on_variable(&call, variable);
+    call.reads_gradient = true;
     if (node && variable_takes_rows(node))
         return call_end(&call, joined_rows(node));
     return call_end(&call, node ? tensor_view(current_gradient(node)) : NULL);

@@ -41,6 +41,18 @@ void variable_add_rows(struct node *variable, const struct tensor *indices,
 /* What has arrived since it was last forgotten, dense or row-sparse, or NULL if nothing has. */
 struct tensor *variable_gradient(struct node *variable);
 
+bool variable_has_gradient(const struct node *variable);
+
+/* The tape's `trainer` when that gradient began to arrive. */
+const void *variable_trainer(const struct node *variable);
+
+/* Multiplies it by a scalar of its dtype. */
+void variable_scale_gradient(struct node *variable, const struct tensor *factor);
+
+/* Whether some optimizer has it in its care. */
+void variable_set_optimized(struct node *variable);
+bool variable_is_optimized(const struct node *variable);
+
 /* A dense gradient's memory stays for the next one, unless it is freed. */
 void variable_forget_gradient(struct node *variable);
 void variable_free_gradient(struct node *variable);

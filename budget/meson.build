@@ -1,1 +1,1 @@
-library_sources += files('batch.c', 'ladder.c', 'planner.c', 'trial.c')
+library_sources += files('batch.c', 'ladder.c', 'planner.c', 'refusal.c', 'trial.c')

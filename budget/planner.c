@@ -2,12 +2,12 @@
 #include "budget/planner.h"
 
 #include "budget/ladder.h"
+#include "budget/refusal.h"
 #include "layers/policy.h"
 #include "layers/tree.h"
 #include "tensor/options.h"
 #include "tensor/rehearsal.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 DEFINE_OPTIONS(plan, NEAP_PLAN_OPTIONS)
@@ -134,19 +134,6 @@ neap_policy neap_planned_policy(const neap_layer *layer) {
     return layer && neap_last_plan(layer->ctx) ? layer->survey.policy : NEAP_POLICY_INHERIT;
 }
 
-static void refuse(neap_ctx *ctx, const neap_plan *plan) {
-    const double mib = (double)NEAP_MIB(1);
-    fail(
-        ctx, NEAP_ERROR_MEMORY,
-        "the step needs a budget of at least %" PRId64 " bytes, but %s %" PRId64
-        ". Weights take %.3g MiB; gradients %.3g MiB, most of which .update_in_backward saves; "
-        "optimizer state %.3g MiB, of which .state saves a half in bf16 or three quarters in int8; "
-        "and activations with workspace %.3g MiB, which fall with the batch and .chunk_rows",
-        plan->min_budget_bytes, room_in(ctx) == ctx->budget ? "has" : "the device has",
-        room_in(ctx), (double)plan->weight_bytes / mib, (double)plan->gradient_bytes / mib,
-        (double)plan->optimizer_bytes / mib, (double)plan->working_bytes / mib);
-}
-
 /* A step that fails in a dry run is left to run for real with everything replayed, where it fails
  * again unless the dry run was the cause. Returns whether it may. */
 static bool forgive_unless_out_of_memory(neap_ctx *ctx) {
@@ -163,7 +150,7 @@ static const struct choice *choose_anew(const struct job *job, uint64_t fingerpr
         ladder_free(&choice.ladder);
         choice.rung = 0;
         if (planner->has_plan)
-            refuse(ctx, &planner->plan);
+            refuse_step(job, &planner->plan, room_in(ctx));
     }
     if (!forgive_unless_out_of_memory(ctx))
         return &planner->kept;

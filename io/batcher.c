@@ -3,9 +3,12 @@
 #include "io/batcher.h"
 
 #include "tensor/context.h"
+#include "tensor/digest.h"
 #include "tensor/options.h"
 #include "tensor/philox.h"
+#include "tensor/random.h"
 #include "tensor/rehearsal.h"
+#include "tensor/team/team.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -222,6 +225,13 @@ void neap_narrow_batch(neap_batcher *batcher, int64_t first, int64_t count) {
     }
     batcher->first = first;
     batcher->size = count;
+    if (has_peers(batcher->ctx)) {
+        uint64_t hash = 0;
+        for (int64_t i = 0; i < whole; i++)
+            hash = hash_number(hash, (uint64_t)batcher->indices[i]);
+        batcher->ctx->team->batch_size = whole;
+        batcher->ctx->team->batch_hash = (int64_t)(hash >> 1);
+    }
 }
 
 int64_t neap_batch_count(const neap_batcher *batcher) {
@@ -292,7 +302,11 @@ static neap_tensor collect(const neap_batcher *batcher, neap_dtype dtype, neap_s
     const int64_t *indices = batcher->indices + batcher->first;
     for (int64_t i = 0; i < batcher->size && !is_dry(ctx); i++)
         memcpy(rows + (size_t)i * bytes, array + (size_t)(indices[i] * spacing) * element, bytes);
+    digest_bytes(ctx, indices, (size_t)batcher->size * sizeof *indices);
+    struct digest *digest = ctx->digest;
+    ctx->digest = NULL; /* the indices stand for the rows, which a dry run does not gather */
     neap_tensor batch = neap_from_array(ctx, dtype, shape, rows);
+    ctx->digest = digest;
     free(rows);
     return batch;
 }

@@ -24,19 +24,23 @@ int watcher_count(const neap_ctx *ctx) {
     return count;
 }
 
-static void tell_watchers(neap_ctx *ctx, void *data) {
+static void tell_watchers(neap_ctx *ctx, void *outcome) {
     for (struct watcher *watcher = ctx->tree->watchers; watcher; watcher = watcher->next)
-        watcher->end_attempt(watcher);
+        watcher->end_attempt(watcher, *(const enum attempt_outcome *)outcome);
 }
 
-void conclude_attempt(neap_ctx *ctx) {
-    bool overflowed = is_healthy(ctx) && ctx->sync.fault.code == FAULT_OVERFLOW;
-    tell_watchers(ctx, NULL);
-    transcribe_cue(ctx, tell_watchers, NULL, 0);
+static void conclude(neap_ctx *ctx, enum attempt_outcome outcome) {
+    bool overflowed = is_healthy(ctx) && ctx->sync.fault.code == FAULT_RANGE;
+    tell_watchers(ctx, &outcome);
+    transcribe_cue(ctx, tell_watchers, &outcome, sizeof outcome);
     if (overflowed) {
         fault_clear(ctx);
         transcript_spoil(ctx);
     }
+}
+
+void abandon_attempt(neap_ctx *ctx) {
+    conclude(ctx, ATTEMPT_ABANDONED);
 }
 
 /* Returns whether the work must be done again. */
@@ -44,10 +48,10 @@ static bool try_once(neap_ctx *ctx, void (*work)(void *user), void *user) {
     size_t mark = journal_open(ctx);
     ctx->sync.expects_overflow = true;
     work(user);
-    bool overflowed = context_synchronize(ctx) && ctx->sync.fault.code == FAULT_OVERFLOW;
+    bool overflowed = context_synchronize(ctx) && ctx->sync.fault.code == FAULT_RANGE;
     ctx->sync.expects_overflow = false;
     journal_close(ctx, mark, !overflowed);
-    conclude_attempt(ctx);
+    conclude(ctx, overflowed ? ATTEMPT_REPEATS : ATTEMPT_SUCCEEDED);
     return overflowed && is_healthy(ctx);
 }
 
@@ -59,10 +63,22 @@ void attempt(neap_ctx *ctx, void (*work)(void *user), void *user) {
     }
     bool was_retrying = ctx->frame->retrying;
     size_t mark = journal_open(ctx);
-    while (try_once(ctx, work, user))
+    uint64_t start = ++ctx->tape.clock;
+    while (try_once(ctx, work, user)) {
         ctx->frame->retrying = true;
+        ctx->tape.undone_from = start;
+        ctx->tape.undone_until = ++ctx->tape.clock;
+    }
+    if (!is_healthy(ctx))
+        abandon_attempt(ctx);
     journal_close(ctx, mark, is_healthy(ctx));
     ctx->frame->retrying = was_retrying;
+}
+
+void start_step(neap_ctx *ctx) {
+    for (struct watcher *watcher = ctx->tree->watchers; watcher && !is_dry(ctx);
+         watcher = watcher->next)
+        watcher->begin_step(watcher);
 }
 
 void finish_step(neap_ctx *ctx) {

@@ -1,4 +1,4 @@
-/* Runs work again when a stream overflows, until every range is wide enough.
+/* Runs work again when a stream does not fit its range, until every one does.
  *
  * Only the outermost attempt repeats. That is usually one stack's forward pass. On a GPU it is the
  * whole training step, so that the host need not wait for the device in the middle of one. */
@@ -9,12 +9,15 @@
 
 enum { WATCHER_FIGURES = 2 };
 
+enum attempt_outcome { ATTEMPT_SUCCEEDED, ATTEMPT_REPEATS, ATTEMPT_ABANDONED };
+
 /* Something that follows the values that pass through it. */
 struct watcher {
     struct watcher *next;
-    /* Called after each attempt, with mirrors up to date. It must widen its range or fail if it was
-     * the one that overflowed. */
-    void (*end_attempt)(struct watcher *watcher);
+    /* Called after each attempt, with mirrors up to date. If the attempt repeats because of this
+     * watcher, it must change its range or fail. */
+    void (*end_attempt)(struct watcher *watcher, enum attempt_outcome outcome);
+    void (*begin_step)(struct watcher *watcher);
     void (*end_step)(struct watcher *watcher);
     /* In a team, each rank offers its figures between attempts, and adopts the largest of each. */
     void (*offer)(const struct watcher *watcher, int64_t figures[WATCHER_FIGURES]);
@@ -30,7 +33,10 @@ int watcher_count(const neap_ctx *ctx);
 void attempt(neap_ctx *ctx, void (*work)(void *user), void *user);
 
 /* Tells the watchers, and forgets an overflow. For a playback that stopped inside an attempt. */
-void conclude_attempt(neap_ctx *ctx);
+void abandon_attempt(neap_ctx *ctx);
+
+/* Has the watchers forget the calls since the last step, which were no part of this one. */
+void start_step(neap_ctx *ctx);
 
 /* Tells the watchers, and advances the context's step. */
 void finish_step(neap_ctx *ctx);

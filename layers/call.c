@@ -170,6 +170,7 @@ static neap_status invoke(struct callee callee, const neap_tensor *inputs, int i
     survey_begin_call(layer);
     if (check_counts(&callee, input_count, output_count) && call_begin(&call))
         run(&callee, &call, given, input_count, results, output_count);
+    call.reads_gradient = false; /* to a layer a gradient is data, as in an adversarial example */
     neap_status status = call_end_many(&call, results, output_count, outputs);
     survey_end_call(layer, results, output_count);
     frame_leave(layer->ctx);

@@ -132,7 +132,7 @@ static bool play_claimed(neap_ctx *ctx, struct transcript *transcript,
     size_t mark = journal_open(ctx), made;
     bool has_finished = playback_run(ctx, transcript, &made);
     if (!has_finished)
-        conclude_attempt(ctx);
+        abandon_attempt(ctx);
     bool keeps_changes = has_finished && is_kept(ctx, work);
     if (!keeps_changes)
         playback_undo(ctx, transcript, made);

@@ -1,9 +1,11 @@
 /* Changes to layers' state that count once. */
 #include "layers/journal.h"
 
+#include "layers/snapshot.h"
 #include "layers/tree.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/digest.h"
 #include "tensor/transcript.h"
 #include "tensor/values.h"
 
@@ -76,6 +78,7 @@ static void update_state(struct tensor *state, const struct tensor *value) {
     }
     if (ctx->frame->replaying && !state->is_scratch_state)
         return;
+    snapshot_note(state);
     if (ctx->tree->journal.depth > 0) {
         /* A view, since a stateless call may give the handle other memory before it is undone. */
         struct journal_entry entry = {.state = tensor_view(state), .old_state = tensor_copy(state)};
@@ -97,5 +100,7 @@ void neap_update_state(neap_tensor state, neap_tensor value) {
 }
 
 bool neap_is_rerun(const neap_ctx *ctx) {
+    if (ctx)
+        digest_excuse(ctx);
     return ctx && (ctx->frame->replaying || ctx->frame->retrying || ctx->rehearsal);
 }

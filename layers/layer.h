@@ -51,6 +51,7 @@ struct neap_layer {
     neap_layer *parent, **children;
     struct member *members;
     int child_count, member_count, nesting;
+    void *children_by_name, *member_names; /* trees of search.h */
     char *path;
     const char *name; /* the end of the path */
     uint64_t path_hash;

@@ -7,10 +7,20 @@
 #include "tensor/compute.h"
 #include "tensor/random.h"
 
+#include <search.h>
 #include <stdlib.h>
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(a, b);
+}
+
+bool has_member(const neap_layer *layer, const char *name) {
+    return tfind(name, &layer->member_names, compare_names) != NULL;
+}
 
 void members_free(neap_layer *layer) {
     for (int i = 0; i < layer->member_count; i++) {
+        tdelete(layer->members[i].name, &layer->member_names, compare_names);
         free(layer->members[i].name);
         tensor_release(layer->members[i].tensor);
     }
@@ -27,9 +37,13 @@ static struct tensor *add_member(neap_layer *layer, const char *name, struct ten
         return NULL;
     layer->members = members;
     char *copy = host_duplicate(layer->ctx, name);
-    if (!copy)
+    if (!copy || !tsearch(copy, &layer->member_names, compare_names)) {
+        fail(layer->ctx, NEAP_ERROR_MEMORY, "the host is out of memory");
+        free(copy);
         return NULL;
+    }
     members[layer->member_count++] = (struct member){copy, tensor_adopt(tensor), is_parameter};
+    layer->ctx->tree->parameters_made += is_parameter;
     layer->ctx->revision++;
     return tensor;
 }

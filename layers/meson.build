@@ -34,6 +34,7 @@ library_sources += files(
   'replica.c',
   'residual.c',
   'sequential.c',
+  'snapshot.c',
   'stateless.c',
   'summary.c',
   'tree.c',

@@ -4,6 +4,7 @@
 #include "tensor/random.h"
 
 #include <inttypes.h>
+#include <search.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -15,11 +16,22 @@ neap_ctx *layer_healthy_context(const neap_layer *layer) {
     return layer && is_healthy(layer->ctx) ? layer->ctx : NULL;
 }
 
+/* Children are found by the addresses of their `name` fields. */
+static int compare_children(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static void forget_name(neap_layer *layer) {
+    tdelete(&layer->name, &layer->parent->children_by_name, compare_children);
+}
+
 static void layer_free(neap_layer *layer) {
     if (!layer)
         return;
-    for (int i = 0; i < layer->child_count; i++)
+    for (int i = 0; i < layer->child_count; i++) {
+        forget_name(layer->children[i]);
         layer_free(layer->children[i]);
+    }
     members_free(layer);
     free(layer->children);
     free(layer->path);
@@ -75,11 +87,13 @@ neap_layer *neap_root(neap_ctx *ctx) {
 }
 
 static neap_layer *child_named(const neap_layer *layer, const char *name, size_t length) {
-    for (int i = layer->child_count - 1; i >= 0; i--)
-        if (strncmp(layer->children[i]->name, name, length) == 0 &&
-            layer->children[i]->name[length] == '\0')
-            return layer->children[i];
-    return NULL;
+    if (length > LONGEST_NAME)
+        return NULL;
+    char copy[LONGEST_NAME + 1];
+    memcpy(copy, name, length);
+    copy[length] = '\0';
+    const char *key = copy, ***found = tfind(&key, &layer->children_by_name, compare_children);
+    return found ? CONTAINER_OF(*found, neap_layer, name) : NULL;
 }
 
 bool layer_check_name(const neap_layer *layer, const char *name) {
@@ -92,9 +106,7 @@ bool layer_check_name(const neap_layer *layer, const char *name) {
             return fail_at(layer->ctx, layer->path, NEAP_ERROR_ARGUMENT,
                            "the name '%.*s%s' has a '.', a '/' or a control character",
                            (int)(c - name), name, *c == '.' || *c == '/' ? c : "...");
-    bool is_taken = child_named(layer, name, length) != NULL;
-    for (int i = 0; i < layer->member_count; i++)
-        is_taken |= strcmp(layer->members[i].name, name) == 0;
+    bool is_taken = child_named(layer, name, length) || has_member(layer, name);
     return !is_taken || fail_at(layer->ctx, layer->path, NEAP_ERROR_ARGUMENT,
                                 "the name '%s' is taken already", name);
 }
@@ -158,6 +170,11 @@ neap_layer *layer_new(neap_layer *parent, const char *name, const struct layer_t
     neap_layer *layer = layer_allocate(ctx, parent->path, name, type);
     if (!layer)
         return NULL;
+    if (!tsearch(&layer->name, &parent->children_by_name, compare_children)) {
+        fail(ctx, NEAP_ERROR_MEMORY, "the host is out of memory");
+        layer_free(layer);
+        return NULL;
+    }
     layer->parent = parent;
     layer->nesting = parent->nesting + 1;
     children[parent->child_count++] = layer;
@@ -169,6 +186,7 @@ neap_layer *layer_finish(neap_layer *layer) {
     if (!layer || is_healthy(layer->ctx))
         return layer;
     layer->parent->child_count--;
+    forget_name(layer);
     layer_free(layer);
     return NULL;
 }
@@ -180,6 +198,7 @@ void layer_retire(neap_layer *layer) {
         if (parent->children[i] != layer)
             parent->children[kept++] = parent->children[i];
     parent->child_count = kept;
+    forget_name(layer);
     layer->parent = layer->ctx->tree->retired;
     layer->ctx->tree->retired = layer;
     layer->ctx->revision++;

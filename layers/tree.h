@@ -10,13 +10,17 @@ struct tree {
     neap_layer *root;
     neap_layer *retired; /* a list, linked by `parent` */
     struct journal journal;
+    struct snapshot *snapshot; /* that the running step adds to, or NULL */
     struct watcher *watchers;
+    int64_t parameters_made;
     bool is_summarising;       /* layers note their output's shape, and nothing runs in chunks */
     struct neap_cache *cache;  /* whose call is running, or NULL */
     neap_policy forced_policy; /* overrides every layer's, unless NEAP_POLICY_INHERIT */
     bool has_auto;             /* some layer was given NEAP_POLICY_AUTO */
     bool is_surveyed;          /* by a dry run, which fills in the layers' surveys */
 };
+
+bool has_member(const neap_layer *layer, const char *name);
 
 /* Frees a layer's parameters and state. */
 void members_free(neap_layer *layer);

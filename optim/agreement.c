@@ -147,9 +147,11 @@ void agree_on_optimizer(neap_optim *optim) {
     bucket_open(ctx, &exchange->bucket, bytes);
     exchange->numbers = host_allocate(ctx, (size_t)ctx->team->size + 1, sizeof(int64_t));
     exchange->has_gradient = host_allocate(ctx, (size_t)optim->trainee_count, 1);
-    struct agenda agenda = {
-        OCCASION_OPTIMIZER,
-        {model_term(optim), settings_term(optim), {"the size of their buckets", bytes}}};
+    struct agenda agenda = {OCCASION_OPTIMIZER,
+                            {model_term(optim),
+                             settings_term(optim),
+                             {"the size of their buckets", bytes},
+                             {"their seeds", ctx->seed}}};
     if (is_dry(ctx) || !meet(ctx, &agenda))
         return;
     exchange->are_devices_unlike = are_devices_unlike(ctx);
@@ -170,11 +172,21 @@ void agree_on_start(neap_optim *optim, int64_t total) {
                              settings_term(optim),
                              {"how many steps they have taken", steps},
                              {"the size of the batch", (uint64_t)total}}};
-    int64_t has_changed = versions_of(optim) != exchange->versions;
-    if (is_dry(ctx) || !meet(ctx, &agenda) || !combine_largest(ctx, &has_changed, 1))
+    enum { HAS_CHANGED, LARGEST_HASH, NEGATED_LEAST_HASH, FIGURES };
+    bool shares_batch = total > 0 && ctx->team->batch_size == total;
+    int64_t figures[FIGURES] = {versions_of(optim) != exchange->versions,
+                                shares_batch ? ctx->team->batch_hash : -1,
+                                shares_batch ? -ctx->team->batch_hash : INT64_MIN};
+    if (is_dry(ctx) || !meet(ctx, &agenda) || !combine_largest(ctx, figures, FIGURES))
         return;
+    ctx->team->batch_size = 0;
+    if (figures[LARGEST_HASH] >= 0 && figures[LARGEST_HASH] != -figures[NEGATED_LEAST_HASH]) {
+        fail(ctx, NEAP_ERROR_ARGUMENT,
+             "the ranks take their shares from different batches: give their batchers one seed");
+        return;
+    }
     combine_watchers(ctx);
-    if (has_changed)
+    if (figures[HAS_CHANGED])
         follow_first_rank(optim, true);
 }
 
@@ -185,7 +197,6 @@ void agree_on_end(neap_optim *optim) {
     bucket_receive(&optim->exchange->bucket); /* after a playback that stopped short */
     if (!meet(ctx, &(struct agenda){OCCASION_STEP_END, {model_term(optim)}}))
         return;
-    combine(ctx, (struct combination){COMBINE_SUM, NEAP_F64, &optim->loss_so_far, 1});
     combine_watchers(ctx);
     follow_first_rank(optim, optim->exchange->are_devices_unlike);
 }

@@ -57,8 +57,8 @@ double neap_replay_part(neap_capture *capture, const neap_tensor *inputs, int in
     }
     int scope = scope_open(capture->ctx, is_recording(capture->ctx));
     struct batch batch = {.capture = capture};
-    struct step step = {capture->optim, loss_of_batch, &batch,  first,
-                        count,          total,         capture, &batch.inputs};
+    struct step step = {capture->optim, loss_of_batch, &batch,        first, count,
+                        total,          capture,       &batch.inputs, {0}};
     double loss = take_batch(&batch, inputs, input_count) ? take_step(&step) : NAN;
     scope_close(capture->ctx, scope);
     share_error(capture->ctx);

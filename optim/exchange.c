@@ -87,8 +87,8 @@ void exchange_start(neap_optim *optim, bool during_backward) {
     optim->ctx->tape.listener = during_backward ? &optim->listener : NULL;
 }
 
-static void sum_in_place(struct exchange *exchange, const struct tensor *x) {
-    if (!x || x->count == 0)
+void exchange_sum(struct exchange *exchange, const struct tensor *x) {
+    if (!exchange || !x || x->count == 0)
         return;
     struct conveyor conveyor = {.bucket = &exchange->bucket, .dtype = x->dtype};
     conveyor_load(&conveyor, x);
@@ -111,8 +111,8 @@ static void gather_rows(struct exchange *exchange, const struct tensor *weight,
         tensor_full(ctx, weight->dtype, NEAP_SHAPE(total, weight->shape.dims[1]), 0);
     tensor_copy_into(tensor_slice(indices, 0, first, count), sparse_indices(own));
     tensor_copy_into(tensor_slice(values, 0, first, count), sparse_values(own));
-    sum_in_place(exchange, indices);
-    sum_in_place(exchange, values);
+    exchange_sum(exchange, indices);
+    exchange_sum(exchange, values);
     variable_forget_gradient(node_of(weight));
     variable_add_rows(node_of(weight), indices, values);
 }
@@ -137,7 +137,7 @@ static void sum_table(struct exchange *exchange, const struct tensor *weight) {
     if (*kind == ROWS)
         gather_rows(exchange, weight, own);
     else if (*kind == DENSE)
-        sum_in_place(exchange, variable_accumulator(node_of(weight)));
+        exchange_sum(exchange, variable_accumulator(node_of(weight)));
 }
 
 void exchange_finish(neap_optim *optim) {

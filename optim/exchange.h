@@ -32,4 +32,7 @@ void exchange_free(struct exchange *exchange);
 void exchange_start(neap_optim *optim, bool during_backward);
 void exchange_finish(neap_optim *optim);
 
+/* Sums a dense tensor over the ranks, in place and outside those two. It is a meeting. */
+void exchange_sum(struct exchange *exchange, const struct tensor *x);
+
 #endif

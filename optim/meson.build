@@ -11,4 +11,5 @@ library_sources += files(
   'stateless.c',
   'train_step.c',
   'update.c',
+  'weighting.c',
 )

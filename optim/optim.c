@@ -1,9 +1,11 @@
 /* Makes optimizers, and sorts their parameters into groups. */
 #include "optim/optim.h"
 
-#include "layers/layer.h"
+#include "autodiff/variable.h"
 #include "layers/pattern.h"
+#include "layers/tree.h"
 #include "optim/exchange.h"
+#include "optim/weighting.h"
 #include "tensor/call.h"
 #include "tensor/options.h"
 #include "tensor/team/meeting.h"
@@ -37,6 +39,8 @@ static void optim_destroy(struct resource *resource) {
         free(optim->trainees[i].name);
         trainee_release_state(&optim->trainees[i]);
     }
+    tensor_release(optim->sums);
+    snapshot_free(&optim->snapshot);
     exchange_free(optim->exchange);
     free(optim->trainees);
     free(optim->order);
@@ -56,6 +60,7 @@ static neap_optim *optim_new(neap_layer *layer, const neap_optim_options *option
     if (optim->trainee_count == 0)
         fail_at(ctx, layer->path, NEAP_ERROR_ARGUMENT, "there are no parameters here to train");
     optim->order = host_allocate(ctx, (size_t)optim->trainee_count, sizeof(struct trainee *));
+    optim->sums = tensor_adopt(weighting_new_sums(ctx));
     if (mirror_open(ctx, &optim->mirror, &optim->ledger, sizeof optim->ledger))
         agree_on_optimizer(optim);
     if (!is_healthy(ctx)) {
@@ -63,6 +68,9 @@ static neap_optim *optim_new(neap_layer *layer, const neap_optim_options *option
         optim_destroy(&optim->resource);
         return NULL;
     }
+    for (int i = 0; i < optim->trainee_count; i++)
+        variable_set_optimized(node_of(optim->trainees[i].weight));
+    optim->parameters_checked = ctx->tree->parameters_made;
     context_own(ctx, &optim->resource, optim_destroy);
     return optim;
 }

@@ -3,8 +3,10 @@
 #define NEAP_OPTIM_OPTIM_H
 
 #include "autodiff/backward.h"
+#include "layers/snapshot.h"
 #include "neap/capture.h"
 #include "tensor/context.h"
+#include "tensor/digest.h"
 
 /* A parameter's state. It counts its own updates, since a frozen or unused one falls behind. */
 enum { STATE_UPDATES, STATE_FIRST, STATE_SECOND, STATE_PARTS };
@@ -46,13 +48,17 @@ struct neap_optim {
     struct ledger ledger;
     double gradient_norm;
     int64_t applied, skipped;
+    int idle_steps;             /* in a row, that changed no weight */
+    int64_t parameters_checked; /* how many the tree had made when none lacked an optimizer */
 
     int64_t examples; /* whose gradients are waiting, as long as the tape is in this epoch */
     uint64_t epoch;
-    double loss_so_far, batch_loss; /* the parts' shares of this batch's, and the last batch's */
+    struct tensor *sums;      /* over those examples, for weighting.h */
+    struct snapshot snapshot; /* of the layers' state before them */
+    double batch_loss;        /* of the last whole batch */
 
     /* Of the running step. They are here because a captured step's replays write them too. */
-    double loss;
+    double loss, mean_loss; /* the part's, and the batch's once its last part has run */
     bool has_run_backward;
 };
 
@@ -101,6 +107,9 @@ void update_launch(neap_optim *optim);
 void update_finish(neap_optim *optim);
 void update_abandon(neap_optim *optim);
 
+/* After update_finish: fails once several steps in a row have changed no weight. */
+void update_require_progress(neap_optim *optim);
+
 /* Launches the updates of the trainees that have a gradient, up to `end` in the order. */
 void update_settle(neap_optim *optim, int end);
 
@@ -124,6 +133,7 @@ struct step {
     int64_t first, count, total;
     neap_capture *capture;
     const struct capture_inputs *inputs;
+    struct digest digest; /* of the loss's latest call in this step, or all zeros */
 };
 
 double take_step(struct step *step);

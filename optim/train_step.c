@@ -7,6 +7,7 @@
 #include "layers/capture.h"
 #include "neap/autodiff.h"
 #include "optim/exchange.h"
+#include "optim/weighting.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/team/meeting.h"
@@ -27,8 +28,27 @@ static bool updates(const struct step *step) {
     return step->first + step->count == end_of_share(step);
 }
 
+static bool starts_batch(const struct step *step) {
+    return step->first == share_of(step).first;
+}
+
+static bool is_whole_batch(const struct step *step) {
+    return step->count == step->total && !step->optim->exchange;
+}
+
+/* A loss with a cursor of its own would skip an example each time that it is called again. */
+static void require_same_data(struct step *step, struct digest digest) {
+    const struct digest *last = &step->digest;
+    if (last->frame != 0 && last->hash != digest.hash && !last->may_differ && !digest.may_differ)
+        fail(step->optim->ctx, NEAP_ERROR_ARGUMENT,
+             "the loss function used other data when it was called again in one step, as it is to "
+             "plan memory and after an overflow: choose the batch before the step");
+    if (is_healthy(step->optim->ctx))
+        step->digest = digest;
+}
+
 /* In a frame of its own, so that its random keys do not depend on what ran since the last step. */
-static neap_tensor call_loss(const struct step *step) {
+static neap_tensor call_loss(struct step *step) {
     neap_ctx *ctx = step->optim->ctx;
     struct frame frame;
     frame_enter(ctx, &frame, ctx->frame);
@@ -38,7 +58,12 @@ static neap_tensor call_loss(const struct step *step) {
     struct tensor *loss = NULL;
     if (call_begin(&call)) {
         frame.op = NULL; /* the ops inside speak for themselves */
-        loss = tensor_alias(call_optional(&call, step->function(step->user)));
+        struct digest digest = {.frame = frame.id};
+        ctx->digest = &digest;
+        neap_tensor given = step->function(step->user);
+        ctx->digest = NULL;
+        require_same_data(step, digest);
+        loss = tensor_alias(call_optional(&call, given));
         if (!loss)
             fail(ctx, NEAP_ERROR_HANDLE, "the loss function returned no tensor");
         else if (loss->count != 1)
@@ -59,25 +84,46 @@ static void prepare_backward(const struct step *step) {
     set_transcribed_flag(optim->ctx, &optim->has_run_backward, true);
 }
 
-static void queue_passes(const struct step *step) {
+/* The gradient of the batch's loss with respect to the part's. */
+static struct tensor *share_of_batch(const struct step *step, const struct tensor *loss,
+                                     struct denominators *denominators) {
+    if (is_whole_batch(step))
+        return tensor_fill(tensor_like(loss), 1);
+    return weigh_part(step->optim, &(struct part){step->count, step->total, starts_batch(step),
+                                                  updates(step), loss, denominators});
+}
+
+static void queue_passes(struct step *step) {
     neap_ctx *ctx = step->optim->ctx;
     int scope = scope_open(ctx, is_recording(ctx));
+    struct denominators denominators = {0};
+    ctx->tape.denominators = is_whole_batch(step) ? NULL : &denominators;
     neap_tensor loss = call_loss(step);
-    if (is_healthy(ctx)) {
-        tensor_download(&step->optim->loss, tensor_cast(resolve(loss, "train_step"), NEAP_F64));
+    ctx->tape.denominators = NULL;
+    const struct tensor *value = is_healthy(ctx) ? resolve(loss, "train_step") : NULL;
+    struct tensor *share = value ? share_of_batch(step, value, &denominators) : NULL;
+    denominators_free(&denominators);
+    if (share) {
+        tensor_download(&step->optim->loss, tensor_cast(value, NEAP_F64));
         prepare_backward(step);
-        double share = (double)step->count / (double)step->total;
-        neap_backward_from(loss, neap_full(ctx, neap_dtype_of(loss), neap_shape_of(loss), share));
+        neap_backward_from(loss, handle_of(share));
     }
     scope_close(ctx, scope);
 }
 
+/* A rank without examples has only the others' gradients. */
+static void queue_empty_part(const struct step *step) {
+    share_of_batch(step, NULL, NULL);
+    if (is_healthy(step->optim->ctx))
+        prepare_backward(step);
+}
+
 /* Queues the whole step. The loss arrives with the synchronisation that follows. */
-static void queue_step(const struct step *step) {
+static void queue_step(struct step *step) {
     if (step->count > 0)
         queue_passes(step);
     else
-        prepare_backward(step); /* a rank without examples has only the others' gradients */
+        queue_empty_part(step);
     if (updates(step) && step->optim->has_run_backward) {
         exchange_finish(step->optim);
         update_launch(step->optim);
@@ -179,28 +225,15 @@ static bool is_applied(void *user) {
     return !updates(step) || (update_check(step->optim) && !update_was_skipped(step->optim));
 }
 
-/* Adds the part's loss to the batch's, which the last part completes with the other ranks'. */
-static void count_loss(const struct step *step) {
-    neap_optim *optim = step->optim;
-    if (is_dry(optim->ctx))
-        return;
-    if (step->first == share_of(step).first)
-        optim->loss_so_far = 0;
-    if (step->count > 0)
-        optim->loss_so_far += (double)step->count / (double)step->total * optim->loss;
-    if (updates(step))
-        agree_on_end(optim);
-    if (updates(step) && is_healthy(optim->ctx))
-        optim->batch_loss = optim->loss_so_far;
+static enum part_outcome outcome_of(const struct step *step) {
+    if (!is_healthy(step->optim->ctx) || (updates(step) && update_was_skipped(step->optim)))
+        return BATCH_IS_LOST;
+    return updates(step) ? BATCH_IS_APPLIED : BATCH_GOES_ON;
 }
 
-static double take_part(struct step *step) {
+static void run_part(struct step *step) {
     neap_optim *optim = step->optim;
     neap_ctx *ctx = optim->ctx;
-    bool is_first = step->first == share_of(step).first;
-    optim->examples = step->first - share_of(step).first;
-    optim->has_run_backward = false;
-    optim->ledger.tally.applied = 0;
     struct captured_work work = {
         .prepare = step->count > 0 ? plan : NULL,
         .run = run_step,
@@ -208,11 +241,34 @@ static double take_part(struct step *step) {
         .user = step,
         .inputs = step->inputs,
         .circumstances = {step->first, step->count, step->total, ctx->tape.gradients_held}};
+    /* The journal alone can undo a batch of one part. */
+    bool needs_snapshot = !starts_batch(step) || !updates(step) || optim->snapshot.is_mid_batch;
+    if (needs_snapshot)
+        snapshot_begin_part(ctx, &optim->snapshot, starts_batch(step));
+    const void *outer_trainer = ctx->tape.trainer; /* a plan's dry steps are inside a real one */
+    ctx->tape.trainer = optim;
+    capture_perform(ctx, step->count > 0 ? step->capture : NULL, &work);
+    ctx->tape.trainer = outer_trainer;
+    if (needs_snapshot)
+        snapshot_end_part(ctx, &optim->snapshot, outcome_of(step));
+}
+
+static double take_part(struct step *step) {
+    neap_optim *optim = step->optim;
+    neap_ctx *ctx = optim->ctx;
+    bool is_first = starts_batch(step);
+    step->digest = (struct digest){0};
+    optim->examples = step->first - share_of(step).first;
+    optim->has_run_backward = false;
+    optim->ledger.tally.applied = 0;
+    if (is_first && ctx->tape.gradients_held == 0)
+        start_step(ctx);
     if (is_first)
         agree_on_start(optim, step->total);
     if (is_healthy(ctx))
-        capture_perform(ctx, step->count > 0 ? step->capture : NULL, &work);
-    count_loss(step);
+        run_part(step);
+    if (updates(step))
+        agree_on_end(optim);
     if (!is_healthy(ctx)) {
         if (optim->has_run_backward || !is_first)
             discard_gradients(ctx);
@@ -221,11 +277,17 @@ static double take_part(struct step *step) {
         return NAN;
     }
     optim->epoch = ctx->tape.epoch;
-    if (updates(step))
-        update_finish(optim);
-    else
+    if (!updates(step)) {
         optim->examples += step->count;
-    return is_first && updates(step) && !is_dry(ctx) ? optim->batch_loss : optim->loss;
+        return optim->loss;
+    }
+    if (!is_dry(ctx))
+        optim->batch_loss = is_whole_batch(step) ? optim->loss : optim->mean_loss;
+    update_finish(optim);
+    update_require_progress(optim);
+    if (!is_healthy(ctx))
+        return NAN;
+    return is_first && !is_dry(ctx) ? optim->batch_loss : optim->loss;
 }
 
 double take_step(struct step *step) {
@@ -240,8 +302,9 @@ double neap_train_part(neap_optim *optim, neap_loss_function *loss, void *user, 
                        int64_t count, int64_t total) {
     if (optim && !loss)
         fail(optim->ctx, NEAP_ERROR_ARGUMENT, "the loss function is NULL");
-    return optim ? take_step(&(struct step){optim, loss, user, first, count, total, NULL, NULL})
-                 : NAN;
+    return optim
+               ? take_step(&(struct step){optim, loss, user, first, count, total, NULL, NULL, {0}})
+               : NAN;
 }
 
 double neap_train_step(neap_optim *optim, neap_loss_function *loss, void *user) {

@@ -4,6 +4,7 @@
 
 #include "autodiff/variable.h"
 #include "layers/attempt.h"
+#include "layers/tree.h"
 #include "optim/exchange.h"
 #include "tensor/call.h"
 #include "tensor/team/meeting.h"
@@ -100,8 +101,37 @@ void update_during_backward(neap_optim *optim) {
     optim->ctx->tape.listener = &optim->listener;
 }
 
+struct orphans {
+    const neap_optim *optim;
+    int count;
+};
+
+static void find_orphan(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    struct orphans *orphans = user;
+    const struct tensor *x = is_parameter ? resolve(weight, "update") : NULL;
+    if (!x || variable_is_optimized(node_of(x)))
+        return;
+    orphans->count++;
+    if (needs_gradient(x) && variable_has_gradient(node_of(x)))
+        fail_at(x->ctx, orphans->optim->layer->path, NEAP_ERROR_ARGUMENT,
+                "%s was made after the optimizer, so nothing trains it: make the optimizer last, "
+                "or freeze it",
+                name);
+}
+
+static void refuse_orphans(neap_optim *optim) {
+    int64_t made = optim->ctx->tree->parameters_made;
+    if (optim->parameters_checked == made || !is_healthy(optim->ctx))
+        return;
+    struct orphans orphans = {optim, 0};
+    neap_visit(optim->layer, find_orphan, &orphans);
+    if (orphans.count == 0 && is_healthy(optim->ctx))
+        optim->parameters_checked = made;
+}
+
 void update_launch(neap_optim *optim) {
     optim->ctx->tape.listener = NULL;
+    refuse_orphans(optim);
     update_settle(optim, optim->trainee_count);
 }
 
@@ -164,6 +194,25 @@ void update_finish(neap_optim *optim) {
     agreement_note_update(optim);
 }
 
+void update_require_progress(neap_optim *optim) {
+    if (is_dry(optim->ctx))
+        return;
+    optim->idle_steps = optim->ledger.tally.applied > 0 ? 0 : optim->idle_steps + 1;
+    if (optim->idle_steps < NEAP_MAX_SKIPPED_UPDATES)
+        return;
+    optim->idle_steps = 0;
+    if (update_was_skipped(optim))
+        fail(optim->ctx, NEAP_ERROR_NOT_FINITE,
+             "%d updates in a row were skipped, because a gradient is not finite: lower the "
+             "learning rate, or find the op with detect_nan",
+             NEAP_MAX_SKIPPED_UPDATES);
+    else
+        fail_at(optim->ctx, optim->layer->path, NEAP_ERROR_ARGUMENT,
+                "%d steps in a row gave none of the optimizer's parameters a gradient: they are "
+                "frozen, or the loss does not use them",
+                NEAP_MAX_SKIPPED_UPDATES);
+}
+
 void update_abandon(neap_optim *optim) {
     int applied = (int)optim->ledger.tally.applied;
     if (applied == 0)
@@ -194,6 +243,8 @@ static void update_now(neap_optim *optim) {
     if (is_healthy(ctx)) {
         update_finish(optim);
         update_release(optim);
+        if (optim->launched > 0) /* a call without gradients only advances the schedule */
+            update_require_progress(optim);
     } else {
         update_abandon(optim);
     }

@@ -82,7 +82,7 @@ static void go_through(const struct tour *tour, neap_layer *layer, bool is_inver
     scope_close(ctx, scope);
 }
 
-/* A double holds all of a stream's 32 bits, which reading it as f32 would not. */
+/* Reading a stream as f32 would hide the very rounding that makes an inverse inexact. */
 static bool read_exactly(const struct tensor *x, double *values) {
     const struct tensor *storage = stream_storage(x);
     if (!tensor_to_host(storage, NEAP_F64, values))

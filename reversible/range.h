@@ -1,7 +1,8 @@
-/* A stack's range: how many of its streams' 32 bits lie after the point.
+/* A stack's range: where the point lies in its streams' 64 bits. As in the public API, `bits`
+ * counts those of the upper word that follow the point, so the lower word adds 32 more.
  *
- * An overflow takes bits away at once, and the pass runs again. Otherwise they change only between
- * steps, so that two passes over the same input agree. */
+ * A pass starts from the bits that the stack remembers. If its values do not fit, it runs again
+ * with others, which end with it. Only the end of a training step changes what is remembered. */
 #ifndef NEAP_REVERSIBLE_RANGE_H
 #define NEAP_REVERSIBLE_RANGE_H
 
@@ -15,9 +16,8 @@ struct spell {
     uint64_t last_used; /* on the tape's clock */
 };
 
-enum { REMEMBERED_SPELLS = 32 };
-
 struct range {
+    struct resource resource;
     struct watcher watcher;
     neap_ctx *ctx;
     struct setting *bits; /* a layer's, so that they are saved */
@@ -25,12 +25,14 @@ struct range {
     bool pinned;
 
     struct mirror mirror;
-    uint32_t attempt_peak;
+    struct stream_watch seen; /* in the last attempt */
+    int retry_bits;
+    bool is_retrying;
     struct setting step_peak; /* in the journal, so that a failed step leaves no trace */
     bool is_in_attempt, is_training;
-    /* A ring of the latest spells, for replays of a stack that is inside another's branch. */
-    struct spell spells[REMEMBERED_SPELLS];
-    uint64_t latest_spell;
+    /* Oldest first, for replays of a stack that is inside another's branch. */
+    struct spell *spells;
+    size_t spell_count;
 };
 
 void range_open(struct range *range, neap_ctx *ctx, struct setting *bits, int finest, bool pinned);
@@ -38,6 +40,7 @@ void range_open(struct range *range, neap_ctx *ctx, struct setting *bits, int fi
 /* Only for a range that ends before its context does. */
 void range_close(struct range *range);
 
+/* Those that it remembers. */
 int range_bits(const struct range *range);
 
 /* Starts to watch a pass, and returns the format of its streams. */

@@ -52,7 +52,8 @@ void witness_take(const struct witness *witness, enum witness_time time,
         int scope = scope_open(ctx, false);
         if (args.sum) {
             args.first += args.count;
-            args.count = x->count * (int64_t)(neap_dtype_size(x->dtype) / sizeof *args.words);
+            args.count =
+                x->count * (int64_t)(neap_dtype_size(storage_dtype(x)) / sizeof *args.words);
             args.words = tensor_data(tensor_dense(x));
             launch_checksum(ctx, &args);
         } else {
@@ -70,7 +71,8 @@ void witness_verify(const struct witness *witness, const char *path, const char 
     int64_t count = shape_last(traces->shape);
     launch_verify(
         traces->ctx,
-        &(struct verify_args){.dtype = traces->dtype,
+        &(struct verify_args){.code = FAULT_MISMATCH,
+                              .dtype = traces->dtype,
                               .count = count,
                               .tolerance = witness->tolerance,
                               .expected = expected,

@@ -29,7 +29,7 @@ static struct buffer *unplaced(neap_ctx *ctx, size_t bytes) {
         return NULL;
     struct buffer *buffer = malloc(sizeof *buffer); /* calloc would bypass glibc's thread cache */
     if (buffer)
-        *buffer = (struct buffer){.bytes = bytes, .references = 1};
+        *buffer = (struct buffer){.bytes = bytes, .references = 1, .made_in = ctx->frame_count};
     else
         refuse(ctx, bytes, 0);
     return buffer;

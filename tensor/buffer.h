@@ -12,6 +12,7 @@ struct buffer {
     uint64_t version;      /* rises when the user or an optimizer overwrites it */
     uint64_t torn_version; /* the one that a partly applied step left, or 0 */
     uint64_t first_read;   /* on the tape's clock, for watch_first_read in autodiff/backward.h */
+    uint64_t made_in;      /* the newest frame's id at the time */
     struct keeper *keeper; /* of memory that is borrowed (loan.h), or NULL */
     int loans;             /* while there are any, it may not move */
     bool is_read_only;

@@ -2,6 +2,7 @@
 #include "tensor/call.h"
 
 #include "tensor/compute.h"
+#include "tensor/digest.h"
 #include "tensor/element.h"
 #include "tensor/sparse.h"
 #include "tensor/stream.h"
@@ -19,6 +20,8 @@ static struct tensor *find_operand(struct call *call, neap_tensor handle) {
     }
     struct tensor *x = resolve(handle, call->op);
     note_read(x);
+    digest_operand(x);
+    call->reads_gradient |= x && x->is_from_gradient;
     return x;
 }
 
@@ -91,8 +94,11 @@ neap_status call_end_many(struct call *call, struct tensor *const *results, int 
         tensor_check_nan(results[i], false);
     }
     bool succeeded = call->scope && is_healthy(ctx);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         handles[i] = succeeded ? handle_of(results[i]) : failed_handle(ctx);
+        if (succeeded && call->reads_gradient && results[i])
+            results[i]->is_from_gradient = is_float(results[i]->dtype);
+    }
     call_end_keeping(call, results, succeeded ? count : 0);
     return ctx ? ctx->status : NEAP_ERROR_HANDLE;
 }

@@ -17,6 +17,7 @@ struct call {
     const char *outer_op;
     int scope;
     bool lacks_operand;
+    bool reads_gradient;         /* an operand is_from_gradient, and so the results are */
     struct tensor *dense_copies; /* of sparse operands, linked through `older` */
 };
 

@@ -2,6 +2,7 @@
 #include "tensor/compute.h"
 
 #include "tensor/context.h"
+#include "tensor/digest.h"
 #include "tensor/sparse.h"
 #include "tensor/view.h"
 
@@ -68,10 +69,8 @@ struct tensor *tensor_cast(const struct tensor *x, neap_dtype dtype) {
 }
 
 struct tensor *tensor_copy(const struct tensor *x) {
-    struct tensor *copy = tensor_like(x);
-    if (copy)
-        copy->format = x->format;
-    return tensor_copy_into(copy, x);
+    return x ? tensor_copy_into(tensor_new_in_format(x->ctx, x->dtype, x->shape, x->format), x)
+             : NULL;
 }
 
 static const struct tensor *either(const struct tensor *preferred, const struct tensor *otherwise) {
@@ -92,6 +91,8 @@ struct tensor *tensor_evaluate(struct tensor *out, struct expression expression)
                                        {&args.y, either(expression.y, stand_in)},
                                        {&args.z, either(expression.z, stand_in)},
                                        {&args.g, stand_in}};
+    digest_number(out->ctx, expression.p);
+    digest_number(out->ctx, expression.q);
     if (bind(&args.walk, bindings, COUNT_OF(bindings)))
         launch_map(out->ctx, &args);
     return out;

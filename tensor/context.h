@@ -21,15 +21,18 @@ struct resource {
 
 /* The state of autodiff/, which only that folder interprets. */
 struct tape {
-    uint64_t clock;         /* stamps nodes in order of creation */
-    uint64_t region;        /* of the sub-tape being recorded, or 0 */
-    uint64_t horizon;       /* in a replay, the time of the first pass; otherwise 0 */
-    int64_t live_passes;    /* of stacks, which may yet be replayed */
-    uint64_t passes_since;  /* none of them is older than this */
-    uint64_t epoch;         /* advancing it forgets every variable's gradient */
-    int64_t gradients_held; /* by variables, in this epoch */
+    uint64_t clock;                     /* stamps nodes in order of creation */
+    uint64_t region;                    /* of the sub-tape being recorded, or 0 */
+    uint64_t horizon;                   /* in a replay, the time of the first pass; otherwise 0 */
+    int64_t live_passes;                /* of stacks, which may yet be replayed */
+    uint64_t passes_since;              /* none of them is older than this */
+    uint64_t undone_from, undone_until; /* the latest pass that overflowed, and was dropped */
+    uint64_t epoch;                     /* advancing it forgets every variable's gradient */
+    int64_t gradients_held;             /* by variables, in this epoch */
     struct node *queue, *dying;
     struct backward_listener *listener; /* or NULL */
+    struct denominators *denominators;  /* of the running loss, if they are wanted */
+    const void *trainer;                /* the optimizer whose step is running, or NULL */
     int backward_depth;
     const char *narrow_op; /* a user's op that ran in f32 under the checker, for want of f64 */
     bool destroying;
@@ -55,6 +58,7 @@ struct neap_ctx {
     struct planner *planner;          /* that of budget/, likewise */
     struct transcript *transcript;    /* that a capture is writing, or NULL */
     struct rehearsal *rehearsal;      /* the running one, or NULL */
+    struct digest *digest;            /* of the running loss, or NULL */
     struct kernel_observer *observer; /* the first of a list, or NULL */
 
     uint64_t revision; /* changes with any setting that decides which kernels a call launches */
@@ -83,8 +87,12 @@ static inline bool is_dry(const neap_ctx *ctx) {
 bool budget_check(neap_ctx *ctx, int64_t budget);
 
 static inline void note_read(const struct tensor *x) {
-    if (x && x->buffer->first_read > x->ctx->tape.clock)
-        x->buffer->first_read = x->ctx->tape.clock;
+    if (!x)
+        return;
+    const struct tape *tape = &x->ctx->tape;
+    uint64_t first = x->buffer->first_read;
+    if (first > tape->clock || (first >= tape->undone_from && first < tape->undone_until))
+        x->buffer->first_read = tape->clock;
 }
 
 static inline void discard_gradients(neap_ctx *ctx) {

@@ -10,16 +10,17 @@ enum fault_code {
     FAULT_NONE,
     FAULT_INDEX,
     FAULT_NOT_FINITE,
-    FAULT_OVERFLOW,
+    FAULT_RANGE, /* a stream's values are too large or too small for its bits */
     FAULT_NAN,
     FAULT_MISMATCH,
-    FAULT_LENGTH
+    FAULT_LENGTH,
+    FAULT_ARGUMENT
 };
 
 /* Host strings that live as long as the context. A device only copies and compares the pointers. */
 struct fault_site {
     const char *path;
-    const char *op; /* what the message is about; for FAULT_MISMATCH, the whole message */
+    const char *op; /* what the message is about; for a verify kernel, the whole message */
 };
 
 /* All zero until a fault is raised, and then unchanged until the host clears it. */

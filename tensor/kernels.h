@@ -209,27 +209,32 @@ struct cross_entropy_args {
     struct fault_target fault;
 };
 
+/* What the additions to a stack's streams have seen. */
+struct stream_watch {
+    uint32_t peak, is_swamped;
+};
+
 /* Adds delta to a stream in place, or takes it out again. fixed_point.h has the arithmetic.
  *
- * With f32 deltas the stream is int32, and stream[i] += or -= quantize(delta[i]), wrapping.
- * *checksum, unless NULL, gains checksum_term(first + i, the value without the delta) for every i.
- * When adding, the launch's peak is the largest stream_magnitude. It raises the fault that
- * peak_fault names, and *peak rises to it unless a fault from another site is already recorded.
+ * With f32 deltas the stream is int64. Each element goes through stream_add_element, and the launch
+ * ends with stream_add_report, which raises FAULT_RANGE for values too large or too small for the
+ * bits. *checksum, unless NULL, gains the terms of the values without the delta.
  *
  * With f64 deltas the stream is f64, and a sum that is not finite raises FAULT_NOT_FINITE. */
 struct stream_add_args {
     neap_dtype dtype;
     bool subtract;
-    int fraction_bits;
+    int fraction_bits, finest_bits;
     int64_t count, first;
     const void *delta;
     void *stream;
-    uint32_t *checksum, *peak;
+    uint32_t *checksum;
+    struct stream_watch *watch;
     struct fault_target fault;
 };
 
-/* out = scale * (stream + other), each converted to `dtype` first. `other` may be NULL. Streams are
- * int32 for f32, and f64 for f64. */
+/* out = scale * (stream + other), each converted to `dtype` first, perhaps by way of f64. `other`
+ * may be NULL. Streams are int64 for f32, and f64 for f64. */
 struct stream_read_args {
     neap_dtype dtype;
     int64_t count;
@@ -245,9 +250,10 @@ struct checksum_args {
     uint32_t *sum;
 };
 
-/* Raises FAULT_MISMATCH unless |actual - expected| <= tolerance * (1 + |expected|) for each of a
+/* Raises `code` unless |actual - expected| <= tolerance * (1 + |expected|) for each of a
  * few elements, which are int32 or f64. */
 struct verify_args {
+    enum fault_code code;
     neap_dtype dtype;
     int64_t count;
     double tolerance;

@@ -7,6 +7,7 @@ library_sources += files(
   'compute.c',
   'context.c',
   'devices.c',
+  'digest.c',
   'dry.c',
   'error.c',
   'footprint.c',

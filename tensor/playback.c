@@ -39,7 +39,7 @@ static void call_in_turn(neap_ctx *ctx, const struct transcript *transcript, con
             call->run(ctx->device, call->args, call->scratch);
         device_check(ctx);
         /* Whether an overflow is an error is for the next wait to say. */
-        if (!ctx->device->queued && fault->code != FAULT_NONE && fault->code != FAULT_OVERFLOW)
+        if (!ctx->device->queued && fault->code != FAULT_NONE && fault->code != FAULT_RANGE)
             context_synchronize(ctx);
     }
 }
@@ -69,7 +69,7 @@ bool playback_run(neap_ctx *ctx, struct transcript *transcript, size_t *made) {
             call_in_turn(ctx, transcript, cue, made);
         if (is_healthy(ctx))
             cue->run(ctx, cue->data);
-        if (!is_healthy(ctx) || ctx->sync.fault.code == FAULT_OVERFLOW)
+        if (!is_healthy(ctx) || ctx->sync.fault.code == FAULT_RANGE)
             return false;
     }
     count_calls(ctx, transcript);

@@ -2,12 +2,15 @@
 #include "tensor/rehearsal.h"
 
 #include "neap/plan.h"
+#include "tensor/digest.h"
 
 #include <stdlib.h>
 
 enum { MOST_KERNEL_CALLS = 20000000 };
 
 bool neap_is_dry(const neap_ctx *ctx) {
+    if (ctx)
+        digest_excuse(ctx);
     return ctx && is_dry(ctx);
 }
 

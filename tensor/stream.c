@@ -46,12 +46,13 @@ void stream_add(const struct tensor *stream, const struct tensor *delta, struct 
     struct stream_add_args args = {.dtype = stream->dtype,
                                    .subtract = addition.is_reversal,
                                    .fraction_bits = stream->format.fraction_bits,
+                                   .finest_bits = stream->format.finest_bits,
                                    .count = stream->count,
                                    .first = addition.first,
                                    .delta = tensor_data(dense),
                                    .stream = tensor_data(stream),
                                    .checksum = addition.checksum,
-                                   .peak = stream->format.peak,
+                                   .watch = stream->format.watch,
                                    .fault = {fault_target(stream->ctx).record, addition.site}};
     launch_stream_add(stream->ctx, &args);
     tensor_release(dense);
@@ -72,15 +73,10 @@ static void add_signed(const struct tensor *stream, const struct tensor *delta, 
     tensor_release(negated);
 }
 
-static struct tensor *with_format(struct tensor *x, struct stream_format format) {
-    if (x)
-        x->format = format;
-    return x;
-}
-
 struct tensor *stream_from(struct stream_format format, const struct tensor *x,
                            struct fault_site site) {
-    struct tensor *stream = with_format(tensor_fill(tensor_like(x), 0), format);
+    struct tensor *stream =
+        x ? tensor_fill(tensor_new_in_format(x->ctx, x->dtype, x->shape, format), 0) : NULL;
     add_signed(stream, x, false, site);
     return stream;
 }
@@ -102,7 +98,7 @@ struct tensor *stream_evaluate(neap_shape shape, enum pointwise_op op, const str
     neap_ctx *ctx = x->ctx;
     const struct tensor *base = is_stream(x) ? x : y, *other = is_stream(x) ? y : x;
     struct tensor *out =
-        tensor_copy_into(with_format(tensor_new(ctx, x->dtype, shape), base->format), base);
+        tensor_copy_into(tensor_new_in_format(ctx, x->dtype, shape, base->format), base);
     if (op == POINTWISE_neg || (op == POINTWISE_sub && base != x))
         evaluate_stored(out, POINTWISE_neg, NULL);
     if (op == POINTWISE_add_scalar)

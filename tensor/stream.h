@@ -1,5 +1,5 @@
 /* Streams: float tensors that values can be added to and taken out of again. An f32 stream's
- * elements are int32 fixed point, so that this is exact. An f64 stream's are plain doubles, so that
+ * elements are int64 fixed point, so that this is exact. An f64 stream's are plain doubles, so that
  * finite differences see a smooth function. Views and copies of a stream are streams. */
 #ifndef NEAP_TENSOR_STREAM_H
 #define NEAP_TENSOR_STREAM_H
@@ -8,7 +8,7 @@
 #include "tensor/tensor.h"
 
 static inline bool is_stream(const struct tensor *x) {
-    return x && x->format.peak;
+    return x && x->format.watch;
 }
 
 /* Rounds a float tensor. A fault names `site`. */

@@ -62,8 +62,7 @@ void device_check(neap_ctx *ctx) {
 }
 
 static bool is_error(const neap_ctx *ctx, const struct fault *fault) {
-    return fault->code != FAULT_NONE &&
-           !(fault->code == FAULT_OVERFLOW && ctx->sync.expects_overflow);
+    return fault->code != FAULT_NONE && !(fault->code == FAULT_RANGE && ctx->sync.expects_overflow);
 }
 
 static void report_fault(neap_ctx *ctx, const struct fault *fault) {
@@ -86,6 +85,7 @@ static void report_fault(neap_ctx *ctx, const struct fault *fault) {
         fail_at(ctx, path, NEAP_ERROR_NOT_FINITE, "%s%s gave the first NaN",
                 fault->value ? "the derivative of " : "", op);
         break;
+    case FAULT_ARGUMENT: fail_at(ctx, path, NEAP_ERROR_ARGUMENT, "%s", op); break;
     case FAULT_MISMATCH: fail_at(ctx, path, NEAP_ERROR_REPLAY, "%s", op); break;
     default:
         fail_at(ctx, path, NEAP_ERROR_REPLAY,

@@ -1,6 +1,7 @@
 /* Makes tensors and views of them, and answers questions about them. */
 #include "tensor/tensor.h"
 
+#include "tensor/digest.h"
 #include "tensor/transcript.h"
 
 static const struct {
@@ -40,7 +41,7 @@ static struct tensor *outline(neap_ctx *ctx, neap_dtype dtype, neap_shape shape)
 }
 
 static size_t dense_bytes(const struct tensor *x) {
-    return x && is_healthy(x->ctx) ? (size_t)x->count * dtypes[x->dtype].size : 0;
+    return x && is_healthy(x->ctx) ? (size_t)x->count * dtypes[storage_dtype(x)].size : 0;
 }
 
 static struct tensor *with_buffer(struct tensor *tensor, struct buffer *buffer) {
@@ -66,13 +67,24 @@ struct tensor *tensor_new(neap_ctx *ctx, neap_dtype dtype, neap_shape shape) {
     return tensor_new_of_kind(ctx, dtype, shape, NEAP_MEMORY_ACTIVATIONS);
 }
 
+struct tensor *tensor_new_in_format(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
+                                    struct stream_format format) {
+    struct tensor *tensor = outline(ctx, dtype, shape);
+    if (!tensor)
+        return NULL;
+    tensor->format = format;
+    return with_buffer(tensor, buffer_new(ctx, dense_bytes(tensor), NEAP_MEMORY_ACTIVATIONS));
+}
+
 struct tensor *tensor_like(const struct tensor *x) {
     return x ? tensor_new(x->ctx, x->dtype, x->shape) : NULL;
 }
 
 struct tensor *tensor_fill(struct tensor *x, double value) {
-    if (x && x->count > 0)
-        launch_fill(x->ctx, &(struct fill_args){x->dtype, x->count, value, tensor_data(x)});
+    if (!x || x->count == 0)
+        return x;
+    digest_number(x->ctx, value);
+    launch_fill(x->ctx, &(struct fill_args){storage_dtype(x), x->count, value, tensor_data(x)});
     return x;
 }
 
@@ -125,7 +137,7 @@ void *tensor_data(const struct tensor *x) {
     if (!x || x->count == 0)
         return NULL;
     footprint_note_use(x);
-    return x->buffer->data + (size_t)x->offset * dtypes[x->dtype].size;
+    return x->buffer->data + (size_t)x->offset * dtypes[storage_dtype(x)].size;
 }
 
 bool tensor_is_dense(const struct tensor *x) {
@@ -146,6 +158,7 @@ void tensor_upload(struct tensor *to, const void *host) {
     if (dense_bytes(to) == 0)
         return;
     struct device *device = to->ctx->device;
+    digest_bytes(to->ctx, host, dense_bytes(to));
     transcribe_upload(to->ctx, tensor_data(to), host, dense_bytes(to));
     device->backend->upload(device, tensor_data(to), host, dense_bytes(to));
     device_check(to->ctx);
@@ -155,6 +168,8 @@ void tensor_download(void *host, const struct tensor *from) {
     if (dense_bytes(from) == 0)
         return;
     struct device *device = from->ctx->device;
+    if (from->ctx->digest) /* a pass that overflows gives other values */
+        from->ctx->digest->may_differ = true;
     transcribe_download(from->ctx, host, tensor_data(from), dense_bytes(from));
     device->backend->download(device, host, tensor_data(from), dense_bytes(from));
 }

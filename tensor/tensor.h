@@ -17,8 +17,9 @@ struct origin {
 
 /* All zero unless the tensor is a stream (stream.h). */
 struct stream_format {
-    uint32_t *peak; /* on the device, where kernels note the largest magnitude */
-    int fraction_bits;
+    struct stream_watch *watch; /* on the device */
+    int fraction_bits,
+        finest_bits; /* that it has, and that it would have with small values alone */
 };
 
 enum { OWNER_LIBRARY = -1, OWNER_NOBODY = -2 };
@@ -34,6 +35,7 @@ struct tensor {
 
     struct origin *origin; /* NULL unless a gradient can flow */
     int port;              /* which of the origin's outputs this is */
+    bool is_from_gradient; /* computed from neap_grad, through which nothing flows back */
     bool is_scratch_state; /* a copy that a running stateless call may update, even in a replay */
 
     uint32_t slot, generation;
@@ -44,7 +46,7 @@ struct tensor {
 
 /* The type of the numbers in memory, which for a stream is not that of its values. */
 static inline neap_dtype storage_dtype(const struct tensor *x) {
-    return x->format.peak && x->dtype == NEAP_F32 ? NEAP_I32 : x->dtype;
+    return x->format.watch && x->dtype == NEAP_F32 ? NEAP_I64 : x->dtype;
 }
 
 /* Dense, and uninitialised or filled. Refuses a bad dtype or shape. */
@@ -53,6 +55,10 @@ struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape sh
                                   neap_memory_kind kind);
 struct tensor *tensor_full(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, double value);
 struct tensor *tensor_like(const struct tensor *x);
+
+/* Dense and uninitialised, and a stream unless the format is all zero. */
+struct tensor *tensor_new_in_format(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
+                                    struct stream_format format);
 
 /* Dense, over the buffer that buffer_new_at gives. */
 struct tensor *tensor_new_at(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, size_t offset);

@@ -124,11 +124,12 @@ static inline double rotary_traffic(const struct rotary_args *args) {
 }
 
 static inline double stream_add_traffic(const struct stream_add_args *args) {
-    return 3 * array_bytes(args->dtype, args->count);
+    return array_bytes(args->dtype, args->count) + 2 * array_bytes(NEAP_I64, args->count);
 }
 
 static inline double stream_read_traffic(const struct stream_read_args *args) {
-    return (2 + PRESENT(args->other)) * array_bytes(args->dtype, args->count);
+    return array_bytes(args->dtype, args->count) +
+           (1 + PRESENT(args->other)) * array_bytes(NEAP_I64, args->count);
 }
 
 static inline double checksum_traffic(const struct checksum_args *args) {

@@ -99,7 +99,7 @@ neap_tensor cross_entropy(const struct tensor *logits, struct labels labels,
     if (reduction != NEAP_REDUCE_MEAN)
         return terms_or_sum(handle_of(losses), reduction);
     neap_tensor sum = neap_sum(handle_of(losses));
-    return weighted_mean(sum, neap_sum(handle_of(row_weights)));
+    return mean_of_batch(sum, neap_sum(handle_of(row_weights)), row_weights->count);
 }
 
 neap_tensor neap_cross_entropy_with(neap_tensor logits, neap_tensor targets,

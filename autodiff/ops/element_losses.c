@@ -1,6 +1,7 @@
 /* Losses whose terms are a pointwise row of a prediction and a target. */
 #include "autodiff/ops/loss.h"
 #include "autodiff/ops/pointwise.h"
+#include "autodiff/variable.h"
 #include "neap/losses.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
@@ -21,8 +22,8 @@ static neap_tensor term_weights(const struct tensor *terms, const struct tensor 
     return neap_broadcast(neap_reshape(handle_of(weights), shape), terms->shape);
 }
 
-static neap_tensor reduce_terms(struct call *call, neap_tensor terms, neap_tensor given_weights,
-                                neap_reduction reduction) {
+static neap_tensor reduce_terms(struct call *call, neap_tensor prediction, neap_tensor terms,
+                                neap_tensor given_weights, neap_reduction reduction) {
     const struct tensor *each = call_operand(call, terms);
     const struct tensor *weights = call_optional(call, given_weights);
     if (!is_healthy(call->ctx) || !check_reduction(call->ctx, reduction))
@@ -33,8 +34,9 @@ static neap_tensor reduce_terms(struct call *call, neap_tensor terms, neap_tenso
     if (reduction != NEAP_REDUCE_MEAN)
         return terms_or_sum(terms, reduction);
     neap_tensor sum = neap_sum(terms);
-    return weighted_mean(sum, weights ? neap_sum(stretched)
-                                      : neap_scalar_like(sum, (double)each->count));
+    neap_tensor weight = weights ? neap_sum(stretched) : neap_scalar_like(sum, (double)each->count);
+    bool is_penalty = is_variable(node_of(resolve(prediction, call->op))); /* on a parameter */
+    return is_penalty ? weighted_mean(sum, weight) : mean_of_batch(sum, weight, each->count);
 }
 
 static bool begin_loss(struct call *call, neap_tensor *prediction, neap_tensor *target) {
@@ -55,7 +57,8 @@ static neap_tensor loss(const char *name, enum pointwise_op op, double delta, ne
     neap_tensor terms = pointwise_apply(op, x, y, delta);
     if (op == POINTWISE_kl_divergence)
         terms = neap_sum(terms, .axes = NEAP_AXES(-1));
-    return call_end_handle(&call, reduce_terms(&call, terms, options.weights, options.reduction));
+    return call_end_handle(&call,
+                           reduce_terms(&call, x, terms, options.weights, options.reduction));
 }
 
 neap_tensor neap_squared_error_with(neap_tensor prediction, neap_tensor target,
@@ -105,5 +108,6 @@ neap_tensor neap_binary_cross_entropy_with(neap_tensor logits, neap_tensor targe
         !read_binary_cross_entropy_options(call.ctx, given, &options))
         return call_end(&call, NULL);
     neap_tensor terms = binary_terms(logits, target, &options);
-    return call_end_handle(&call, reduce_terms(&call, terms, options.weights, options.reduction));
+    return call_end_handle(&call,
+                           reduce_terms(&call, logits, terms, options.weights, options.reduction));
 }

@@ -178,7 +178,7 @@ static neap_tensor in_chunks(const struct tensor *const *inputs, struct labels l
     neap_tensor sum = handle_of(summed_loss(inputs, &sweep));
     return reduction == NEAP_REDUCE_SUM
                ? sum
-               : weighted_mean(sum, neap_sum(handle_of(sweep.row_weights)));
+               : mean_of_batch(sum, neap_sum(handle_of(sweep.row_weights)), shape_count(rows));
 }
 
 /* Rows that fit in one chunk take less memory unfused, with no second gradient for the weight. */

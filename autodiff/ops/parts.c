@@ -171,9 +171,7 @@ static struct tensor *concatenate(const struct tensor *const *parts, int count, 
     neap_shape shape;
     if (!shape_axis(ctx, parts[0]->shape, &axis) || !joined_shape(parts, count, axis, &shape))
         return NULL;
-    struct tensor *out = tensor_new(ctx, parts[0]->dtype, shape);
-    if (out)
-        out->format = parts[0]->format;
+    struct tensor *out = tensor_new_in_format(ctx, parts[0]->dtype, shape, parts[0]->format);
     int64_t start = 0;
     for (int i = 0; i < count; start += parts[i++]->shape.dims[axis])
         tensor_copy_into(tensor_slice(out, axis, start, parts[i]->shape.dims[axis]), parts[i]);

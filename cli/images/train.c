@@ -109,7 +109,6 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
     run->model = revnet_build(ctx, settings);
     *workload = (struct workload){.ctx = ctx,
                                   .root = run->model,
-                                  .stack = run->model,
                                   .unit = "images",
                                   .units_per_example = 1,
                                   .metadata = &metadata,

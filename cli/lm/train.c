@@ -134,7 +134,6 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
     make_windows(ctx, settings, run);
     *workload = (struct workload){.ctx = ctx,
                                   .root = neap_root(ctx),
-                                  .stack = is_gpt2 ? NULL : run->model.blocks,
                                   .unit = "tokens",
                                   .units_per_example = settings->context,
                                   .steps = count_steps(settings, &run->training),

@@ -87,10 +87,9 @@ static int run_steps(struct report *report, const struct settings *settings) {
     return status;
 }
 
-/* A stream that outgrows its range here must not change how a resumed run goes on. */
 static int evaluate(struct report *report, const struct settings *settings, struct score *total) {
     const struct workload *workload = report->workload;
-    int status = 0, bits = neap_fraction_bits(workload->stack);
+    int status = 0;
     while (status == 0 && !report->signal && neap_next_batch(workload->validation)) {
         add_score(total, score_current(workload, settings));
         if (neap_error(workload->ctx))
@@ -100,7 +99,6 @@ static int evaluate(struct report *report, const struct settings *settings, stru
         else
             status = look_for_signal(report, settings, report_validation(report, total));
     }
-    neap_set_fraction_bits(workload->stack, bits);
     if (report->signal)
         *total = (struct score){0};
     return status;

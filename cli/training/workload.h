@@ -18,7 +18,6 @@ struct score {
 struct workload {
     neap_ctx *ctx;
     neap_layer *root;
-    neap_layer *stack;                   /* the reversible one, or NULL */
     char description[DESCRIPTION_BYTES]; /* of the model and its data */
     const char *unit;                    /* what speed is counted in */
     int64_t units_per_example;

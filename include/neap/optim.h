@@ -130,6 +130,10 @@ NEAP_API double neap_train_step(neap_optim *optim, neap_loss_function *loss, voi
 NEAP_API double neap_train_part(neap_optim *optim, neap_loss_function *loss, void *user,
                                 int64_t first, int64_t count, int64_t total);
 
+/* This many skipped updates in a row are an error, as are training steps that give none of the
+ * optimizer's parameters a gradient. */
+#define NEAP_MAX_SKIPPED_UPDATES 5
+
 /* Updates each parameter that has a gradient, forgets the gradients, and advances the context's
  * step. If a gradient is not finite the update is skipped, which is not an error: no weight or
  * moment changes, the schedule moves on, and neap_skipped_updates counts it. In a team it

@@ -187,10 +187,11 @@ update_block(enum moment_format format, const struct step *step, struct range pa
     if (second.packed)
         unpack_block(second, v);
     update_part(step, part, (struct moments){first.packed ? m : NULL, second.packed ? v : NULL});
+    int shift = block_shift(format, second.packed ? v : NULL);
     if (first.packed)
-        pack_block(first, m, step->number);
+        pack_block(first, m, step->number, shift);
     if (second.packed)
-        pack_block(second, v, step->number);
+        pack_block(second, v, step->number, shift);
 }
 
 static void update_packed(const struct step *step, struct range part) {

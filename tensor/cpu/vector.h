@@ -127,6 +127,36 @@ VECTOR_INLINE floats to_floats(ints x) {
     return __builtin_convertvector(x, floats);
 }
 
+/* The lower or the upper half of the lanes. */
+VECTOR_INLINE doubles widen_half(floats x, int upper) {
+#if X86_LANES == 16
+    return _mm512_cvtps_pd(upper ? _mm512_extractf32x8_ps(x, 1) : _mm512_castps512_ps256(x));
+#elif X86_LANES == 8
+    return _mm256_cvtps_pd(upper ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
+#else
+    doubles wide;
+    for (int lane = 0; lane < LANES / 2; lane++)
+        wide[lane] = x[upper * LANES / 2 + lane];
+    return wide;
+#endif
+}
+
+VECTOR_INLINE floats narrow_halves(doubles lower, doubles upper) {
+#if X86_LANES == 16
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(lower)),
+                              _mm512_cvtpd_ps(upper), 1);
+#elif X86_LANES == 8
+    return _mm256_set_m128(_mm256_cvtpd_ps(upper), _mm256_cvtpd_ps(lower));
+#else
+    floats narrow;
+    for (int lane = 0; lane < LANES / 2; lane++) {
+        narrow[lane] = (float)lower[lane];
+        narrow[LANES / 2 + lane] = (float)upper[lane];
+    }
+    return narrow;
+#endif
+}
+
 /* In each quad, a0 b0 a1 b1. */
 VECTOR_INLINE floats zip_low(floats a, floats b) {
 #define LOW(first) (first), (first) + LANES, (first) + 1, (first) + 1 + LANES

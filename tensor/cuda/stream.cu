@@ -5,29 +5,20 @@
 namespace neap_cuda {
 namespace {
 
-struct tally {
-    uint32_t checksum, peak;
-};
-
-DEVICE_INLINE tally tally_of_block(tally own) {
-    return {across_block(own.checksum, add()), across_block(own.peak, keep_larger())};
+DEVICE_INLINE stream_tally tally_of_block(stream_tally own) {
+    return {across_block(own.checksum, add()), across_block(own.peak, keep_larger()),
+            across_block(own.small, add())};
 }
 
-KERNEL add_fixed_point_kernel(IN_PLACE stream_add_args args, tally *of_blocks) {
-    float units = stream_units(args.fraction_bits);
-    tally own = {0, 0};
+KERNEL add_fixed_point_kernel(IN_PLACE stream_add_args args, stream_tally *of_blocks) {
+    stream_tally own = {};
     for_each_pack(args.count, [&](int64_t first, int size) {
-        pack<uint32_t> stream = load<uint32_t>(args.stream, first, size);
+        pack<uint64_t> stream = load<uint64_t>(args.stream, first, size);
         pack<float> delta = load<float>(args.delta, first, size);
-        FOR_EACH_IN_PACK (i) {
-            uint32_t before = stream.at[i], change = quantize(delta.at[i], units);
-            stream.at[i] = args.subtract ? before - change : before + change;
+        FOR_EACH_IN_PACK (i)
             if (i < size)
-                own.checksum +=
-                    checksum_term(args.first + first + i, args.subtract ? stream.at[i] : before);
-            if (!args.subtract)
-                own.peak = larger(own.peak, stream_magnitude(int32_t(before), delta.at[i], units));
-        }
+                stream.at[i] =
+                    stream_add_element(&args, first + i, stream.at[i], delta.at[i], &own);
         store(args.stream, first, size, stream);
     });
     own = tally_of_block(own);
@@ -39,16 +30,14 @@ KERNEL add_fixed_point_kernel(IN_PLACE stream_add_args args, tally *of_blocks) {
         atomicAdd(args.checksum, own.checksum);
 }
 
-/* A kernel of its own, because the fault depends on the peak of the whole launch: a block that saw
- * an overflow must not hide the NaN that another saw. */
-KERNEL report_kernel(IN_PLACE stream_add_args args, const tally *of_blocks, int64_t blocks) {
-    tally own = {0, 0};
-    for_each_index(blocks, [&](int64_t block) {
-        own = {own.checksum + of_blocks[block].checksum, larger(own.peak, of_blocks[block].peak)};
-    });
+/* A kernel of its own, because the fault depends on the whole launch: a block that saw an overflow
+ * must not hide the NaN that another saw. */
+KERNEL report_kernel(IN_PLACE stream_add_args args, const stream_tally *of_blocks, int64_t blocks) {
+    stream_tally own = {};
+    for_each_index(blocks, [&](int64_t block) { own = join_tallies(own, of_blocks[block]); });
     own = tally_of_block(own);
     if (threadIdx.x == 0)
-        stream_add_report(&args, own.checksum, own.peak);
+        stream_add_report(&args, own);
 }
 
 KERNEL add_doubles_kernel(IN_PLACE stream_add_args args) {
@@ -88,15 +77,16 @@ KERNEL verify_kernel(IN_PLACE verify_args args) {
         double expected = load_real(args.dtype, args.expected, i);
         double error = fabs(load_real(args.dtype, args.actual, i) - expected);
         if (!(error <= args.tolerance * (1 + fabs(expected))))
-            raise_fault(args.fault, FAULT_MISMATCH);
+            raise_fault(args.fault, args.code);
     });
 }
 
 } // namespace
 
 size_t stream_add_scratch(const gpu *gpu, const stream_add_args &args) {
-    return args.dtype == NEAP_F64 ? 0
-                                  : size_t(grid_of_packs(gpu, args.count).blocks) * sizeof(tally);
+    return args.dtype == NEAP_F64
+               ? 0
+               : size_t(grid_of_packs(gpu, args.count).blocks) * sizeof(stream_tally);
 }
 
 void run_stream_add(gpu *gpu, const stream_add_args &args, void *scratch) {
@@ -104,7 +94,7 @@ void run_stream_add(gpu *gpu, const stream_add_args &args, void *scratch) {
         launch(gpu, &add_doubles_kernel, grid_of_threads(gpu, args.count), args);
         return;
     }
-    auto *of_blocks = static_cast<tally *>(scratch);
+    auto *of_blocks = static_cast<stream_tally *>(scratch);
     grid shape = grid_of_packs(gpu, args.count);
     launch(gpu, &add_fixed_point_kernel, shape, args, of_blocks);
     if (!args.subtract)
@@ -114,7 +104,7 @@ void run_stream_add(gpu *gpu, const stream_add_args &args, void *scratch) {
 
 void run_stream_read(gpu *gpu, const stream_read_args &args, void *scratch) {
     launch(gpu,
-           args.dtype == NEAP_F32 ? &read_kernel<float, int32_t> : &read_kernel<double, double>,
+           args.dtype == NEAP_F32 ? &read_kernel<float, int64_t> : &read_kernel<double, double>,
            grid_of_packs(gpu, args.count), args);
 }
 

@@ -122,14 +122,27 @@ template <typename T> struct moment_pack {
                 values.at[i] = from_bf16(halves.at[i]);
             return values;
         }
-        uint32_t base = bases_of(array, count)[first / MOMENT_BLOCK];
+        uint32_t scale = scales_of(array, count)[first / MOMENT_BLOCK];
         pack<uint8_t> codes = load<uint8_t>(array, first, PACK);
         FOR_EACH_IN_PACK (i)
-            values.at[i] = from_code(which, codes.at[i], base);
+            values.at[i] = from_code(which, codes.at[i], scale);
         return values;
     }
 
-    DEVICE_INLINE void write(const pack<T> &values, uint32_t step) const {
+    /* For the second moment, and with the whole warp. */
+    DEVICE_INLINE int shift(const pack<T> &values) const {
+        if (!array || !std::is_same_v<T, float> || format != MOMENTS_INT8)
+            return 0;
+        uint32_t largest = 0, inverted_least = 0;
+        FOR_EACH_IN_PACK (i) {
+            largest = larger(largest, float_to_bits(float(values.at[i])));
+            inverted_least = larger(inverted_least, ~zero_last(float(values.at[i])));
+        }
+        return shift_for(across_lanes(largest, keep_larger()),
+                         ~across_lanes(inverted_least, keep_larger()));
+    }
+
+    DEVICE_INLINE void write(const pack<T> &values, uint32_t step, int shift) const {
         if (!array)
             return;
         if (!std::is_same_v<T, float> || format == MOMENTS_PLAIN)
@@ -137,7 +150,7 @@ template <typename T> struct moment_pack {
         else if (format == MOMENTS_BF16)
             write_bf16(values, step);
         else
-            write_int8(values, step);
+            write_int8(values, step, shift);
     }
 
     DEVICE_INLINE uint32_t dither(int i, uint32_t step) const {
@@ -151,11 +164,11 @@ template <typename T> struct moment_pack {
         store(array, first, PACK, halves);
     }
 
-    /* The shuffles also keep the base from being replaced before every lane has read it. */
-    DEVICE_INLINE void write_int8(const pack<T> &values, uint32_t step) const {
+    /* The shuffles also keep the scale from being replaced before every lane has read it. */
+    DEVICE_INLINE void write_int8(const pack<T> &values, uint32_t step, int shift) const {
         int32_t levels[PACK], top = 0;
         FOR_EACH_IN_PACK (i) {
-            levels[i] = level_of(float(values.at[i]), dither(i, step));
+            levels[i] = level_of(float(values.at[i]), dither(i, step), shift);
             top = larger(top, levels[i]);
         }
         int32_t base = base_for(which, across_lanes(top, keep_larger()));
@@ -164,7 +177,7 @@ template <typename T> struct moment_pack {
             codes.at[i] = to_code(which, float(values.at[i]), levels[i], base);
         store(array, first, PACK, codes);
         if (first % MOMENT_BLOCK == 0)
-            bases_of(array, count)[first / MOMENT_BLOCK] = uint16_t(base);
+            scales_of(array, count)[first / MOMENT_BLOCK] = scale_for(base, shift);
     }
 };
 
@@ -212,8 +225,9 @@ ROOMY_KERNEL update_kernel(IN_PLACE table table, const update_rates *__restrict_
                            T(rates.lr) * rule.direction(rates, g, m.at[i], v.at[i]);
         }
         store(item.weight, first, size, weight);
-        of_m.write(m, rates.step);
-        of_v.write(v, rates.step);
+        int shift = of_v.shift(v);
+        of_m.write(m, rates.step, shift);
+        of_v.write(v, rates.step, shift);
     });
 }
 

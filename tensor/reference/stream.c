@@ -13,22 +13,12 @@ static void add_to_doubles(const struct stream_add_args *args) {
 }
 
 static void add_to_fixed_point(const struct stream_add_args *args) {
-    uint32_t *stream = args->stream;
+    uint64_t *stream = args->stream;
     const float *delta = args->delta;
-    float units = stream_units(args->fraction_bits);
-    uint32_t checksum = 0, peak = 0;
-    for (int64_t i = 0; i < args->count; i++) {
-        if (args->subtract) {
-            stream[i] -= quantize(delta[i], units);
-            checksum += checksum_term(args->first + i, stream[i]);
-        } else {
-            uint32_t magnitude = stream_magnitude((int32_t)stream[i], delta[i], units);
-            peak = magnitude > peak ? magnitude : peak;
-            checksum += checksum_term(args->first + i, stream[i]);
-            stream[i] += quantize(delta[i], units);
-        }
-    }
-    stream_add_report(args, checksum, peak);
+    struct stream_tally tally = {0};
+    for (int64_t i = 0; i < args->count; i++)
+        stream[i] = stream_add_element(args, i, stream[i], delta[i], &tally);
+    stream_add_report(args, tally);
 }
 
 void reference_stream_add(struct device *device, const struct stream_add_args *args,
@@ -46,7 +36,7 @@ void reference_stream_read(struct device *device, const struct stream_read_args 
             const double *stream = args->stream, *other = args->other;
             ((double *)args->out)[i] = args->scale * (other ? stream[i] + other[i] : stream[i]);
         } else {
-            const int32_t *stream = args->stream, *other = args->other;
+            const int64_t *stream = args->stream, *other = args->other;
             float sum = other ? (float)stream[i] + (float)other[i] : (float)stream[i];
             ((float *)args->out)[i] = (float)args->scale * sum;
         }
@@ -65,6 +55,6 @@ void reference_verify(struct device *device, const struct verify_args *args, voi
         double expected = load_real(args->dtype, args->expected, i);
         double error = fabs(load_real(args->dtype, args->actual, i) - expected);
         if (!(error <= args->tolerance * (1 + fabs(expected))))
-            fault_raise(args->fault, FAULT_MISMATCH, 0, 0);
+            fault_raise(args->fault, args->code, 0, 0);
     }
 }

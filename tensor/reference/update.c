@@ -67,9 +67,10 @@ static void update_packed(const struct update_settings *settings, const struct u
         }
     }
     update_range(settings, item, rates, moments, index * MOMENT_BLOCK, MOMENT_BLOCK);
+    int shift = block_shift(settings->format, moments[SECOND_MOMENT]);
     for (int which = 0; which < 2; which++)
         if (moments[which])
-            pack_block(blocks[which], values[which], rates->step);
+            pack_block(blocks[which], values[which], rates->step, shift);
 }
 
 void reference_update(struct device *device, const struct update_args *args, void *scratch) {

@@ -10,6 +10,8 @@ struct neap_team {
     int rank, size;
     const struct transport_entry *calls;
     struct transport *transport; /* NULL for a team of one, or one that could not be joined */
+    /* The batch that this rank last took a part of: how many examples, and a hash of which. */
+    int64_t batch_size, batch_hash;
     /* Why it could not be joined, or why the transport has broken. Nothing is sent after that. */
     char failure[2 * TRANSPORT_TEXT_BYTES];
 };
