@@ -1,6 +1,6 @@
 project(
   'neap', 'c',
-  version: '1.0.0',
+  version: '1.1.0',
   license: 'MIT',
   meson_version: '>=1.0.1',
   default_options: ['c_std=c11', 'buildtype=release', 'warning_level=3', 'pkgconfig.relocatable=true'],

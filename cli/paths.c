@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 struct path path_in(const char *folder, const char *name) {
     struct path path;
@@ -12,6 +13,23 @@ struct path path_in(const char *folder, const char *name) {
     if (snprintf(path.text, sizeof path.text, "%s%s%s", folder, slash, name) >= PATH_MAX)
         memset(path.text + PATH_MAX - NAME_MAX - 2, '_', NAME_MAX + 1);
     return path;
+}
+
+struct path without_last_slashes(const char *path) {
+    struct path bare;
+    (void)snprintf(bare.text, sizeof bare.text, "%s", path);
+    for (size_t length = strlen(bare.text); length > 1 && bare.text[length - 1] == '/'; length--)
+        bare.text[length - 1] = '\0';
+    return bare;
+}
+
+bool folder_holds(const char *folder, const char *name) {
+    return access(path_in(folder, name).text, F_OK) == 0;
+}
+
+bool is_link(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
 }
 
 bool is_folder(const char *path) {
@@ -26,6 +44,6 @@ bool is_regular_file(const char *path) {
 
 bool is_same_file(const char *path, const char *other_path) {
     struct stat a, b;
-    return stat(path, &a) == 0 && stat(other_path, &b) == 0 && S_ISREG(a.st_mode) &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    return path && other_path && stat(path, &a) == 0 && stat(other_path, &b) == 0 &&
+           S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }

@@ -12,11 +12,16 @@ struct path {
 /* One that does not fit ends in a name that is too long, so that using it fails and says so. */
 struct path path_in(const char *folder, const char *name);
 
+struct path without_last_slashes(const char *path);
+
+bool folder_holds(const char *folder, const char *name);
+bool is_link(const char *path);
+
 /* Both are false for NULL. A pipe or a device is neither. */
 bool is_folder(const char *path);
 bool is_regular_file(const char *path);
 
-/* Whether both name one regular file. */
+/* Whether both name one regular file. False for NULL. */
 bool is_same_file(const char *path, const char *other_path);
 
 #endif

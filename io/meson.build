@@ -8,6 +8,7 @@ library_sources += files(
   'arrays/array.c',
   'arrays/idx.c',
   'arrays/npy.c',
+  'arrays/text.c',
   'checkpoint/inventory.c',
   'checkpoint/resume.c',
   'checkpoint/save.c',
@@ -18,6 +19,7 @@ library_sources += files(
   'profile/tables.c',
   'profile/trace.c',
   'profile/views.c',
+  'safetensors/adapters.c',
   'safetensors/changes.c',
   'safetensors/checksum.c',
   'safetensors/file.c',
@@ -28,11 +30,22 @@ library_sources += files(
   'safetensors/save.c',
   'safetensors/settings.c',
   'safetensors/writer.c',
+  'text/columns.c',
+  'text/decoder.c',
   'text/lines.c',
   'text/pairs.c',
+  'text/rows.c',
   'text/symbols.c',
   'text/utf8.c',
 )
+
+# libcsv comes without a file for pkg-config, but the GPU bundle has one.
+csv = dependency('csv', method: 'pkg-config', required: false)
+if not csv.found()
+  csv = cc.find_library('csv', has_headers: ['csv.h'], required: false)
+endif
+assert(csv.found(), 'neap needs libcsv: on Debian, install libcsv-dev')
+library_dependencies += csv
 
 jansson = dependency('jansson', version: '>=2.11', required: get_option('jansson'))
 

@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 enum { NAME_ATTEMPTS = 1000, PERMISSION_BITS = 0777, NEW_FILE_PERMISSIONS = 0666 };
@@ -26,25 +27,25 @@ static int directory_length(const char *path) {
     return slash ? (int)(slash - path) + 1 : 0;
 }
 
-/* Fills in the target and its mode, which is 0 if there is no such file yet. */
-static bool find_target(struct replacement *file, mode_t *mode) {
-    struct stat status;
-    *mode = 0;
-    if (stat(file->path, &status) != 0) {
-        if (errno != ENOENT)
-            return fail_to_write(file);
-        if (lstat(file->path, &status) == 0)
-            return fail_at(file->ctx, file->path, NEAP_ERROR_FILE, "is a link that leads nowhere");
+/* Fills in the target, and what is there now. The mode is 0 if nothing is to be kept of that. */
+static bool find_target(struct replacement *file, enum link_rule rule, struct stat *old) {
+    bool is_link = lstat(file->path, old) == 0 && S_ISLNK(old->st_mode);
+    bool exists = stat(file->path, old) == 0;
+    if (!exists && errno != ENOENT)
+        return fail_to_write(file);
+    if (!exists && is_link && rule == FOLLOW_LINK)
+        return fail_at(file->ctx, file->path, NEAP_ERROR_FILE, "is a link that leads nowhere");
+    if (!exists || (is_link && rule == REPLACE_LINK && S_ISREG(old->st_mode))) {
+        old->st_mode = 0;
         (void)snprintf(file->target, sizeof file->target, "%s", file->path);
         return true;
     }
-    *mode = status.st_mode;
-    if (S_ISDIR(*mode))
+    if (S_ISDIR(old->st_mode))
         return fail_at(file->ctx, file->path, NEAP_ERROR_FILE, "is a directory, not a file");
     /* A rename would pass over the protection of a read-only file. */
     if (faccessat(AT_FDCWD, file->path, W_OK, AT_EACCESS) != 0)
         return fail_to_write(file);
-    return !S_ISREG(*mode) || realpath(file->path, file->target) || fail_to_write(file);
+    return !S_ISREG(old->st_mode) || realpath(file->path, file->target) || fail_to_write(file);
 }
 
 /* A pipe or a device, such as /dev/null, must not be renamed over. */
@@ -75,10 +76,17 @@ static void remove_if_abandoned(const struct replacement *file) {
     close(descriptor);
 }
 
+/* As far as this user and the file system allow. */
+static void keep_ownership(int descriptor, const struct stat *old) {
+    (void)!fchown(descriptor, (uid_t)-1, old->st_gid);
+    (void)fchmod(descriptor, old->st_mode & PERMISSION_BITS);
+    (void)!fchown(descriptor, old->st_uid, (gid_t)-1);
+}
+
 /* The name depends only on the target, so that each save clears away what a killed one left. Not
  * mkstemp, which also ignores the umask. */
-static bool create_temporary(struct replacement *file, mode_t mode) {
-    mode_t permissions = mode ? mode & PERMISSION_BITS : NEW_FILE_PERMISSIONS;
+static bool create_temporary(struct replacement *file, const struct stat *old) {
+    mode_t permissions = old->st_mode ? old->st_mode & PERMISSION_BITS : NEW_FILE_PERMISSIONS;
     int directory = directory_length(file->target);
     uint32_t hash = (uint32_t)hash_text(0, file->target + directory);
     for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
@@ -92,8 +100,8 @@ static bool create_temporary(struct replacement *file, mode_t mode) {
         if (descriptor < 0 && errno != EEXIST)
             break;
         if (descriptor >= 0 && claim(file, descriptor)) {
-            if (mode)
-                (void)fchmod(descriptor, permissions); /* some file systems have no modes */
+            if (old->st_mode)
+                keep_ownership(descriptor, old);
             file->descriptor = descriptor;
             return true;
         }
@@ -103,13 +111,14 @@ static bool create_temporary(struct replacement *file, mode_t mode) {
     return fail_to_write(file);
 }
 
-bool replacement_begin(struct replacement *file, neap_ctx *ctx, const char *path) {
+bool replacement_begin(struct replacement *file, neap_ctx *ctx, const char *path,
+                       enum link_rule rule) {
     *file = (struct replacement){.ctx = ctx, .path = path, .descriptor = -1};
-    mode_t mode = 0;
-    if (!find_target(file, &mode))
+    struct stat old;
+    if (!find_target(file, rule, &old))
         return false;
-    if (!is_stream(mode))
-        return create_temporary(file, mode);
+    if (!is_stream(old.st_mode))
+        return create_temporary(file, &old);
     file->descriptor = open(path, O_WRONLY | O_CLOEXEC);
     return file->descriptor >= 0 || fail_to_write(file);
 }
@@ -167,11 +176,23 @@ void replacement_finish(struct replacement *file) {
     close(file->descriptor);
 }
 
-void replacement_rehearse(neap_ctx *ctx, const char *path) {
+/* Some file systems that are mounted over a network claim no size at all. */
+static void require_room(const struct replacement *file, int64_t bytes) {
+    struct statvfs disk;
+    if (fstatvfs(file->descriptor, &disk) != 0 || disk.f_blocks == 0)
+        return;
+    double room = (double)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * (double)disk.f_frsize;
+    if (room < (double)bytes)
+        FAIL_FILE(file, "will take %" PRId64 " bytes, but its disk has room for %.0f", bytes, room);
+}
+
+void replacement_rehearse(neap_ctx *ctx, const char *path, enum link_rule rule, int64_t bytes) {
     struct replacement file = {.ctx = ctx, .path = path, .descriptor = -1};
-    mode_t mode = 0;
+    struct stat old;
     /* Opening and closing a pipe would end its reader's input. */
-    if (find_target(&file, &mode) && !is_stream(mode) && create_temporary(&file, mode)) {
+    if (find_target(&file, rule, &old) && !is_stream(old.st_mode) &&
+        create_temporary(&file, &old)) {
+        require_room(&file, bytes);
         unlink(file.temporary);
         close(file.descriptor);
     }

@@ -14,8 +14,12 @@ struct replacement {
     int descriptor;
 };
 
+/* What becomes of a symbolic link to a file. */
+enum link_rule { FOLLOW_LINK, REPLACE_LINK };
+
 /* On failure there is nothing to finish. */
-bool replacement_begin(struct replacement *file, neap_ctx *ctx, const char *path);
+bool replacement_begin(struct replacement *file, neap_ctx *ctx, const char *path,
+                       enum link_rule rule);
 
 bool replacement_write(struct replacement *file, const void *bytes, size_t count);
 
@@ -27,7 +31,7 @@ bool replacement_overwrite(struct replacement *file, int64_t offset, const void 
 /* Puts the new file in place, or removes it if an error sticks. */
 void replacement_finish(struct replacement *file);
 
-/* Fails if replacement_begin would, and leaves no trace. */
-void replacement_rehearse(neap_ctx *ctx, const char *path);
+/* Fails if replacement_begin would, or if the disk has no room for `bytes`. Leaves no trace. */
+void replacement_rehearse(neap_ctx *ctx, const char *path, enum link_rule rule, int64_t bytes);
 
 #endif

@@ -81,6 +81,10 @@ static int64_t unpack(struct source *source, void *to, size_t bytes) {
             return -1;
         if (source->used == source->filled && !source->in_member)
             break;
+        if (!source->in_member && source->buffer[source->used] == 0) {
+            source->used++; /* tar and tapes pad a file with zeros */
+            continue;
+        }
         stream->next_in = source->buffer + source->used;
         stream->avail_in = (uInt)(source->filled - source->used);
         int status = inflate(stream, Z_NO_FLUSH);
@@ -116,30 +120,45 @@ static void end_unpacking(struct source *source) {
 
 #endif
 
+/* A pipe may deliver even the first two bytes apart. */
 static bool begin(struct source *source) {
-    source->descriptor = open_regular_file(source->ctx, source->path, "a file", NULL);
-    if (source->descriptor < 0 || !refill(source))
-        return false;
-    return memcmp(source->buffer, "\x1F\x8B", 2) != 0 || begin_unpacking(source);
+    static const char gzip[] = "\x1F\x8B";
+    while (source->filled < strlen(gzip)) {
+        ssize_t got = read(source->descriptor, source->buffer + source->filled,
+                           sizeof source->buffer - source->filled);
+        if (got == 0)
+            return true;
+        if (got < 0 && errno != EINTR)
+            return fail_errno(source->ctx, source->path, "read");
+        source->filled += got < 0 ? 0 : (size_t)got;
+    }
+    return memcmp(source->buffer, gzip, strlen(gzip)) != 0 || begin_unpacking(source);
 }
 
-struct source *source_open(neap_ctx *ctx, const char *path) {
-    struct source *source = host_allocate(ctx, 1, sizeof *source);
-    if (!source)
+struct source *source_of(neap_ctx *ctx, const char *path, int descriptor) {
+    struct source *source = descriptor < 0 ? NULL : host_allocate(ctx, 1, sizeof *source);
+    if (!source) {
+        if (descriptor >= 0)
+            close(descriptor);
         return NULL;
+    }
     source->ctx = ctx;
     source->path = path;
+    source->descriptor = descriptor;
     if (begin(source))
         return source;
     source_close(source);
     return NULL;
 }
 
+struct source *source_open(neap_ctx *ctx, const char *path) {
+    return source_of(ctx, path, open_regular_file(ctx, path, "a file", NULL));
+}
+
 void source_close(struct source *source) {
     if (source->is_gzip)
         end_unpacking(source);
-    if (source->descriptor >= 0)
-        close(source->descriptor);
+    close(source->descriptor);
     free(source);
 }
 

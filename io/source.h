@@ -8,6 +8,10 @@ struct source;
 
 /* The path must outlive the source. NULL on failure. */
 struct source *source_open(neap_ctx *ctx, const char *path);
+
+/* The same for an open file or pipe, which it takes over. NULL for a descriptor of -1. */
+struct source *source_of(neap_ctx *ctx, const char *path, int descriptor);
+
 void source_close(struct source *source);
 
 /* Returns the bytes that were read, which are fewer than were asked for only at the end, or -1 on

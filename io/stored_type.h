@@ -15,6 +15,7 @@ struct stored_type {
     bool is_readable; /* the others can only be listed, and have no dtype */
     /* Converts in place, in a buffer with room for the result. NULL if the bits are the same. */
     void (*widen)(void *elements, int64_t count);
+    int bits; /* in place of `bytes`, for a type that is packed more tightly */
 };
 
 /* NULL for a name that the format does not have. */

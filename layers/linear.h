@@ -8,6 +8,8 @@
 struct adapter {
     neap_layer *down, *up; /* NULL without an adapter */
     double scale, dropout;
+    bool has_default_scale; /* which gives way to a file's */
+    uint64_t zero_version;  /* of `up`, before it was trained or loaded */
 };
 
 struct linear {
@@ -22,5 +24,8 @@ struct linear *linear_of(const neap_layer *layer);
 
 /* Whether the layer is the `down` or the `up` of its parent's adapter. */
 bool is_part_of_adapter(const neap_layer *layer);
+
+/* Whether adding its adapter to its weight would also change another use of that weight. */
+bool adapter_is_on_tied_weight(const neap_layer *layer);
 
 #endif

@@ -85,6 +85,10 @@ static bool check_options(const neap_layer *layer, int64_t rank, const neap_lora
                    "LoRA wants dropout from 0 to below 1, got %g", options->dropout);
 }
 
+static struct tensor *weight_of(const neap_layer *layer) {
+    return resolve(linear_of(layer)->weight, "merge_lora");
+}
+
 static void attach(neap_layer *layer, int64_t rank, const neap_lora_options *options) {
     struct linear *linear = linear_of(layer);
     struct adapter *adapter = &linear->adapter;
@@ -93,6 +97,9 @@ static void attach(neap_layer *layer, int64_t rank, const neap_lora_options *opt
     adapter->down = neap_linear(layer, "lora_A", linear->in, rank, .bias = false);
     adapter->up = neap_linear(layer, "lora_B", rank, linear->out, .bias = false,
                               .weight_init = NEAP_CONSTANT(0));
+    adapter->has_default_scale = options->alpha == 0;
+    if (adapter->up)
+        adapter->zero_version = weight_of(adapter->up)->buffer->version;
 }
 
 /* After an error, which makes layer_finish remove the newest child. */
@@ -128,8 +135,24 @@ int neap_add_lora_with(neap_layer *layer, int64_t rank, const neap_lora_options 
     return attached;
 }
 
-static struct tensor *weight_of(const neap_layer *layer) {
-    return resolve(linear_of(layer)->weight, "merge_lora");
+static bool is_zero(const struct adapter *adapter) {
+    return weight_of(adapter->up)->buffer->version == adapter->zero_version;
+}
+
+bool adapter_is_on_tied_weight(const neap_layer *layer) {
+    const struct linear *linear = linear_of(layer);
+    if (!linear || !linear->adapter.up || is_zero(&linear->adapter))
+        return false;
+    const struct buffer *buffer = weight_of(layer)->buffer;
+    return buffer->has_other_appliers || (buffer->applier && buffer->applier != layer->path);
+}
+
+static void refuse_tied(neap_layer *layer, void *user) {
+    if (adapter_is_on_tied_weight(layer))
+        fail_at(
+            layer->ctx, layer->path, NEAP_ERROR_ARGUMENT,
+            "its weight is tied to another use, such as an embedding, which merging its adapter "
+            "would change too: merge the other layers, and keep this adapter");
 }
 
 /* Merging would hide it from neap_save. */
@@ -156,6 +179,7 @@ static void merge(neap_layer *layer, void *count) {
     if (!is_healthy(layer->ctx))
         return;
     weight->buffer->version++;
+    weight->buffer->has_merged_adapter |= !is_zero(adapter);
     neap_freeze(adapter->down);
     neap_freeze(adapter->up);
     layer_retire(adapter->down);
@@ -169,6 +193,7 @@ int neap_merge_lora(neap_layer *layer) {
     int count = 0;
     if (call_begin(&call)) {
         visit_parameters(layer, refuse_torn, NULL);
+        visit_base(layer, refuse_tied, NULL);
         visit_base(layer, merge, &count);
     }
     call_end_status(&call);

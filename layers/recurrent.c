@@ -1,6 +1,7 @@
 /* Calls LSTM and GRU layers: a stack of the ops, each in one direction or both. */
 #include "layers/recurrent.h"
 
+#include "layers/cache.h"
 #include "layers/policy.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
@@ -168,6 +169,10 @@ static void run_layer(neap_layer *layer, const neap_tensor *inputs, neap_tensor 
                       .lengths = inputs[LENGTHS],
                       .state = {inputs[STATE + H], inputs[STATE + C]}};
     bool is_stateful = self->options.stateful_batch > 0;
+    if (is_cached_call(layer->ctx) && !wants_state && !is_stateful)
+        fail(layer->ctx, NEAP_ERROR_ARGUMENT,
+             "%s would forget its state from one cached call to the next: carry it with neap_recur",
+             layer->type->name);
     if (!check_call(&run, inputs[X]))
         return;
     if (is_stateful)

@@ -36,7 +36,7 @@ import('pkgconfig').generate(
 )
 
 # library_dependencies, as CMake links them.
-static_needs = ['m', 'dl']
+static_needs = ['m', 'dl', 'csv']
 dnnl = onednn_folder == '' ? 'dnnl' : onednn_library_folder / 'libdnnl.so'
 foreach item, needed : {'-fopenmp': openmp, dnnl: onednn, 'jansson': jansson, 'z': zlib}
   static_needs += needed.found() ? [item] : []

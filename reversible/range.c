@@ -53,11 +53,11 @@ static void retry_with(struct range *range, int bits) {
 
 static void widen(struct range *range) {
     int bits = pass_bits(range), fewest = range->pinned ? bits : FEWEST_BITS;
-    struct fault_site site = range->ctx->sync.fault.site;
+    struct fault_site site = range->overflowed_at = range->ctx->sync.fault.site;
+    /* The same layer may have gone on to read wrapped values, so a larger peak may be false. */
     if (holds(fewest, range->seen.peak))
         retry_with(range, bits_for(range->seen.peak, fewest));
-    else if (bits >
-             fewest) /* the same layer went on to read wrapped values, so the peak may be false */
+    else if (bits > fewest)
         retry_with(range, at_least(bits - BLIND_STEP_BITS, fewest));
     else
         fail_at(range->ctx, site.path, NEAP_ERROR_NOT_FINITE,
@@ -77,10 +77,9 @@ static void refine(struct range *range) {
                 "accurately: scale the values up",
                 site.op, least);
     else if (range->is_retrying)
-        fail_at(
-            range->ctx, site.path, NEAP_ERROR_NOT_FINITE,
-            "%s has values that rounding would swamp, because others in the stack reach about %.2g",
-            site.op, ldexp(1, CHOSEN_BITS - bits));
+        fail_at(range->ctx, range->overflowed_at.path, NEAP_ERROR_NOT_FINITE,
+                "%s takes a stream to values so large that rounding would swamp those of %s in %s",
+                range->overflowed_at.op, site.op, site.path);
     else
         retry_with(range, range->finest);
 }

@@ -26,6 +26,7 @@ struct range {
 
     struct mirror mirror;
     struct stream_watch seen; /* in the last attempt */
+    struct fault_site overflowed_at;
     int retry_bits;
     bool is_retrying;
     struct setting step_peak; /* in the journal, so that a failed step leaves no trace */

@@ -31,8 +31,9 @@ struct weight_dropout {
  * Key and value have `key_heads`, each of which serves heads / key_heads neighbouring heads. Query
  * i sees key j if lowest <= j - i <= highest, and key_mask (bool [batch, keys], or NULL) allows j.
  * Both bounds lie in [-queries, keys]. The key stride of the bias is 0 or 1, and that of dbias 1.
- *   attention:          writes out, and log_sums [batch, heads, queries], the log-sum-exp of each
- *                       query's visible scores. If none is above minus infinity, both are 0.
+ *   attention:          writes out, maxima and log_sums. Those two are [batch, heads, queries]:
+ * each query's largest visible score, and the log-sum-exp of the scores less that. Their sum would
+ * lose the second beside a bias of -1e9. If no score is above minus infinity, all three are 0.
  *   attention_backward: reads those and dout; writes dquery, dkey and dvalue, and adds to dbias. */
 struct attention_args {
     neap_dtype dtype;
@@ -41,7 +42,7 @@ struct attention_args {
     int64_t lowest, highest;
     double scale;
     const void *key_mask;
-    void *log_sums;
+    void *maxima, *log_sums;
     struct heads query, key, value, out, dout, dquery, dkey, dvalue;
     struct score_terms bias, dbias;
     struct weight_dropout dropout;

@@ -14,7 +14,9 @@ struct buffer {
     uint64_t first_read;   /* on the tape's clock, for watch_first_read in autodiff/backward.h */
     uint64_t made_in;      /* the newest frame's id at the time */
     struct keeper *keeper; /* of memory that is borrowed (loan.h), or NULL */
-    int loans;             /* while there are any, it may not move */
+    const char *applier;   /* the path of the layer that first used it as a weight, or NULL */
+    bool has_other_appliers, has_merged_adapter;
+    int loans; /* while there are any, it may not move */
     bool is_read_only;
 };
 

@@ -9,6 +9,12 @@
 
 #include <inttypes.h>
 
+static void note_applier(struct buffer *buffer, const char *path) {
+    buffer->has_other_appliers |= buffer->applier && buffer->applier != path;
+    if (!buffer->applier)
+        buffer->applier = path;
+}
+
 static struct tensor *find_operand(struct call *call, neap_tensor handle) {
     if (!handle.ctx)
         return NULL;
@@ -21,6 +27,8 @@ static struct tensor *find_operand(struct call *call, neap_tensor handle) {
     struct tensor *x = resolve(handle, call->op);
     note_read(x);
     digest_operand(x);
+    if (x && call->applies_weights)
+        note_applier(x->buffer, call->ctx->frame->path);
     call->reads_gradient |= x && x->is_from_gradient;
     return x;
 }

@@ -16,6 +16,7 @@ struct call {
     neap_ctx *ctx; /* taken from the operands, unless set */
     const char *outer_op;
     int scope;
+    bool applies_weights; /* set by the ops through which a weight can be tied */
     bool lacks_operand;
     bool reads_gradient;         /* an operand is_from_gradient, and so the results are */
     struct tensor *dense_copies; /* of sparse operands, linked through `older` */

@@ -1,8 +1,8 @@
 /* The host's memory as a device's: reserved with mmap, and made writable as the arena grows. */
 #include "tensor/host.h"
 
+#include "tensor/cgroup.h"
 #include "tensor/reference/reference.h"
-#include "tensor/system_files.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -23,15 +23,9 @@ static size_t round_to_huge_pages(size_t bytes) {
 
 /* Past this the kernel would kill the process, where the arena can still return an error. */
 static int64_t host_memory_bytes(void) {
-    static const char *const limit_files[] = {"/sys/fs/cgroup/memory.max",
-                                              "/sys/fs/cgroup/memory/memory.limit_in_bytes"};
     int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    for (size_t i = 0; i < sizeof limit_files / sizeof *limit_files; i++) {
-        int64_t limit = number_in_file(limit_files[i], 0);
-        if (limit > 0 && limit < bytes)
-            bytes = limit;
-    }
-    return bytes;
+    int64_t limit = cgroup_memory_bytes("");
+    return limit < bytes ? limit : bytes;
 }
 
 struct device *host_open(const struct backend *backend, char why[DEVICE_TEXT_BYTES]) {
@@ -70,9 +64,10 @@ static char *map_addresses(size_t bytes) {
     return range == MAP_FAILED ? NULL : range;
 }
 
-/* Under `ulimit -v`, leaves addresses for threads and libraries, which abort when they get none. */
+/* Under `ulimit -v`, leaves addresses for threads and libraries, which abort when they get none,
+ * and for the host's records of a model that fills the arena. */
 static bool leaves_room(size_t bytes) {
-    const size_t room = (size_t)NEAP_MIB(128);
+    const size_t room = (size_t)NEAP_MIB(128) + bytes / 6;
     char *probe = map_addresses(bytes + room);
     return probe && munmap(probe, bytes + room) == 0;
 }

@@ -56,7 +56,7 @@ KERNEL_INLINE uint32_t zero_last(float second_moment) {
 /* For both moments, from the largest bits and the least rank among the second. A first moment is
  * about the root of the second, and needs some octaves more to fade in between rare gradients. */
 KERNEL_INLINE int shift_for(uint32_t largest, uint32_t least) {
-    enum { EXPONENT_PLACE = 23, SECOND_OCTAVES = 32, SPARE_OCTAVES = 12 };
+    enum { EXPONENT_PLACE = 23, SECOND_OCTAVES = 32, SPARE_OCTAVES = 8 };
     uint32_t octaves = largest > least ? ((largest - least) >> EXPONENT_PLACE) + SPARE_OCTAVES : 0;
     return (octaves >= SECOND_OCTAVES) + (octaves >= 2 * SECOND_OCTAVES);
 }

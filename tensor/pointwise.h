@@ -30,7 +30,9 @@ enum pointwise_reads {
 #define NORMAL_PDF(v) (K(0.3989422804014327) * EXP(K(-0.5) * (v) * (v)))
 /* (1 + tanh(u)) / 2 is sigmoid(2u), which costs one exponential. */
 #define GELU_GATE(v) SIGMOID((v) * (K(1.5957691216057308) + K(0.07135481627260025) * (v) * (v)))
-#define GELU_GATE_RATE(v) (K(1.5957691216057308) + K(0.21406444881780075) * (v) * (v))
+/* v times the slope of the gate's argument. Past 30 the gate is flat, and this would overflow. */
+#define GELU_GROWTH(v) ((v) * (K(1.5957691216057308) + K(0.21406444881780075) * (v) * (v)))
+#define GELU_FACTOR(v) (K(1) + (K(1) - GELU_GATE(v)) * GELU_GROWTH(CLAMPED(v, K(30))))
 #define SHARE_IF_LARGER(a, b) WHERE((a) > (b), g, WHERE((a) == (b), K(0.5) * g, K(0)))
 #define SOFTPLUS(v) (WHERE((v) < K(0), K(0), v) + LOG1P(EXP(-ABS(v))))
 #define AT_LEAST(v, low) WHERE((v) < (low), low, v)
@@ -80,8 +82,7 @@ enum pointwise_reads {
     ROW(gelu,       x * NORMAL_CDF(x),                                                             \
                     READS_X, g * (NORMAL_CDF(x) + x * NORMAL_PDF(x)), UNARY, g)                    \
     ROW(gelu_tanh,  x * GELU_GATE(x),                                                              \
-                    READS_X, g * GELU_GATE(x) * (K(1) + x * (K(1) - GELU_GATE(x)) * GELU_GATE_RATE(x)),\
-                    UNARY, g)                                                                      \
+                    READS_X, g * GELU_GATE(x) * GELU_FACTOR(x), UNARY, g)                          \
     ROW(swiglu,     x * SIGMOID(x) * y,                                                            \
                     READS_XY, g * y * SIGMOID(x) * (K(1) + x * (K(1) - SIGMOID(x))),               \
                     READS_X, g * x * SIGMOID(x))                                                   \

@@ -11,7 +11,7 @@
 
 DEFINE_OPTIONS(apply_attention, NEAP_APPLY_ATTENTION_OPTIONS)
 
-enum { QUERY, KEY, VALUE, BIAS, OUT, LOG_SUMS, KEY_MASK, SAVED_COUNT };
+enum { QUERY, KEY, VALUE, BIAS, OUT, MAXIMA, LOG_SUMS, KEY_MASK, SAVED_COUNT };
 enum { QUERY_AXIS = STEP_AXIS, KEY_AXIS = WIDTH_AXIS }; /* of scores */
 
 static struct score_terms as_score_terms(const struct tensor *x) {
@@ -55,6 +55,7 @@ static struct attention_args bind(struct attention_args args, const struct tenso
     args.value = as_heads(tensors[VALUE]);
     args.out = as_heads(tensors[OUT]);
     args.bias = as_score_terms(tensors[BIAS]);
+    args.maxima = tensor_data(tensors[MAXIMA]);
     args.log_sums = tensor_data(tensors[LOG_SUMS]);
     args.key_mask = tensor_data(tensors[KEY_MASK]);
     return args;
@@ -180,8 +181,8 @@ static struct tensor *attend(const struct tensor *const *given,
     for (int input = QUERY; input <= VALUE; input++)
         tensors[input] = with_dense_rows(given[input]);
     tensors[BIAS] = as_score_terms(bias).key_stride > 1 ? tensor_copy(bias) : bias;
-    tensors[LOG_SUMS] =
-        tensor_new(query->ctx, query->dtype, shape_leading(query->shape, WIDTH_AXIS));
+    tensors[MAXIMA] = tensor_new(query->ctx, query->dtype, shape_leading(query->shape, WIDTH_AXIS));
+    tensors[LOG_SUMS] = tensor_like(tensors[MAXIMA]);
     tensors[KEY_MASK] = tensor_dense(given[KEY_MASK]);
     struct attention_args args = bind(sizes, tensors);
     if (!is_empty)

@@ -97,7 +97,11 @@ static struct tensor *embed(const struct tensor *indices, const struct tensor *t
 }
 
 neap_tensor neap_apply_embedding(neap_tensor indices, neap_tensor table) {
-    struct call call = {.op = "embedding"};
+    struct call call = {.op = "embedding", .applies_weights = true};
     const struct tensor *picks = call_operand(&call, indices), *rows = call_operand(&call, table);
-    return call_end(&call, call_begin(&call) ? embed(picks, rows) : NULL);
+    if (call_begin(&call) && rows->buffer->has_merged_adapter)
+        fail_op(call.ctx, NEAP_ERROR_ARGUMENT,
+                "got a table that neap_merge_lora has changed for the linear layer that shares it: "
+                "keep that layer's adapter unmerged");
+    return call_end(&call, is_healthy(call.ctx) ? embed(picks, rows) : NULL);
 }

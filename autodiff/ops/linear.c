@@ -93,7 +93,7 @@ static struct tensor *linear(const struct tensor *x, const struct tensor *stored
 }
 
 static neap_tensor apply(neap_tensor x, neap_tensor weight, neap_tensor bias, bool is_transposed) {
-    struct call call = {.op = "linear"};
+    struct call call = {.op = "linear", .applies_weights = true};
     const struct tensor *input = call_operand(&call, x), *w = call_operand(&call, weight);
     const struct tensor *b = call_optional(&call, bias);
     return call_end(&call, call_begin(&call) ? linear(input, w, b, is_transposed) : NULL);

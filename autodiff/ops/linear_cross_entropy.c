@@ -215,7 +215,7 @@ static neap_tensor linear_cross_entropy(const struct tensor *const *inputs, stru
 neap_tensor neap_linear_cross_entropy_with(neap_tensor x, neap_tensor weight, neap_tensor bias,
                                            neap_tensor targets,
                                            const neap_linear_cross_entropy_options *given) {
-    struct call call = {.op = "linear_cross_entropy"};
+    struct call call = {.op = "linear_cross_entropy", .applies_weights = true};
     const struct tensor *inputs[INPUT_COUNT];
     inputs[X] = call_operand(&call, x);
     inputs[WEIGHT] = call_operand(&call, weight);

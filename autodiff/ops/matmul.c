@@ -86,7 +86,7 @@ static struct tensor *matmul(const struct tensor *x, const struct tensor *y) {
 }
 
 neap_tensor neap_matmul(neap_tensor x, neap_tensor y) {
-    struct call call = {.op = "matmul"};
+    struct call call = {.op = "matmul", .applies_weights = true};
     const struct tensor *a = call_operand(&call, x), *b = call_operand(&call, y);
     return call_end(&call, call_begin(&call) ? matmul(a, b) : NULL);
 }

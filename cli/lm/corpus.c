@@ -1,85 +1,17 @@
-/* Reads a corpus into memory. A mapping would crash the run if the file were edited meanwhile. */
+/* Reads a corpus into memory, as text or as token ids. */
 #include "lm/corpus.h"
 
 #include "options/options.h"
 #include "output/output.h"
+#include "paths.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define NPY_MAGIC "\x93NUMPY"
 #define MAX_CORPUS_BYTES NEAP_GIB(4)
-#define FIRST_PIPE_BYTES NEAP_MIB(1)
-
-/* The model learns whatever bytes it is given, and these are seldom the ones that were meant. */
-static const struct {
-    const char *opening, *description;
-} surprises[] = {
-    {"\xFF\xFE", "UTF-16: iconv -f UTF-16 -t UTF-8 converts it"},
-    {"\xFE\xFF", "UTF-16: iconv -f UTF-16 -t UTF-8 converts it"},
-    {"\x1F\x8B\x08", "gzip: try zcat FILE | neap train lm --data -"},
-    {"PK\3\4", "a zip archive or an office document"},
-    {NPY_MAGIC, "an NPY file, whose ids cannot come through a pipe"},
-    {"%PDF-", "a PDF"},
-    {"version https://git-lfs", "a Git LFS pointer: git lfs pull fetches the real file"},
-};
-
-static void warn_of_surprises(const struct corpus *corpus) {
-    for (int i = 0; i < COUNT_OF(surprises); i++) {
-        size_t length = strlen(surprises[i].opening);
-        if ((size_t)corpus->length >= length &&
-            memcmp(corpus->bytes, surprises[i].opening, length) == 0)
-            warning("%s is read as plain bytes, but looks like %s", corpus->name,
-                    surprises[i].description);
-    }
-}
-
-static int refuse_size(const struct corpus *corpus) {
-    return failure("%s: has more than the %s that --data may hold", corpus->name,
-                   bytes_figure((double)MAX_CORPUS_BYTES).text);
-}
-
-static int read_to_end(int descriptor, int64_t expected, struct corpus *corpus) {
-    for (int64_t allocated = 0; corpus->length <= MAX_CORPUS_BYTES;) {
-        if (corpus->length == allocated) {
-            /* With one byte to spare, the read that finds the end needs no more room. */
-            int64_t wanted = allocated <= expected ? expected : 2 * allocated;
-            allocated = (wanted < MAX_CORPUS_BYTES ? wanted : MAX_CORPUS_BYTES) + 1;
-            uint8_t *grown = realloc(corpus->bytes, (size_t)allocated);
-            if (!grown)
-                return failure("%s: the host has no memory to read it into", corpus->name);
-            corpus->bytes = grown;
-        }
-        ssize_t got =
-            read(descriptor, corpus->bytes + corpus->length, (size_t)(allocated - corpus->length));
-        if (got == 0)
-            return 0;
-        if (got < 0 && errno != EINTR)
-            return failure("%s: cannot read: %s", corpus->name, strerror(errno));
-        corpus->length += got < 0 ? 0 : got;
-    }
-    return refuse_size(corpus);
-}
-
-static int read_descriptor(int descriptor, struct corpus *corpus) {
-    struct stat status;
-    if (descriptor < 0 || fstat(descriptor, &status) != 0)
-        return failure("%s: cannot open: %s", corpus->name, strerror(errno));
-    if (S_ISDIR(status.st_mode))
-        return failure("%s: is a directory; --data takes one file, so join its files with cat",
-                       corpus->name);
-    if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode))
-        return failure("%s: is a terminal or a device; --data takes a file or a pipe",
-                       corpus->name);
-    if (status.st_size > MAX_CORPUS_BYTES)
-        return refuse_size(corpus);
-    return read_to_end(descriptor, status.st_size > 0 ? status.st_size : FIRST_PIPE_BYTES, corpus);
-}
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 static int64_t id_at(const neap_array *ids, int64_t i) {
     if (ids->dtype == NEAP_U8)
@@ -128,7 +60,8 @@ int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct c
                        ids->shape.rank);
     if (ids->shape.dims[0] == 0)
         return failure("%s: holds no tokens", path);
-    *corpus = (struct corpus){path, "tokens", ids->dtype, ids->elements, ids->shape.dims[0], NULL};
+    *corpus =
+        (struct corpus){path, "tokens", ids->dtype, ids->elements, ids->shape.dims[0], 0, NULL};
     for (int64_t i = 0; i < corpus->length; i++)
         if (id_at(ids, i) < 0 || id_at(ids, i) >= vocabulary)
             return failure("%s: token id %" PRId64 " at position %" PRId64
@@ -139,28 +72,29 @@ int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct c
     return ids->dtype == dtype ? 0 : convert_ids(ids, dtype, corpus);
 }
 
-/* False for a pipe, which pread leaves as it is. */
-static bool is_npy(int descriptor) {
-    char opening[sizeof NPY_MAGIC] = "";
-    return pread(descriptor, opening, sizeof opening - 1, 0) > 0 && strcmp(opening, NPY_MAGIC) == 0;
+static bool starts_with(const neap_array *text, const char *opening) {
+    return (size_t)text->shape.dims[0] >= strlen(opening) &&
+           memcmp(text->elements, opening, strlen(opening)) == 0;
 }
 
 int read_corpus(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus) {
     bool is_standard_input = strcmp(path, "-") == 0;
-    *corpus = (struct corpus){
-        .name = is_standard_input ? "standard input" : path, .unit = "bytes", .dtype = NEAP_U8};
-    int descriptor = is_standard_input ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
-    if (!is_standard_input && descriptor >= 0 && is_npy(descriptor)) {
-        close(descriptor);
-        return read_token_ids(ctx, path, vocabulary, corpus);
+    const char *name = is_standard_input ? "standard input" : path;
+    const neap_array *text =
+        neap_read_text(ctx, path, .max_bytes = MAX_CORPUS_BYTES, .keep_mark = true);
+    if (!text)
+        return failure("%s", neap_message(ctx));
+    if (text->shape.dims[0] == 0)
+        return failure("%s: is empty", name);
+    if (!starts_with(text, NPY_MAGIC)) {
+        int mark_bytes = starts_with(text, BYTE_ORDER_MARK) ? (int)strlen(BYTE_ORDER_MARK) : 0;
+        *corpus = (struct corpus){name,       "bytes", NEAP_U8, text->elements, text->shape.dims[0],
+                                  mark_bytes, NULL};
+        return 0;
     }
-    int status = read_descriptor(descriptor, corpus);
-    corpus->tokens = corpus->bytes;
-    if (!is_standard_input && descriptor >= 0)
-        close(descriptor);
-    if (status == 0 && corpus->length == 0)
-        return failure("%s: is empty", corpus->name);
-    if (status == 0)
-        warn_of_surprises(corpus);
-    return status;
+    neap_array_release(text);
+    if (is_standard_input || !is_regular_file(path))
+        return failure("%s: is an NPY file, whose ids cannot come through a pipe: name the file",
+                       name);
+    return read_token_ids(ctx, path, vocabulary, corpus);
 }

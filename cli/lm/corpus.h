@@ -9,7 +9,8 @@ struct corpus {
     neap_dtype dtype;
     const void *tokens;
     int64_t length;
-    uint8_t *bytes; /* to be given to free, also after a failure; the context owns ids */
+    int mark_bytes; /* of a byte-order mark, which the tokens start with */
+    uint8_t *bytes; /* to be given to free, also after a failure; the context owns the rest */
 };
 
 /* The narrowest that holds every id, which is how they are kept whatever the file's type. */
@@ -18,8 +19,7 @@ neap_dtype token_dtype(int64_t vocabulary);
 /* Reads a vector of ids below `vocabulary` from an NPY file. Returns the exit status. */
 int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus);
 
-/* The same for a file that starts as NPY files do. Otherwise reads all the bytes of a file or a
- * pipe, or of standard input for "-". */
+/* The same for a file that starts as NPY files do. Otherwise as neap_read_text. */
 int read_corpus(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus);
 
 #endif

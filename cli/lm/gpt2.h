@@ -10,6 +10,9 @@
 
 #define GPT2_MODEL "gpt2" /* in a checkpoint's metadata */
 
+#define GPT2_CONFIG "config.json"
+#define GPT2_WEIGHTS "model.safetensors"
+
 /* One block's attention. */
 struct gpt2_heads {
     int64_t count;
@@ -20,6 +23,7 @@ struct gpt2 {
     const char *folder; /* NULL unless it is open */
     struct gpt2_config config;
     struct gpt2_heads *heads; /* for each block */
+    bool has_only_head;       /* of the two tied weights, in its file */
     char weights_path[PATH_MAX];
     char config_fingerprint[24];
 };
@@ -37,15 +41,15 @@ void gpt2_build(struct lm *lm, neap_ctx *ctx, const struct gpt2 *gpt2,
                 const struct settings *settings);
 
 /* How to load it. */
-struct weights_file gpt2_weights(const struct gpt2 *gpt2);
+struct weights_file gpt2_weights(const struct gpt2 *gpt2, const struct lm *lm);
 
-/* A path that ends in .safetensors gets a checkpoint alone, and any other a folder. */
-bool gpt2_names_folder(const char *path);
-int gpt2_check_save(neap_ctx *ctx, const char *path);
+/* A --save that ends in .safetensors, or is the file being resumed, gets a checkpoint alone. */
+bool gpt2_saves_folder(const struct settings *settings);
+int gpt2_check_save(const struct gpt2 *gpt2, neap_ctx *ctx, const struct settings *settings);
 struct path gpt2_checkpoint_in(const char *folder);
 
-/* Makes the folder, with all that --resume needs beside the checkpoint, unless it is there. */
-int gpt2_make_folder(const struct gpt2 *gpt2, const char *folder);
+/* Makes the folder, with all that --resume needs beside the checkpoint. */
+int gpt2_make_folder(const struct gpt2 *gpt2, neap_ctx *ctx, const char *folder);
 
 /* Merges the model's adapters, and writes what transformers reads. */
 int gpt2_export(const struct gpt2 *gpt2, neap_layer *root, const char *folder);

@@ -160,10 +160,12 @@ char *gpt2_config_text(const struct gpt2_config *config) {
     json_t *changes =
         json_pack("{s:s, s:[s], s:I, s:s}", "model_type", "gpt2", "architectures",
                   "GPT2LMHeadModel", "n_layer", (json_int_t)config->depth, "dtype", "float32");
+    bool is_told =
+        !config->was_untied || json_object_set_new(json, "tie_word_embeddings", json_false()) == 0;
     (void)json_object_del(json, "num_hidden_layers");
     (void)json_object_del(json, "torch_dtype");
     char *text =
-        json_object_update(json, changes) == 0
+        is_told && json_object_update(json, changes) == 0
             ? json_dumps(json, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(SHORT_DIGITS))
             : NULL;
     json_decref(changes);

@@ -10,6 +10,7 @@ struct gpt2_config {
     double norm_eps;
     neap_activation_function *activation;
     bool is_tied;                          /* the output layer's weight is the table of tokens */
+    bool was_untied;                       /* though the file says otherwise */
     bool scales_by_width, scales_by_depth; /* attention's scores */
     struct json_t *json;                   /* all of the file, for saving */
 };

@@ -147,9 +147,10 @@ static int adopt_sizes(neap_ctx *ctx, const char *path, struct settings *setting
         return STATUS_FAILURE;
     if (sizes.heads)
         return adopt_size(settings, &settings->heads, sizes.heads, path, "heads", "its metadata");
-    if (!is_given(settings, &settings->heads))
-        warning("%s does not record its heads; assuming --heads %" PRId64, path, settings->heads);
-    return 0;
+    if (is_given(settings, &settings->heads))
+        return 0;
+    return misuse("%s: does not record its attention heads, and no shape shows them: give --heads",
+                  path);
 }
 
 int lm_settle_sizes(neap_ctx *ctx, const char *path, struct settings *settings) {

@@ -146,7 +146,7 @@ static int build(neap_ctx *ctx, const struct settings *settings, void *data,
                                   .score = validation_score,
                                   .user = run};
     if (is_gpt2) {
-        workload->weights = gpt2_weights(&run->gpt2);
+        workload->weights = gpt2_weights(&run->gpt2, &run->model);
         workload->gpt2 = &run->gpt2;
     }
     int used =
@@ -173,7 +173,7 @@ static int check_gpt2_training(neap_ctx *ctx, const struct gpt2 *gpt2,
         return STATUS_MISUSE;
     if (settings->trace && gpt2_reads_file(gpt2, settings->trace))
         return misuse("--trace would overwrite %s, which is part of the --init", settings->trace);
-    return settings->save && is_first_rank(settings) ? gpt2_check_save(ctx, settings->save) : 0;
+    return settings->save && is_first_rank(settings) ? gpt2_check_save(gpt2, ctx, settings) : 0;
 }
 
 static int read_data(neap_ctx *ctx, struct settings *settings, const struct gpt2 *gpt2,
@@ -184,6 +184,12 @@ static int read_data(neap_ctx *ctx, struct settings *settings, const struct gpt2
                      : read_corpus(ctx, settings->data, vocabulary, corpus);
     if (status != 0)
         return status;
+    /* A run goes on with the bytes that it began on, which in format 1 may have had a mark. */
+    if (corpus->mark_bytes > 0 && neap_fingerprint(0, corpus->tokens, (size_t)corpus->length) !=
+                                      settings->resumed.fingerprint) {
+        corpus->tokens = (const char *)corpus->tokens + corpus->mark_bytes;
+        corpus->length -= corpus->mark_bytes;
+    }
     add_to_fingerprint(settings, corpus->tokens,
                        (size_t)corpus->length * neap_dtype_size(corpus->dtype));
     return check_fingerprint(settings);

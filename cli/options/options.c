@@ -29,17 +29,23 @@ const struct option option_table[] = {
      .fallback = "10000", .help = "the most pairs to take from the start of the file"},
     {"skip-lines", "N", COUNT(skip_lines, 0, MAX_COUNT), UNDER("Files", FOR_SEQ2SEQ), FIXED,
      .fallback = "0", .help = "pass over the file's first lines, such as a header row"},
+    {"no-header", NULL, FIELD(no_header, OPTION_FLAG), UNDER("Files", FOR_SEQ2SEQ),
+     .help = "take the first row as a pair, though it looks like a header"},
+    {"columns", "A,B", FIELD(columns, OPTION_NAME), UNDER("Files", FOR_SEQ2SEQ), FIXED,
+     .help = "the source's and the target's, by number or by name in the header (default: 1,2)"},
     {"init", "FILE", FIELD(init, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "start from these safetensors weights, or for lm from a Hugging Face GPT-2 folder; "
              "they also give the sizes that you leave out"},
     {"save", "FILE", FIELD(save, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "write the weights, the optimizer and the progress here, as safetensors or for GPT-2 "
-             "as a folder: at the end, and on Ctrl-C or SIGTERM"},
+             "as a folder: at the end, and when a signal or a closed output stops the run"},
     {"save-every", "N", COUNT(save_every, 1, MAX_STEPS), UNDER("Files", FOR_TRAIN),
      .help = "also write --save after every N steps"},
+    {"overwrite", NULL, FIELD(overwrite, OPTION_FLAG), UNDER("Files", FOR_TRAIN),
+     .help = "let --save and --trace replace files other than the run that is being resumed"},
     {"resume", "FILE", FIELD(resume, OPTION_NAME), UNDER("Files", FOR_TRAIN),
-     .help = "go on from what --save wrote, which also gives the options that you leave out, but "
-             "for --data, --save and those that change only speed and memory"},
+     .help = "go on from what --save wrote, and by default save there again; it gives the options "
+             "that you leave out, but for --data and those that change only speed and memory"},
     {"trace", "FILE", FIELD(trace, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "write the ops and the memory of the first three steps here, for ui.perfetto.dev"},
 

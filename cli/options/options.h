@@ -33,8 +33,9 @@ struct resumed {
 struct settings {
     /* A field for each option, under the headings of help. One that is not given and has no default
      * is zero. */
-    const char *data, *init, *save, *resume, *trace;
+    const char *data, *init, *save, *resume, *trace, *columns;
     int64_t pairs, skip_lines, save_every;
+    bool no_header, overwrite;
 
     const char *model;
     int64_t depth, width, heads, context, vocabulary, hidden;

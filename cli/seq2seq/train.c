@@ -9,7 +9,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <strings.h>
 
 enum { SOURCE, TARGET, BATCH_TENSORS };
 
@@ -126,31 +125,13 @@ static int check_known(neap_ctx *ctx, const struct settings *settings, const nea
     return 0;
 }
 
-/* Such as a title above the table, which is a pair but may not have been meant as one. */
+/* It is a pair like any other, but may be a gap in the data. */
 static void warn_of_empty(const char *path, const neap_pairs *pairs, struct column column) {
     int64_t i = 0;
     while (i < pairs->count && column.texts[i][0])
         i++;
     if (i < pairs->count)
         warning("%s: line %" PRId64 " has an empty %s", path, pairs->lines[i], column.name);
-}
-
-static bool names_a_column(const char *text) {
-    static const char *const names[] = {"source",      "src",     "input",  "question",
-                                        "target",      "tgt",     "output", "answer",
-                                        "translation", "english", "eng",    "en"};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (strcasecmp(text, names[i]) == 0)
-            return true;
-    return false;
-}
-
-/* Any header could also be a pair, so only the user can say to skip it. */
-static void warn_of_header(const char *path, const neap_pairs *pairs) {
-    if (names_a_column(pairs->sources[0]) || names_a_column(pairs->targets[0]))
-        warning("%s: line %" PRId64
-                " is read as a pair; if it is a header, give --skip-lines %" PRId64,
-                path, pairs->lines[0], pairs->lines[0]);
 }
 
 /* The symbols are those of --init if it records them, and otherwise the column's own. */
@@ -173,12 +154,37 @@ static int settle_language(neap_ctx *ctx, const struct settings *settings, const
     return 0;
 }
 
+/* The library's message, with its options as the command spells them. */
+static int refuse_pairs(const neap_ctx *ctx) {
+    static const char *const spellings[][2] = {{" .columns", " --columns"},
+                                               {" .skip_lines", " --skip-lines"},
+                                               {" .no_header", " --no-header"}};
+    char text[2 * BUFSIZ], *to = text;
+    for (const char *from = neap_message(ctx); *from && to < text + BUFSIZ;) {
+        int i = 0;
+        while (i < COUNT_OF(spellings) &&
+               strncmp(from, spellings[i][0], strlen(spellings[i][0])) != 0)
+            i++;
+        if (i == COUNT_OF(spellings)) {
+            *to++ = *from++;
+        } else {
+            to = stpcpy(to, spellings[i][1]);
+            from += strlen(spellings[i][0]);
+        }
+    }
+    *to = '\0';
+    return neap_error(ctx) == NEAP_ERROR_ARGUMENT ? misuse("%s", text) : failure("%s", text);
+}
+
 static int read_pairs(neap_ctx *ctx, struct settings *settings, struct seq2seq_run *run) {
+    /* A resumed run has settled the file's layout, and its fingerprint shows any change. */
+    const char *columns = settings->resume && !settings->columns ? "1,2" : settings->columns;
     const neap_pairs *pairs = run->pairs =
         neap_read_pairs(ctx, settings->data, .skip_lines = settings->skip_lines,
-                        .max_pairs = settings->pairs, .max_length = MAX_SENTENCE);
+                        .max_pairs = settings->pairs, .max_length = MAX_SENTENCE,
+                        .columns = columns, .no_header = settings->no_header || settings->resume);
     if (neap_error(ctx))
-        return failure("%s", neap_message(ctx));
+        return refuse_pairs(ctx);
     for (int64_t i = 0; i < pairs->count; i++) {
         add_to_fingerprint(settings, pairs->sources[i], strlen(pairs->sources[i]));
         add_to_fingerprint(settings, pairs->targets[i], strlen(pairs->targets[i]));
@@ -187,7 +193,6 @@ static int read_pairs(neap_ctx *ctx, struct settings *settings, struct seq2seq_r
         return STATUS_FAILURE;
     struct column sources = {"source", SOURCE_FORM, pairs->sources, pairs->longest_source};
     struct column targets = {"target", TARGET_FORM, pairs->targets, pairs->longest_target};
-    warn_of_header(settings->data, pairs);
     warn_of_empty(settings->data, pairs, sources);
     warn_of_empty(settings->data, pairs, targets);
     if (settle_language(ctx, settings, pairs, sources, &run->languages.source) != 0 ||
@@ -217,7 +222,7 @@ const struct command train_seq2seq_command = {
     .model = "seq2seq",
     .summary = "train a recurrent translator on sentence pairs",
     .description = "Trains an LSTM or GRU encoder and decoder to translate character by character. "
-                   "Each line of the file is a source, a tab and a target, in UTF-8 or UTF-16. "
+                   "Each row of the file has a source and a target, between tabs or as CSV. "
                    "The model is scored on the last of the pairs, which it has not seen.",
     .examples = "  neap train seq2seq --data fra.txt --save fra.safetensors\n"
                 "  neap train seq2seq --data fra.txt --cell gru --pairs 20000 --epochs 30\n",

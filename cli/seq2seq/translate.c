@@ -4,6 +4,7 @@
 #include "output/text.h"
 #include "seq2seq/seq2seq.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -71,12 +72,28 @@ static int print_translation(struct translator *translator, const char *text) {
         print_json_string(stdout, text, strlen(text));
         printf(", \"translation\": ");
         print_json_string(stdout, translation, length);
+        if (unknown)
+            printf(", \"unknown\": \"U+%04" PRIX32 "\"", unknown);
         printf(", \"log_probability\": %.9g}\n", log_probability);
     } else {
         print_harmless(stdout, translation, length);
         putchar('\n');
     }
     return flush_output();
+}
+
+/* Spaces and punctuation are in every language, and so say nothing. */
+static bool is_wholly_unknown(const neap_symbols *symbols, const char *text) {
+    enum { CONTINUATION_MASK = 0xC0, CONTINUATION = 0x80 };
+    for (const char *at = text; *at;) {
+        char character[sizeof(uint32_t) + 1] = {*at++};
+        for (int i = 1; (*at & CONTINUATION_MASK) == CONTINUATION; i++)
+            character[i] = *at++;
+        bool is_letter = character[1] || isalnum((unsigned char)character[0]);
+        if (is_letter && !neap_first_unknown(symbols, character))
+            return false;
+    }
+    return neap_first_unknown(symbols, text) != 0;
 }
 
 static int check_usage(const struct settings *settings) {
@@ -111,6 +128,11 @@ static int run_translate(neap_ctx *ctx, struct settings *settings) {
     seq2seq_build(&translator.model, ctx, settings, &translator.languages);
     if (neap_load(neap_root(ctx), settings->model) != NEAP_OK)
         return failure("%s", neap_message(ctx));
+    for (int i = 0; i < settings->operand_count; i++)
+        if (is_wholly_unknown(translator.model.source, settings->operands[i]))
+            return failure(
+                "text %d has no letter that the model knows; the first unknown is U+%04" PRIX32,
+                i + 1, neap_first_unknown(translator.model.source, settings->operands[i]));
     neap_set_training(ctx, false);
     for (int i = 0; i < settings->operand_count && status == 0; i++)
         status = print_translation(&translator, settings->operands[i]);

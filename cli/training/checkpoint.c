@@ -4,6 +4,7 @@
 #include "command.h"
 #include "lm/gpt2.h"
 #include "output/output.h"
+#include "training/outputs.h"
 #include "training/record.h"
 #include "training/team.h"
 
@@ -60,6 +61,8 @@ int begin_resuming(struct settings *settings) {
     const char *given_path = settings->resume;
     if (!given_path)
         return 0;
+    if (!settings->save && !settings->only_plans)
+        settings->save = given_path;
     if (is_folder(given_path))
         settings->resume = settings->resumed.path = strdup(gpt2_checkpoint_in(given_path).text);
     if (!settings->resume)
@@ -94,25 +97,15 @@ int check_fingerprint(const struct settings *settings) {
 }
 
 static bool saves_folder(const struct workload *workload, const struct settings *settings) {
-    return workload->gpt2 && gpt2_names_folder(settings->save);
+    return workload->gpt2 && gpt2_saves_folder(settings);
 }
 
-void warn_of_unfinished_run(const struct workload *workload, const struct settings *settings) {
-    if (!settings->save || settings->resume || !is_first_rank(settings))
-        return;
-    struct path in_folder = gpt2_checkpoint_in(settings->save);
-    const char *path = saves_folder(workload, settings) ? in_folder.text : settings->save;
-    if (!is_regular_file(path))
-        return;
+bool is_unfinished_run(const char *path) {
     neap_ctx *ctx = neap_open(.device = "reference", .dry = true); /* to read only the header */
     const neap_file *file = neap_file_open(ctx, path);
     int64_t step = neap_checkpoint_step(file), steps = recorded_steps(file);
     neap_close(ctx);
-    if (step > 0 && step < steps)
-        warning("%s holds an unfinished run, at step %" PRId64 " of %" PRId64
-                ", which this one will replace, on Ctrl-C too; to keep it, press Ctrl-\\ and "
-                "start again with --resume",
-                settings->save, step, steps);
+    return step > 0 && step < steps;
 }
 
 static neap_checkpoint_options parts_of(const struct workload *workload) {
@@ -147,8 +140,10 @@ int resume_run(const struct workload *workload, const struct settings *settings)
     return 0;
 }
 
-static void save_checkpoint(const struct workload *workload, const struct settings *settings,
-                            const char *path) {
+typedef neap_status checkpoint_call(neap_layer *, const char *, const neap_checkpoint_options *);
+
+static void write_checkpoint(const struct workload *workload, const struct settings *settings,
+                             const char *path, checkpoint_call *call) {
     struct fingerprint_text fingerprint = fingerprint_text(settings->fingerprint);
     struct record record;
     record_options(&record, settings, workload->steps);
@@ -156,18 +151,30 @@ static void save_checkpoint(const struct workload *workload, const struct settin
     neap_checkpoint_options options = parts_of(workload);
     options.metadata = record.items;
     options.metadata_count = record.count;
-    neap_save_checkpoint_with(workload->root, path, &options);
+    options.replace_link = saves_folder(workload, settings) || saves_over_link_to_init(settings);
+    call(workload->root, path, &options);
+}
+
+int check_checkpoint(const struct workload *workload, const struct settings *settings) {
+    if (!settings->save || !is_first_rank(settings))
+        return 0;
+    /* A folder that is not there yet is checked as a file in its place. */
+    struct path path = saves_folder(workload, settings) && is_folder(settings->save)
+                           ? gpt2_checkpoint_in(settings->save)
+                           : without_last_slashes(settings->save);
+    write_checkpoint(workload, settings, path.text, neap_check_checkpoint_with);
+    return neap_error(workload->ctx) ? failure("--save %s", neap_message(workload->ctx)) : 0;
 }
 
 int save_run(const struct workload *workload, const struct settings *settings, bool is_last) {
     const char *path = settings->save;
     if (!saves_folder(workload, settings)) {
-        save_checkpoint(workload, settings, path);
+        write_checkpoint(workload, settings, path, neap_save_checkpoint_with);
         return 0;
     }
-    if (gpt2_make_folder(workload->gpt2, path) != 0)
+    if (gpt2_make_folder(workload->gpt2, workload->ctx, path) != 0)
         return STATUS_FAILURE;
-    save_checkpoint(workload, settings, gpt2_checkpoint_in(path).text);
+    write_checkpoint(workload, settings, gpt2_checkpoint_in(path).text, neap_save_checkpoint_with);
     return is_last && !neap_error(workload->ctx) ? gpt2_export(workload->gpt2, workload->root, path)
                                                  : 0;
 }

@@ -13,8 +13,11 @@ void finish_resuming(struct settings *settings);
 void add_to_fingerprint(struct settings *settings, const void *bytes, size_t count);
 int check_fingerprint(const struct settings *settings);
 
-/* For a command that was repeated without --resume, while there is time to end it. */
-void warn_of_unfinished_run(const struct workload *workload, const struct settings *settings);
+/* Whether the file is a checkpoint that stopped short of its end. */
+bool is_unfinished_run(const char *path);
+
+/* Refuses before the first step what could not be saved after the last. */
+int check_checkpoint(const struct workload *workload, const struct settings *settings);
 
 /* Brings a workload that is set up to the checkpoint's step. */
 int resume_run(const struct workload *workload, const struct settings *settings);

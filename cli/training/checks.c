@@ -5,14 +5,17 @@
 #include "paths.h"
 #include "training/fine_tuning.h"
 #include "training/optimizer.h"
+#include "training/outputs.h"
 #include "training/team.h"
 
 #include <string.h>
 
 int check_data_is_spared(const struct settings *settings, const char *path) {
-    if (settings->save && path && is_same_file(settings->save, path))
+    if (path && strcmp(path, "-") == 0)
+        path = "/dev/stdin";
+    if (is_same_file(settings->save, path))
         return misuse("--save would overwrite %s, which is the --data", settings->save);
-    if (settings->trace && path && is_same_file(settings->trace, path))
+    if (is_same_file(settings->trace, path))
         return misuse("--trace would overwrite %s, which is the --data", settings->trace);
     return 0;
 }
@@ -45,12 +48,9 @@ int check_options(const struct settings *settings) {
 }
 
 int check_training(neap_ctx *ctx, const struct settings *settings) {
-    if (check_options(settings) != 0)
-        return STATUS_MISUSE;
-    if (settings->save && is_first_rank(settings) &&
-        neap_check_save_path(ctx, settings->save) != NEAP_OK)
-        return failure("--save %s", neap_message(ctx));
-    return 0;
+    int status = check_options(settings);
+    return status == 0 && settings->save && is_first_rank(settings) ? check_save_file(ctx, settings)
+                                                                    : status;
 }
 
 int check_fit(neap_ctx *ctx, double bytes, const char *advice) {

@@ -75,6 +75,9 @@ int load_weights(neap_layer *root, struct weights_file file, const struct settin
                   .allow_missing = settings->allow_missing, .allow_extra = settings->allow_extra,
                   .report = note_mismatch, .user = &found);
     free(ignore);
+    if (file.renamed)
+        neap_load(file.renamed, found.path, .optional_prefix = file.renamed_prefix,
+                  .allow_extra = true);
     return explain(ctx, "", status == NEAP_ERROR_FILE && found.remedy ? found.remedy : "");
 }
 

@@ -11,6 +11,8 @@
 struct weights_file {
     const char *path; /* if it is not --init itself */
     const char *ignore, *optional_prefix;
+    neap_layer *renamed; /* a layer whose weights the file has under another's name */
+    const char *renamed_prefix;
 };
 
 /* Refuses options that need another one. */

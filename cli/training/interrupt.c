@@ -1,6 +1,8 @@
 /* Notes signals. A handler may run on any thread, and so touches only atomics. */
 #include "training/interrupt.h"
 
+#include "output/output.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -10,6 +12,11 @@
 
 /* timeout and its kin send one signal twice: to the process, and to its group. */
 enum { ECHO_MS = 50, SIGNALLED_STATUS = 128 };
+
+/* Slurm and other schedulers warn of a job's end with SIGUSR1, SIGUSR2 or SIGXCPU. */
+const struct stop_signal stop_signals[STOP_SIGNAL_COUNT] = {
+    {SIGINT, "SIGINT"},   {SIGTERM, "SIGTERM"}, {SIGHUP, "SIGHUP"},  {SIGUSR1, "SIGUSR1"},
+    {SIGUSR2, "SIGUSR2"}, {SIGXCPU, "SIGXCPU"}, {SIGPIPE, "SIGPIPE"}};
 
 static atomic_int first_signal;
 static atomic_llong first_ms;
@@ -38,8 +45,13 @@ static void note_signal(int number) {
 void defer_interrupts(void) {
     struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
     sigemptyset(&action.sa_mask);
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    for (int i = 0; i < STOP_SIGNAL_COUNT; i++) {
+        int number = stop_signals[i].number;
+        struct sigaction old;
+        /* A run under nohup is meant to go on. */
+        if (sigaction(number, NULL, &old) == 0 && (old.sa_handler != SIG_IGN || number == SIGINT))
+            sigaction(number, &action, NULL);
+    }
 }
 
 int stop_signal(void) {
@@ -47,11 +59,14 @@ int stop_signal(void) {
 }
 
 const char *signal_name(int number) {
-    return number == SIGINT ? "SIGINT" : "SIGTERM";
+    int i = 0;
+    while (i < STOP_SIGNAL_COUNT - 1 && stop_signals[i].number != number)
+        i++;
+    return stop_signals[i].name;
 }
 
 int signal_status(int number) {
-    return SIGNALLED_STATUS + number;
+    return number == SIGPIPE ? STATUS_FAILURE : SIGNALLED_STATUS + number;
 }
 
 void die_if_signalled(int status) {

@@ -1,11 +1,20 @@
-/* Ctrl-C and SIGTERM, as requests to stop once the step is finished. */
+/* Ctrl-C and the other signals that would end a run, as requests to stop once the step is finished.
+ */
 #ifndef NEAP_CLI_TRAINING_INTERRUPT_H
 #define NEAP_CLI_TRAINING_INTERRUPT_H
+
+enum { STOP_SIGNAL_COUNT = 7 };
+
+/* SIGPIPE stands for an output that cannot be written. */
+extern const struct stop_signal {
+    int number;
+    const char *name;
+} stop_signals[STOP_SIGNAL_COUNT];
 
 /* From now on the first of them is only noted, and a second Ctrl-C ends the process at once. */
 void defer_interrupts(void);
 
-/* SIGINT or SIGTERM if one has come, and otherwise 0. */
+/* The one that has come, or 0. */
 int stop_signal(void);
 
 const char *signal_name(int number);

@@ -6,7 +6,6 @@
 #include "training/record.h"
 
 #include <float.h>
-#include <signal.h>
 #include <string.h>
 
 int join_team(neap_team **team) {
@@ -57,12 +56,15 @@ int check_same_run(neap_ctx *ctx, const struct settings *settings) {
     return 0;
 }
 
-int signal_on_any_rank(neap_ctx *ctx) {
-    int own = stop_signal();
-    double counts[] = {own == SIGINT, own == SIGTERM};
-    if (neap_team_sum(ctx, counts, COUNT_OF(counts)) != NEAP_OK || counts[0] + counts[1] == 0)
-        return 0;
-    return counts[0] > 0 ? SIGINT : SIGTERM;
+int signal_on_any_rank(neap_ctx *ctx, int own) {
+    double counts[STOP_SIGNAL_COUNT];
+    for (int i = 0; i < STOP_SIGNAL_COUNT; i++)
+        counts[i] = own == stop_signals[i].number;
+    bool is_summed = neap_team_sum(ctx, counts, STOP_SIGNAL_COUNT) == NEAP_OK;
+    for (int i = 0; is_summed && i < STOP_SIGNAL_COUNT; i++)
+        if (counts[i] > 0)
+            return stop_signals[i].number;
+    return 0;
 }
 
 void conclude_with_team(neap_ctx *ctx, int status) {

@@ -21,8 +21,8 @@ void settle_rank(struct settings *settings, neap_team *team);
  * status. */
 int check_same_run(neap_ctx *ctx, const struct settings *settings);
 
-/* stop_signal, as all ranks agree on it. A meeting. */
-int signal_on_any_rank(neap_ctx *ctx);
+/* The signal that stops the run, from each rank's own or 0. A meeting. */
+int signal_on_any_rank(neap_ctx *ctx, int own);
 
 /* The ranks' last meeting, from which rank 0's context gets any other's failure. */
 void conclude_with_team(neap_ctx *ctx, int status);

@@ -7,12 +7,14 @@
 #include "planning/refusal.h"
 #include "training/checkpoint.h"
 #include "training/interrupt.h"
+#include "training/outputs.h"
 #include "training/profile.h"
 #include "training/report.h"
 #include "training/team.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <signal.h>
 
 enum { TRACED_STEPS = 3 }; /* as --help says */
 
@@ -20,8 +22,6 @@ static int stop_diverged(struct report *report, const struct settings *settings,
                          const char *cause) {
     report_pause(report);
     int64_t step = neap_batch_number(report->workload->training) + 1;
-    if (step == 0)
-        return failure("the starting weights cannot be evaluated: %s", cause);
     bool can_add_clipping = !settings->update_in_backward && settings->clip == 0;
     return failure("training diverged at step %" PRId64 ": %s; try a lower --lr%s", step, cause,
                    can_add_clipping ? ", a longer --warmup or --clip 1" : " or a longer --warmup");
@@ -49,10 +49,12 @@ static int save(struct report *report, const struct settings *settings, bool is_
                                                             : status;
 }
 
-/* Once for each batch, with the status of reporting it. Ctrl-C may also have ended whatever reads
- * the output, and the run is to be saved all the same. */
+/* Once for each batch, with the status of reporting it. A run that cannot report is still saved. */
 static int look_for_signal(struct report *report, const struct settings *settings, int status) {
-    report->signal = signal_on_any_rank(report->workload->ctx);
+    int own = stop_signal();
+    if (!own && status != 0 && settings->save)
+        own = SIGPIPE;
+    report->signal = signal_on_any_rank(report->workload->ctx, own);
     if (status == 0 && neap_error(report->workload->ctx))
         return stop_on_error(report, settings);
     return report->signal ? 0 : status;
@@ -87,15 +89,22 @@ static int run_steps(struct report *report, const struct settings *settings) {
     return status;
 }
 
+static int stop_evaluating(struct report *report, const char *cause) {
+    report_pause(report);
+    if (neap_step(report->workload->ctx) == 0)
+        return failure("the starting weights cannot be evaluated: %s", cause);
+    return failure("the evaluation failed: %s", cause);
+}
+
 static int evaluate(struct report *report, const struct settings *settings, struct score *total) {
     const struct workload *workload = report->workload;
     int status = 0;
     while (status == 0 && !report->signal && neap_next_batch(workload->validation)) {
         add_score(total, score_current(workload, settings));
         if (neap_error(workload->ctx))
-            status = stop_on_error(report, settings);
+            status = stop_evaluating(report, neap_message(workload->ctx));
         else if (!isfinite(total->loss))
-            status = stop_diverged(report, settings, "the validation loss is not finite");
+            status = stop_evaluating(report, "the validation loss is not finite");
         else
             status = look_for_signal(report, settings, report_validation(report, total));
     }
@@ -104,7 +113,20 @@ static int evaluate(struct report *report, const struct settings *settings, stru
     return status;
 }
 
-/* The last save comes after the evaluation, so that a run that went wrong keeps a good file. */
+/* The steps are saved whatever becomes of the evaluation. That comes first only because the last
+ * save merges GPT-2's adapters. */
+static int evaluate_and_save(struct report *report, const struct settings *settings,
+                             struct score *score) {
+    int status = evaluate(report, settings, score);
+    if (!settings->save || (status != 0 && report->step_count == 0))
+        return status;
+    if (status != 0)
+        neap_recover(report->workload->ctx);
+    if (save(report, settings, true) != 0)
+        return STATUS_FAILURE;
+    return status == 0 ? 0 : failure("the trained model is saved as %s", settings->save);
+}
+
 static int run_workload(const struct workload *workload, const struct settings *settings) {
     struct report report;
     struct score score = {0};
@@ -116,9 +138,7 @@ static int run_workload(const struct workload *workload, const struct settings *
     if (status == 0 && neap_trace_end(workload->ctx) != NEAP_OK)
         status = stop_on_error(&report, settings);
     if (status == 0)
-        status = evaluate(&report, settings, &score);
-    if (status == 0 && settings->save)
-        status = save(&report, settings, true);
+        status = evaluate_and_save(&report, settings, &score);
     if (status == 0 && settings->profile) {
         report_pause(&report);
         print_profile(workload->ctx, report.step_count, settings->json);
@@ -158,8 +178,11 @@ int train(neap_ctx *ctx, const struct settings *settings, workload_builder *buil
         return failure("%s", neap_message(ctx));
     if (settings->resume && resume_run(&workload, settings) != 0)
         return STATUS_FAILURE;
+    if (check_checkpoint(&workload, settings) != 0)
+        return STATUS_FAILURE;
+    if (settings->trace && check_replaceable(settings, "trace", settings->trace) != 0)
+        return STATUS_FAILURE;
     if (settings->trace && neap_trace_begin(ctx, settings->trace) != NEAP_OK)
         return failure("--trace %s", neap_message(ctx));
-    warn_of_unfinished_run(&workload, settings);
     return run_workload(&workload, settings);
 }

@@ -35,6 +35,23 @@ NEAP_API const neap_array *neap_read_idx_with(neap_ctx *ctx, const char *path,
 NEAP_API const neap_array *neap_read_npy_with(neap_ctx *ctx, const char *path,
                                               const neap_array_options *options);
 
+typedef struct neap_read_text_options {
+    size_t size;
+    int64_t max_bytes; /* once it is unpacked */
+    bool keep_mark;    /* a byte-order mark at the start, as UTF-8's three bytes */
+} neap_read_text_options;
+#define NEAP_READ_TEXT_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_read_text_options, .max_bytes = NEAP_GIB(4), __VA_ARGS__)
+NEAP_API void neap_read_text_defaults(neap_read_text_options *options, size_t size);
+
+/* neap_read_text(ctx, path, options...) reads a file, a pipe, or standard input for "-", as a
+ * vector of uint8. It unpacks gzip, and turns UTF-16 or UTF-32 with a byte-order mark into UTF-8.
+ * Other compressed files, archives and documents are refused by name, and any other bytes are kept
+ * as they are. The context owns the array. NULL on failure. */
+#define neap_read_text(...) NEAP_CALL2_(neap_read_text_with, NEAP_READ_TEXT_OPTIONS, __VA_ARGS__, )
+NEAP_API const neap_array *neap_read_text_with(neap_ctx *ctx, const char *path,
+                                               const neap_read_text_options *options);
+
 /* Writes x for numpy.load, as its logical values, row-major. A file that is already at `path` is
  * replaced only once the new one is whole and on the disk. */
 NEAP_API neap_status neap_write_npy(neap_tensor x, const char *path);

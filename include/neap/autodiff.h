@@ -23,7 +23,9 @@ NEAP_API neap_status neap_backward(neap_tensor loss);
 NEAP_API neap_status neap_backward_from(neap_tensor output, neap_tensor gradient);
 
 /* A view of the gradient gathered so far, which is zeros if none has arrived. neap_assign on it
- * changes what the optimizer sees, and later backward passes overwrite it. */
+ * changes what the optimizer sees, and later backward passes overwrite it. It has no gradient of
+ * its own, so backward refuses a loss that is computed from it, except through neap_detach or a
+ * layer. */
 NEAP_API neap_tensor neap_grad(neap_tensor variable);
 
 /* Forgets the variable's gradient. An optimizer's update does this for its parameters. */

@@ -15,9 +15,9 @@
 
 /* The headers' version. A library of the same major version, and no older, can stand in. */
 #define NEAP_VERSION_MAJOR 1
-#define NEAP_VERSION_MINOR 0
+#define NEAP_VERSION_MINOR 1
 #define NEAP_VERSION_PATCH 0
-#define NEAP_VERSION_TEXT "1.0.0"
+#define NEAP_VERSION_TEXT "1.1.0"
 
 #define NEAP_API __attribute__((visibility("default")))
 

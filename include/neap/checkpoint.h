@@ -32,6 +32,7 @@ typedef struct neap_checkpoint_options {
     /* Saved likewise, for you to read with neap_file_metadata. Resuming passes over it. */
     const neap_metadata *metadata;
     int64_t metadata_count;
+    bool replace_link; /* as for neap_save */
 } neap_checkpoint_options;
 #define NEAP_CHECKPOINT_OPTIONS(...) NEAP_OPTIONS_(neap_checkpoint_options, __VA_ARGS__)
 NEAP_API void neap_checkpoint_defaults(neap_checkpoint_options *options, size_t size);
@@ -44,6 +45,13 @@ NEAP_API void neap_checkpoint_defaults(neap_checkpoint_options *options, size_t 
     NEAP_CALL2_(neap_save_checkpoint_with, NEAP_CHECKPOINT_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_status neap_save_checkpoint_with(neap_layer *layer, const char *path,
                                                const neap_checkpoint_options *options);
+
+/* neap_check_checkpoint(layer, path, options...) writes nothing, but fails now if saving would once
+ * every parameter is trained: for the path, the format's limits or the room on the disk. */
+#define neap_check_checkpoint(...) \
+    NEAP_CALL2_(neap_check_checkpoint_with, NEAP_CHECKPOINT_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_status neap_check_checkpoint_with(neap_layer *layer, const char *path,
+                                                const neap_checkpoint_options *options);
 
 /* neap_resume(layer, path, options...) puts all that back, and forgets any gradients. The layers,
  * the seed and the options of the optimizers and batchers must be those of the run that saved,

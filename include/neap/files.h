@@ -24,7 +24,8 @@ typedef struct neap_save_options {
     size_t size;
     const neap_metadata *metadata;
     int64_t metadata_count;
-    const char *only; /* a pattern, as in fine_tuning.h, for the tensors to save; NULL for all */
+    const char *only;  /* a pattern, as in fine_tuning.h, for the tensors to save; NULL for all */
+    bool replace_link; /* a symbolic link at the path is replaced, and not the file it leads to */
 } neap_save_options;
 #define NEAP_SAVE_OPTIONS(...) NEAP_OPTIONS_(neap_save_options, __VA_ARGS__)
 NEAP_API void neap_save_defaults(neap_save_options *options, size_t size);
@@ -45,6 +46,10 @@ NEAP_API neap_status neap_save_tensors_with(neap_ctx *ctx, const char *path,
 
 /* Fails now if saving to `path` would, short of a full disk. Call it before a long run. */
 NEAP_API neap_status neap_check_save_path(neap_ctx *ctx, const char *path);
+
+/* Saves any bytes as safely, such as a model's config. A symbolic link at `path` is replaced. */
+NEAP_API neap_status neap_save_bytes(neap_ctx *ctx, const char *path, const void *bytes,
+                                     size_t count);
 
 typedef enum neap_mismatch {
     NEAP_MISSING, /* the layer has a weight that the file lacks */
@@ -106,6 +111,10 @@ NEAP_API const char *neap_file_metadata(const neap_file *file, const char *key);
 /* A new tensor in the current scope. F16 and BF16 become f32; I8, I16 and U16 become int32; U32
  * becomes int64. A name that is not there is an error. */
 NEAP_API neap_tensor neap_file_read(neap_file *file, const char *name);
+
+/* Whether two of its tensors have one dtype, one shape and the same bits, as tied weights do. It
+ * takes no memory from the arena. A name that is not there is an error. */
+NEAP_API bool neap_file_equal(neap_file *file, const char *name, const char *other_name);
 
 NEAP_END_DECLARATIONS
 #endif

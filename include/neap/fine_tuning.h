@@ -23,9 +23,10 @@ NEAP_API int64_t neap_trainable_count(const neap_layer *layer);
 typedef struct neap_lora_options {
     size_t size;
     const char *targets; /* a pattern for the weights of the linear layers to adapt; NULL for all */
-    double alpha;        /* the adapter's output is scaled by alpha / rank; 0 for the rank */
-    double dropout;      /* of the adapter's input */
-    bool freeze;         /* every parameter at or below the layer that is no adapter's */
+    double alpha;   /* the adapter's output is scaled by alpha / rank; 0 for the rank, or a loaded
+                       file's */
+    double dropout; /* of the adapter's input */
+    bool freeze;    /* every parameter at or below the layer that is no adapter's */
 } neap_lora_options;
 #define NEAP_LORA_OPTIONS(...) NEAP_OPTIONS_(neap_lora_options, .freeze = true, __VA_ARGS__)
 NEAP_API void neap_lora_defaults(neap_lora_options *options, size_t size);
@@ -38,7 +39,8 @@ NEAP_API void neap_lora_defaults(neap_lora_options *options, size_t size);
 NEAP_API int neap_add_lora_with(neap_layer *layer, int64_t rank, const neap_lora_options *options);
 
 /* Adds each adapter at or below the layer to its weight, in place, and takes it out of the tree.
- * Returns how many there were. What is frozen stays so. */
+ * Returns how many there were. What is frozen stays so. It is an error if one of those weights is
+ * also used elsewhere, as by a tied embedding. */
 NEAP_API int neap_merge_lora(neap_layer *layer);
 
 NEAP_END_DECLARATIONS

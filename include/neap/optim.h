@@ -28,7 +28,7 @@ typedef enum neap_state_format {
 typedef struct neap_optim_options {
     size_t size;
     neap_method method;
-    /* Calls of neap_train_step per update. Their gradients are averaged. */
+    /* Calls of neap_train_step per update. They are weighted as in neap_train_part. */
     int accumulate;
     double lr;
     double weight_decay; /* AdamW and Adafactor shrink the weight; others add to its gradient */
@@ -106,8 +106,8 @@ NEAP_API void neap_group_defaults(neap_group_options *options, size_t size);
 NEAP_API int neap_group_with(neap_optim *optim, const char *pattern,
                              const neap_group_options *options);
 
-/* Returns a loss of one element. Fetch the batch before the step, not here: on a GPU this is called
- * a second time if a stream outgrew its range. */
+/* Returns a loss of one element. Choose the batch before the step, not here: this is called again
+ * to plan memory, and on a GPU if a stream outgrew its range. Using other data then is an error. */
 typedef neap_tensor neap_loss_function(void *user);
 
 /* Forward, backward and neap_update, in a scope of their own. Returns the loss, or NaN on an error,
@@ -122,7 +122,9 @@ NEAP_API double neap_train_step(neap_optim *optim, neap_loss_function *loss, voi
 
 /* Accumulates micro-batches of any sizes. `loss` is the mean over `count` examples of a batch of
  * `total`, from example `first`, and they get the random numbers that they would in the whole
- * batch. Parts come in order, the last one updates, and after an error they start again.
+ * batch. A part counts as much as the denominator of the mean that one of neap's losses took, such
+ * as its targets that are not ignored, and otherwise as `count`. Parts come in order, and the last
+ * one updates. An error undoes the batch's changes to state, and its parts start again.
  *
  * In a team, `total` is the global batch and the parts cover this rank's neap_team_share of it. A
  * rank whose share is empty passes that, and `loss` is not called. A part that is the whole share
@@ -135,7 +137,7 @@ NEAP_API double neap_train_part(neap_optim *optim, neap_loss_function *loss, voi
 #define NEAP_MAX_SKIPPED_UPDATES 5
 
 /* Updates each parameter that has a gradient, forgets the gradients, and advances the context's
- * step. If a gradient is not finite the update is skipped, which is not an error: no weight or
+ * step. If a gradient is not finite the update is skipped: no weight or
  * moment changes, the schedule moves on, and neap_skipped_updates counts it. In a team it
  * first adds up the ranks' gradients, so each must have scaled its loss by its share. */
 NEAP_API neap_status neap_update(neap_optim *optim);

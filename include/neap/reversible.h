@@ -18,8 +18,8 @@ typedef struct neap_reversible_options {
     /* Rows per chunk of a branch, or 0 for the device's default. It changes the order of sums, so
      * results are bit-identical only at the same value. */
     int64_t chunk_rows;
-    /* The finest resolution of the streams, which hold int32 multiples of 2^-bits. The stack gives
-     * up bits, down to 0, as values grow, and takes them back as they shrink. */
+    /* The narrowest range of the streams, which hold int64 multiples of 2^-(bits + 32), up to
+     * 2^(31 - bits). The stack gives up bits as values grow, and takes them back as they shrink. */
     int fraction_bits;
     bool pinned; /* never changes the bits: a value out of their range is an error */
 } neap_reversible_options;
@@ -42,10 +42,9 @@ NEAP_API neap_layer *neap_reversible_with(neap_layer *parent, const char *name,
 NEAP_API neap_layer *neap_series_with(neap_layer *parent, const char *name,
                                       const neap_reversible_options *options);
 
-/* The bits that a stack's next pass starts with, which are saved with its weights. -1 on error. */
+/* The bits that a stack's next pass starts with, which are saved with its weights. Only a training
+ * step changes them. -1 on error. */
 NEAP_API int neap_fraction_bits(const neap_layer *stack);
-
-/* Puts them back, after an evaluation that may have given some up. */
 NEAP_API void neap_set_fraction_bits(neap_layer *stack, int bits);
 
 /* Runs a reversible layer backwards: from its outputs, followed by any side inputs, to its inputs.

@@ -28,16 +28,22 @@ typedef struct neap_pairs_options {
     int64_t max_pairs;  /* reading stops after this many */
     int64_t max_length; /* a sentence of more characters is an error */
     int64_t max_bytes;  /* and so is a longer text, where each line counts 64 bytes more */
+    /* The source's and the target's, by number from 1 or by their names in a header: "2,4" or
+     * "en,fr". NULL for the first two, unless one of those holds ids or codes, which is an error.
+     */
+    const char *columns;
+    bool no_header; /* the first row is a pair even if it looks like a header or a title */
 } neap_pairs_options;
 #define NEAP_PAIRS_OPTIONS(...)                                                   \
     NEAP_OPTIONS_(neap_pairs_options, .max_pairs = INT64_MAX, .max_length = 4096, \
                   .max_bytes = NEAP_GIB(1), __VA_ARGS__)
 NEAP_API void neap_pairs_defaults(neap_pairs_options *options, size_t size);
 
-/* neap_read_pairs(ctx, path, options...) reads lines of a source, a tab and a target, in UTF-8 or
- * UTF-16, plain or gzipped. It ignores further columns, blank lines and empty rows. A line without
- * a tab, or with bytes that are not text, is an error that gives its number, and so is a file
- * without pairs. The context owns the result. It is never NULL: a failure leaves it empty. */
+/* neap_read_pairs(ctx, path, options...) reads a source and a target from each row of a file with
+ * tabs, or of a CSV file. It is in UTF-8 or has a byte-order mark, and may be gzipped. Other
+ * columns and blank rows are ignored. A row without both cells, or with bytes that are not text, is
+ * an error that gives its line. So is a first row that looks like a header, and a file without
+ * pairs. The context owns the result. It is never NULL: a failure leaves it empty. */
 #define neap_read_pairs(...) NEAP_CALL2_(neap_read_pairs_with, NEAP_PAIRS_OPTIONS, __VA_ARGS__, )
 NEAP_API const neap_pairs *neap_read_pairs_with(neap_ctx *ctx, const char *path,
                                                 const neap_pairs_options *options);

@@ -155,19 +155,22 @@ static void destroy_array(struct resource *resource) {
     free(owned);
 }
 
-static const neap_array *read_data(const struct array_file *file) {
-    struct owned_array *owned = host_allocate(file->ctx, 1, sizeof *owned);
-    if (!owned)
-        return NULL;
-    neap_array *array = &owned->array;
-    *array = (neap_array){file->type->dtype, file->shape, NULL};
-    if (!read_elements(file, array) || !check_end(file) || !make_row_major(file, array) ||
-        !check_unsigned(file, array)) {
-        destroy_array(&owned->resource);
+const neap_array *array_adopt(neap_ctx *ctx, neap_array array) {
+    struct owned_array *owned = is_healthy(ctx) ? host_allocate(ctx, 1, sizeof *owned) : NULL;
+    if (!owned) {
+        free(array.elements);
         return NULL;
     }
-    context_own(file->ctx, &owned->resource, destroy_array);
-    return array;
+    owned->array = array;
+    context_own(ctx, &owned->resource, destroy_array);
+    return &owned->array;
+}
+
+static const neap_array *read_data(const struct array_file *file) {
+    neap_array array = {file->type->dtype, file->shape, NULL};
+    if (read_elements(file, &array) && check_end(file) && make_row_major(file, &array))
+        check_unsigned(file, &array);
+    return array_adopt(file->ctx, array);
 }
 
 const neap_array *read_array(neap_ctx *ctx, const char *call, const char *path,

@@ -31,4 +31,7 @@ bool read_header_bytes(struct array_file *file, void *to, int64_t bytes);
 /* "; it looks like ..", for what people pass by mistake, or "". */
 const char *guess_format(const uint8_t opening[4]);
 
+/* Gives the context an array and its elements. If an error sticks it frees them, and is NULL. */
+const neap_array *array_adopt(neap_ctx *ctx, neap_array array);
+
 #endif

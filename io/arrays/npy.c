@@ -231,7 +231,7 @@ neap_status neap_write_npy(neap_tensor x, const char *path) {
     if (!check_writable(tensor, path))
         return neap_error(x.ctx);
     struct npy_writer writer = {.piece = host_allocate(x.ctx, PIECE_BYTES, 1)};
-    if (writer.piece && replacement_begin(&writer.file, x.ctx, path)) {
+    if (writer.piece && replacement_begin(&writer.file, x.ctx, path, FOLLOW_LINK)) {
         if (write_header(&writer.file, tensor))
             visit_pieces(x, write_piece, &writer);
         replacement_finish(&writer.file);

@@ -9,7 +9,6 @@
 #include "tensor/options.h"
 
 #include <inttypes.h>
-#include <locale.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -129,16 +128,21 @@ static void visit_freezing(struct inventory *inventory, const char *name, struct
                     (struct change){.make = set_frozen, .subject = variable, .count = is_frozen});
 }
 
-/* Under LoRA, the plain name goes to the merged weight, and what it is made of has a prefix. */
+/* Under LoRA, the plain name goes to the merged weight, and what it is made of has a prefix. A tied
+ * weight has no merged form. */
 static void visit_member(struct inventory *inventory, const neap_layer *layer, const char *name,
                          const struct member *member) {
     const struct linear *linear = linear_of(layer);
     bool is_adapted =
         linear && linear->adapter.up && member->tensor == resolve(linear->weight, "checkpoint");
-    if (is_adapted && inventory->clerk->merged_weight)
+    if (is_adapted && inventory->clerk->merged_weight && !adapter_is_on_tied_weight(layer))
         inventory->clerk->merged_weight(inventory, name, linear);
     const char *prefix = is_adapted || is_part_of_adapter(layer) ? OWN_KEY_PREFIX "unmerged." : "";
     inventory->clerk->weight(inventory, key_for(inventory, "%s%s", prefix, name), member);
+    if (is_adapted) /* a file of format 1 may lack it */
+        visit_number(inventory, key_for(inventory, OWN_KEY_PREFIX "unmerged.%s.lora_scale", name),
+                     &linear_of(layer)->adapter.scale,
+                     inventory->changes ? linear->adapter.scale : NEVER_USUAL);
     if (member->is_parameter)
         visit_freezing(inventory, name, node_of(member->tensor));
 }
@@ -283,10 +287,6 @@ static void visit_batcher(struct inventory *inventory, int index) {
 
 bool inventory_visit(struct inventory *inventory, const struct clerk *clerk) {
     neap_ctx *ctx = inventory->layer->ctx;
-    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL); /* others may write 0,001 */
-    if (!plain)
-        return fail(ctx, NEAP_ERROR_MEMORY, "the host has no memory for a locale");
-    locale_t users = uselocale(plain);
     inventory->clerk = clerk;
     visit_context(inventory);
     layer_walk(inventory->layer, visit_layer, inventory);
@@ -294,8 +294,6 @@ bool inventory_visit(struct inventory *inventory, const struct clerk *clerk) {
         visit_optimizer(inventory, i);
         visit_batcher(inventory, i);
     }
-    uselocale(users);
-    freelocale(plain);
     free(inventory->key);
     inventory->key = NULL;
     return is_healthy(ctx);

@@ -40,7 +40,7 @@ struct inventory {
 bool inventory_begin(struct inventory *inventory, const struct header *header, neap_layer *layer,
                      const neap_checkpoint_options *options);
 
-/* Hands every item to the clerk, who finds the C locale. Returns whether no error sticks. */
+/* Hands every item to the clerk. Returns whether no error sticks. */
 bool inventory_visit(struct inventory *inventory, const struct clerk *clerk);
 
 #endif

@@ -59,9 +59,8 @@ static void read_count(struct inventory *inventory, const char *key, int64_t *va
 
 static void read_number(struct inventory *inventory, const char *key, double *value, double usual) {
     const char *text = find_note(inventory->header, key);
-    char *end = NULL;
-    double saved = text ? strtod(text, &end) : usual;
-    if (text && (end == text || *end != '\0' || !isfinite(saved) || saved < 0))
+    double saved = usual;
+    if (text && (!parse_note_number(text, &saved) || !isfinite(saved) || saved < 0))
         FAIL_FILE(inventory->header, "has the senseless %s %s", key, text);
     else
         *value = saved;

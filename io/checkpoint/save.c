@@ -9,6 +9,7 @@
 struct saving {
     struct inventory inventory;
     struct writer writer;
+    bool only_checks;
 };
 
 static struct writer *writer_of(struct inventory *inventory) {
@@ -46,7 +47,8 @@ static void add_merged_weight(struct inventory *inventory, const char *name,
 /* State that no update has touched is all zeros. */
 static bool has_history(struct inventory *inventory, const char *name,
                         const struct trainee *trainee) {
-    return trainee->has_history;
+    bool only_checks = CONTAINER_OF(inventory, struct saving, inventory)->only_checks;
+    return trainee->has_history || (only_checks && trainee->state[STATE_UPDATES]);
 }
 
 static void add_state(struct inventory *inventory, const char *name, struct tensor *part) {
@@ -71,11 +73,18 @@ static bool require_no_waiting_gradients(const struct inventory *inventory) {
     return true;
 }
 
-neap_status neap_save_checkpoint_with(neap_layer *layer, const char *path,
-                                      const neap_checkpoint_options *options) {
+static bool has_int8_state(const neap_checkpoint_options *options) {
+    for (int i = 0; i < NEAP_MAX_CHECKPOINT_PARTS; i++)
+        if (options->optims[i] && options->optims[i]->options.state == NEAP_STATE_INT8)
+            return true;
+    return false;
+}
+
+static neap_status save_or_check(neap_layer *layer, const char *path,
+                                 const neap_checkpoint_options *options, bool only_checks) {
     if (!layer)
         return NEAP_ERROR_ARGUMENT;
-    struct saving saving;
+    struct saving saving = {.only_checks = only_checks};
     struct writer *writer = &saving.writer;
     struct inventory *inventory = &saving.inventory;
     if (writer_begin(writer, layer->ctx, path) &&
@@ -85,5 +94,18 @@ neap_status neap_save_checkpoint_with(neap_layer *layer, const char *path,
                             inventory->options.metadata_count) &&
         inventory_visit(inventory, &saver))
         settings_add(&writer->header, layer);
-    return writer_finish(writer);
+    if (has_int8_state(&inventory->options))
+        writer_set_version(writer, SHIFTED_MOMENTS_VERSION);
+    enum link_rule rule = inventory->options.replace_link ? REPLACE_LINK : FOLLOW_LINK;
+    return only_checks ? writer_check(writer, rule) : writer_finish(writer, rule);
+}
+
+neap_status neap_save_checkpoint_with(neap_layer *layer, const char *path,
+                                      const neap_checkpoint_options *options) {
+    return save_or_check(layer, path, options, false);
+}
+
+neap_status neap_check_checkpoint_with(neap_layer *layer, const char *path,
+                                       const neap_checkpoint_options *options) {
+    return save_or_check(layer, path, options, true);
 }

@@ -151,7 +151,7 @@ neap_status neap_trace_begin(neap_ctx *ctx, const char *path) {
         return neap_error(ctx);
     trace->file.ctx = ctx;
     trace->path = host_duplicate(ctx, path);
-    if (!trace->path || !replacement_begin(&trace->file, ctx, trace->path)) {
+    if (!trace->path || !replacement_begin(&trace->file, ctx, trace->path, FOLLOW_LINK)) {
         trace_destroy(&trace->resource);
         return neap_error(ctx);
     }

@@ -1,6 +1,7 @@
 /* The public face of an open file: its list of tensors, its metadata, and one tensor at a time. */
 #include "neap/files.h"
 
+#include "io/pieces.h"
 #include "io/safetensors/reader.h"
 #include "tensor/context.h"
 
@@ -96,4 +97,31 @@ neap_tensor neap_file_read(neap_file *file, const char *name) {
     neap_tensor result = neap_zeros(ctx, entry->type->dtype, entry->shape);
     reader_copy(&file->reader, entry, resolve(result, "file_read"));
     return neap_scope_return(scope, is_healthy(ctx) ? result : failed_handle(ctx));
+}
+
+static bool have_same_bits(struct reader *reader, const struct entry *a, const struct entry *b) {
+    void *first_piece = host_allocate(reader->header.ctx, PIECE_BYTES, 1);
+    int64_t total = shape_count(a->shape);
+    bool is_same = first_piece != NULL;
+    for (int64_t first = 0; is_same && first < total; first += PIECE_ELEMENTS) {
+        int64_t count = total - first < PIECE_ELEMENTS ? total - first : PIECE_ELEMENTS;
+        size_t bytes = (size_t)count * neap_dtype_size(a->type->dtype);
+        is_same = reader_fetch(reader, a, first, count);
+        memcpy(first_piece, reader->piece, bytes);
+        is_same = is_same && reader_fetch(reader, b, first, count) &&
+                  memcmp(first_piece, reader->piece, bytes) == 0;
+    }
+    free(first_piece);
+    return is_same;
+}
+
+bool neap_file_equal(neap_file *file, const char *name, const char *other_name) {
+    if (!file || !is_healthy(file->reader.header.ctx))
+        return false;
+    const struct entry *a = find_readable(&file->reader, name);
+    const struct entry *b = find_readable(&file->reader, other_name);
+    if (is_dry(file->reader.header.ctx))
+        return FAIL_ARGUMENT(&file->reader.header, "has no values to compare in a dry run");
+    return a && b && a->type->dtype == b->type->dtype && shape_equal(a->shape, b->shape) &&
+           have_same_bits(&file->reader, a, b);
 }

@@ -7,6 +7,8 @@
 #include <errno.h>
 #include <float.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -59,8 +61,38 @@ const char *header_note(const struct header *header, const char *prefix, const c
     return NULL;
 }
 
+static int compare_texts(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static bool check_distinct(const struct header *header, const char *what, const char **texts,
+                           int64_t count) {
+    qsort(texts, (size_t)count, sizeof *texts, compare_texts);
+    for (int64_t i = 1; i < count; i++)
+        if (strcmp(texts[i - 1], texts[i]) == 0)
+            return FAIL_ARGUMENT(header, "the %s %s is already taken", what, texts[i]);
+    return true;
+}
+
+bool header_check_repeats(const struct header *header) {
+    const char **keys = host_allocate(
+        header->ctx, (size_t)(header->note_count + header->entry_count + 1), sizeof *keys);
+    if (!keys)
+        return false;
+    const char **names = keys + header->note_count;
+    for (int64_t i = 0; i < header->note_count; i++)
+        keys[i] = header->notes[i].key;
+    for (int64_t i = 0; i < header->entry_count; i++)
+        names[i] = header->entries[i].name;
+    names[header->entry_count] = METADATA_NAME;
+    bool is_good = check_distinct(header, "metadata key", keys, header->note_count) &&
+                   check_distinct(header, "name", names, header->entry_count + 1);
+    free(keys);
+    return is_good;
+}
+
 int64_t entry_bytes(const struct entry *entry) {
-    int64_t bytes = entry->type->bytes;
+    int64_t bytes = entry->type->bits ? entry->type->bits : entry->type->bytes;
     bool is_empty = false;
     for (int axis = 0; axis < entry->shape.rank; axis++) {
         if (entry->shape.dims[axis] == 0)
@@ -68,6 +100,8 @@ int64_t entry_bytes(const struct entry *entry) {
         else if (__builtin_mul_overflow(bytes, entry->shape.dims[axis], &bytes))
             return -1;
     }
+    if (entry->type->bits) /* which is what was counted */
+        bytes = bytes / CHAR_BIT + (bytes % CHAR_BIT > 0);
     return is_empty ? 0 : bytes;
 }
 
@@ -96,12 +130,27 @@ struct note_text integer_note(int64_t value) {
     return note;
 }
 
+/* glibc and musl allocate nothing for it. */
+static locale_t c_locale(void) {
+    return newlocale(LC_ALL_MASK, "C", (locale_t)0);
+}
+
 struct note_text number_note(double value) {
     struct note_text note;
+    locale_t own = uselocale(c_locale());
     (void)snprintf(note.text, sizeof note.text, "%.*g", DBL_DIG, value);
     if (strtod(note.text, NULL) != value)
         (void)snprintf(note.text, sizeof note.text, "%.*g", DBL_DECIMAL_DIG, value);
+    freelocale(uselocale(own));
     return note;
+}
+
+bool parse_note_number(const char *text, double *value) {
+    char *end = NULL;
+    locale_t own = uselocale(c_locale());
+    *value = strtod(text, &end);
+    freelocale(uselocale(own));
+    return end != text && *end == '\0';
 }
 
 bool parse_note_integer(const char *text, int64_t *value) {

@@ -12,7 +12,11 @@
 #define VERSION_KEY OWN_KEY_PREFIX "format_version"
 #define CHECKSUM_KEY OWN_KEY_PREFIX "checksum"
 
-enum { FORMAT_VERSION = 1, LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
+/* A file has the lowest version that can hold it, so that older programs read all that they can. */
+enum { FIRST_VERSION = 1, SHIFTED_MOMENTS_VERSION = 2, LATEST_VERSION = SHIFTED_MOMENTS_VERSION };
+
+/* A value takes a reader up to 300 bytes of memory for 3 of text. A tensor is about ten values. */
+enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000, MAX_HEADER_VALUES = 5000000 };
 
 struct entry {
     char *name;
@@ -45,6 +49,9 @@ bool header_add_note(struct header *header, const char *prefix, const char *key,
 /* The value under such a key, or NULL. */
 const char *header_note(const struct header *header, const char *prefix, const char *key);
 
+/* Fails if two tensors have one name, or two items of metadata one key. */
+bool header_check_repeats(const struct header *header);
+
 /* The bytes that the entry's type and shape take, or -1 if they overflow. */
 int64_t entry_bytes(const struct entry *entry);
 
@@ -61,11 +68,13 @@ struct note_text {
 
 struct note_text integer_note(int64_t value);
 
-/* With 15 significant digits, or with 17 if those would read back as another value. */
+/* With 15 significant digits, or with 17 if those would read back as another value. It has a
+ * decimal point in any locale. */
 struct note_text number_note(double value);
 
-/* Reads metadata that is a whole number in decimal. */
+/* Reads metadata that is a whole number in decimal, or any number. */
 bool parse_note_integer(const char *text, int64_t *value);
+bool parse_note_number(const char *text, double *value);
 
 /* Whether a call may go ahead: the context is healthy, there is a path, and JSON is built in. */
 bool can_use_path(neap_ctx *ctx, const char *path);

@@ -9,8 +9,7 @@
 #include <errno.h>
 #include <string.h>
 
-/* A value takes up to 300 bytes of memory for 3 of text. A tensor is about ten values. */
-enum { MAX_VALUES = 5000000, LEAST_PADDING = 16 };
+enum { LEAST_PADDING = 16 };
 
 /* Both are upper bounds. */
 struct survey {
@@ -32,14 +31,14 @@ static struct survey survey_of(const char *text, size_t length) {
     return survey;
 }
 
-static bool check_survey(const struct header *header, struct survey survey) {
-    return survey.values <= MAX_VALUES ||
-           FAIL_FILE(header, "the header has %zu values, and the limit is %d", survey.values,
-                     MAX_VALUES);
+size_t count_json_values(const char *text, size_t length) {
+    return survey_of(text, length).values;
 }
 
-bool check_json_size(const struct header *header, const char *text, size_t length) {
-    return check_survey(header, survey_of(text, length));
+bool check_json_values(const struct header *header, size_t values) {
+    return values <= MAX_HEADER_VALUES ||
+           FAIL_FILE(header, "the header has %zu values, and the limit is %d", values,
+                     MAX_HEADER_VALUES);
 }
 
 bool fail_json_memory(const struct header *header) {
@@ -79,7 +78,7 @@ static size_t feed_parser(void *to, size_t room, void *user) {
 
 json_t *parse_json(const struct header *header, const char *text, size_t length) {
     struct survey survey = survey_of(text, length);
-    if (!check_survey(header, survey))
+    if (!check_json_values(header, survey.values))
         return NULL;
     /* A power of two, so that the buffer has just doubled when the closing quote comes. */
     size_t padding = LEAST_PADDING;

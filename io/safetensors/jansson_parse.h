@@ -9,8 +9,9 @@
 /* A new reference to the value of a header's text, or NULL with the error set. */
 json_t *parse_json(const struct header *header, const char *text, size_t length);
 
-/* Fails if parse_json would find the text past its limit. */
-bool check_json_size(const struct header *header, const char *text, size_t length);
+/* As parse_json counts them, in a text that ends outside a string, and fails past its limit. */
+size_t count_json_values(const char *text, size_t length);
+bool check_json_values(const struct header *header, size_t values);
 
 /* Returns false. */
 bool fail_json_memory(const struct header *header);

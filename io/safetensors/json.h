@@ -6,11 +6,13 @@
 
 bool check_json_support(neap_ctx *ctx, const char *path);
 
-/* Adds what the text describes to the header. Checks each entry's form, but not that it agrees with
- * itself or with the others. */
-bool decode_header(struct header *header, const char *text, size_t length);
+/* Adds what the text describes to the header, and may change the text. Checks each entry's form,
+ * but not that it agrees with itself or with the others. */
+bool decode_header(struct header *header, char *text, size_t length);
 
-/* The text, to be given to free, or NULL. Refuses repeated names and keys, and bad UTF-8. */
-char *encode_header(const struct header *header);
+/* Hands the header's text to `take` in pieces, so that it is never held whole. Stops when that
+ * returns false. Refuses bad UTF-8, and more values than a reader takes. */
+typedef bool text_taker(const void *text, size_t length, void *user);
+bool encode_header(const struct header *header, text_taker *take, void *user);
 
 #endif

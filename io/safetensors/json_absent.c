@@ -9,11 +9,11 @@ bool check_json_support(neap_ctx *ctx, const char *path) {
                    "build neap again");
 }
 
-bool decode_header(struct header *header, const char *text, size_t length) {
+/* NOLINTNEXTLINE(readability-non-const-parameter): Jansson's changes the text */
+bool decode_header(struct header *header, char *text, size_t length) {
     return check_json_support(header->ctx, header->path);
 }
 
-char *encode_header(const struct header *header) {
-    check_json_support(header->ctx, header->path);
-    return NULL;
+bool encode_header(const struct header *header, text_taker *take, void *user) {
+    return check_json_support(header->ctx, header->path);
 }

@@ -73,7 +73,16 @@ static bool decode_root(struct header *header, json_t *root) {
     return true;
 }
 
-bool decode_header(struct header *header, const char *text, size_t length) {
+/* A C string cannot hold U+0000, so it is read as U+FFFD, whose escape is as long. */
+static void replace_nulls(char *text, size_t length) {
+    static const char null[] = "\\u0000", replacement[] = "\\uFFFD";
+    for (size_t i = 0; i + strlen(null) <= length; i += text[i] == '\\' ? 2 : 1)
+        if (text[i] == '\\' && memcmp(text + i, null, strlen(null)) == 0)
+            memcpy(text + i, replacement, sizeof replacement - 1);
+}
+
+bool decode_header(struct header *header, char *text, size_t length) {
+    replace_nulls(text, length);
     json_t *root = parse_json(header, text, length);
     bool decoded = root && decode_root(header, root);
     json_decref(root);
@@ -84,19 +93,6 @@ bool decode_header(struct header *header, const char *text, size_t length) {
 static bool check_text(const struct header *header, const char *what, const char *text) {
     return neap_text_length(text) >= 0 || fail_at(header->ctx, header->path, NEAP_ERROR_ARGUMENT,
                                                   "the %s %s is not UTF-8", what, text);
-}
-
-/* Takes over `value`, which is NULL if there was no memory for it. */
-static bool insert(const struct header *header, json_t *object, const char *what, const char *key,
-                   json_t *value) {
-    bool is_new =
-        !json_object_get(object, key) || fail_at(header->ctx, header->path, NEAP_ERROR_ARGUMENT,
-                                                 "the %s %s is already taken", what, key);
-    if (!is_new || !check_text(header, what, key)) {
-        json_decref(value);
-        return false;
-    }
-    return json_object_set_new(object, key, value) == 0 || fail_json_memory(header);
 }
 
 static json_t *encode_entry(const struct entry *entry) {
@@ -111,38 +107,58 @@ static json_t *encode_entry(const struct entry *entry) {
                      "data_offsets", (json_int_t)entry->begin, (json_int_t)entry->end);
 }
 
-static bool encode_root(const struct header *header, json_t *root) {
-    json_t *notes = json_object();
-    if (!insert(header, root, "name", METADATA_NAME, notes))
-        return false;
-    for (int64_t i = 0; i < header->note_count; i++) {
-        const struct note *note = &header->notes[i];
-        if (!check_text(header, "metadata", note->value) ||
-            !insert(header, notes, "metadata key", note->key, json_string(note->value)))
-            return false;
-    }
-    for (int64_t i = 0; i < header->entry_count; i++) {
-        const struct entry *entry = &header->entries[i];
-        if (!insert(header, root, "name", entry->name, encode_entry(entry)))
-            return false;
-    }
-    return true;
+struct encoding {
+    const struct header *header;
+    text_taker *take;
+    void *user;
+    char *buffer;
+    size_t room, values;
+};
+
+static bool put(struct encoding *encoding, const char *text, size_t length) {
+    encoding->values += count_json_values(text, length);
+    return encoding->take(text, length, encoding->user);
 }
 
-/* Not json_dumps, which leaves a hole in a key if its buffer cannot grow. */
-static char *dump(const struct header *header, const json_t *root) {
-    size_t length = json_dumpb(root, NULL, 0, JSON_COMPACT);
-    char *text = length > 0 ? host_allocate(header->ctx, length + 1, 1) : NULL;
-    bool is_whole = text && json_dumpb(root, text, length, JSON_COMPACT) == length;
-    if (is_whole ? check_json_size(header, text, length) : fail_json_memory(header))
-        return text;
-    free(text);
-    return NULL;
+/* Takes over `value`, which is NULL if there was no memory for it. Not json_dumps, which leaves a
+ * hole in a key if its buffer cannot grow. */
+static bool put_json(struct encoding *encoding, json_t *value) {
+    const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY;
+    size_t length = json_dumpb(value, encoding->buffer, encoding->room, flags);
+    if (length > encoding->room) {
+        free(encoding->buffer);
+        encoding->buffer = malloc(2 * length);
+        encoding->room = encoding->buffer ? 2 * length : 0;
+        length = json_dumpb(value, encoding->buffer, encoding->room, flags);
+    }
+    json_decref(value);
+    return length > 0 && length <= encoding->room ? put(encoding, encoding->buffer, length)
+                                                  : fail_json_memory(encoding->header);
 }
 
-char *encode_header(const struct header *header) {
-    json_t *root = json_object();
-    char *text = encode_root(header, root) ? dump(header, root) : NULL;
-    json_decref(root);
-    return text;
+static bool put_key(struct encoding *encoding, bool is_first, const char *what, const char *key) {
+    return check_text(encoding->header, what, key) && (is_first || put(encoding, ",", 1)) &&
+           put_json(encoding, json_string(key)) && put(encoding, ":", 1);
+}
+
+static bool put_root(struct encoding *encoding) {
+    static const char opening[] = "{\"" METADATA_NAME "\":{";
+    const struct header *header = encoding->header;
+    bool is_good = put(encoding, opening, strlen(opening));
+    for (int64_t i = 0; is_good && i < header->note_count; i++)
+        is_good = put_key(encoding, i == 0, "metadata key", header->notes[i].key) &&
+                  check_text(header, "metadata", header->notes[i].value) &&
+                  put_json(encoding, json_string(header->notes[i].value));
+    is_good = is_good && put(encoding, "}", 1);
+    for (int64_t i = 0; is_good && i < header->entry_count; i++)
+        is_good = put_key(encoding, false, "name", header->entries[i].name) &&
+                  put_json(encoding, encode_entry(&header->entries[i]));
+    return is_good && put(encoding, "}", 1);
+}
+
+bool encode_header(const struct header *header, text_taker *take, void *user) {
+    struct encoding encoding = {.header = header, .take = take, .user = user};
+    bool is_whole = put_root(&encoding);
+    free(encoding.buffer);
+    return is_whole && check_json_values(header, encoding.values);
 }

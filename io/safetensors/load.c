@@ -2,6 +2,7 @@
 #include "neap/files.h"
 
 #include "io/pieces.h"
+#include "io/safetensors/adapters.h"
 #include "io/safetensors/reader.h"
 #include "io/safetensors/settings.h"
 #include "layers/layer.h"
@@ -60,7 +61,8 @@ static bool is_ignored(const struct load *load, const char *name) {
 }
 
 /* What a weight is loaded from, or NULL if it keeps its values. */
-static const struct entry *find_source(const struct load *load, const char *name) {
+static const struct entry *find_source(const char *name, void *user) {
+    const struct load *load = user;
     const struct entry *entry = is_ignored(load, name) ? NULL : find_namesake(load, name);
     return entry && !is_ignored(load, entry->name) ? entry : NULL;
 }
@@ -80,7 +82,7 @@ static void claim_entry(const char *name, neap_tensor weight, bool is_parameter,
         if (load->missing_count++ == 0)
             load->first_missing = host_duplicate(load->ctx, name);
     }
-    if (entry && find_source(load, name) && check_form(load, entry, weight))
+    if (entry && find_source(name, load) && check_form(load, entry, weight))
         changes_add_copy(&load->changes, resolve(weight, "load"), entry);
 }
 
@@ -112,7 +114,7 @@ static void check_names(const struct load *load) {
 /* State is not checked, since a mask may well hold infinities. */
 static void check_values(const char *name, neap_tensor weight, bool is_parameter, void *user) {
     struct load *load = user;
-    const struct entry *entry = is_parameter ? find_source(load, name) : NULL;
+    const struct entry *entry = is_parameter ? find_source(name, load) : NULL;
     int64_t total = entry ? neap_count(weight) : 0;
     neap_dtype dtype = neap_dtype_of(weight);
     for (int64_t first = 0; first < total && is_healthy(load->ctx); first += PIECE_ELEMENTS) {
@@ -135,6 +137,7 @@ static void check_file(struct load *load, neap_layer *layer) {
     neap_visit(layer, claim_entry, load);
     check_names(load);
     settings_read(&load->changes, layer);
+    adapter_scales_read(&load->changes, layer, find_source, load);
     if (is_healthy(ctx) && !is_dry(ctx))
         neap_visit(layer, check_values, load);
     neap_synchronize(ctx);

@@ -93,13 +93,13 @@ static bool read_header(struct reader *reader) {
 
 static bool check_version(const struct header *header) {
     const char *text = header_note(header, "", VERSION_KEY);
-    int64_t version = FORMAT_VERSION;
+    int64_t version = FIRST_VERSION;
     if (text && (!parse_note_integer(text, &version) || version < 1))
         return FAIL_FILE(header, "has the senseless " VERSION_KEY " %s", text);
-    if (version > FORMAT_VERSION)
+    if (version > LATEST_VERSION)
         return FAIL_FILE(
             header, "has format version %" PRId64 ", and neap %s reads up to %d: use a newer neap",
-            version, neap_version(), FORMAT_VERSION);
+            version, neap_version(), LATEST_VERSION);
     return true;
 }
 

@@ -2,6 +2,7 @@
 #include "neap/files.h"
 
 #include "io/replacement.h"
+#include "io/safetensors/adapters.h"
 #include "io/safetensors/settings.h"
 #include "io/safetensors/writer.h"
 #include "layers/pattern.h"
@@ -40,7 +41,7 @@ static neap_status finish_save(struct save *save) {
     if (save->options.only && header->entry_count == 0)
         FAIL_ARGUMENT(header, "was not written, since no name matches the pattern '%s'",
                       save->options.only);
-    return writer_finish(&save->writer);
+    return writer_finish(&save->writer, save->options.replace_link ? REPLACE_LINK : FOLLOW_LINK);
 }
 
 neap_status neap_save_with(neap_layer *layer, const char *path, const neap_save_options *options) {
@@ -49,6 +50,7 @@ neap_status neap_save_with(neap_layer *layer, const char *path, const neap_save_
     struct save save = {0};
     if (begin_save(&save, layer->ctx, path, options)) {
         settings_add(&save.writer.header, layer);
+        adapter_scales_add(&save.writer.header, layer, save.options.only);
         neap_visit(layer, add_tensor, &save);
     }
     return finish_save(&save);
@@ -68,6 +70,17 @@ neap_status neap_save_tensors_with(neap_ctx *ctx, const char *path,
 
 neap_status neap_check_save_path(neap_ctx *ctx, const char *path) {
     if (can_use_path(ctx, path))
-        replacement_rehearse(ctx, path);
+        replacement_rehearse(ctx, path, FOLLOW_LINK, 0);
+    return neap_error(ctx);
+}
+
+neap_status neap_save_bytes(neap_ctx *ctx, const char *path, const void *bytes, size_t count) {
+    struct replacement file;
+    if (!path || !*path || (!bytes && count > 0))
+        fail(ctx, NEAP_ERROR_ARGUMENT, "neap_save_bytes wants a path and its bytes");
+    else if (is_healthy(ctx) && replacement_begin(&file, ctx, path, REPLACE_LINK)) {
+        replacement_write(&file, bytes, count);
+        replacement_finish(&file);
+    }
     return neap_error(ctx);
 }

@@ -2,7 +2,6 @@
 #include "io/safetensors/writer.h"
 
 #include "io/pieces.h"
-#include "io/replacement.h"
 #include "io/safetensors/checksum.h"
 #include "io/safetensors/json.h"
 #include "io/safetensors/merging.h"
@@ -12,6 +11,9 @@
 #include <string.h>
 
 enum { WIDEST_ELEMENT = 8 };
+
+/* The metadata that every file starts with. */
+enum { CHECKSUM_NOTE, VERSION_NOTE };
 
 bool writer_begin(struct writer *writer, neap_ctx *ctx, const char *path) {
     *writer = (struct writer){.header = {.ctx = ctx, .path = path}};
@@ -23,8 +25,13 @@ bool writer_begin(struct writer *writer, neap_ctx *ctx, const char *path) {
     /* Hugging Face's loaders look for "format", which says whose layouts the weights have. */
     return neap_synchronize(ctx) == NEAP_OK &&
            header_add_note(header, "", CHECKSUM_KEY, BLANK_CHECKSUM) &&
-           header_add_note(header, "", VERSION_KEY, integer_note(FORMAT_VERSION).text) &&
+           header_add_note(header, "", VERSION_KEY, integer_note(FIRST_VERSION).text) &&
            header_add_note(header, "", "format", "pt");
+}
+
+void writer_set_version(struct writer *writer, int version) {
+    if (is_healthy(writer->header.ctx))
+        writer->header.notes[VERSION_NOTE].value[0] = (char)('0' + version);
 }
 
 bool writer_add_metadata(struct writer *writer, const neap_metadata *items, int64_t count) {
@@ -58,10 +65,11 @@ void writer_add_tensor(struct writer *writer, const char *name, struct written v
 struct output {
     const struct header *header;
     const struct written *values;
-    int64_t current;    /* the entry that is being placed or written */
-    int64_t data_bytes; /* of the entries placed so far */
-    char *text;         /* the header's JSON */
-    void *piece;
+    int64_t current;     /* the entry that is being placed or written */
+    int64_t data_bytes;  /* of the entries placed so far */
+    uint64_t text_bytes; /* of the header's JSON */
+    char *piece;
+    size_t buffered; /* of that JSON, in the piece */
     struct merging merging;
     struct checksum sum;
     struct replacement *file; /* NULL while the bytes are only summed */
@@ -117,33 +125,45 @@ static void emit_entry(struct output *output) {
     merging_free(&output->merging);
 }
 
+static bool emit_buffered(struct output *output) {
+    size_t count = output->buffered;
+    output->buffered = 0;
+    return emit(output, output->piece, count);
+}
+
+static bool emit_text(const void *text, size_t length, void *user) {
+    struct output *output = user;
+    if (output->buffered + length > PIECE_BYTES)
+        return emit_buffered(output) && emit(output, text, length);
+    memcpy(output->piece + output->buffered, text, length);
+    output->buffered += length;
+    return true;
+}
+
 /* Spaces after the JSON align the data. */
-static uint64_t padded_length(const char *text) {
-    return strlen(text) + -strlen(text) % WIDEST_ELEMENT;
+static uint64_t padded_length(const struct output *output) {
+    return output->text_bytes + -output->text_bytes % WIDEST_ELEMENT;
 }
 
 static struct checksum_digits emit_file(struct output *output, struct replacement *file) {
-    uint64_t length = strlen(output->text), padded = padded_length(output->text);
+    uint64_t padded = padded_length(output);
     output->file = file;
     output->sum = checksum_begin(0);
-    if (emit(output, &padded, LENGTH_BYTES) && emit(output, output->text, length) &&
-        emit(output, "        ", padded - length))
+    if (emit(output, &padded, LENGTH_BYTES) && encode_header(output->header, emit_text, output) &&
+        emit_text("        ", padded - output->text_bytes, output) && emit_buffered(output))
         visit_in_file_order(output, emit_entry);
     return checksum_digits(&output->sum);
 }
 
 /* The checksum is filled in last. A pipe cannot go back for that, and so takes two passes. */
-static void write_file(struct output *output) {
+static void write_file(struct output *output, enum link_rule rule) {
     const struct header *header = output->header;
     struct replacement file;
-    if (padded_length(output->text) > MAX_HEADER_BYTES)
-        FAIL_ARGUMENT(header, "would need a header of %" PRIu64 " bytes, and the limit is %d",
-                      padded_length(output->text), MAX_HEADER_BYTES);
-    if (!is_healthy(header->ctx) || !replacement_begin(&file, header->ctx, header->path))
+    if (!replacement_begin(&file, header->ctx, header->path, rule))
         return;
     bool is_direct = replacement_is_direct(&file);
     struct checksum_digits digits = emit_file(output, is_direct ? NULL : &file);
-    memcpy(output->text + CHECKSUM_OFFSET - LENGTH_BYTES, digits.text, CHECKSUM_DIGITS);
+    memcpy(header->notes[CHECKSUM_NOTE].value, digits.text, CHECKSUM_DIGITS);
     if (is_healthy(header->ctx) && is_direct)
         emit_file(output, &file);
     else if (is_healthy(header->ctx))
@@ -151,17 +171,42 @@ static void write_file(struct output *output) {
     replacement_finish(&file);
 }
 
-neap_status writer_finish(struct writer *writer) {
-    neap_ctx *ctx = writer->header.ctx;
-    struct output output = {.header = &writer->header, .values = writer->values};
-    visit_in_file_order(&output, place_entry);
-    output.text = is_healthy(ctx) ? encode_header(&writer->header) : NULL;
-    output.piece = output.text ? host_allocate(ctx, PIECE_BYTES, 1) : NULL;
-    if (output.piece)
-        write_file(&output);
-    free(output.text);
-    free(output.piece);
+static bool measure_text(const void *text, size_t length, void *output) {
+    ((struct output *)output)->text_bytes += length;
+    return true;
+}
+
+/* Places the tensors and measures the header. */
+static bool lay_out(struct output *output) {
+    const struct header *header = output->header;
+    visit_in_file_order(output, place_entry);
+    if (!is_healthy(header->ctx) || !header_check_repeats(header) ||
+        !encode_header(header, measure_text, output))
+        return false;
+    return padded_length(output) <= MAX_HEADER_BYTES ||
+           FAIL_ARGUMENT(header, "would need a header of %" PRIu64 " bytes, and the limit is %d",
+                         padded_length(output), MAX_HEADER_BYTES);
+}
+
+static neap_status writer_free(struct writer *writer) {
     free(writer->values);
     header_free(&writer->header);
-    return neap_error(ctx);
+    return neap_error(writer->header.ctx);
+}
+
+neap_status writer_finish(struct writer *writer, enum link_rule rule) {
+    struct output output = {.header = &writer->header, .values = writer->values};
+    output.piece = lay_out(&output) ? host_allocate(writer->header.ctx, PIECE_BYTES, 1) : NULL;
+    if (output.piece)
+        write_file(&output, rule);
+    free(output.piece);
+    return writer_free(writer);
+}
+
+neap_status writer_check(struct writer *writer, enum link_rule rule) {
+    struct output output = {.header = &writer->header, .values = writer->values};
+    if (lay_out(&output))
+        replacement_rehearse(writer->header.ctx, writer->header.path, rule,
+                             LENGTH_BYTES + (int64_t)padded_length(&output) + output.data_bytes);
+    return writer_free(writer);
 }

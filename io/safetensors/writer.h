@@ -3,6 +3,7 @@
 #ifndef NEAP_IO_SAFETENSORS_WRITER_H
 #define NEAP_IO_SAFETENSORS_WRITER_H
 
+#include "io/replacement.h"
 #include "io/safetensors/header.h"
 #include "layers/linear.h"
 
@@ -23,6 +24,11 @@ bool writer_begin(struct writer *writer, neap_ctx *ctx, const char *path);
 bool writer_add_metadata(struct writer *writer, const neap_metadata *items, int64_t count);
 void writer_add_tensor(struct writer *writer, const char *name, struct written value);
 
-neap_status writer_finish(struct writer *writer);
+/* For a file that holds something which the first version cannot. */
+void writer_set_version(struct writer *writer, int version);
+
+/* Either ends the writer. The second writes nothing, but fails where the first would. */
+neap_status writer_finish(struct writer *writer, enum link_rule rule);
+neap_status writer_check(struct writer *writer, enum link_rule rule);
 
 #endif

@@ -1,69 +1,34 @@
-/* Bytes become UTF-8 through iconv, a buffer at a time, and lines end with LF, CRLF or CR. */
+/* Lines end with LF, CRLF or CR. */
 #include "io/text/lines.h"
 
 #include "io/access.h"
-#include "io/source.h"
+#include "io/text/decoder.h"
 #include "neap/text.h"
 
-#include <iconv.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
-
-enum { BUFFER_BYTES = 1 << 14, NO_BYTE = -1 };
+enum { NO_BYTE = -1 };
 
 struct lines {
     neap_ctx *ctx;
     const char *path;
-    struct source *source;
-    const char *encoding;
-    iconv_t converter; /* NULL until it is open */
+    struct decoder *decoder;
     int64_t number;
-    bool follows_return, has_failed;
-    size_t raw_count, used, filled;
-    char raw[BUFFER_BYTES], converted[BUFFER_BYTES], line[MAX_LINE_BYTES + 1];
+    bool follows_return;
+    const char *next;
+    int64_t left; /* of the decoder's bytes, or -1 once it has failed */
+    char line[MAX_LINE_BYTES + 1];
 };
 
-/* Text holds no zero, so one in the first two bytes is half of a character in UTF-16. */
-static const char *encoding_of(const char *start, size_t count) {
-    if (count >= 2 && (memcmp(start, "\xFF\xFE", 2) == 0 || (start[0] && !start[1])))
-        return "UTF-16LE";
-    if (count >= 2 && (memcmp(start, "\xFE\xFF", 2) == 0 || (!start[0] && start[1])))
-        return "UTF-16BE";
-    return "UTF-8";
-}
-
-static bool read_raw(struct lines *lines) {
-    int64_t got = source_read(lines->source, lines->raw + lines->raw_count,
-                              (int64_t)(BUFFER_BYTES - lines->raw_count));
-    lines->raw_count += got > 0 ? (size_t)got : 0;
-    return got >= 0;
-}
-
-static bool fail_encoding(const struct lines *lines) {
-    return FAIL_FILE(lines, "line %" PRId64 " has bytes that are not %s text; save it as UTF-8",
-                     lines->number, lines->encoding);
-}
-
-/* Bad bytes fail only once all that precedes them is used, so that the line's number is right. */
-static bool convert_more(struct lines *lines) {
-    if (!read_raw(lines))
-        return false;
-    char *from = lines->raw, *to = lines->converted;
-    size_t room = BUFFER_BYTES;
-    (void)iconv(lines->converter, &from, &lines->raw_count, &to, &room);
-    memmove(lines->raw, from, lines->raw_count);
-    lines->used = 0;
-    lines->filled = BUFFER_BYTES - room;
-    return lines->filled > 0 || lines->raw_count == 0 || fail_encoding(lines);
-}
-
 static int next_byte(struct lines *lines) {
-    if (lines->used == lines->filled)
-        lines->has_failed = !convert_more(lines);
-    return lines->used < lines->filled ? (unsigned char)lines->converted[lines->used++] : NO_BYTE;
+    if (lines->left == 0)
+        lines->left = decoder_next(lines->decoder, &lines->next);
+    if (lines->left <= 0)
+        return NO_BYTE;
+    lines->left--;
+    return (unsigned char)*lines->next++;
 }
 
 static bool append(struct lines *lines, size_t length, int byte) {
@@ -90,9 +55,13 @@ char *lines_next(struct lines *lines) {
             return NULL;
     lines->follows_return = byte == '\r';
     lines->line[length] = '\0';
-    /* glibc's iconv lets through code points that Unicode does not have. */
-    if (lines->has_failed || (neap_text_length(lines->line) < 0 && !fail_encoding(lines)))
+    if (lines->left < 0)
         return NULL;
+    if (neap_text_length(lines->line) < 0) {
+        FAIL_FILE(lines, "line %" PRId64 " has bytes that are not UTF-8 text; save it as UTF-8",
+                  lines->number);
+        return NULL;
+    }
     /* On any line, because joining files leaves their marks in the middle. */
     size_t mark = strlen(BYTE_ORDER_MARK);
     return lines->line + (strncmp(lines->line, BYTE_ORDER_MARK, mark) == 0 ? mark : 0);
@@ -102,34 +71,20 @@ int64_t lines_number(const struct lines *lines) {
     return lines->number;
 }
 
-static bool begin(struct lines *lines) {
-    lines->source = source_open(lines->ctx, lines->path);
-    if (!lines->source || !read_raw(lines))
-        return false;
-    lines->encoding = encoding_of(lines->raw, lines->raw_count);
-    iconv_t converter = iconv_open("UTF-8", lines->encoding);
-    if ((intptr_t)converter == -1)
-        return fail_errno(lines->ctx, lines->path, "convert it to UTF-8");
-    lines->converter = converter;
-    return true;
-}
-
 struct lines *lines_open(neap_ctx *ctx, const char *path) {
     struct lines *lines = host_allocate(ctx, 1, sizeof *lines);
     if (!lines)
         return NULL;
     lines->ctx = ctx;
     lines->path = path;
-    if (begin(lines))
+    lines->decoder = decoder_open(ctx, path, source_open(ctx, path));
+    if (lines->decoder)
         return lines;
-    lines_close(lines);
+    free(lines);
     return NULL;
 }
 
 void lines_close(struct lines *lines) {
-    if (lines->converter)
-        iconv_close(lines->converter);
-    if (lines->source)
-        source_close(lines->source);
+    decoder_close(lines->decoder);
     free(lines);
 }

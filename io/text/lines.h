@@ -1,4 +1,4 @@
-/* Reads a text file line by line, as UTF-8, however it was saved. */
+/* Reads a text file line by line, as decoder.h gives it. */
 #ifndef NEAP_IO_TEXT_LINES_H
 #define NEAP_IO_TEXT_LINES_H
 

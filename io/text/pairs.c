@@ -1,8 +1,8 @@
-/* Reads files of sentence pairs: a source, a tab and a target on each line. */
+/* Reads files of sentence pairs: a source and a target in each row. */
 #include "neap/text.h"
 
 #include "io/access.h"
-#include "io/text/lines.h"
+#include "io/text/columns.h"
 #include "tensor/context.h"
 #include "tensor/options.h"
 
@@ -10,9 +10,6 @@
 #include <stdlib.h>
 
 DEFINE_OPTIONS(pairs, NEAP_PAIRS_OPTIONS)
-
-/* About what a pair takes in memory besides its text. */
-enum { LINE_OVERHEAD_BYTES = 64 };
 
 /* A pair is one allocation, which starts with its source. */
 struct owned_pairs {
@@ -22,38 +19,38 @@ struct owned_pairs {
     int64_t *lines;
 };
 
-/* A spreadsheet puts some cells in quotes, and doubles the quotes inside them. */
-enum quoting { NO_QUOTES, WRAPPED, WRAPPED_AND_DOUBLED, OTHER_QUOTES, QUOTING_COUNT };
+/* Even between tabs, a spreadsheet puts some cells in quotes, and doubles the quotes inside them.
+ */
+enum quoting { BARE, BARE_WITH_COMMA, WRAPPED, WRAPPED_WITH_COMMA, DOUBLED, OTHER, QUOTING_COUNT };
 
 struct reading {
     neap_ctx *ctx;
     const char *path;
     neap_pairs_options options;
     struct owned_pairs *owned;
-    int64_t line, bytes;
-    int64_t quotings[QUOTING_COUNT]; /* how many sentences have each */
+    struct columns columns;
+    int64_t quotings[QUOTING_COUNT]; /* how many sentences between tabs have each */
 };
 
-/* A writer that quotes every cell also quotes those of an empty row. */
-static bool is_blank(const char *row) {
-    return row[strspn(row, " \t\v\f")] == '\0' || strcmp(row, "\"\"\t\"\"") == 0 ||
-           strcmp(row, "\"\"") == 0;
-}
-
 static enum quoting quoting_of(const char *sentence) {
+    bool has_comma = strpbrk(sentence, ",;") != NULL;
+    if (!strchr(sentence, '"'))
+        return strchr(sentence, ',') ? BARE_WITH_COMMA : BARE;
     if (sentence[0] != '"')
-        return strchr(sentence, '"') ? OTHER_QUOTES : NO_QUOTES;
-    enum quoting quoting = WRAPPED;
+        return OTHER;
+    enum quoting quoting = has_comma ? WRAPPED_WITH_COMMA : WRAPPED;
     const char *quote = strchr(sentence + 1, '"');
     for (; quote && quote[1] == '"'; quote = strchr(quote + 2, '"'))
-        quoting = WRAPPED_AND_DOUBLED;
-    return quote && quote[1] == '\0' ? quoting : OTHER_QUOTES;
+        quoting = DOUBLED;
+    return quote && quote[1] == '\0' ? quoting : OTHER;
 }
 
 /* A sentence can be a quotation, so only the whole file tells whose the quotes are. */
-static bool has_spreadsheet_quotes(const int64_t quotings[QUOTING_COUNT]) {
-    return quotings[OTHER_QUOTES] == 0 &&
-           (quotings[WRAPPED_AND_DOUBLED] > 0 || quotings[NO_QUOTES] == 0);
+static bool has_spreadsheet_quotes(const int64_t count[QUOTING_COUNT]) {
+    bool wraps_all = count[BARE] + count[BARE_WITH_COMMA] == 0;
+    bool wraps_commas = count[WRAPPED] + count[BARE_WITH_COMMA] == 0;
+    return count[WRAPPED] + count[WRAPPED_WITH_COMMA] + count[DOUBLED] > 0 && count[OTHER] == 0 &&
+           (count[DOUBLED] > 0 || wraps_all || wraps_commas);
 }
 
 static void unquote(char *sentence) {
@@ -76,23 +73,20 @@ static int64_t finish_column(const struct reading *reading, char **sentences) {
     return longest;
 }
 
-static bool measure(struct reading *reading, const char *sentence, const char *role) {
+static bool check_sentence(struct reading *reading, const struct row *row, int side) {
+    const char *sentence = row->cells[reading->columns.at[side]];
+    const char *role = side == SOURCE ? "source" : "target";
     int64_t length = neap_text_length(sentence);
     if (length > reading->options.max_length)
         return FAIL_FILE(reading,
                          "line %" PRId64 " has a %s of %" PRId64
                          " characters, and the limit is %" PRId64,
-                         reading->line, role, length, reading->options.max_length);
-    reading->quotings[quoting_of(sentence)]++;
-    return true;
-}
-
-/* What is left out counts too, since a small gzip file can hold billions of blank lines. */
-static bool count_line(struct reading *reading, const char *line) {
-    reading->bytes += (int64_t)strlen(line) + LINE_OVERHEAD_BYTES;
-    return reading->bytes <= reading->options.max_bytes ||
-           FAIL_FILE(reading, "passes the limit of %" PRId64 " bytes at line %" PRId64,
-                     reading->options.max_bytes, reading->line);
+                         row->line, role, length, reading->options.max_length);
+    if (row->separator == '\t')
+        reading->quotings[quoting_of(sentence)]++;
+    return !strpbrk(sentence, "\t\n") ||
+           FAIL_FILE(reading, "line %" PRId64 " has a tab or a line break in its %s, read as CSV",
+                     row->line, role);
 }
 
 static bool make_room(neap_ctx *ctx, struct owned_pairs *owned) {
@@ -106,53 +100,72 @@ static bool make_room(neap_ctx *ctx, struct owned_pairs *owned) {
     return sources && targets && lines;
 }
 
-static bool add_pair(struct reading *reading, char *line) {
-    char *tab = strchr(line, '\t');
-    if (tab)
-        *strchrnul(tab + 1, '\t') = '\0';
-    if (is_blank(line))
+static bool has_columns(const struct reading *reading, const struct row *row) {
+    const int *at = reading->columns.at;
+    int last = at[SOURCE] > at[TARGET] ? at[SOURCE] : at[TARGET];
+    if (row->count == 1)
+        return FAIL_FILE(reading, "line %" PRId64 " has no tab%s between a source and a target%s",
+                         row->line, reading->owned->pairs.count ? "" : " or comma",
+                         reading->owned->pairs.count ? "" : "; .skip_lines passes over a title");
+    return last < row->count ||
+           FAIL_FILE(reading, "line %" PRId64 " has %d columns, but .columns wants column %d",
+                     row->line, row->count, last + 1);
+}
+
+static bool add_pair(struct reading *reading, const struct row *row) {
+    if (!has_columns(reading, row))
+        return false;
+    const char *source = row->cells[reading->columns.at[SOURCE]];
+    const char *target = row->cells[reading->columns.at[TARGET]];
+    if (is_blank_cell(source) && is_blank_cell(target))
         return true;
-    if (!tab)
-        return FAIL_FILE(reading, "line %" PRId64 " has no tab between a source and a target",
-                         reading->line);
-    size_t bytes = strlen(line) + 1;
-    *tab = '\0';
     struct owned_pairs *owned = reading->owned;
-    if (!measure(reading, line, "source") || !measure(reading, tab + 1, "target") ||
+    if (!check_sentence(reading, row, SOURCE) || !check_sentence(reading, row, TARGET) ||
         !make_room(reading->ctx, owned))
         return false;
-    char *copy = host_allocate(reading->ctx, bytes, 1);
+    size_t source_bytes = strlen(source) + 1, target_bytes = strlen(target) + 1;
+    char *copy = host_allocate(reading->ctx, source_bytes + target_bytes, 1);
     if (!copy)
         return false;
     int64_t index = owned->pairs.count++;
-    owned->sources[index] = memcpy(copy, line, bytes);
-    owned->targets[index] = copy + (tab + 1 - line);
-    owned->lines[index] = reading->line;
+    owned->sources[index] = memcpy(copy, source, source_bytes);
+    owned->targets[index] = memcpy(copy + source_bytes, target, target_bytes);
+    owned->lines[index] = row->line;
+    columns_survey(&reading->columns, row);
     return true;
 }
 
+static void read_rows(struct reading *reading, struct rows *rows) {
+    const struct row *row = rows_next(rows);
+    if (!row || !columns_choose(&reading->columns, reading->options.columns, row))
+        return;
+    if (reading->columns.has_header)
+        row = rows_next(rows);
+    while (row && add_pair(reading, row) &&
+           reading->owned->pairs.count < reading->options.max_pairs)
+        row = rows_next(rows);
+}
+
 static bool read_pairs(struct reading *reading) {
-    struct lines *lines = lines_open(reading->ctx, reading->path);
-    if (!lines)
+    const neap_pairs_options *options = &reading->options;
+    struct rows *rows =
+        rows_open(reading->ctx, reading->path, options->skip_lines, options->max_bytes);
+    if (!rows)
         return false;
+    read_rows(reading, rows);
+    rows_close(rows);
     neap_pairs *pairs = &reading->owned->pairs;
-    while (pairs->count < reading->options.max_pairs) {
-        char *line = lines_next(lines);
-        reading->line = lines_number(lines);
-        if (!line || !count_line(reading, line))
-            break;
-        if (reading->line > reading->options.skip_lines && !add_pair(reading, line))
-            break;
-    }
-    lines_close(lines);
     pairs->sources = (const char *const *)reading->owned->sources;
     pairs->targets = (const char *const *)reading->owned->targets;
     pairs->lines = reading->owned->lines;
     pairs->longest_source = finish_column(reading, reading->owned->sources);
     pairs->longest_target = finish_column(reading, reading->owned->targets);
-    return is_healthy(reading->ctx) &&
-           (pairs->count > 0 ||
-            FAIL_FILE(reading, "has no pairs: each is a line of a source, a tab and a target"));
+    if (pairs->count == 0)
+        return FAIL_FILE(reading, "has no pairs: each is a line of a source, a tab and a target");
+    return is_healthy(reading->ctx) && columns_check(&reading->columns) &&
+           (options->no_header || reading->columns.has_header ||
+            check_first_pair(&reading->columns, pairs->lines[0], pairs->sources[0],
+                             pairs->targets[0]));
 }
 
 static void destroy_pairs(struct resource *resource) {
@@ -168,7 +181,7 @@ static void destroy_pairs(struct resource *resource) {
 const neap_pairs *neap_read_pairs_with(neap_ctx *ctx, const char *path,
                                        const neap_pairs_options *given) {
     static const neap_pairs none = {0};
-    struct reading reading = {.ctx = ctx, .path = path};
+    struct reading reading = {.ctx = ctx, .path = path, .columns = {.ctx = ctx, .path = path}};
     if (!is_healthy(ctx) || !read_pairs_options(ctx, given, &reading.options))
         return &none;
     if (!path || !path[0] || reading.options.max_pairs < 1 || reading.options.skip_lines < 0) {

@@ -1,7 +1,7 @@
 # What the project's scripts share: the lists of packages, installing them, and configuring a build.
 # shellcheck shell=bash disable=SC2034  # the variables are for the scripts that source this file
 
-BUILD_PACKAGES=(gcc libc6-dev ninja-build pkg-config libdnnl-dev libjansson-dev zlib1g-dev)
+BUILD_PACKAGES=(gcc libc6-dev ninja-build pkg-config libdnnl-dev libjansson-dev zlib1g-dev libcsv-dev)
 TEST_PACKAGES=(libcriterion-dev libdlpack-dev)
 # Large, so scripts/test skips the tests of teams without them. CI installs them.
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin)

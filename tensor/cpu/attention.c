@@ -50,9 +50,11 @@ static void finish(struct query_tile tile, struct running running) {
     int64_t width = tile.args->width;
     for (int64_t query = 0; query < tile.count; query += LANES) {
         floats sum = load(running.weight_sums.data + query);
-        floats log_sum = load(running.largest.data + query) + vector_log(sum);
         ints sees_any = sum != 0.0F;
-        store_up_to(log_sums_of(tile) + query, zero_unless(sees_any, log_sum), tile.count - query);
+        store_up_to(for_queries(tile, tile.args->maxima) + query,
+                    zero_unless(sees_any, load(running.largest.data + query)), tile.count - query);
+        store_up_to(for_queries(tile, tile.args->log_sums) + query,
+                    zero_unless(sees_any, vector_log(sum)), tile.count - query);
         scale_column(running.value_sums, width, query, zero_unless(sees_any, 1.0F / sum));
     }
     TUNED(transpose)(query_rows(tile, &tile.args->out), running.value_sums, width, tile.count);

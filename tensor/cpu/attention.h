@@ -65,10 +65,11 @@ static inline struct rows key_rows(struct query_tile tile, const struct heads *o
     return head_rows(of, tile.batch, tile.key_head, key);
 }
 
-static inline float *log_sums_of(struct query_tile tile) {
+/* The tile's elements of the maxima or the log-sums. */
+static inline float *for_queries(struct query_tile tile, void *statistic) {
     const struct attention_args *args = tile.args;
     int64_t head = tile.batch * args->heads + tile.head;
-    return (float *)args->log_sums + head * args->queries + tile.first;
+    return (float *)statistic + head * args->queries + tile.first;
 }
 
 /* Takes [rows, TILE_QUERIES] from a task's scratch. */

@@ -82,10 +82,12 @@ static void differentiate(struct query_tile tile, struct key_block block,
                           const struct workspace *space) {
     float *weights = space->weights.data, *dscores = space->dscores.data;
     for (int64_t query = block.blind; query < tile.count; query += LANES) {
-        floats log_sum = load_up_to(log_sums_of(tile) + query, tile.count - query);
+        int64_t left = tile.count - query;
+        floats largest = load_up_to(for_queries(tile, tile.args->maxima) + query, left);
+        floats log_sum = load_up_to(for_queries(tile, tile.args->log_sums) + query, left);
         floats mean = load(space->mean_dweights.data + query);
         for (int64_t at = query; at < block.count * TILE_QUERIES; at += TILE_QUERIES) {
-            floats weight = exp_weight(load(weights + at) - log_sum);
+            floats weight = exp_weight(load(weights + at) - largest - log_sum);
             store(weights + at, weight);
             store(dscores + at, weight * (load(dscores + at) - mean));
         }

@@ -2,11 +2,12 @@
 #include "tensor/cpu/parallel.h"
 
 #include "neap/context.h"
-#include "tensor/system_files.h"
+#include "tensor/cgroup.h"
 
 #ifdef _OPENMP
 
 #include <omp.h>
+#include <pthread.h>
 
 void run_tasks(const struct device *device, int tasks, task_function *function, const void *job) {
     if (tasks == 1) {
@@ -19,20 +20,21 @@ void run_tasks(const struct device *device, int tasks, task_function *function, 
         function(job, (struct task){index, tasks});
 }
 
-/* A container sees all of its host's cores, but is paused whenever it has used up its quota. */
-static int64_t cores_in_quota(void) {
-    int64_t quota = number_in_file("/sys/fs/cgroup/cpu.max", 0);
-    int64_t period = number_in_file("/sys/fs/cgroup/cpu.max", 1);
-    if (quota <= 0) {
-        quota = number_in_file("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
-        period = number_in_file("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
-    }
-    return quota > 0 && period > 0 ? divide_up(quota, period) : INT64_MAX;
+/* libgomp would wait for ever in the child, for threads that only the parent has. */
+static void end_threads(void) {
+    (void)omp_pause_resource_all(omp_pause_soft);
+}
+
+static void prepare_for_forks(void) {
+    (void)pthread_atfork(end_threads, NULL, NULL);
 }
 
 int threads_to_use(int requested) {
-    /* OpenMP's own default follows the affinity mask and OMP_NUM_THREADS. */
-    int64_t threads = requested > 0 ? requested : least(omp_get_max_threads(), cores_in_quota());
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    (void)pthread_once(&once, prepare_for_forks);
+    /* OpenMP's own default follows the affinity mask and OMP_NUM_THREADS. A container sees all of
+     * its host's cores, but is paused whenever it has used up its quota. */
+    int64_t threads = requested > 0 ? requested : least(omp_get_max_threads(), cgroup_cores(""));
     return (int)least(threads, NEAP_MAX_THREADS);
 }
 

@@ -24,12 +24,12 @@ template <typename T> struct running_softmax {
         }
     }
 
-    /* Normalises the weighted sum, and returns the log-sum-exp. */
+    /* Normalises the weighted sum, and returns the log of the sum. */
     DEVICE_INLINE T finish(pack<T> &weighted_sum) const {
         T total = across_lanes<LANES>(sum, add());
         FOR_EACH_IN_PACK (j)
             weighted_sum.at[j] = total == 0 ? 0 : weighted_sum.at[j] / total;
-        return total == 0 ? 0 : largest + log(total);
+        return total == 0 ? 0 : log(total);
     }
 };
 
@@ -51,11 +51,14 @@ attention_kernel(IN_PLACE attention_args args) {
         add_weighted(shared, out, scores, tiles.keys(args.value), part.first_column);
     }
     steps<T> rows = tiles.queries(args.out);
+    T *maxima = static_cast<T *>(args.maxima) + tiles.query_offset();
     T *log_sums = static_cast<T *>(args.log_sums) + tiles.query_offset();
     FOR_EACH_ROW (i) {
         T log_sum = softmax[i].finish(out.row[i]);
-        if (part.first_column == 0 && tile_lane() == 0 && rows.has(own_step(i)))
+        if (part.first_column == 0 && tile_lane() == 0 && rows.has(own_step(i))) {
+            maxima[own_step(i)] = softmax[i].largest == -INFINITY ? 0 : softmax[i].largest;
             log_sums[own_step(i)] = log_sum;
+        }
     }
     store_slice(rows, part.first_column, out);
 }

@@ -41,6 +41,7 @@ template <typename T> struct derivative {
         weights = tiles.scores(shared);
         dscores = tiles.dots(shared, args.dout, args.value);
         tiles.drop(dscores, kept);
+        const T *maxima = static_cast<const T *>(args.maxima) + tiles.query_offset();
         const T *log_sums = static_cast<const T *>(args.log_sums) + tiles.query_offset();
         int last = tiles.queries(args.query).count - 1;
         FOR_EACH_ROW (i) {
@@ -48,7 +49,7 @@ template <typename T> struct derivative {
                 int query = smaller(tiles.query(i, j), last);
                 T &weight = weights.row[i].at[j], &dscore = dscores.row[i].at[j];
                 bool sees = weight != -INFINITY;
-                weight = sees ? exp(weight - log_sums[query]) : 0;
+                weight = sees ? exp(weight - maxima[query] - log_sums[query]) : 0;
                 dscore = sees ? weight * (dscore - means[query]) : 0;
             }
         }

@@ -59,7 +59,8 @@ static bool sees(struct head head, int64_t i, int64_t j) {
 static double score(struct head head, int64_t i, int64_t j) {
     const struct attention_args *args = head.args;
     double product = dot(args, query_row(head, &args->query, i), key_row(head, &args->key, j));
-    return args->scale * product + bias(head, i, j);
+    double sum = args->scale * product + bias(head, i, j);
+    return args->dtype == NEAP_F32 ? (float)sum : sum; /* so that the stored maximum is exact */
 }
 
 static double dropout_factor(struct head head, int64_t i, int64_t j) {
@@ -83,14 +84,16 @@ static void attend(struct head head, int64_t i) {
     for (int64_t j = 0; j < args->keys; j++)
         if (sees(head, i, j))
             sum += exp(score(head, i, j) - largest);
-    double log_sum = sum == 0 ? 0 : largest + log(sum);
+    double log_sum = sum == 0 ? 0 : log(sum);
+    store_real(args->dtype, args->maxima, log_sum_offset(head, i), sum == 0 ? 0 : largest);
     store_real(args->dtype, args->log_sums, log_sum_offset(head, i), log_sum);
 
     struct row out = query_row(head, &args->out, i);
     clear_row(args, out);
     for (int64_t j = 0; j < args->keys; j++)
         if (sees(head, i, j))
-            add_row(args, out, dropout_factor(head, i, j) * exp(score(head, i, j) - log_sum),
+            add_row(args, out,
+                    dropout_factor(head, i, j) * exp(score(head, i, j) - largest - log_sum),
                     key_row(head, &args->value, j));
 }
 
@@ -108,13 +111,15 @@ static void attend_backward(struct head head, int64_t i) {
     const struct attention_args *args = head.args;
     struct row query = query_row(head, &args->query, i), dout = query_row(head, &args->dout, i);
     struct row dquery = query_row(head, &args->dquery, i);
+    double largest = load_real(args->dtype, args->maxima, log_sum_offset(head, i));
     double log_sum = load_real(args->dtype, args->log_sums, log_sum_offset(head, i));
     double mean_dweight = dot(args, dout, query_row(head, &args->out, i));
     clear_row(args, dquery);
     for (int64_t j = 0; j < args->keys; j++) {
         if (!sees(head, i, j))
             continue;
-        double weight = exp(score(head, i, j) - log_sum), factor = dropout_factor(head, i, j);
+        double weight = exp(score(head, i, j) - largest - log_sum),
+               factor = dropout_factor(head, i, j);
         double dweight = factor * dot(args, dout, key_row(head, &args->value, j));
         double dscore = weight * (dweight - mean_dweight);
         add_row(args, key_row(head, &args->dvalue, j), factor * weight, dout);

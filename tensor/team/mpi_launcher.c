@@ -23,6 +23,14 @@ static int number_in(const char *variable, int otherwise) {
     return number >= 0 && number <= INT_MAX ? (int)number : otherwise;
 }
 
+/* A batch script has its job's count of tasks too, but is alone, and in no step. */
+static struct launch find_plain_srun(void) {
+    int rank = number_in("SLURM_PROCID", -1);
+    bool is_in_step = rank > 0 || getenv("SLURM_STEP_ID");
+    int size = number_in("SLURM_STEP_NUM_TASKS", is_in_step ? number_in("SLURM_NTASKS", 1) : 1);
+    return rank >= 0 && size > 1 ? (struct launch){rank, size, true} : (struct launch){0, 1, false};
+}
+
 struct launch find_launch(void) {
     static const struct {
         const char *rank, *size;
@@ -34,13 +42,20 @@ struct launch find_launch(void) {
     for (int i = 0; i < COUNT_OF(launchers); i++) {
         int rank = number_in(launchers[i].rank, -1);
         if (rank >= 0)
-            return (struct launch){rank, number_in(launchers[i].size, SIZE_UNKNOWN)};
+            return (struct launch){rank, number_in(launchers[i].size, SIZE_UNKNOWN), false};
     }
-    return (struct launch){0, 1};
+    return find_plain_srun();
 }
 
 struct transport *open_transport(struct launch launch, const struct transport_entry **entry,
                                  char why[TRANSPORT_TEXT_BYTES]) {
+    if (launch.lacks_mpi) {
+        (void)snprintf(why, TRANSPORT_TEXT_BYTES,
+                       "srun started %d tasks without PMI: use srun --mpi=pmix or mpirun, or unset "
+                       "SLURM_PROCID if each is a run of its own",
+                       launch.size);
+        return NULL;
+    }
     void *library = NULL;
     *entry = plugin_load(&mpi_plugin, &library, why);
     plugin_unload(library); /* its code stays all the same */

@@ -9,6 +9,7 @@ enum { SIZE_UNKNOWN = 0 };
 /* What a launcher says in the environment. Without one it is rank 0 of 1. */
 struct launch {
     int rank, size;
+    bool lacks_mpi; /* it gave the processes no way to find each other */
 };
 
 struct launch find_launch(void);

@@ -114,7 +114,8 @@ TEST(cache, serves_shared_layers_and_your_own_and_counts_once_despite_an_overflo
     int bits = neap_fraction_bits(stack);
     for (int step = 0; step < STEPS; step++)
         parts[step] = neap_cache_call(cache, neap_slice(x, 1, step, step + 1));
-    cr_expect_lt(neap_fraction_bits(stack), bits);
+    cr_expect_gt(600 * (STEPS - 1), ldexp(1, 31 - bits), "the last steps should overflow");
+    cr_expect_eq(neap_fraction_bits(stack), bits);
     expect_close(HERE, values_of(neap_concatenate(parts, STEPS, 1)), values_of(neap_call(stack, x)),
                  0, 1e-3);
 }
@@ -205,4 +206,12 @@ TEST(cache, a_failed_call_adds_nothing_and_a_captured_one_is_never_skipped) {
         neap_replay(capture, &y, 1, &y, 1);
         EXPECT_CLOSE(y, neap_slice(whole, 1, step, step + 1), 1e-5);
     }
+}
+
+TEST(cache, refuses_a_recurrent_layer_that_would_forget_its_state) {
+    neap_tensor x = noise(ctx, NEAP_F32, NEAP_SHAPE(2, 1, WIDTH), 1);
+    neap_cache *lstm = neap_cache_open(neap_lstm(neap_root(ctx), "lstm", WIDTH, WIDTH));
+    EXPECT_REFUSED(neap_cache_call(lstm, x), ARGUMENT, "lstm would forget its state", "neap_recur");
+    neap_cache *gru = neap_cache_open(neap_gru(neap_root(ctx), "gru", WIDTH, WIDTH));
+    EXPECT_REFUSED(neap_cache_call(gru, x), ARGUMENT, "gru would forget its state");
 }

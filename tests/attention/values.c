@@ -1,6 +1,8 @@
 /* Attention, rotary positions and SwiGLU, against their formulas written with simpler ops. */
 #include "tests/support/support.h"
 
+#include <float.h>
+
 enum { QUERY, KEY, VALUE, BIAS, INPUT_COUNT };
 
 struct problem {
@@ -183,5 +185,21 @@ TEST(swiglu, is_silu_of_the_gate_times_the_other_even_at_extremes) {
         neap_tensor out =
             neap_swiglu(vector_of(ctx, NEAP_F32, gates), neap_scalar(ctx, NEAP_F32, factors[i]));
         expect_close(text("times %g", factors[i]), values_of(out), expected, 2e-6, 0);
+    }
+}
+
+TEST(attention, a_row_with_one_huge_bias_on_every_key_takes_their_mean) {
+    const double biases[] = {-1e9, -FLT_MAX, 1e9};
+    for (int i = 0; i < 2 * LENGTH(biases); i++) {
+        neap_ctx *own = OPEN_ON(i % 2 ? "reference" : test_device(), .guard_memory = true);
+        neap_shape keys = NEAP_SHAPE(1, 1, 8, 1);
+        neap_tensor value = neap_variable(counting(own, NEAP_F32, keys));
+        neap_tensor ones = neap_ones(own, NEAP_F32, keys);
+        neap_tensor bias = neap_full(own, NEAP_F32, NEAP_SHAPE(1, 1, 8, 8), biases[i / 2]);
+        neap_tensor out = neap_apply_attention(ones, ones, value, .bias = bias);
+        EXPECT_NEAR(out, 1e-5, 3.5, 3.5, 3.5, 3.5, 3.5, 3.5, 3.5, 3.5);
+        neap_backward(neap_sum(out));
+        EXPECT_NEAR(neap_grad(value), 1e-5, 1, 1, 1, 1, 1, 1, 1, 1);
+        close_context(own);
     }
 }

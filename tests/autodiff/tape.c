@@ -175,7 +175,7 @@ TEST(overwriting, a_weight_by_an_update_or_a_gradient_by_another_pass_is_an_erro
     EXPECT_REFUSED(neap_backward(later), ARGUMENT, "overwritten");
 
     neap_backward(neap_square(weight));
-    later = neap_mul(neap_grad(weight), neap_variable(weight));
+    later = neap_mul(neap_detach(neap_grad(weight)), neap_variable(weight));
     neap_backward(neap_square(weight));
     EXPECT_REFUSED(neap_backward(later), ARGUMENT, "overwritten");
 }
@@ -250,4 +250,23 @@ TEST(tape_memory, a_very_long_chain_needs_no_stack_to_run_backward_or_to_be_free
     EXPECT_NEAR(neap_grad(x), 1e-9, pow(1 + 1e-6, times));
     neap_drop(compound(x, times));
     close_context(plain);
+}
+
+TEST(gradients, a_loss_that_is_built_from_one_is_refused_unless_it_is_detached) {
+    neap_tensor x = neap_variable(VECTOR(ctx, NEAP_F32, 3));
+    neap_backward(neap_square(x));
+    neap_tensor penalty = neap_sum(neap_square(neap_grad(x)));
+    EXPECT_REFUSED(neap_backward(neap_add(neap_sum(x), penalty)), ARGUMENT, "neap_grad", "detach");
+    neap_backward(neap_add(neap_sum(x), neap_detach(penalty)));
+    EXPECT_VALUES(neap_grad(x), 7);
+}
+
+TEST(gradients, one_may_shape_a_layers_input_as_in_an_adversarial_example) {
+    neap_layer *layer = neap_linear(neap_root(ctx), "l", 1, 1, .weight_init = NEAP_CONSTANT(2));
+    neap_tensor x = neap_variable(VECTOR(ctx, NEAP_F32, 3));
+    neap_backward(neap_call(layer, x));
+    neap_tensor moved = neap_add(neap_detach(x), neap_grad(x));
+    neap_zero_grads(layer);
+    neap_backward(neap_call(layer, moved));
+    EXPECT_VALUES(neap_grad(neap_weight(layer, "weight")), 5);
 }

@@ -2,6 +2,7 @@
 #include "tests/budget/model.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static struct values train(struct model *model, int steps) {
     for (int i = 0; i < steps; i++)
@@ -60,7 +61,7 @@ TEST(automatic, a_step_that_cannot_fit_is_refused_before_it_runs) {
     int64_t least = neap_plan_step(model.optim, model_loss, &model)->min_budget_bytes;
     cr_expect(isnan(neap_train_step(model.optim, model_loss, &model)));
     EXPECT_ERROR(model.ctx, NEAP_ERROR_MEMORY, text("at least %" PRId64 " bytes", least),
-                 "has 2097152", ".update_in_backward", "int8");
+                 "has 2097152", ".chunk_rows");
     cr_expect_eq(model.real_calls, 0);
     EXPECT_SAME_BITS(weights_of(model.net), before);
     model.batch = 1;
@@ -218,4 +219,40 @@ TEST(automatic, a_captured_step_is_planned_once_and_replays_within_the_least_roo
     cr_expect(model.real_calls == 1 && model.dry_calls == dry_calls);
     EXPECT_SAME_BITS(weights_of(model.net), train_stored(3));
     close_context(model.ctx);
+}
+
+static neap_tensor flow_loss(void *stack) {
+    neap_tensor x = neap_ones(neap_layer_context(stack), NEAP_F32, NEAP_SHAPE(4096, 8));
+    neap_tensor streams[] = {x, x};
+    neap_call_many(stack, streams, 2, streams, 2);
+    return neap_mean(streams[0]);
+}
+
+static double mib_after(const char *message, const char *words) {
+    const char *at = strstr(message, words);
+    cr_assert(at, "no '%s' in: %s", words, message);
+    return strtod(at + strlen(words), NULL);
+}
+
+TEST(automatic, a_refusal_adds_up_and_says_what_reversing_inexact_blocks_would_take) {
+    neap_ctx *own = OPEN(.budget = NEAP_MIB(4));
+    neap_layer *stack = neap_series(neap_root(own), "flow");
+    for (int i = 0; i < 48; i++) {
+        neap_layer *block = neap_affine_coupling(stack, NULL);
+        neap_linear(block, "s", 8, 8, .weight_init = NEAP_CONSTANT(0));
+        neap_linear(block, "t", 8, 8, .weight_init = NEAP_CONSTANT(0));
+        neap_swap(stack, NULL);
+    }
+    neap_optim *optim = neap_sgd(stack);
+    neap_train_step(optim, flow_loss, stack);
+    const char *message = text("%s", neap_message(own));
+    EXPECT_ERROR(own, NEAP_ERROR_MEMORY, "needs a budget", "policy reverse");
+    cr_expect_not(strstr(message, "int8"), "%s", message);
+    double sum = mib_after(message, "weights ") + mib_after(message, "gradients ") +
+                 mib_after(message, "optimizer state ") + mib_after(message, "with workspace ");
+    cr_expect_float_eq(sum, mib_after(message, "at least ") / NEAP_MIB(1), 0.02, "%s", message);
+    neap_set_policy(stack, NEAP_POLICY_REVERSE);
+    const neap_plan *plan = neap_plan_step(optim, flow_loss, stack);
+    cr_expect(strstr(message, text("(%" PRId64 " bytes)", plan->min_budget_bytes)), "%s", message);
+    close_context(own);
 }

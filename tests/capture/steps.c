@@ -121,7 +121,7 @@ TEST(captured_steps, a_stream_that_is_not_finite_fails_a_replay_by_name_and_chan
         STEP_BOTH(twins, 2 * parts - 1);
         set_scale(twins, NAN);
         cr_expect_eq(STEP_BOTH(twins, 1), NEAP_ERROR_NOT_FINITE);
-        set_scale(twins, 1e12);
+        set_scale(twins, 1e25);
         cr_expect_eq(STEP_BOTH(twins, 1), NEAP_ERROR_NOT_FINITE);
         set_scale(twins, 1);
         STEP_BOTH(twins, 2);

@@ -90,7 +90,7 @@ TEST(refusals, a_header_that_was_tampered_with_is_refused_with_the_reason) {
         const char *old, *new, *reason;
         bool reseals;
     } cases[] = {
-        {"version\":\"1", "version\":\"2", "format version 2, and neap", false},
+        {"version\":\"1", "version\":\"3", "format version 3, and neap", false},
         {"neap.checksum", "neap.chicksum", "lost its checksum", false},
         {"step\":\"1", "step\":\"7", "is damaged: its checksum is", false},
         {"step\":\"1", "step\":\"x", "senseless neap.step x", true},

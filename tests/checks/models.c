@@ -46,7 +46,7 @@ static struct values history(bool checks, bool keep_dtypes, int failing_call) {
     neap_backward(pending);
     struct values seen = join_values(weights_of(net), gradients_of(net));
     seen = join_values(seen, values_of(neap_call(net, x)));
-    cr_expect_lt(neap_fraction_bits(neap_child(net, "body")), 20, "x should widen the range");
+    cr_expect_gt(largest_magnitude(seen), 2048, "x should overflow the range");
     close_context(ctx);
     return seen;
 }

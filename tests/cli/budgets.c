@@ -17,7 +17,7 @@ static void expect_refusal(const char *workload, double least) {
 void expect_budgets_to_hold(const char *workload, int count) {
     require_files();
     const char *stored =
-        output_of(text("neap train %s --json --memory store --save stored", workload));
+        output_of(text("neap train %s --json --memory store --overwrite --save stored", workload));
     double most = last(stored, "peak_bytes"), extra = INFINITY;
     double least = last(output_of(text("neap plan %s --json", workload)), "min_budget_bytes");
     expect_refusal(workload, least);
@@ -25,7 +25,7 @@ void expect_budgets_to_hold(const char *workload, int count) {
         double budget = floor(least + (most - least) * i / (count - 1));
         const char *options = text("%s --json --budget %.0f", workload, budget);
         const char *plan = output_of(text("neap plan %s", options));
-        const char *trained = output_of(text("neap train %s --save capped", options));
+        const char *trained = output_of(text("neap train %s --overwrite --save capped", options));
         cr_expect(last(trained, "peak_bytes") <= budget &&
                       last(trained, "peak_bytes") == last(plan, "peak_bytes") &&
                       last(trained, "working_bytes") == last(plan, "working_bytes") &&

@@ -4,10 +4,10 @@
 void expect_capture_to_change_nothing(const char *workload, int replays) {
     require_files();
     const char *plan = output_of(text("neap plan %s --json --capture", workload));
-    const char *plain = output_of(text("neap train %s --json --save plain", workload));
+    const char *plain = output_of(text("neap train %s --json --overwrite --save plain", workload));
     const char *captured =
-        output_of(text("neap train %s --json --save captured --capture --budget %.0f", workload,
-                       field(plan, "min_budget_bytes").at[0]));
+        output_of(text("neap train %s --json --overwrite --save captured --capture --budget %.0f",
+                       workload, field(plan, "min_budget_bytes").at[0]));
     expect_same_bits(workload, field(captured, "replays"), LIST(replays));
     expect_same_bits(workload, field(captured, "peak_bytes"), field(plan, "min_budget_bytes"));
     expect_same_bits(workload, field(captured, "loss"), field(plain, "loss"));

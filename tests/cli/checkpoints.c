@@ -107,9 +107,8 @@ TEST(checkpoints, a_finished_run_is_only_evaluated_and_saved_again) {
 /* fixtures/README.md says how it was made, and where these losses come from. */
 TEST(checkpoints, the_fixture_of_format_1_opens_whole_and_resumes) {
     require_files();
-    const char *path = FIXTURE_FOLDER "/format-1.safetensors";
-    const char *line =
-        text("seq 300 >numbers; neap train lm --data numbers --json --resume '%s'", path);
+    const char *path = write_bytes("old", read_bytes(FIXTURE_FOLDER "/format-1.safetensors"));
+    const char *line = "seq 300 >numbers; neap train lm --data numbers --json --resume old";
     output_of(text("%s --save again", line));
     neap_file *old = neap_file_open(ctx, path), *again = neap_file_open(ctx, path_of("again"));
     cr_expect_eq(neap_checkpoint_step(old), 3);
@@ -122,4 +121,18 @@ TEST(checkpoints, the_fixture_of_format_1_opens_whole_and_resumes) {
     cr_expect_eq(count, 57);
     expect_close(HERE, field(output_of(text("%s --steps 6", line)), "loss"),
                  LIST(5.28641653, 5.08375883, 4.88998652), 0, 1e-4);
+}
+
+TEST(checkpoints, the_fixtures_with_int8_state_resume_from_both_formats) {
+    require_files();
+    static const char *const names[] = {"format-1-int8", "format-2"};
+    for (int i = 0; i < LENGTH(names); i++) {
+        write_bytes("old", read_bytes(text(FIXTURE_FOLDER "/%s.safetensors", names[i])));
+        const char *json = output_of("printf '\\357\\273\\277' >numbers; seq 300 >>numbers; "
+                                     "neap train lm --data numbers --json --resume old --steps 5");
+        const double losses[][2] = {{5.32220316, 5.11090231}, {5.3166647, 5.08387518}};
+        expect_close(names[i], field(json, "loss"), LIST(losses[i][0], losses[i][1]), 0, 2e-3);
+        cr_expect_str_eq(
+            neap_file_metadata(neap_file_open(ctx, path_of("old")), "neap.format_version"), "2");
+    }
 }

@@ -1,6 +1,7 @@
 /* GPT-2 folders, token files and the options of fine-tuning. tests/torch has the arithmetic. */
 #include "tests/cli/resume.h"
 
+#include <signal.h>
 #include <sys/stat.h>
 
 FOLDER_SUITE(gpt2);
@@ -29,7 +30,7 @@ static void write_files(neap_ctx *ctx) {
 
 static void write_model(neap_ctx *ctx) {
     write_files(ctx);
-    cr_assert(run(TUNE "--steps 0 --allow-missing --save gpt2").status == 0);
+    cr_assert(run(TUNE "--steps 0 --allow-missing --overwrite --save gpt2").status == 0);
 }
 
 TEST(gpt2, a_folder_resumes_with_its_adapters_apart_and_a_file_needs_its_folder) {
@@ -41,7 +42,7 @@ TEST(gpt2, a_folder_resumes_with_its_adapters_apart_and_a_file_needs_its_folder)
     output_of(TUNE "--save one.safetensors && " TUNE "--resume one.safetensors --steps 3");
     EXPECT_EXIT(1, "neap train" SHARED "--resume one.safetensors", "GPT-2", "--init");
     write_config("{'activation_function': 'relu', " SIZES "}");
-    EXPECT_EXIT(1, TUNE "--resume one.safetensors", "config_fingerprint");
+    EXPECT_EXIT(1, TUNE "--resume one.safetensors --steps 3", "config_fingerprint");
 }
 
 TEST(gpt2, the_least_budget_is_planned_exactly_and_saves_the_stored_runs_bits) {
@@ -52,8 +53,9 @@ TEST(gpt2, the_least_budget_is_planned_exactly_and_saves_the_stored_runs_bits) {
         const char *plan = output_of(text("neap plan" SHARED "--init gpt2 --json %s", recipes[i]));
         double least = field(plan, "min_budget_bytes").at[0];
         const char *line = text(TUNE "--json %s --budget %.0f", recipes[i], least);
-        cr_expect(field(output_of(text("%s --save least", line)), "peak_bytes").at[0] == least);
-        output_of(text(TUNE "%s --memory store --save stored", recipes[i]));
+        cr_expect(field(output_of(text("%s --overwrite --save least", line)), "peak_bytes").at[0] ==
+                  least);
+        output_of(text(TUNE "%s --memory store --overwrite --save stored", recipes[i]));
         cr_expect(same_files("least/model.safetensors", "stored/model.safetensors"));
         cr_expect_not(same_files("least/model.safetensors", "gpt2/model.safetensors"));
     }
@@ -72,6 +74,36 @@ TEST(gpt2, a_plan_needs_no_data_whatever_the_type_of_the_ids) {
                                      "--data ids.npy --steps 1");
         EXPECT_SAME_BITS(field(json, "working_bytes"), field(plan, "working_bytes"));
     }
+}
+
+TEST(gpt2, a_folder_of_links_into_a_cache_is_never_written_through) {
+    write_model(ctx);
+    output_of(
+        "echo '{{ x }}' >gpt2/chat_template.jinja; mv gpt2 cache; cp -r cache kept; mkdir gpt2;"
+        "ln -s \"$PWD\"/cache/* gpt2");
+    EXPECT_EXIT(1, TUNE "--save gpt2", "already exists", "--overwrite");
+    output_of(TUNE "--save gpt2 --overwrite && diff -r cache kept && " TUNE "--save tuned");
+    cr_expect(same_files("gpt2/model.safetensors", "tuned/model.safetensors"));
+    cr_expect(same_files("tuned/chat_template.jinja", "kept/chat_template.jinja"));
+}
+
+TEST(gpt2, another_config_is_replaced_only_when_asked_and_a_resumed_folder_is_saved_again) {
+    write_model(ctx);
+    EXPECT_EXIT(1, "mkdir tuned; echo mine >tuned/config.json; " TUNE "--save tuned",
+                "tuned/config.json");
+    output_of(TUNE
+              "--save tuned --overwrite && neap train lm --data ids.npy --resume tuned --steps 3");
+    cr_expect_eq(neap_checkpoint_step(neap_file_open(ctx, path_of("tuned/checkpoint.neap"))), 3);
+}
+
+TEST(gpt2, a_second_run_on_one_folder_names_the_first) {
+    write_model(ctx);
+    struct process first =
+        launch("train" SHARED "--init gpt2 --json --steps 1000000000 --save tuned");
+    next_line(first);
+    EXPECT_EXIT(1, TUNE "--save tuned/", text("another run, process %d,", first.id));
+    kill(first.id, SIGKILL);
+    fatal_signal(first);
 }
 
 TEST(gpt2, a_config_that_is_not_gpt2s_is_refused_with_the_cause) {
@@ -131,6 +163,9 @@ TEST(gpt2, the_byte_model_takes_ids_too) {
     neap_tensor ids = neap_from_array(ctx, NEAP_U8, NEAP_SHAPE((int64_t)bytes.length), bytes.at);
     neap_write_npy(neap_cast(ids, NEAP_I64), path_of("ids.npy"));
     EXPECT_SAME_BITS(field(output_of(TINY "--json --data ids.npy"), "loss"), losses);
+    if (HAS_ZLIB)
+        EXPECT_SAME_BITS(
+            field(output_of("gzip -k ids.npy; " TINY "--json --data ids.npy.gz"), "loss"), losses);
     neap_write_npy(VECTOR(ctx, NEAP_I32, 256), path_of("ids.npy"));
     EXPECT_EXIT(1, TINY "--data ids.npy", "token id 256", "256 tokens");
 }

@@ -141,7 +141,7 @@ TEST(images, bad_data_is_refused_with_the_files_name) {
 TEST(images, saving_never_overwrites_the_data) {
     require_files();
     write_data();
-    EXPECT_EXIT(2, IMAGES "--save t10k-labels-idx1-ubyte", "would overwrite");
+    EXPECT_EXIT(2, IMAGES "--overwrite --save t10k-labels-idx1-ubyte", "would overwrite");
 }
 
 TEST(images, a_captured_run_records_its_short_batch_apart) {

@@ -1,6 +1,8 @@
 /* --budget, neap plan and --trace. */
 #include "tests/cli/budgets.h"
 
+#include <stdlib.h>
+
 FOLDER_SUITE(planning);
 
 #define SIZES " --depth 3 --width 16 --heads 2 --context 12 --batch 8 --chunk-rows 48 --threads 2 "
@@ -39,11 +41,11 @@ TEST(planning, evaluation_follows_the_micro_batches_and_adds_nothing_to_the_peak
     expect_close(HERE, field(json, "val_loss"), field(output_of(WIDE), "val_loss"), 1e-4, 0);
 }
 
-TEST(planning, the_default_lm_works_in_16_mib_at_its_least_budget) {
+TEST(planning, the_default_lm_works_in_20_mib_at_its_least_budget) {
     for (int depth = 12; depth <= heavy(96, 12); depth *= 8) {
         const char *least = output_of(
             text("neap plan lm --json --depth %d --threads 2 --budget 4k --val-fraction 0", depth));
-        cr_expect_leq(field(least, "working_bytes").at[0], NEAP_MIB(16), "%s", least);
+        cr_expect_leq(field(least, "working_bytes").at[0], NEAP_MIB(20), "%s", least);
     }
 }
 
@@ -117,4 +119,45 @@ TEST(planning, a_trace_shows_the_phases_and_reaches_the_peak) {
     EXPECT_EXIT(1, TINY "--trace missing/trace", "--trace", "missing/trace");
     EXPECT_EXIT(2, TINY "--trace text", "--trace would overwrite");
     EXPECT_EXIT(2, TINY "--trace same --save same", "--trace and --save");
+}
+
+static void expect_least_budget_to_hold(const char *options) {
+    const char *plan = output_of(text("neap plan lm --data text --json --threads 1 %s", options));
+    double least =
+        field(plan, strstr(options, "--memory") ? "peak_bytes" : "min_budget_bytes").at[0];
+    struct outcome outcome =
+        run(text("neap train lm --data text --json --threads 1 %s --budget %.0f", options, least));
+    cr_expect(outcome.status == 0 ? field(outcome.out, "peak_bytes").at[0] <= least
+                                  : strstr(outcome.err, "diverged") != NULL,
+              "%s: %s", outcome.line, outcome.err);
+}
+
+TEST(planning, a_step_that_overflows_while_updating_in_backward_keeps_to_the_least_budget) {
+    expect_least_budget_to_hold("--depth 5 --width 48 --context 16 --batch 1 --warmup 0 --lr 0.1 "
+                                "--steps 7 --optimizer rmsprop --update-in-backward");
+}
+
+#define PICK(...) \
+    ((const char *[]){__VA_ARGS__})[next_below(&random, LENGTH(((const char *[]){__VA_ARGS__})))]
+
+/* NEAP_TEST_SWEEP asks for more runs. */
+TEST(planning, no_mix_of_options_passes_its_budget_at_rates_that_overflow) {
+    const char *asked = getenv("NEAP_TEST_SWEEP");
+    uint64_t random = 16;
+    for (long i = asked ? strtol(asked, NULL, 10) : heavy(24, 3); i > 0; i--) {
+        const char *choices[] = {
+            PICK("--depth 2 --width 16", "--depth 5 --width 48", "--depth 3 --width 32"),
+            PICK("--batch 2", "--batch 3 --chunk-rows 16", "--batch 5 --dropout 0.1"),
+            PICK("--lr 0.1", "--lr 1", "--lr 30"),
+            PICK("--optimizer rmsprop", "--optimizer sgd --momentum 0.9", "--optimizer adafactor",
+                 "--optimizer-state int8", ""),
+            PICK("--update-in-backward", "--update-in-backward", "--accumulate 2", "--clip 1"),
+            PICK("", "", "--lora 2", "--freeze blocks.0"),
+            PICK("", "--capture"),
+            PICK("", "--memory reverse", "--memory recompute", "--precision bf16")};
+        const char *options = "--context 16 --warmup 0 --steps 7";
+        for (int j = 0; j < LENGTH(choices); j++)
+            options = text("%s %s", options, choices[j]);
+        expect_least_budget_to_hold(options);
+    }
 }

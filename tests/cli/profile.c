@@ -15,8 +15,8 @@ TEST(profile, changes_no_bits_and_is_json_before_the_closing_line) {
     static const char *const companions[] = {"", "--capture", "--trace trace"};
     const char *plain = output_of(TINY "--json --dropout 0.1 --save plain");
     for (int i = 0; i < LENGTH(companions); i++) {
-        const char *json =
-            output_of(text(TINY "--json --dropout 0.1 --save model --profile %s", companions[i]));
+        const char *json = output_of(
+            text(TINY "--json --dropout 0.1 --overwrite --save model --profile %s", companions[i]));
         expect_same_bits(companions[i], field(json, "loss"), field(plain, "loss"));
         expect_same_bits(companions[i], field(json, "peak_bytes"), field(plain, "peak_bytes"));
         cr_expect(same_files("model", "plain"));

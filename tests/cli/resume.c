@@ -4,8 +4,9 @@
 void expect_resuming_to_change_nothing(struct resumption run) {
     require_files();
     const char *begun = text("%s %s --json", run.start, run.options);
-    const char *whole = output_of(text("%s --steps %d --save whole", begun, 2 * run.half));
-    const char *first = output_of(text("%s --steps %d --save parts", begun, run.half));
+    const char *whole =
+        output_of(text("%s --steps %d --overwrite --save whole", begun, 2 * run.half));
+    const char *first = output_of(text("%s --steps %d --overwrite --save parts", begun, run.half));
     const char *second = output_of(text("%s %s --json --resume parts --steps %d --save parts",
                                         run.start, run.changes ? run.changes : "", 2 * run.half));
     const char *const lists[] = {"step", "loss"}, *const results[] = {"steps", "val_loss"};

@@ -6,8 +6,8 @@ FOLDER_SUITE(sampling);
 #define SAMPLE "neap sample --threads 1 --model model "
 #define REPLACEMENT "\xEF\xBF\xBD"
 
-/* Writes "model" as PyTorch would, without metadata. Whatever it has read, it predicts each of
- * `bytes` at half the probability of the one before, and nothing else. */
+/* Writes "model", and "bare" as PyTorch would, without metadata. Whatever it has read, it predicts
+ * each of `bytes` at half the probability of the one before, and nothing else. */
 static void write_fixed_model(neap_ctx *ctx, const char *bytes) {
     require_files();
     output_of(TINY "--steps 0 --val-fraction 0 --save model");
@@ -19,7 +19,9 @@ static void write_fixed_model(neap_ctx *ctx, const char *bytes) {
         neap_assign(all.at[i].tensor, strcmp(all.at[i].name, "head.bias") == 0
                                           ? vector_of(ctx, NEAP_F32, bias)
                                           : neap_scalar(ctx, NEAP_F32, 0));
-    neap_save_tensors(ctx, path_of("model"), all.at, all.count);
+    neap_save_tensors(ctx, path_of("bare"), all.at, all.count);
+    neap_save_tensors(ctx, path_of("model"), all.at, all.count,
+                      .metadata = &(neap_metadata){"heads", "2"}, .metadata_count = 1);
 }
 
 static double share_of(char byte, const char *options) {
@@ -58,11 +60,12 @@ TEST(sampling, the_seed_decides_the_sample) {
     cr_expect_str_neq(output_of(SAMPLE "--length 64 --seed 2"), first);
 }
 
-TEST(sampling, a_file_without_its_heads_gets_a_warning_unless_they_are_given) {
+TEST(sampling, a_file_without_its_heads_is_refused_unless_they_are_given) {
     write_fixed_model(ctx, "a");
-    EXPECT_HAS(run(SAMPLE "--length 1").err, "assuming --heads 4");
-    cr_expect_str_empty(run(SAMPLE "--length 1 --heads 2").err);
-    EXPECT_EXIT(2, SAMPLE "--heads 3", "--heads 3", "16");
+    EXPECT_EXIT(2, SAMPLE "--model bare", "bare: does not record", "give --heads");
+    EXPECT_EXIT(2, TRAIN "--init bare", "bare: does not record", "give --heads");
+    cr_expect_str_empty(run(SAMPLE "--model bare --length 1 --heads 2").err);
+    EXPECT_EXIT(2, SAMPLE "--model bare --heads 3", "--heads 3", "16");
 }
 
 TEST(sampling, json_is_valid_text_whatever_the_bytes) {

@@ -6,7 +6,8 @@
 FOLDER_SUITE(seq2seq);
 
 #define SEQ2SEQ "neap train seq2seq --data pairs --hidden 19 --batch 4 --threads 1 "
-#define LEARN SEQ2SEQ "--val-fraction 0 --steps 200 --lr 2e-2 --schedule cosine --save model "
+#define LEARN \
+    SEQ2SEQ "--val-fraction 0 --steps 200 --lr 2e-2 --schedule cosine --overwrite --save model "
 #define TRANSLATE "neap translate --model model --threads 1 "
 
 static void write_pairs(void) {
@@ -43,6 +44,8 @@ TEST(seq2seq, a_saved_file_translates_with_no_further_option) {
     struct outcome odd = run(TRANSLATE "'Hi\u20AC' '' 'Hi, and far longer than any that it saw'");
     cr_expect(odd.status == 0 && count_lines(odd.out) == 3 && strncmp(odd.out, "Salut\n", 6) == 0);
     EXPECT_HAS(odd.err, "U+20AC");
+    EXPECT_HAS(output_of(TRANSLATE "--json 'Hi\u20AC'"), "\"unknown\": \"U+20AC\"");
+    EXPECT_EXIT(1, TRANSLATE "--json Hi '\u4F60 \u597D.'", "text 2 has no letter", "U+4F60");
 }
 
 static struct values saved(neap_ctx *ctx, const char *name) {
@@ -58,7 +61,7 @@ TEST(seq2seq, weights_start_as_in_keras_and_all_train_but_an_lstms_second_bias) 
     neap_tensor recurrent = neap_file_read(start, "encoder.weight_hh_l0");
     EXPECT_NEAR(neap_matmul(neap_transpose(recurrent, 0, 1), recurrent), 1e-6, 1, 0, 0, 1);
 
-    output_of(SEQ2SEQ "--hidden 2 --steps 3 --save model");
+    output_of(SEQ2SEQ "--hidden 2 --steps 3 --overwrite --save model");
     neap_file_entry entry = {.size = sizeof entry};
     int count = 0;
     for (; neap_file_list(start, count, &entry); count++) {
@@ -90,14 +93,26 @@ TEST(seq2seq, it_keeps_to_every_budget) {
                            heavy(4, 2));
 }
 
+TEST(seq2seq, chosen_columns_give_the_clean_files_run_and_are_resumed) {
+    require_files();
+    write_pairs();
+    output_of("awk -F '\\t' '{ print NR FS $1 FS NR + 9 FS $2 }' pairs >export");
+    EXPECT_EXIT(1, SEQ2SEQ "--data export", "export: has 4 columns", "--columns, as in 2,4");
+    EXPECT_EXIT(2, SEQ2SEQ "--data export --columns 2", "--columns wants two");
+    struct values first = run_for("--data export --columns 2,4 --steps 2 --save run", "loss");
+    struct values rest = run_for("--data export --resume run --steps 4", "loss");
+    EXPECT_SAME_BITS(join_values(first, rest), run_for("--steps 4", "loss"));
+}
+
 TEST(seq2seq, bad_pairs_and_options_are_named) {
     write_pairs();
     EXPECT_EXIT(1, SEQ2SEQ "--pairs 1", "pairs: gives 1 pair,", "none to train on");
     EXPECT_EXIT(1, SEQ2SEQ "--data text", "text: line 1 has no tab");
-    EXPECT_HAS(run("printf 'Title\\t\\na\\tb\\n' >titled; " SEQ2SEQ "--data titled").err,
-               "titled: line 1 has an empty target");
-    EXPECT_HAS(run("printf 'Source\\tTarget\\na\\tb\\n' >headed; " SEQ2SEQ "--data headed").err,
-               "headed: line 1 is read as a pair; if it is a header, give --skip-lines 1");
+    EXPECT_EXIT(1, "printf 'Title\\t\\na\\tb\\n' >titled; " SEQ2SEQ "--data titled",
+                "titled: line 1", "looks like a title");
+    EXPECT_EXIT(1, "printf 'Source\\tTarget\\na\\tb\\n' >headed; " SEQ2SEQ "--data headed",
+                "looks like a header", "--skip-lines 1", "--no-header");
+    output_of(SEQ2SEQ "--data headed --no-header --steps 1");
     EXPECT_EXIT(1, SEQ2SEQ "--data headed --skip-lines 1", "headed: gives 1 pair,");
     EXPECT_EXIT(2, SEQ2SEQ "--cell rnn", "--cell", "lstm or gru");
     EXPECT_EXIT(2, SEQ2SEQ "--save pairs", "would overwrite");
@@ -134,7 +149,7 @@ TEST(seq2seq, a_file_that_does_not_fit_is_named) {
     save_again(ctx, NULL);
     EXPECT_EXIT(1, TRANSLATE "Hi", "model: does not record its symbols", "--steps 0");
     EXPECT_EXIT(1, SEQ2SEQ "--init model --pairs 2", "model: has 10 source symbols", "have 6");
-    output_of(SEQ2SEQ "--init model --steps 0 --save model && " TRANSLATE "Hi");
+    output_of(SEQ2SEQ "--init model --steps 0 --overwrite --save model && " TRANSLATE "Hi");
 }
 
 TEST(seq2seq, a_captured_run_saves_the_same_file_with_either_cell) {

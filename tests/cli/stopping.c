@@ -45,12 +45,13 @@ TEST(stopping, a_run_that_is_killed_at_twenty_random_moments_ends_with_the_unbro
     cr_expect_eq(count_files(), files + 1, "only \"whole\" is new");
 }
 
-TEST(stopping, ctrl_c_and_sigterm_finish_the_step_and_save) {
+TEST(stopping, a_signal_to_stop_finishes_the_step_and_saves) {
     require_files();
-    const int signals[] = {SIGINT, SIGTERM};
-    const char *const names[] = {"SIGINT", "SIGTERM"};
+    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1};
+    const char *const names[] = {"SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"};
+    (void)signal(SIGHUP, SIG_DFL); /* as the tests may run under nohup */
     for (int i = 0; i < LENGTH(signals); i++) {
-        struct process process = launch(text(ENDLESS "--save run %s", i ? "--resume run" : ""));
+        struct process process = launch(i ? ENDLESS "--resume run" : ENDLESS "--save run");
         const char *step = next_line(process);
         kill(process.id, signals[i]);
         const char *last = next_line(process);
@@ -64,16 +65,32 @@ TEST(stopping, ctrl_c_and_sigterm_finish_the_step_and_save) {
     expect_unbroken_bits(ctx);
 }
 
-TEST(stopping, a_new_run_warns_before_it_replaces_an_unfinished_one) {
+TEST(stopping, a_new_run_is_refused_while_another_runs_and_after_that_was_killed) {
     require_files();
     struct process process = launch(ENDLESS "--save run --save-every 1");
     next_line(process);
+    EXPECT_EXIT(1, TINY "--overwrite --save ./run", text("another run, process %d,", process.id));
+    output_of(TINY "--save beside");
     kill(process.id, SIGKILL);
     fatal_signal(process);
-    long long step = saved_step(ctx);
-    EXPECT_HAS(run(TINY "--save run").err,
-               text("run holds an unfinished run, at step %lld of 1000000000", step));
-    cr_expect_str_empty(run(TINY "--save run").err, "a finished run needs no warning");
+    EXPECT_EXIT(1, TINY "--save run", "run: holds an unfinished run", "--resume", "--overwrite");
+}
+
+TEST(stopping, a_run_whose_output_closes_is_saved) {
+    require_files();
+    struct outcome outcome = run("{ neap " ENDLESS "--save run; echo $? >status; } | head -n 1");
+    EXPECT_HAS(outcome.err, "cannot write to standard output");
+    cr_expect_str_eq(read_bytes(path_of("status")).at, "1\n");
+    expect_unbroken_bits(ctx);
+}
+
+TEST(stopping, a_run_whose_evaluation_fails_is_saved) {
+    require_files();
+    struct outcome outcome = run(TINY "--lr 1e30 --warmup 0 --steps 1 --save run");
+    cr_expect(outcome.status == 1 && !strstr(outcome.err, "diverged"), "%s", outcome.err);
+    EXPECT_HAS(outcome.err, "the evaluation failed");
+    EXPECT_HAS(outcome.err, "saved as run");
+    cr_expect_eq(saved_step(ctx), 1);
 }
 
 TEST(stopping, ctrl_c_saves_although_it_also_ended_the_reader_of_the_output) {

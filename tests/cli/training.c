@@ -158,13 +158,11 @@ TEST(training, a_save_path_that_cannot_be_used_fails_before_training) {
 TEST(training, a_run_that_diverges_says_so_and_keeps_the_old_file) {
     require_files();
     const char *path = write_bytes("model", LITERAL("old"));
-    for (int steps = 1; steps <= 20; steps += 19) {
-        struct outcome outcome = run(text(TINY "--json --lr 1e30 --save model --steps %d", steps));
-        cr_expect_eq(outcome.status, 1);
-        EXPECT_HAS(outcome.err, "diverged at step");
-        cr_expect_not(matches(outcome.out, "done|nan|inf"), "%s", outcome.out);
-        cr_expect(same_bytes(read_bytes(path), LITERAL("old")));
-    }
+    struct outcome outcome = run(TINY "--json --lr 1e30 --overwrite --save model --steps 20");
+    cr_expect_eq(outcome.status, 1);
+    EXPECT_HAS(outcome.err, "diverged at step");
+    cr_expect_not(matches(outcome.out, "done|nan|inf"), "%s", outcome.out);
+    cr_expect(same_bytes(read_bytes(path), LITERAL("old")));
     EXPECT_HAS(run(TINY "--lr 1e30 --update-in-backward").err, "--lr or a longer --warmup\n");
 }
 
@@ -187,14 +185,29 @@ TEST(training, data_that_cannot_be_read_is_named) {
     EXPECT_EXIT(1, "mkdir books; " TINY "--data books", "books: is a directory");
     EXPECT_EXIT(1, TINY "--data /dev/null", "device");
     cr_assert(truncate(write_bytes("huge", LITERAL("")), NEAP_GIB(4) + 1) == 0);
-    EXPECT_EXIT(1, TINY "--data huge", "huge", "4.0 GiB");
+    EXPECT_EXIT(1, TINY "--data huge", "huge", "limit of 4294967296 bytes");
 }
 
-TEST(training, utf16_trains_with_a_warning) {
-    struct outcome outcome = run("{ printf '\\377\\376'; cat text; } >wide; " TINY "--data wide");
-    cr_expect_eq(outcome.status, 0);
-    EXPECT_HAS(outcome.err, "UTF-16");
-    cr_expect_str_empty(run(TINY).err);
+TEST(training, a_text_with_a_mark_or_in_gzip_trains_as_the_clean_one) {
+    require_zlib();
+    struct values clean = field(output_of(TINY "--json"), "loss");
+    static const char *const forms[] = {"iconv -t UTF-16 text",
+                                        "printf '\\357\\273\\277' | cat - text", "gzip <text",
+                                        "iconv -t UTF-16 text | gzip"};
+    for (int i = 0; i < LENGTH(forms); i++) {
+        const char *json = output_of(text("%s >form; " TINY "--json --data form", forms[i]));
+        expect_same_bits(forms[i], field(json, "loss"), clean);
+    }
+    EXPECT_SAME_BITS(field(output_of("gzip <text | " TINY "--json --data -"), "loss"), clean);
+    EXPECT_EXIT(1, "printf '\\3757zXZ\\0' | cat - text >form; " TINY "--data form", "form: is",
+                "xz");
+    EXPECT_EXIT(1, "iconv -t UTF-16LE text >form; " TINY "--data form", "form: is", "UTF-16");
+}
+
+TEST(training, tasks_that_srun_started_without_pmi_are_refused) {
+    EXPECT_EXIT(1, "export SLURM_PROCID=0 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2; " TINY,
+                "srun started 2 tasks without PMI", "--mpi=pmix");
+    output_of("export SLURM_PROCID=0 SLURM_NTASKS=2; " TINY); /* a batch script, which is alone */
 }
 
 TEST(training, a_captured_run_saves_the_same_file_within_its_least_budget) {

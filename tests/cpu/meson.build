@@ -1,6 +1,7 @@
 cpu_tests = executable(
   'test_cpu',
-  files('../precision/products.c', 'bf16.c', 'device.c', 'edges.c', 'functions.c', 'pretend.c', 'recurrent.c'),
+  files('bf16.c', 'device.c', 'edges.c', 'functions.c', 'pretend.c', 'process.c', 'recurrent.c'),
+  files('../precision/products.c', '../../tensor/cgroup.c'),
   dependencies: [test_support, openmp],
   override_options: unoptimised,
   build_by_default: false,

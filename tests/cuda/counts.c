@@ -19,23 +19,24 @@ enum {
 
 enum pass { FORWARD, BACKWARD, UPDATE };
 
-/* With the floats that are read or written, for each row and for the whole batch. */
+/* With the floats that are read or written, for each row and for the whole batch. A stream's
+ * element counts as two. */
 static const struct work {
     const char *name;
     enum pass pass;
     int launches, products, per_row, per_batch;
 } LAYER[] = {
-    {"reading a stream", FORWARD, HALVES, .per_row = HALVES * 2 * WIDTH},
+    {"reading a stream", FORWARD, HALVES, .per_row = HALVES * 3 * WIDTH},
     {"norm", FORWARD, HALVES, .per_row = (2 * WIDTH + 2) * HALVES},
     {"linear", FORWARD, 0, LINEARS, LINEAR_INPUTS + LINEAR_OUTPUTS, PARAMETERS},
-    {"attention", FORWARD, 1, .per_row = 4 * WIDTH + 1},
+    {"attention", FORWARD, 1, .per_row = 4 * WIDTH + 2},
     {"GELU", FORWARD, 1, .per_row = 2 * HIDDEN},
-    {"adding to a stream, and its check", FORWARD, 2 * HALVES, .per_row = HALVES * 3 * WIDTH},
+    {"adding to a stream, and its check", FORWARD, 2 * HALVES, .per_row = HALVES * 5 * WIDTH},
     {"bias", BACKWARD, LINEARS, .per_row = LINEAR_OUTPUTS},
     {"linear", BACKWARD, 0, 2 * LINEARS, 2 * (LINEAR_INPUTS + LINEAR_OUTPUTS),
      MULTIPLIERS + PARAMETERS},
     {"GELU", BACKWARD, 1, .per_row = 3 * HIDDEN},
-    {"attention", BACKWARD, 2, .per_row = 2 * (6 * WIDTH + 2)},
+    {"attention", BACKWARD, 2, .per_row = 2 * (6 * WIDTH + 3)},
     {"norm", BACKWARD, 2 * HALVES, .per_row = (5 * WIDTH + 4) * HALVES},
     {"adding to a stream's gradient", BACKWARD, HALVES, .per_row = HALVES * 3 * WIDTH},
     {"the gradient's norm, and AdamW", UPDATE, .per_batch = 8 * PARAMETERS},

@@ -43,7 +43,7 @@ TEST(seq2seq, a_file_from_the_cpu_translates_alike) {
     require_files();
     write_pairs();
     for (int i = 0; i < LENGTH(cells); i++) {
-        output_of(text(SEQ2SEQ "--cell %s --steps 100 --save model", cells[i]));
+        output_of(text(SEQ2SEQ "--cell %s --steps 100 --overwrite --save model", cells[i]));
         const char *line = "neap translate --model model --beams 3 --device %s ab ba";
         const char *expected = output_of(text(line, "cpu"));
         cr_expect_gt(strlen(expected), 2);

@@ -223,3 +223,57 @@ TEST(loading, adapters_alone_can_be_saved_and_loaded) {
               .user = &notes);
     cr_expect_str_eq(notes, "-weight -bias -count ");
 }
+
+TEST(loading, an_extra_tensor_of_a_narrow_type_is_passed_over) {
+    require_files();
+    neap_parameter(neap_root(ctx), "w", NEAP_SCALAR, NEAP_CONSTANT(0));
+    static const char *const extras[] = {"'F8_E4M3FNUZ','shape':[3]", "'F8_E5M2FNUZ','shape':[3]",
+                                         "'F4','shape':[2,3]", "'F6_E2M3','shape':[4]",
+                                         "'F6_E3M2','shape':[4]"};
+    for (int i = 0; i < LENGTH(extras); i++) {
+        const char *header = text("{'w':{'dtype':'F32','shape':[],'data_offsets':[0,4]},"
+                                  "'x':{'dtype':%s,'data_offsets':[4,7]}}",
+                                  extras[i]);
+        neap_assign(neap_weight(neap_root(ctx), "w"), neap_scalar(ctx, NEAP_F32, 0));
+        neap_load(neap_root(ctx),
+                  write_safetensors("file", header,
+                                    LITERAL("\0\0\0\x40"
+                                            "abc")),
+                  .allow_extra = true);
+        EXPECT_VALUES(neap_weight(neap_root(ctx), "w"), 2);
+    }
+}
+
+TEST(loading, a_null_character_in_metadata_is_read_as_the_replacement_character) {
+    require_files();
+    const char *header = "{'__metadata__':{'a\\u0000':'b\\u0000c','d':'\\\\u0000'}}";
+    neap_file *file = neap_file_open(ctx, write_safetensors("file", header, LITERAL("")));
+    REQUIRE_OK(ctx);
+    cr_expect_str_eq(neap_file_metadata(file, "a\uFFFD"), "b\uFFFD"
+                                                          "c");
+    cr_expect_str_eq(neap_file_metadata(file, "d"), "\\u0000");
+}
+
+static neap_layer *adapted(neap_ctx *ctx, const char *name, double alpha) {
+    neap_layer *layer =
+        neap_linear(neap_root(ctx), name, 3, 3, .weight_init = NEAP_CONSTANT(1), .bias = false);
+    neap_add_lora(layer, 2, .alpha = alpha);
+    return layer;
+}
+
+TEST(loading, adapters_bring_their_alpha_unless_the_model_was_given_another) {
+    require_files();
+    neap_layer *saved = adapted(ctx, "saved", 16), *fresh = adapted(ctx, "fresh", 0);
+    neap_assign(neap_weight(saved, "lora_B.weight"), noise(ctx, NEAP_F32, NEAP_SHAPE(3, 2), 1));
+    neap_tensor x = noise(ctx, NEAP_F32, NEAP_SHAPE(3), 2);
+    neap_save(saved, path_of("adapters"), .only = "lora_*");
+    neap_load(fresh, path_of("adapters"), .allow_missing = true);
+    EXPECT_SAME_BITS(values_of(neap_call(fresh, x)), values_of(neap_call(saved, x)));
+    EXPECT_REFUSED(neap_load(adapted(ctx, "other", 8), path_of("adapters"), .allow_missing = true),
+                   FILE, "saved with alpha 16", "has 8");
+
+    neap_layer *resumed = adapted(ctx, "resumed", 0);
+    neap_save_checkpoint(saved, path_of("checkpoint"));
+    neap_resume(resumed, path_of("checkpoint"));
+    EXPECT_SAME_BITS(values_of(neap_call(resumed, x)), values_of(neap_call(saved, x)));
+}

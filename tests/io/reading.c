@@ -125,7 +125,7 @@ TEST(reading, a_damaged_header_is_refused_with_its_cause) {
         {"{'x':{'dtype':'F64','data_offsets':[0,8]}}", "shape of x"},
         {"{'__metadata__':{'k':1}}", "under k is not a string"},
         {"{'__metadata__':[]}", "not an object"},
-        {"{'__metadata__':{'neap.format_version':'2'}}", "format version 2"},
+        {"{'__metadata__':{'neap.format_version':'3'}}", "format version 3"},
         {"{'__metadata__':{'neap.format_version':'one'}}", "senseless"},
         {"{'\xFF':1}", "damaged at byte"},
         {"{'x' 1}", "damaged at byte 14: ':' expected"},

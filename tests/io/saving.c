@@ -206,3 +206,55 @@ TEST(saving, a_path_can_be_checked_without_a_trace) {
     cr_assert(symlink("absent", path_of("link")) == 0);
     EXPECT_REFUSED(neap_check_save_path(ctx, path_of("link")), FILE, "leads nowhere");
 }
+
+TEST(saving, a_replaced_file_keeps_its_owner_and_its_group) {
+    enum { NOBODY = 65534 };
+    require_files();
+    const char *path = write_bytes("file", LITERAL("old"));
+    if (chown(path, NOBODY, NOBODY - 1) != 0)
+        skip_test("only root can give a file away");
+    cr_assert(chmod(path, S_IRUSR) == 0);
+    neap_save_bytes(ctx, path, "new", 3);
+    struct stat status;
+    cr_assert(stat(path, &status) == 0 && same_bytes(read_bytes(path), LITERAL("new")));
+    cr_expect(status.st_uid == NOBODY && status.st_gid == NOBODY - 1);
+    cr_expect_eq(status.st_mode & ALLPERMS, S_IRUSR);
+}
+
+TEST(saving, a_link_can_be_replaced_in_place_of_the_file_that_it_leads_to) {
+    require_files();
+    const char *cached = write_bytes("cached", LITERAL("old"));
+    cr_assert(symlink(cached, path_of("weights")) == 0 && symlink(cached, path_of("config")) == 0);
+    neap_save(neap_root(ctx), path_of("weights"), .replace_link = true);
+    neap_save_bytes(ctx, path_of("config"), "new", 3);
+    cr_expect(same_bytes(read_bytes(cached), LITERAL("old")));
+    cr_expect(same_bytes(read_bytes(path_of("config")), LITERAL("new")));
+    cr_expect(neap_file_open(ctx, path_of("weights")));
+}
+
+TEST(saving, a_checkpoint_past_the_limit_on_values_is_refused_before_it_has_any_state) {
+    require_files();
+    if (heavy(false, true))
+        skip_test("it takes a hundred thousand parameters");
+    neap_ctx *own = OPEN();
+    for (int i = 0; i < 110000; i++) {
+        char name[16];
+        (void)snprintf(name, sizeof name, "%d", i);
+        neap_parameter(neap_root(own), name, NEAP_SHAPE(1, 1, 1, 1, 1, 1, 1, 1), NEAP_CONSTANT(0));
+    }
+    cr_expect_eq(neap_check_checkpoint(neap_root(own), path_of("run")), NEAP_OK);
+    neap_check_checkpoint(neap_root(own), path_of("run"), .optims = {neap_adam(neap_root(own))});
+    EXPECT_ERROR(own, NEAP_ERROR_FILE, "values, and the limit is 5000000");
+    cr_expect_eq(count_files(), 0);
+    close_context(own);
+}
+
+TEST(saving, two_tensors_of_a_file_are_compared_to_their_last_element) {
+    require_files();
+    neap_tensor a = counting(ctx, NEAP_F32, NEAP_SHAPE(40000));
+    const neap_named_tensor all[] = {{"a", a}, {"same", a}, {"other", neap_clamp(a, 0, 39998)}};
+    neap_save_tensors(ctx, path_of("file"), all, LENGTH(all));
+    neap_file *file = neap_file_open(ctx, path_of("file"));
+    cr_expect(neap_file_equal(file, "a", "same") && !neap_file_equal(file, "a", "other"));
+    EXPECT_REFUSED(neap_file_equal(file, "a", "absent"), FILE, "no tensor absent");
+}

@@ -45,8 +45,8 @@ TEST(pairs, a_file_reads_the_same_however_it_was_saved) {
         {LITERAL(FIRST "\tCC-BY 2.0\tmore\n" SECOND "\t\n"), 2},
         {utf16(wide, false), 2},
         {utf16(wide, true), 2},
-        {utf16(wide + 1, false), 2},
-        {utf16(wide + 1, true), 2},
+        {LITERAL("Go.,Va !\r\n,\r\n\"Wow\",\u00C7a \U0001F600"), 3},
+        {LITERAL(MARK "\"Go.\";\"Va !\";x\nWow;\u00C7a \U0001F600;\"y\n;z\"\n"), 2},
     };
     for (int i = 0; i < LENGTH(files); i++) {
         const neap_pairs *pairs = read_file(ctx, files[i].bytes);
@@ -62,6 +62,8 @@ TEST(pairs, quotes_are_text_unless_the_whole_file_shows_that_they_are_a_spreadsh
         {"\"a\"\t\"b\"\n", "a\tb\n"},
         {"\"\"\"a\"\" b\"\tc\n\"d, e\"\tf\n", "\"a\" b\tc\nd, e\tf\n"},
         {"\"\"\t\"\"\t\"\"\n\"a\"\t\"b\"\n\"\"\n", "a\tb\n"},
+        {"\"a, b\"\tc\nd\te\n", "a, b\tc\nd\te\n"},
+        {"\"a, b\"\tc\nd, e\tf\n", NULL},
         {"\"a\"\tb\n", NULL},
         {"\"a\"\"b\"\tc\nd\t\"e\" f\n", NULL},
         {"\"\t\"\"\"\n", NULL},
@@ -77,13 +79,14 @@ TEST(pairs, quotes_are_text_unless_the_whole_file_shows_that_they_are_a_spreadsh
     EXPECT_REFUSED(read_file(ctx, bytes), FILE, "pairs.txt: ", __VA_ARGS__)
 
 TEST(pairs, characters_and_line_ends_may_straddle_buffers_and_errors_keep_their_line) {
-    enum { LINES = 9000, UNITS = 7 };
+    enum { LINES = 20000, UNITS = 7 };
     const char *line = "\u20AC\ta\r\n";
     char *narrow = scratch(LINES * UNITS + 1);
-    uint16_t *wide = scratch((LINES * UNITS + 1) * sizeof *wide);
+    uint16_t *wide = scratch((LINES * UNITS + 2) * sizeof *wide);
+    wide[0] = u'\uFEFF';
     for (int i = 0; i < LINES * UNITS; i++) {
         narrow[i] = line[i % UNITS];
-        wide[i] = u"a\t\U0001F600b\r\n"[i % UNITS];
+        wide[i + 1] = u"a\t\U0001F600b\r\n"[i % UNITS];
     }
     const struct bytes files[] = {{narrow, (size_t)LINES * UNITS}, utf16(wide, false)};
     for (int i = 0; i < LENGTH(files); i++) {
@@ -105,6 +108,10 @@ TEST(pairs, a_bad_line_is_refused_by_its_number) {
     EXPECT_BAD(LITERAL("a\t\xC0\x80\n"), "line 1 ", "not UTF-8");
     EXPECT_BAD(LITERAL(FIRST "\na\tb\0c\n"), "line 2 is not text", "0x00");
     EXPECT_BAD(utf16(u"\uFEFFa\tb\nc\t\xD800x\n", false), "line 2 ", "not UTF-16LE");
+    EXPECT_BAD(utf16(u"Go.\tVa !\n", false), "UTF-16 without a byte-order mark");
+    EXPECT_BAD(LITERAL("a,b\nc, d,e\n"), "line 2 has 3 cells", "quotes");
+    EXPECT_BAD(LITERAL("a,b\n\"c,d\ne,f\n"), "line 2 ", "quote out of place");
+    EXPECT_BAD(LITERAL("a,b\n\"c\nd\",e\n"), "line 2 ", "line break in its source");
     EXPECT_BAD(LITERAL(""), "has no pairs");
     EXPECT_BAD(LITERAL(MARK "\n\t\n"), "has no pairs");
     EXPECT_REFUSED(neap_read_pairs(ctx, path_of("absent")), FILE, "absent: cannot open");
@@ -119,6 +126,72 @@ TEST(pairs, a_title_and_a_header_are_skipped_when_asked) {
     cr_expect_eq(pairs->lines[0], 4);
     EXPECT_REFUSED(neap_read_pairs(ctx, path, .skip_lines = 4), FILE, "has no pairs");
     EXPECT_REFUSED(neap_read_pairs(ctx, path, .skip_lines = -1), ARGUMENT, ".skip_lines");
+}
+
+TEST(pairs, csv_keeps_commas_quotes_and_spaces_in_their_cells) {
+    const neap_pairs *pairs = read_file(ctx, LITERAL("\"a, b\",\"\"\"c\"\"\"\n d ,e; f\n"));
+    cr_expect_str_eq(joined(pairs), "a, b\t\"c\"\n d \te; f\n");
+}
+
+TEST(pairs, columns_of_ids_or_codes_are_refused_until_the_columns_are_chosen) {
+    static const char *const files[][3] = {
+        {"1276\tGo.\t1115\tVa !\n1277\tHi\t373908\tSalut\n", "column 1 holds numbers", "2,4"},
+        {"0,Go.,Va !\n1,Hi,Salut\n", "column 1 holds numbers", "2,3"},
+        {"eng\tfra\tGo.\tVa !\neng\tfr-CA\tHi\tSalut\n", "column 1 holds codes", "3,4"},
+        {"Go.\tex_1\tVa !\nHi\tex_2\tSalut\n", "column 2 holds numbers or ids", "1,3"},
+    };
+    for (int i = 0; i < LENGTH(files); i++) {
+        struct bytes file = {files[i][0], strlen(files[i][0])};
+        EXPECT_BAD(file, files[i][1], text(".columns, as in %s", files[i][2]));
+        cr_expect_str_eq(joined(neap_read_pairs(ctx, path_of("pairs.txt"), .columns = files[i][2])),
+                         FIRST "\nHi\tSalut\n");
+    }
+    cr_expect_str_eq(joined(read_file(ctx, LITERAL("1\tun\n2\tdeux\n"))), "1\tun\n2\tdeux\n");
+}
+
+TEST(pairs, columns_may_be_named_by_a_header) {
+    const char *path = write_bytes("pairs.txt", LITERAL(",Klingon,Vulcan\n0,Va !,Go.\n"));
+    cr_expect_str_eq(joined(neap_read_pairs(ctx, path, .columns = "vulcan,Klingon")), FIRST "\n");
+    EXPECT_REFUSED(neap_read_pairs(ctx, path, .columns = "Vulcan,Elvish"), FILE,
+                   "no cell 'Elvish'");
+    EXPECT_REFUSED(neap_read_pairs(ctx, path, .columns = "2,4"), FILE, "has 3 columns");
+    EXPECT_REFUSED(neap_read_pairs(ctx, path, .columns = "0,1"), ARGUMENT, "counts from 1");
+    EXPECT_REFUSED(neap_read_pairs(ctx, path, .columns = "2"), ARGUMENT, "two numbers or names");
+}
+
+TEST(pairs, a_header_or_a_title_is_refused_unless_it_is_said_to_be_a_pair) {
+    static const char *const rows[] = {"English\tFrench", "Anglais\tFran\u00E7ais", "en\tfr",
+                                       "source_text\tKlingon", "My sentences\t"};
+    for (int i = 0; i < LENGTH(rows); i++) {
+        const char *file = text("%s\n" FIRST "\n", rows[i]);
+        EXPECT_BAD(((struct bytes){file, strlen(file)}), "line 1, with", ".skip_lines 1");
+        cr_expect_str_eq(joined(neap_read_pairs(ctx, path_of("pairs.txt"), .no_header = true)),
+                         file);
+    }
+    cr_expect_eq(read_file(ctx, LITERAL("Answer.\tR\u00E9ponds.\n"))->count, 1);
+}
+
+static const char *text_of(neap_ctx *ctx, struct bytes file) {
+    const neap_array *array = neap_read_text(ctx, write_bytes("text", file));
+    return array ? text("%.*s", (int)array->shape.dims[0], (const char *)array->elements) : "";
+}
+
+#define GZIPPED_HI "\x1F\x8B\x08\0\0\0\0\0\0\x03\xCB\xC8\x04\0\xAC\x2A\x93\xD8\x02\0\0\0"
+
+TEST(pairs, a_whole_text_is_decoded_as_its_mark_or_gzip_declares) {
+    cr_expect_str_eq(text_of(ctx, LITERAL("any \xC7 bytes\r\n")), "any \xC7 bytes\r\n");
+    cr_expect_str_eq(text_of(ctx, LITERAL(MARK "\u00C7a")), "\u00C7a");
+    cr_expect_str_eq(text_of(ctx, utf16(u"\uFEFF\u00C7a", true)), "\u00C7a");
+    cr_expect_str_eq(text_of(ctx, LITERAL("\xFF\xFE\0\0\xC7\0\0\0")), "\u00C7");
+    EXPECT_REFUSED(text_of(ctx, LITERAL("\xFD"
+                                        "7zXZ\0\0")),
+                   FILE, "text: is compressed with xz");
+    EXPECT_REFUSED(text_of(ctx, LITERAL("BZh61AY&SY")), FILE, "bzip2");
+    EXPECT_REFUSED(text_of(ctx, LITERAL("PK\3\4")), FILE, "zip archive");
+    require_zlib();
+    cr_expect_str_eq(text_of(ctx, LITERAL(GZIPPED_HI)), "hi");
+    cr_expect_str_eq(text_of(ctx, LITERAL(GZIPPED_HI GZIPPED_HI "\0\0\0\0\0")), "hihi");
+    EXPECT_REFUSED(text_of(ctx, LITERAL(GZIPPED_HI "\0junk")), FILE, "damaged");
 }
 
 TEST(pairs, limits_stop_the_reading) {

@@ -129,3 +129,26 @@ TEST(lora, a_refusal_changes_nothing) {
     neap_add_lora(net, 1, .targets = "0");
     EXPECT_REFUSED(neap_add_lora(net, 1), ARGUMENT, "net/0: has an adapter already");
 }
+
+static neap_tensor tied_output(neap_layer *head) {
+    neap_tensor ids = VECTOR(neap_layer_context(head), NEAP_I32, 0, 2);
+    return neap_call(head, neap_apply_embedding(ids, neap_weight(head, "weight")));
+}
+
+static neap_layer *trained_head(neap_ctx *ctx, const char *name) {
+    neap_layer *head = neap_linear(neap_root(ctx), name, 4, 3);
+    neap_add_lora(head, 2);
+    neap_assign(neap_weight(head, "lora_B.weight"), noise(ctx, NEAP_F32, NEAP_SHAPE(3, 2), 1));
+    return head;
+}
+
+TEST(lora, merging_never_changes_an_embedding_that_shares_the_weight) {
+    neap_layer *head = trained_head(ctx, "head");
+    struct values before = values_of(tied_output(head));
+    EXPECT_REFUSED(neap_merge_lora(head), ARGUMENT, "head", "tied");
+    EXPECT_SAME_BITS(values_of(tied_output(head)), before);
+
+    neap_layer *unused = trained_head(ctx, "unused"); /* so that the tie shows only afterwards */
+    cr_expect_eq(neap_merge_lora(unused), 1);
+    EXPECT_REFUSED(tied_output(unused), ARGUMENT, "neap_merge_lora has changed");
+}

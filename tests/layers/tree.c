@@ -1,6 +1,8 @@
 /* The tree of layers: names, look-ups, visits, and how parameters start. */
 #include "tests/support/support.h"
 
+#include <time.h>
+
 static void append_name(const char *name, neap_tensor weight, bool is_parameter, void *user) {
     const char **names = user;
     *names = text("%s%s%s ", *names, name, is_parameter ? "" : "(state)");
@@ -182,4 +184,20 @@ TEST(initialisers, depend_on_the_seed_and_the_path_alone) {
     cr_expect_not(same_bits(first_weights(OPEN(.seed = 2), "ab", "c"), weights));
     cr_expect_not(same_bits(first_weights(OPEN(.seed = 1), "a", "bc"), weights));
     cr_expect_not(same_bits(first_weights(OPEN(.seed = 1), "c", "ab"), weights));
+}
+
+static double seconds_to_build(int count) {
+    neap_ctx *ctx = OPEN();
+    clock_t start = clock();
+    for (int i = 0; i < count; i++)
+        neap_module(neap_root(ctx), NULL);
+    clock_t end = clock();
+    cr_expect_eq(neap_child(neap_root(ctx), "777"), neap_child_at(neap_root(ctx), 777));
+    close_context(ctx);
+    return (double)(end - start) / CLOCKS_PER_SEC;
+}
+
+/* In the CPU's time. Searching every sibling for each new name would take 400 times as long. */
+TEST(tree, twenty_times_the_siblings_take_about_twenty_times_as_long) {
+    cr_expect_lt(seconds_to_build(100000), 120 * seconds_to_build(5000));
 }

@@ -145,3 +145,18 @@ TEST(pointwise, int64_never_passes_through_a_double) {
     EXPECT_VALUES(neap_greater(x, first), 0, 1);
     EXPECT_VALUES(neap_argmax(x), 1);
 }
+
+TEST(pointwise, activations_have_the_slopes_of_their_asymptotes_at_huge_values) {
+    static const struct {
+        neap_tensor (*function)(neap_tensor);
+        double right_slope;
+    } cases[] = {{neap_gelu_tanh, 1}, {neap_gelu, 1}, {neap_silu, 1}, {neap_softplus, 1},
+                 {neap_sigmoid, 0},   {neap_tanh, 0}, {neap_erf, 0}};
+    for (int i = 0; i < LENGTH(cases); i++) {
+        neap_tensor x = neap_variable(VECTOR(ctx, NEAP_F32, -1e30, -1e20, -1e14, 1e14, 1e20, 1e30));
+        neap_backward_from(cases[i].function(x), neap_ones(ctx, NEAP_F32, NEAP_SHAPE(6)));
+        double slope = cases[i].right_slope;
+        expect_close(text("function %d", i), values_of(neap_grad(x)),
+                     LIST(0, 0, 0, slope, slope, slope), 0, 1e-6);
+    }
+}

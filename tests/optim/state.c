@@ -142,3 +142,24 @@ TEST(packed, what_cannot_be_packed_is_refused) {
     EXPECT_ERROR(wide, NEAP_ERROR_ARGUMENT, "f32 parameters");
     close_context(wide);
 }
+
+/* How far the weights move on average, whose gradients are that small and come one step in ten. */
+static double rare_movement(neap_state_format state, double size) {
+    enum { COUNT = 128 };
+    struct run run = start(test_device(), 1, adam_in(state), COUNT);
+    struct values gradients = new_values(COUNT);
+    for (int step = 0; step < 100; step++) {
+        for (int i = 0; i < COUNT; i++)
+            gradients.at[i] = i == 0 ? 1 : size * ((step + i) % 10 == 0);
+        update(run, gradients);
+    }
+    struct values weights = finish(run);
+    return moments_of((struct values){weights.at + 1, COUNT - 1}).mean;
+}
+
+TEST(packed, int8_moves_weights_whose_gradients_are_small_and_rare_as_far_as_f32) {
+    const double sizes[] = {3e-4, 1e-6, 1e-3, 8e-4, 1e-4, 1e-5, 1e-8};
+    for (int i = 0; i < heavy(LENGTH(sizes), 2); i++)
+        expect_close(text("%g", sizes[i]), LIST(rare_movement(NEAP_STATE_INT8, sizes[i])),
+                     LIST(rare_movement(NEAP_STATE_F32, sizes[i])), 0.1, 0);
+}

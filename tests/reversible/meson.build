@@ -1,1 +1,3 @@
-test_suites += {'reversible': files('history.c', 'marked.c', 'models.c', 'policies.c', 'replay.c', 'stacks.c')}
+test_suites += {'reversible': files(
+  'accuracy.c', 'history.c', 'marked.c', 'models.c', 'policies.c', 'replay.c', 'stacks.c',
+)}

@@ -56,21 +56,24 @@ TEST(range, widens_for_a_large_branch_alike_under_every_policy) {
     expect_same_under_every_policy(build_tiny_stream, 0);
 }
 
-TEST(range, gives_up_bits_as_values_grow_and_takes_them_back) {
+TEST(range, training_gives_up_bits_as_values_grow_and_takes_them_back) {
     neap_layer *stack = neap_reversible(neap_root(ctx), "body");
     neap_linear(add_coupling_around(stack, constant, &branch_value, 1), "unused", 1, 1);
     neap_assign(neap_weight(stack, "0.g.weight"), neap_scalar(ctx, NEAP_F32, 0));
     neap_assign(neap_weight(stack, "0.g.bias"), neap_scalar(ctx, NEAP_F32, 0));
     neap_tensor x = neap_variable(VECTOR(ctx, NEAP_F32, 1));
+    neap_optim *optim = neap_sgd(stack, .lr = 0);
     const double values[] = {1, 1500, -2047, 1e6, -1e9};
     for (int i = 0; i < LENGTH(values); i++) {
         branch_value = values[i];
-        expect_close(HERE, values_of(neap_call(stack, x)), LIST(1 + values[i] / 2), 1e-6, 1);
+        neap_tensor y = neap_call(stack, x);
+        expect_close(HERE, values_of(y), LIST(1 + values[i] / 2), 1e-6, 0);
+        neap_backward(y);
+        neap_update(optim);
         cr_expect_lt(ldexp(fabs(values[i]), neap_fraction_bits(stack)), 0x1p31, "%g", values[i]);
     }
     cr_expect_eq(neap_fraction_bits(stack), 0);
     branch_value = 1;
-    neap_optim *optim = neap_sgd(stack, .lr = 0);
     for (int step = 0; step < 25; step++) {
         neap_backward(neap_call(stack, x));
         neap_update(optim);
@@ -97,7 +100,8 @@ static void expect_step_to_fail(double value, bool pinned, const char *cause) {
 TEST(range, a_value_that_no_range_holds_names_its_block_and_changes_nothing) {
     expect_step_to_fail(NAN, false, "NaN");
     expect_step_to_fail(-INFINITY, false, "infinit");
-    expect_step_to_fail(1e10, false, "range");
+    expect_step_to_fail(1e20, false, "range");
+    expect_step_to_fail(1e17, false, "swamp");
 }
 
 TEST(range, pinned_bits_fail_rather_than_widen) {

@@ -129,14 +129,16 @@ static void the_least_budget(neap_team *team) {
 static void the_first_ranks_weights_prevail(neap_team *team) {
     int rank = neap_team_rank(team);
     struct model model, first;
-    model_open(&model, team, RECIPE(.seed = (uint64_t)rank));
+    model_open(&model, team, RECIPE(0));
+    neap_tensor bias = neap_weight(model_part(&model, "spare"), "bias");
+    neap_assign(bias, neap_add_scalar(bias, rank));
+    neap_sgd(neap_root(model.ctx));
     model_open(&first, NULL, RECIPE(.seed = 0));
     struct weights own = weights_of(neap_root(model.ctx)),
                    firsts = weights_of(neap_root(first.ctx));
     CHECK(same_bits(&own, &firsts), "a new optimizer did not bring rank 0's weights");
     model_close(&first);
 
-    neap_tensor bias = neap_weight(model_part(&model, "spare"), "bias");
     neap_assign(bias, neap_scalar(model.ctx, NEAP_F32, 3 + rank));
     model_step(&model);
     own = weights_of(model_part(&model, "spare"));
@@ -185,6 +187,49 @@ static void whole_steps_take_equal_shares(neap_team *team) {
     CHECK(drawn[0] == drawn[1], "a draw outside any step depends on the rank");
 }
 
+/* Rank 0 has the targets [0, 0, 0, 0], rank 1 has [1] and three ignored, and any other has none. */
+static neap_tensor score_own_targets(void *root) {
+    static const int32_t targets[][4] = {{0, 0, 0, 0}, {1, -100, -100, -100}};
+    neap_ctx *ctx = neap_layer_context(root);
+    const int32_t *own = targets[neap_team_rank(neap_context_team(ctx))];
+    return neap_cross_entropy(neap_broadcast(neap_weight(root, "logits"), NEAP_SHAPE(4, 2)),
+                              neap_from_array(ctx, NEAP_I32, NEAP_SHAPE(4), own));
+}
+
+static void ranks_count_by_their_targets(neap_team *team) {
+    for (int in_backward = 0; in_backward < 2; in_backward++) {
+        neap_ctx *ctx = neap_open(.team = team, .threads = 1, .device = getenv("NEAP_TEST_DEVICE"));
+        neap_layer *root = neap_root(ctx);
+        neap_parameter(root, "logits", NEAP_SHAPE(2), NEAP_CONSTANT(0));
+        neap_optim *optim = neap_sgd(root, .lr = 1, .update_in_backward = in_backward);
+        neap_share share = neap_team_share(team, 2);
+        double loss = neap_train_part(optim, score_own_targets, root, share.first, share.count, 2);
+        struct weights logits = weights_of(root);
+        CHECK(fabs(logits.at[0] - 0.3) < 1e-6 && fabs(loss - log(2)) < 1e-6,
+              "the logit is %g and the loss %g", logits.at[0], loss);
+        neap_close(ctx);
+    }
+}
+
+static void different_seeds_are_refused(neap_team *team) {
+    uint64_t rank = (uint64_t)neap_team_rank(team);
+    neap_ctx *ctx = neap_open(.team = team, .threads = 1, .seed = rank);
+    neap_sgd(neap_linear(neap_root(ctx), "line", 1, 1));
+    CHECK_ERROR(ctx, ARGUMENT, "their seeds");
+    neap_close(ctx);
+
+    ctx = neap_open(.team = team, .threads = 1, .dtype = NEAP_F64);
+    neap_layer *layer = neap_linear(neap_root(ctx), "line", 1, 1);
+    neap_batcher *batcher = neap_examples(ctx, 1000, 12, .seed = rank);
+    neap_optim *optim = neap_sgd(layer);
+    neap_share share = neap_team_share(team, 12);
+    neap_next_batch(batcher);
+    neap_narrow_batch(batcher, share.first, share.count);
+    neap_train_part(optim, sum_of_draws, layer, share.first, share.count, 12);
+    CHECK_ERROR(ctx, ARGUMENT, "different batches");
+    neap_close(ctx);
+}
+
 static void the_route_is_as_expected(neap_team *team) {
     const char *expected = getenv("EXPECTED_ROUTE");
     struct model model;
@@ -202,6 +247,8 @@ const struct scenario training_scenarios[] = {
     SCENARIO(sparse_gradients),
     SCENARIO(steps_by_hand),
     SCENARIO(whole_steps_take_equal_shares),
+    SCENARIO(ranks_count_by_their_targets),
+    SCENARIO(different_seeds_are_refused),
     SCENARIO(an_overflow_on_one_rank),
     SCENARIO(equal_bits),
     SCENARIO(the_least_budget),
