@@ -17,17 +17,17 @@ from harness.tables import MIB, mib, print_table, report_targets
 from harness.workloads import write_images, write_reversals
 
 BUDGETS = 10
-MOST_WORKING_MIB = 16
+MOST_WORKING_MIB = 20
 DEPTHS = (12, 96)
 
 
 def check_budgets(job: Job, saved: Path) -> dict[str, bool]:
-    job.train("--memory=store", f"--save={saved}")
+    job.train("--memory=store", f"--save={saved}", "--overwrite")
     stored, budgets = saved.read_bytes(), job.budgets(BUDGETS)
     rows, flops, capped, exact, same = [], [], True, True, True
     for budget in budgets:
         plan = job.plan(f"--budget={budget}")
-        run = job.train(f"--budget={budget}", f"--save={saved}").summary
+        run = job.train(f"--budget={budget}", f"--save={saved}", "--overwrite").summary
         capped &= run["peak_bytes"] <= budget and "val_loss" in run
         exact &= run["peak_bytes"] == plan["peak_bytes"]
         same &= saved.read_bytes() == stored

@@ -39,7 +39,7 @@ def measure(bench: Bench, model: str, text: Path, steps: int) -> int:
     verdicts: dict[str, bool] = {}
     for name, (budget, recipe) in RECIPES.items():
         job = Job(bench, "lm", tokens, (*shared, *recipe, f"--budget={budget}MiB"))
-        plan, result = job.plan(), job.train(f"--save={saved}")
+        plan, result = job.plan(), job.train(f"--save={saved}", "--overwrite")
         losses, peak = [line["loss"] for line in result.lines[:-1]], result.summary["peak_bytes"]
         first_gap = abs(losses[0] - start["loss"])
         saved_gap = abs(

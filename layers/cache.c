@@ -37,6 +37,7 @@ struct neap_cache {
     int64_t first_row; /* of the running call, in the global batch */
     uint64_t calls;
     bool is_running, is_dry;
+    bool has_user_steps; /* the running call has used neap_cache_append */
 };
 
 static void empty(struct contents *contents) {
@@ -164,7 +165,20 @@ neap_tensor cache_append(neap_layer *layer, int slot, neap_tensor x, int axis, i
 }
 
 neap_tensor neap_cache_append(neap_layer *self, int slot, neap_tensor x, int axis) {
+    neap_cache *cache = running_cache(neap_layer_context(self));
+    if (cache)
+        cache->has_user_steps = true;
     return cache_append(self, slot, x, axis, INT64_MAX);
+}
+
+void cache_check_window(const neap_layer *layer, neap_tensor x, neap_shape window) {
+    const neap_cache *cache = running_cache(layer->ctx);
+    if (cache && cache->now.length > 0 && !cache->has_user_steps && window.rank == 1 &&
+        window.dims[0] > 1 && neap_shape_of(x).dims[0] == layer->ctx->frame->window.count)
+        fail(layer->ctx, NEAP_ERROR_ARGUMENT,
+             "%s would see only the new steps of a cached call: join the earlier ones to its "
+             "input with neap_cache_append",
+             layer->type->name);
 }
 
 neap_tensor cache_recall(neap_layer *layer, int slot) {
@@ -211,6 +225,7 @@ neap_status neap_cache_call_many(neap_cache *cache, const neap_tensor *inputs, i
         empty(&cache->now);
     cache->now.batch = shape.dims[0];
     cache->calls++;
+    cache->has_user_steps = false;
 
     /* The same window, counted in sequences, so that a chunk's tells its rows. */
     struct window outer_window = ctx->frame->window;

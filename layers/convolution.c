@@ -1,5 +1,6 @@
 /* The convolution layer and its transpose. */
 #include "autodiff/ops/window.h"
+#include "layers/cache.h"
 #include "layers/init.h"
 #include "layers/layer.h"
 #include "tensor/options.h"
@@ -18,6 +19,7 @@ struct convolution {
 static void convolve(neap_layer *layer, const neap_tensor *inputs, int count,
                      neap_tensor *outputs) {
     const struct convolution *self = layer->data;
+    cache_check_window(layer, inputs[0], self->sliding.window);
     outputs[0] =
         neap_apply_convolution(inputs[0], self->weight, self->bias, .stride = self->sliding.stride,
                                .dilation = self->sliding.dilation, .padding = self->sliding.padding,
@@ -27,6 +29,7 @@ static void convolve(neap_layer *layer, const neap_tensor *inputs, int count,
 static void convolve_transposed(neap_layer *layer, const neap_tensor *inputs, int count,
                                 neap_tensor *outputs) {
     const struct convolution *self = layer->data;
+    cache_check_window(layer, inputs[0], self->sliding.window);
     outputs[0] = neap_apply_transposed_convolution(
         inputs[0], self->weight, self->bias, .stride = self->sliding.stride,
         .dilation = self->sliding.dilation, .padding = self->sliding.padding,

@@ -1,5 +1,6 @@
 /* The layers that resize an image and have no weights: pools, upsampling and flatten. */
 #include "autodiff/ops/window.h"
+#include "layers/cache.h"
 #include "layers/layer.h"
 #include "neap/ops.h"
 #include "tensor/options.h"
@@ -20,6 +21,7 @@ struct pool {
 
 static void pool(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs) {
     const struct pool *self = layer->data;
+    cache_check_window(layer, inputs[0], self->window);
     outputs[0] = self->is_max
                      ? neap_apply_max_pool_with(inputs[0], self->window, &self->options)
                      : neap_apply_average_pool_with(inputs[0], self->window, &self->options);

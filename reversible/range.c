@@ -78,7 +78,7 @@ static void refine(struct range *range) {
                 site.op, least);
     else if (range->is_retrying)
         fail_at(range->ctx, range->overflowed_at.path, NEAP_ERROR_NOT_FINITE,
-                "%s takes a stream to values so large that rounding would swamp those of %s in %s",
+                "%s needs a stream's range so wide that rounding would swamp %s in %s",
                 range->overflowed_at.op, site.op, site.path);
     else
         retry_with(range, range->finest);

@@ -67,6 +67,9 @@ static int print_translation(struct translator *translator, const char *text) {
     if (neap_error(translator->ctx))
         return failure("%s: %s", translator->settings->model, neap_message(translator->ctx));
     size_t length = strcspn(translation, "\n");
+    bool is_cut_off = translation[length] == '\0';
+    if (is_cut_off)
+        warning("a translation has not ended, and is cut off at --max-length");
     if (translator->settings->json) {
         printf("{\"source\": ");
         print_json_string(stdout, text, strlen(text));
@@ -74,6 +77,8 @@ static int print_translation(struct translator *translator, const char *text) {
         print_json_string(stdout, translation, length);
         if (unknown)
             printf(", \"unknown\": \"U+%04" PRIX32 "\"", unknown);
+        if (is_cut_off)
+            printf(", \"cut_off\": true");
         printf(", \"log_probability\": %.9g}\n", log_probability);
     } else {
         print_harmless(stdout, translation, length);

@@ -1,5 +1,4 @@
-/* Ctrl-C and the other signals that would end a run, as requests to stop once the step is finished.
- */
+/* Turns Ctrl-C and the other signals that end a run into requests to stop after the step. */
 #ifndef NEAP_CLI_TRAINING_INTERRUPT_H
 #define NEAP_CLI_TRAINING_INTERRUPT_H
 

@@ -6,9 +6,10 @@
  *
  * Each call gives what the layer would give for these positions if it were called on all so far.
  * That holds if nothing in it mixes positions but causal self-attention and layers that use
- * neap_cache_append. A recurrent layer is refused unless its state is carried. Cross-attention
- * reads its memory and mask in the first call only. A dry run leaves the cache as it was, and a
- * capture that uses it is never replayed. */
+ * neap_cache_append. A recurrent layer is refused unless its state is carried, and so is a 1D
+ * convolution or pool unless neap_cache_append came first. Cross-attention reads its memory and
+ * mask in the first call only. A dry run leaves the cache as it was, and a capture that uses it is
+ * never replayed. */
 #ifndef NEAP_CACHE_H
 #define NEAP_CACHE_H
 

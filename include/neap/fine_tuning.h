@@ -23,10 +23,9 @@ NEAP_API int64_t neap_trainable_count(const neap_layer *layer);
 typedef struct neap_lora_options {
     size_t size;
     const char *targets; /* a pattern for the weights of the linear layers to adapt; NULL for all */
-    double alpha;   /* the adapter's output is scaled by alpha / rank; 0 for the rank, or a loaded
-                       file's */
-    double dropout; /* of the adapter's input */
-    bool freeze;    /* every parameter at or below the layer that is no adapter's */
+    double alpha;        /* scales the adapter by alpha / rank; 0 for the rank, or a file's */
+    double dropout;      /* of the adapter's input */
+    bool freeze;         /* every parameter at or below the layer that is no adapter's */
 } neap_lora_options;
 #define NEAP_LORA_OPTIONS(...) NEAP_OPTIONS_(neap_lora_options, .freeze = true, __VA_ARGS__)
 NEAP_API void neap_lora_defaults(neap_lora_options *options, size_t size);

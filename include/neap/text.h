@@ -29,8 +29,7 @@ typedef struct neap_pairs_options {
     int64_t max_length; /* a sentence of more characters is an error */
     int64_t max_bytes;  /* and so is a longer text, where each line counts 64 bytes more */
     /* The source's and the target's, by number from 1 or by their names in a header: "2,4" or
-     * "en,fr". NULL for the first two, unless one of those holds ids or codes, which is an error.
-     */
+     * "en,fr". NULL for the first two, which must then not hold ids or codes. */
     const char *columns;
     bool no_header; /* the first row is a pair even if it looks like a header or a title */
 } neap_pairs_options;

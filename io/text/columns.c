@@ -121,6 +121,11 @@ static bool names_a_column(const char *cell) {
     return words > 0;
 }
 
+/* A code such as "de" is also a word, so it counts only beside another name. */
+static bool heads_a_column(const char *cell, const char *other) {
+    return names_a_column(cell) && (!is_code(cell) || is_code(other) || names_a_column(other));
+}
+
 static bool ends_like_a_sentence(const char *cell) {
     return *cell && strchr(".!?", cell[strlen(cell) - 1]);
 }
@@ -128,7 +133,7 @@ static bool ends_like_a_sentence(const char *cell) {
 bool check_first_pair(const struct columns *columns, int64_t line, const char *source,
                       const char *target) {
     bool is_title = is_blank_cell(source) || is_blank_cell(target);
-    bool is_header = (names_a_column(source) || names_a_column(target)) &&
+    bool is_header = (heads_a_column(source, target) || heads_a_column(target, source)) &&
                      !ends_like_a_sentence(source) && !ends_like_a_sentence(target);
     return (!is_title && !is_header) ||
            FAIL_FILE(columns,

@@ -19,8 +19,7 @@ struct owned_pairs {
     int64_t *lines;
 };
 
-/* Even between tabs, a spreadsheet puts some cells in quotes, and doubles the quotes inside them.
- */
+/* Even between tabs, a spreadsheet puts some cells in quotes, and doubles those inside. */
 enum quoting { BARE, BARE_WITH_COMMA, WRAPPED, WRAPPED_WITH_COMMA, DOUBLED, OTHER, QUOTING_COUNT };
 
 struct reading {

@@ -215,3 +215,23 @@ TEST(cache, refuses_a_recurrent_layer_that_would_forget_its_state) {
     neap_cache *gru = neap_cache_open(neap_gru(neap_root(ctx), "gru", WIDTH, WIDTH));
     EXPECT_REFUSED(neap_cache_call(gru, x), ARGUMENT, "gru would forget its state");
 }
+
+static void convolve_all_steps(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *u) {
+    out[0] = neap_call(neap_child(self, "window"), neap_cache_append(self, 0, in[0], 2));
+}
+
+TEST(cache, refuses_a_window_that_would_miss_earlier_steps) {
+    neap_tensor x = noise(ctx, NEAP_F32, NEAP_SHAPE(2, 1, 1), 1);
+    neap_layer *joined = neap_callback(neap_root(ctx), "joined", convolve_all_steps);
+    neap_layer *windows[] = {
+        neap_convolution(joined, "window", 1, 1, NEAP_SHAPE(3), .padding = NEAP_SHAPE(1)),
+        neap_max_pool(neap_root(ctx), "pool", NEAP_SHAPE(3), .padding = NEAP_SHAPE(1))};
+    for (int i = 0; i < 2; i++) {
+        neap_cache *alone = neap_cache_open(windows[i]);
+        neap_cache_call(alone, x);
+        EXPECT_REFUSED(neap_cache_call(alone, x), ARGUMENT, "would see only the new steps");
+    }
+    neap_cache *cache = neap_cache_open(joined);
+    neap_cache_call(cache, x);
+    cr_expect_eq(neap_shape_of(neap_cache_call(cache, x)).dims[2], 2);
+}

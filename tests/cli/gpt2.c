@@ -82,7 +82,7 @@ TEST(gpt2, a_folder_of_links_into_a_cache_is_never_written_through) {
         "echo '{{ x }}' >gpt2/chat_template.jinja; mv gpt2 cache; cp -r cache kept; mkdir gpt2;"
         "ln -s \"$PWD\"/cache/* gpt2");
     EXPECT_EXIT(1, TUNE "--save gpt2", "already exists", "--overwrite");
-    output_of(TUNE "--save gpt2 --overwrite && diff -r cache kept && " TUNE "--save tuned");
+    output_of(TUNE "--save tuned && " TUNE "--save gpt2 --overwrite && diff -r cache kept");
     cr_expect(same_files("gpt2/model.safetensors", "tuned/model.safetensors"));
     cr_expect(same_files("tuned/chat_template.jinja", "kept/chat_template.jinja"));
 }

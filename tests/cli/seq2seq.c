@@ -37,6 +37,7 @@ TEST(seq2seq, a_saved_file_translates_with_no_further_option) {
     }
     EXPECT_HAS(output_of(TRANSLATE "--json -- -No"), "\"translation\": \"\\\"Non\\\"\"");
     cr_expect_str_eq(output_of(TRANSLATE "--max-length 3 Hi"), "Sal\n");
+    EXPECT_HAS(output_of(TRANSLATE "--json --max-length 3 Hi"), "\"cut_off\": true");
     const char *drawn = output_of(TRANSLATE "--temperature 99 Hi");
     cr_expect_str_eq(drawn, output_of(TRANSLATE "--temperature 99 Hi"));
     cr_expect_str_neq(drawn, output_of(TRANSLATE "--temperature 99 --seed 1 Hi"));

@@ -13,10 +13,12 @@ CONTEXT, BATCH, BLOCK = 5, 3, 128
 def unpack_int8(packed, is_first):
     blocks = len(packed) // (BLOCK + 2)
     codes = packed[: blocks * BLOCK].int()
-    bases = packed[blocks * BLOCK :].clone().view(torch.int16).int().repeat_interleave(BLOCK)
+    scales = packed[blocks * BLOCK :].clone().view(torch.int16).int().repeat_interleave(BLOCK)
+    bases, cuts = scales & 2047, 20 + (scales >> 12 & 3)
     if not is_first:
-        return ((codes + bases) << 20).view(torch.float32)
-    magnitudes = (((codes & 127) + bases) << 20).view(torch.float32)
+        is_zero = (codes == 0) & (scales >> 15 != 0)
+        return ((codes + bases) << cuts).view(torch.float32) * ~is_zero
+    magnitudes = (((codes & 127) + bases) << cuts).view(torch.float32)
     return torch.where(codes > 127, -magnitudes, magnitudes) * (codes != 0)
 
 

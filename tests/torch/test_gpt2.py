@@ -127,6 +127,23 @@ def test_the_hubs_own_files_have_no_prefix_and_hold_masks(start, neap_train):
     same.assert_scores(neap_train("lm", *same.options(steps=0))[1])
 
 
+def test_a_head_that_differs_is_used_although_the_config_ties_it(start, neap_train):
+    same = start()
+    same.edit_weights(lambda weights: weights | {"lm_head.weight": torch.randn(VOCABULARY, 12)})
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(same.folder)
+    same.assert_scores(neap_train("lm", *same.options(steps=0))[1], theirs)
+
+
+def test_a_tied_weight_may_be_saved_as_the_head_alone(start, neap_train):
+    same = start()
+    table = "transformer.wte.weight"
+    same.edit_weights(
+        lambda weights: {k.replace(table, "lm_head.weight"): v for k, v in weights.items()}
+    )
+    losses, _ = neap_train("lm", *same.options())
+    assert losses == pytest.approx(same.train(), abs=TOLERANCE)
+
+
 def test_a_folder_in_half_precision_is_saved_in_full(start, neap_train, tmp_path):
     same = start()
     same.model.half().save_pretrained(same.folder)
