@@ -11,7 +11,7 @@ from harness.process import run
 from harness.tables import MIB, mib, print_table, report_targets
 from harness.workloads import Lm
 
-MOST_WORKING_MIB = 24
+MOST_WORKING_MIB = 20
 MOST_MIB_FROM_ARENA_PEAK = 64
 MOST_MIB_FROM_STATE = 96
 DEPTHS = (12, 96)

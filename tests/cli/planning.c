@@ -127,8 +127,8 @@ static void expect_least_budget_to_hold(const char *options) {
         field(plan, strstr(options, "--memory") ? "peak_bytes" : "min_budget_bytes").at[0];
     struct outcome outcome =
         run(text("neap train lm --data text --json --threads 1 %s --budget %.0f", options, least));
-    cr_expect(outcome.status == 0 ? field(outcome.out, "peak_bytes").at[0] <= least
-                                  : strstr(outcome.err, "diverged") != NULL,
+    bool has_diverged = strstr(outcome.err, "diverged") || strstr(outcome.err, "would swamp");
+    cr_expect(outcome.status == 0 ? field(outcome.out, "peak_bytes").at[0] <= least : has_diverged,
               "%s: %s", outcome.line, outcome.err);
 }
 

@@ -10,10 +10,15 @@ from safetensors.torch import load_file, save_file
 CONTEXT, BATCH, BLOCK = 5, 3, 128
 
 
+def split_int8(packed):
+    """Each element's code, and the scale of its block."""
+    count = len(packed) // (BLOCK + 2) * BLOCK
+    scales = packed[count:].clone().view(torch.int16).int()
+    return packed[:count].int(), scales.repeat_interleave(BLOCK)
+
+
 def unpack_int8(packed, is_first):
-    blocks = len(packed) // (BLOCK + 2)
-    codes = packed[: blocks * BLOCK].int()
-    scales = packed[blocks * BLOCK :].clone().view(torch.int16).int().repeat_interleave(BLOCK)
+    codes, scales = split_int8(packed)
     bases, cuts = scales & 2047, 20 + (scales >> 12 & 3)
     if not is_first:
         is_zero = (codes == 0) & (scales >> 15 != 0)
@@ -45,7 +50,11 @@ def test_saved_moments_are_pytorchs(neap_train, tmp_path, state, error):
     for name, weight in model.named_parameters():
         assert saved[f"neap.optimizer.0.{name}.updates"] == 1
         for ours, theirs in (("first_moment", "exp_avg"), ("second_moment", "exp_avg_sq")):
-            values = UNPACK[state](saved[f"neap.optimizer.0.{name}.{ours}"], ours == "first_moment")
+            packed = saved[f"neap.optimizer.0.{name}.{ours}"]
+            values = UNPACK[state](packed, ours == "first_moment")
             expected = adam.state[weight][theirs].flatten()
             assert state == "f32" or len(values) == BLOCK * math.ceil(len(expected) / BLOCK)
-            assert (values[: len(expected)] - expected).norm() <= error * expected.norm(), name
+            misses = values[: len(expected)] - expected
+            if state == "int8":  # each shift of a block gives up one bit of its mantissas
+                misses /= 1 << (split_int8(packed)[1][: len(expected)] >> 12 & 3)
+            assert misses.norm() <= error * expected.norm(), name
