@@ -8,7 +8,7 @@
  *             neap_save_checkpoint(root, path, .optims = {adam}, .batchers = {batcher});
  *     }
  *
- * neap_load takes the weights alone from such a file. docs/checkpoints.md has the format. */
+ * neap_load takes the weights alone from such a file. docs/files.md has the format. */
 #ifndef NEAP_CHECKPOINT_H
 #define NEAP_CHECKPOINT_H
 

@@ -1,4 +1,4 @@
-/* Names everything in a checkpoint but the layers' settings. docs/checkpoints.md has this list too,
+/* Names everything in a checkpoint but the layers' settings. docs/files.md has this list too,
  * and files that were written by it must stay readable. */
 #include "io/checkpoint/inventory.h"
 

@@ -1,4 +1,4 @@
-"""Moments, unpacked as docs/checkpoints.md says, against those of PyTorch's Adam."""
+"""Moments, unpacked as docs/files.md says, against those of PyTorch's Adam."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Every op that PyTorch also has, against PyTorch. docs/ops.md lists the deliberate differences.
+"""Every op that PyTorch also has, against PyTorch. docs/pytorch.md lists the differences.
 
 A case gets a trial and the name of neap's function, and returns both libraries' results.
 """
