@@ -32,14 +32,21 @@ library_parts = []
 library_args = []
 
 subdir('include')
+subdir('backends')
+subdir('runtime')
 subdir('tensor')
 subdir('autodiff')
 subdir('layers')
 subdir('reversible')
 subdir('budget')
+subdir('capture')
 subdir('optim')
-subdir('decode')
+subdir('distributed')
 subdir('io')
+subdir('data')
+subdir('profile')
+subdir('train')
+subdir('models')
 subdir('selftest')
 
 libneap = shared_library(

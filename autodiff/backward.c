@@ -3,10 +3,10 @@
 #include "autodiff/backward.h"
 
 #include "autodiff/variable.h"
+#include "capture/graph.h"
 #include "neap/autodiff.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/transcript.h"
 
 /* Joins two skew heaps, each with its newest node on top. They need no memory but the links. */
 static struct node *merge(struct node *a, struct node *b) {

@@ -5,7 +5,7 @@
 #ifndef NEAP_AUTODIFF_NODE_H
 #define NEAP_AUTODIFF_NODE_H
 
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 struct node;
 

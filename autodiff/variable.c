@@ -1,13 +1,13 @@
 /* Variables and their gradients. */
 #include "autodiff/variable.h"
 
+#include "budget/dry_run.h"
+#include "capture/graph.h"
 #include "neap/autodiff.h"
 #include "neap/sparse.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/rehearsal.h"
 #include "tensor/sparse.h"
-#include "tensor/transcript.h"
 
 #include <stdlib.h>
 

@@ -1,1 +1,8 @@
-library_sources += files('batch.c', 'ladder.c', 'planner.c', 'refusal.c', 'trial.c')
+library_sources += files(
+  'batch.c',
+  'candidates.c',
+  'dry_run.c',
+  'measure.c',
+  'planner.c',
+  'refusal.c',
+)

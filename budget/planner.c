@@ -1,12 +1,12 @@
 /* Chooses a rung of the ladder for each job, and puts it in force. */
 #include "budget/planner.h"
 
-#include "budget/ladder.h"
+#include "budget/candidates.h"
+#include "budget/dry_run.h"
 #include "budget/refusal.h"
-#include "layers/policy.h"
-#include "layers/tree.h"
-#include "tensor/options.h"
-#include "tensor/rehearsal.h"
+#include "layers/tree/policy.h"
+#include "layers/tree/tree.h"
+#include "runtime/options.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #ifndef NEAP_BUDGET_PLANNER_H
 #define NEAP_BUDGET_PLANNER_H
 
-#include "budget/trial.h"
+#include "budget/measure.h"
 
 /* neap_plan_work for a job that passes the user's pointer on inside its own. */
 const neap_plan *planner_plan(const struct job *job, const neap_plan_options *options);

@@ -1,8 +1,8 @@
 /* Says what a refused step's bytes are for, and what would save them. */
 #include "budget/refusal.h"
 
-#include "layers/tree.h"
-#include "tensor/rehearsal.h"
+#include "budget/dry_run.h"
+#include "layers/tree/tree.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #ifndef NEAP_BUDGET_REFUSAL_H
 #define NEAP_BUDGET_REFUSAL_H
 
-#include "budget/trial.h"
+#include "budget/measure.h"
 
 /* `plan` is the least one, which is in force, and `room` is what it had to fit. */
 void refuse_step(const struct job *job, const neap_plan *plan, int64_t room);

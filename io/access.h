@@ -2,7 +2,7 @@
 #ifndef NEAP_IO_ACCESS_H
 #define NEAP_IO_ACCESS_H
 
-#include "tensor/error.h"
+#include "runtime/error.h"
 
 /* Fails with "path: text" and NEAP_ERROR_FILE, for any struct that has a `ctx` and a `path`.
  * Returns false. */

@@ -2,7 +2,7 @@
 #include "io/replacement.h"
 
 #include "io/access.h"
-#include "tensor/context.h"
+#include "runtime/context.h"
 #include "tensor/random.h"
 
 #include <errno.h>

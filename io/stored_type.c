@@ -1,8 +1,8 @@
 /* The table of files' element types, with the conversions of those that neap lacks. */
 #include "io/stored_type.h"
 
-#include "tensor/context.h"
-#include "tensor/element.h"
+#include "backends/kernels/math/element.h"
+#include "runtime/context.h"
 
 #include <float.h>
 #include <math.h>

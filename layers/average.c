@@ -1,11 +1,11 @@
 /* Moving averages of weights, held in a tree of modules that mirrors the model. */
 #include "layers/average.h"
 
-#include "layers/tree.h"
+#include "capture/graph.h"
+#include "layers/tree/tree.h"
+#include "runtime/options.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/options.h"
-#include "tensor/transcript.h"
 #include "tensor/values.h"
 
 #include <limits.h>

@@ -3,7 +3,7 @@
 #ifndef NEAP_LAYERS_BRANCH_H
 #define NEAP_LAYERS_BRANCH_H
 
-#include "layers/layer.h"
+#include "layers/tree/layer.h"
 
 /* A new layer, whose first child is "norm" unless `norm` says none. */
 neap_layer *branch_begin(neap_layer *parent, const char *name, const struct layer_type *type,

@@ -1,6 +1,6 @@
 /* Layers that run a user's function. */
-#include "layers/layer.h"
-#include "tensor/options.h"
+#include "layers/tree/layer.h"
+#include "runtime/options.h"
 
 DEFINE_OPTIONS(callback, NEAP_CALLBACK_OPTIONS)
 

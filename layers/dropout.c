@@ -1,5 +1,5 @@
 /* The dropout layer. */
-#include "layers/layer.h"
+#include "layers/tree/layer.h"
 #include "neap/nn.h"
 
 static void forward(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs) {

@@ -1,9 +1,9 @@
 /* The embedding layer. */
-#include "layers/init.h"
-#include "layers/layer.h"
+#include "layers/tree/init.h"
+#include "layers/tree/layer.h"
 #include "neap/nn.h"
 #include "neap/sparse.h"
-#include "tensor/options.h"
+#include "runtime/options.h"
 
 DEFINE_OPTIONS(embedding, NEAP_EMBEDDING_OPTIONS)
 

@@ -1,11 +1,11 @@
 /* The linear layer. */
 #include "layers/linear.h"
 
-#include "autodiff/ops/linear.h"
-#include "layers/init.h"
+#include "autodiff/ops/network/linear.h"
+#include "layers/tree/init.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
-#include "tensor/options.h"
+#include "runtime/options.h"
 
 DEFINE_OPTIONS(linear, NEAP_LINEAR_OPTIONS)
 

@@ -2,7 +2,7 @@
 #ifndef NEAP_LAYERS_LINEAR_H
 #define NEAP_LAYERS_LINEAR_H
 
-#include "layers/layer.h"
+#include "layers/tree/layer.h"
 
 /* Adds scale * up(down(dropout(x))). Its two layers are children of the one that it adapts. */
 struct adapter {

@@ -1,12 +1,12 @@
 /* Gives linear layers low-rank adapters, and merges those into their weights. */
 #include "layers/linear.h"
-#include "layers/pattern.h"
-#include "layers/tree.h"
+#include "layers/tree/pattern.h"
+#include "layers/tree/tree.h"
 #include "neap/autodiff.h"
 #include "neap/fine_tuning.h"
+#include "runtime/options.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/options.h"
 #include "tensor/product.h"
 #include "tensor/view.h"
 

@@ -1,8 +1,8 @@
 /* Running metrics. */
 #include "neap/metrics.h"
 
-#include "autodiff/ops/loss.h"
-#include "layers/layer.h"
+#include "autodiff/ops/losses/loss.h"
+#include "layers/tree/layer.h"
 #include "neap/autodiff.h"
 #include "neap/ops.h"
 #include "tensor/call.h"

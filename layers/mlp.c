@@ -2,7 +2,7 @@
 #include "layers/branch.h"
 #include "layers/sequential.h"
 #include "neap/ops.h"
-#include "tensor/options.h"
+#include "runtime/options.h"
 
 DEFINE_OPTIONS(mlp, NEAP_MLP_OPTIONS)
 

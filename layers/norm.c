@@ -1,8 +1,8 @@
 /* The layer norm and RMS norm layers. */
-#include "layers/layer.h"
+#include "layers/tree/layer.h"
 #include "neap/nn.h"
+#include "runtime/options.h"
 #include "tensor/call.h"
-#include "tensor/options.h"
 
 DEFINE_OPTIONS(norm, NEAP_NORM_OPTIONS)
 

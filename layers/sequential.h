@@ -2,7 +2,7 @@
 #ifndef NEAP_LAYERS_SEQUENTIAL_H
 #define NEAP_LAYERS_SEQUENTIAL_H
 
-#include "layers/layer.h"
+#include "layers/tree/layer.h"
 
 /* The side tensors of one call of a container. */
 struct sides {

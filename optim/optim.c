@@ -2,13 +2,13 @@
 #include "optim/optim.h"
 
 #include "autodiff/variable.h"
-#include "layers/pattern.h"
-#include "layers/tree.h"
-#include "optim/exchange.h"
-#include "optim/weighting.h"
+#include "distributed/exchange.h"
+#include "distributed/status.h"
+#include "layers/tree/pattern.h"
+#include "layers/tree/tree.h"
+#include "runtime/options.h"
 #include "tensor/call.h"
-#include "tensor/options.h"
-#include "tensor/team/meeting.h"
+#include "train/weighting.h"
 
 #include <stdlib.h>
 

@@ -3,10 +3,10 @@
 #define NEAP_OPTIM_OPTIM_H
 
 #include "autodiff/backward.h"
-#include "layers/snapshot.h"
 #include "neap/capture.h"
-#include "tensor/context.h"
+#include "runtime/context.h"
 #include "tensor/digest.h"
+#include "train/snapshot.h"
 
 /* A parameter's state. It counts its own updates, since a frozen or unused one falls behind. */
 enum { STATE_UPDATES, STATE_FIRST, STATE_SECOND, STATE_PARTS };

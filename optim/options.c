@@ -1,7 +1,7 @@
 /* Optimizers' defaults, and the checks on their options. */
 #include "optim/optim.h"
 
-#include "tensor/options.h"
+#include "runtime/options.h"
 
 static const char *const method_names[] = {[NEAP_SGD] = "SGD",
                                            [NEAP_ADAM] = "Adam",

@@ -1,7 +1,7 @@
 /* The learning rate over time. */
 #include "optim/optim.h"
 
-#include "tensor/transcript.h"
+#include "capture/graph.h"
 
 struct schedule schedule_of(const neap_optim_options *options) {
     return (struct schedule){options->warmup_steps, options->cosine_steps,

@@ -2,8 +2,8 @@
 #include "optim/optim.h"
 
 #include "autodiff/variable.h"
-#include "layers/layer.h"
-#include "tensor/rehearsal.h"
+#include "budget/dry_run.h"
+#include "layers/tree/layer.h"
 
 enum moment_format moment_format_of(const neap_optim_options *options) {
     static const enum moment_format formats[] = {[NEAP_STATE_F32] = MOMENTS_PLAIN,

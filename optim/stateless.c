@@ -2,10 +2,10 @@
 #include "optim/optim.h"
 
 #include "autodiff/variable.h"
+#include "capture/graph.h"
+#include "runtime/options.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/options.h"
-#include "tensor/transcript.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>

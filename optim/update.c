@@ -3,12 +3,12 @@
 #include "optim/optim.h"
 
 #include "autodiff/variable.h"
-#include "layers/attempt.h"
-#include "layers/tree.h"
-#include "optim/exchange.h"
+#include "capture/graph.h"
+#include "distributed/exchange.h"
+#include "distributed/status.h"
+#include "layers/tree/tree.h"
+#include "reversible/engine/retry.h"
 #include "tensor/call.h"
-#include "tensor/team/meeting.h"
-#include "tensor/transcript.h"
 
 #include <stdlib.h>
 

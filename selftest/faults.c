@@ -1,7 +1,7 @@
 /* The self-test of the kernels that look for bad data: each must find what is put in its way. */
+#include "runtime/context.h"
 #include "selftest/samples.h"
 #include "selftest/self_test.h"
-#include "tensor/context.h"
 
 enum { COUNT = 70001, WIDTH = 8 };
 

@@ -2,7 +2,7 @@
  * the one that is most often on the way to a failure. */
 #include "selftest/kernel_log.h"
 
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 #include <stdlib.h>
 

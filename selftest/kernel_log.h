@@ -3,8 +3,8 @@
 #define NEAP_SELFTEST_KERNEL_LOG_H
 
 #include "neap/device_check.h"
+#include "runtime/observer.h"
 #include "selftest/verdict.h"
-#include "tensor/observer.h"
 
 #define KERNEL_INDEX(name, arguments) KERNEL_INDEX_##name,
 enum { FOR_EACH_KERNEL(KERNEL_INDEX) KERNEL_COUNT };

@@ -1,9 +1,9 @@
 /* Runs the groups of tests, passes on each result, and writes the report. */
 #include "selftest/self_test.h"
 
+#include "runtime/context.h"
+#include "runtime/options.h"
 #include "selftest/kernel_log.h"
-#include "tensor/context.h"
-#include "tensor/options.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* What every public op does before and after its own work. */
 #include "tensor/call.h"
 
+#include "backends/kernels/math/element.h"
 #include "tensor/compute.h"
 #include "tensor/digest.h"
-#include "tensor/element.h"
 #include "tensor/sparse.h"
 #include "tensor/stream.h"
 

@@ -9,7 +9,7 @@
 #ifndef NEAP_TENSOR_CALL_H
 #define NEAP_TENSOR_CALL_H
 
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 struct call {
     const char *op;

@@ -1,7 +1,7 @@
 /* Turns tensors into the arguments of the elementwise and reducing kernels. */
 #include "tensor/compute.h"
 
-#include "tensor/context.h"
+#include "runtime/context.h"
 #include "tensor/digest.h"
 #include "tensor/sparse.h"
 #include "tensor/view.h"

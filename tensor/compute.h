@@ -3,7 +3,7 @@
 #ifndef NEAP_TENSOR_COMPUTE_H
 #define NEAP_TENSOR_COMPUTE_H
 
-#include "tensor/kernels.h"
+#include "backends/kernels/kernels.h"
 #include "tensor/tensor.h"
 
 /* These write to `out`, which may have any strides, and return it. */

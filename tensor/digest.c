@@ -1,7 +1,7 @@
 /* Digests of the data that a function hands to ops. */
 #include "tensor/digest.h"
 
-#include "tensor/context.h"
+#include "runtime/context.h"
 #include "tensor/random.h"
 
 /* Of a large array it takes an even sample, so that a step does not read its batch twice. */

@@ -1,7 +1,7 @@
 /* The table of tensors, and scopes. */
 #include "tensor/handle.h"
 
-#include "tensor/context.h"
+#include "runtime/context.h"
 #include "tensor/stream.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Prints a tensor as NumPy would: nested, aligned, and without the middle if it is large. */
+#include "backends/kernels/math/element.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/element.h"
 #include "tensor/values.h"
 #include "tensor/view.h"
 

@@ -1,9 +1,9 @@
 /* Keys, and random tensors. */
 #include "tensor/random.h"
 
+#include "backends/kernels/math/element.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/element.h"
 #include "tensor/view.h"
 
 /* SplitMix64's step: a bijection in which every input bit reaches every output bit. */

@@ -2,7 +2,7 @@
 #ifndef NEAP_TENSOR_RANDOM_H
 #define NEAP_TENSOR_RANDOM_H
 
-#include "tensor/kernels.h"
+#include "backends/kernels/kernels.h"
 #include "tensor/tensor.h"
 
 /* Extends a hash by a text, to fold names into keys. */

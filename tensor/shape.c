@@ -1,7 +1,7 @@
 /* Shapes. */
 #include "tensor/shape.h"
 
-#include "tensor/error.h"
+#include "runtime/error.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Arithmetic on streams. */
 #include "tensor/stream.h"
 
+#include "runtime/context.h"
 #include "tensor/compute.h"
-#include "tensor/context.h"
 #include "tensor/view.h"
 
 struct tensor *stream_storage(const struct tensor *x) {

@@ -4,7 +4,7 @@
 #ifndef NEAP_TENSOR_STREAM_H
 #define NEAP_TENSOR_STREAM_H
 
-#include "tensor/kernels.h"
+#include "backends/kernels/kernels.h"
 #include "tensor/tensor.h"
 
 static inline bool is_stream(const struct tensor *x) {

@@ -1,8 +1,8 @@
 /* Makes tensors and views of them, and answers questions about them. */
 #include "tensor/tensor.h"
 
+#include "capture/graph.h"
 #include "tensor/digest.h"
-#include "tensor/transcript.h"
 
 static const struct {
     const char *name;

@@ -6,7 +6,7 @@
 #define NEAP_TENSOR_TENSOR_H
 
 #include "neap/context.h"
-#include "tensor/buffer.h"
+#include "runtime/memory/buffer.h"
 #include "tensor/shape.h"
 
 /* Where a value came from. autodiff/ embeds this in its nodes. */

@@ -1,9 +1,9 @@
 /* Users' values into and out of tensors. */
 #include "tensor/values.h"
 
+#include "budget/dry_run.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/rehearsal.h"
 #include "tensor/sparse.h"
 #include "tensor/stream.h"
 #include "tensor/view.h"

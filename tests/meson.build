@@ -28,7 +28,10 @@ test_support = declare_dependency(
     dependencies: [neap, criterion],
     build_by_default: false,
   ),
-  compile_args: optional_parts + '-DINCLUDE_FOLDER="@0@"'.format(meson.project_source_root() / 'include'),
+  compile_args: optional_parts + [
+    '-DINCLUDE_FOLDER="@0@"'.format(meson.project_source_root() / 'include'),
+    '-DSAMPLE_FOLDER="@0@/../shared/data/formats"'.format(meson.project_source_root()),
+  ],
   include_directories: private_include,
   dependencies: [neap, criterion],
 )
@@ -45,22 +48,20 @@ unoptimised = ['optimization=0']
 # Each folder adds its name and sources, and becomes the program test_NAME.
 test_suites = {}
 
+subdir('backends/precision')
+subdir('runtime')
 subdir('tensor')
-subdir('ops')
 subdir('autodiff')
 subdir('layers')
 subdir('reversible')
-subdir('optim')
 subdir('budget')
 subdir('capture')
-subdir('checks')
-subdir('stacks')
-subdir('vision')
-subdir('recurrent')
-subdir('attention')
-subdir('decode')
-subdir('precision')
-subdir('dlpack')
+subdir('optim')
+subdir('io')
+subdir('data')
+subdir('profile')
+subdir('train')
+subdir('models')
 
 test_programs = {}
 foreach name, sources : test_suites
@@ -76,14 +77,12 @@ foreach name, sources : test_suites
 endforeach
 
 subdir('allocation')
-subdir('cpu')
-subdir('io')
-subdir('checkpoint')
+subdir('backends/cpu')
 subdir('cli')
 subdir('examples')
-subdir('team')
+subdir('distributed')
 
 if have_cuda
-  subdir('cuda')
+  subdir('backends/cuda')
   subdir('emulator')
 endif

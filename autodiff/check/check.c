@@ -3,9 +3,9 @@
 
 #include "autodiff/check/compare.h"
 #include "autodiff/variable.h"
+#include "backends/kernels/math/element.h"
+#include "runtime/options.h"
 #include "tensor/compute.h"
-#include "tensor/element.h"
-#include "tensor/options.h"
 
 #include <stdlib.h>
 

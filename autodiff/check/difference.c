@@ -2,11 +2,11 @@
 #include "autodiff/check/difference.h"
 
 #include "autodiff/backward.h"
+#include "backends/kernels/math/element.h"
+#include "backends/kernels/math/philox.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/element.h"
-#include "tensor/philox.h"
 #include "tensor/values.h"
 
 #include <float.h>

@@ -1,8 +1,8 @@
 /* Users' ops in terms of other ops. */
 #include "autodiff/custom/op.h"
 
+#include "runtime/options.h"
 #include "tensor/call.h"
-#include "tensor/options.h"
 
 static void composite_forward(const neap_op *op, const struct tensor *const *inputs,
                               struct tensor **outputs) {

@@ -1,10 +1,10 @@
 /* Registers users' ops, holds each call to what the op declared, and puts it on the tape. */
 #include "autodiff/custom/op.h"
 
+#include "backends/kernels/math/element.h"
 #include "neap/ops.h"
+#include "runtime/options.h"
 #include "tensor/call.h"
-#include "tensor/element.h"
-#include "tensor/options.h"
 
 #include <stdlib.h>
 

@@ -1,11 +1,11 @@
 /* Users' ops over raw buffers. */
 #include "autodiff/custom/op.h"
 
+#include "backends/kernels/math/element.h"
+#include "capture/graph.h"
+#include "runtime/memory/guard.h"
+#include "runtime/options.h"
 #include "tensor/call.h"
-#include "tensor/element.h"
-#include "tensor/guard.h"
-#include "tensor/options.h"
-#include "tensor/transcript.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>

@@ -3,8 +3,8 @@
 #include "io/arrays/array.h"
 
 #include "io/access.h"
-#include "tensor/context.h"
-#include "tensor/options.h"
+#include "runtime/context.h"
+#include "runtime/options.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * elements, all big-endian. */
 #include "io/access.h"
 #include "io/arrays/array.h"
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 enum { WORD_BYTES = 4 };
 

@@ -6,7 +6,7 @@
 #include "io/arrays/array.h"
 #include "io/pieces.h"
 #include "io/replacement.h"
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -2,8 +2,8 @@
 #include "io/access.h"
 #include "io/arrays/array.h"
 #include "io/text/decoder.h"
-#include "tensor/context.h"
-#include "tensor/options.h"
+#include "runtime/context.h"
+#include "runtime/options.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

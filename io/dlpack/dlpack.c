@@ -1,8 +1,8 @@
 /* What both directions of DLPack share. */
 #include "io/dlpack/dlpack.h"
 
+#include "runtime/options.h"
 #include "tensor/call.h"
-#include "tensor/options.h"
 
 #include <stdlib.h>
 

@@ -7,7 +7,7 @@
 #define NEAP_IO_DLPACK_DLPACK_H
 
 #include "neap/dlpack.h"
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 enum { DLPACK_MAJOR = 1, DLPACK_MINOR = 0 };
 enum { DLPACK_READ_ONLY = 1 << 0, DLPACK_IS_COPIED = 1 << 1 };

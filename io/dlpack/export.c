@@ -1,9 +1,9 @@
 /* Lends tensors to other libraries. */
 #include "io/dlpack/dlpack.h"
 
+#include "budget/dry_run.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/rehearsal.h"
 #include "tensor/sparse.h"
 #include "tensor/stream.h"
 #include "tensor/values.h"

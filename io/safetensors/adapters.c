@@ -2,8 +2,8 @@
 #include "io/safetensors/adapters.h"
 
 #include "layers/linear.h"
-#include "layers/pattern.h"
-#include "layers/tree.h"
+#include "layers/tree/pattern.h"
+#include "layers/tree/tree.h"
 
 #include <stdlib.h>
 

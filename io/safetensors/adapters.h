@@ -3,7 +3,7 @@
 #define NEAP_IO_SAFETENSORS_ADAPTERS_H
 
 #include "io/safetensors/changes.h"
-#include "layers/layer.h"
+#include "layers/tree/layer.h"
 
 /* Adds the scales of the adapters whose tensors match `only`, or of all for NULL. */
 void adapter_scales_add(struct header *header, neap_layer *top, const char *only);

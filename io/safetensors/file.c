@@ -3,7 +3,7 @@
 
 #include "io/pieces.h"
 #include "io/safetensors/reader.h"
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 #include <stdlib.h>
 #include <string.h>

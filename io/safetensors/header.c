@@ -2,7 +2,7 @@
 #include "io/safetensors/header.h"
 
 #include "io/safetensors/json.h"
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 #include <errno.h>
 #include <float.h>

@@ -4,7 +4,7 @@
  * come, and is cut off before its closing quote if memory ran out. */
 #include "io/safetensors/jansson_parse.h"
 
-#include "tensor/error.h"
+#include "runtime/error.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Stands in for json_jansson.c on a host without Jansson, and says so to whoever wants a file. */
 #include "io/safetensors/json.h"
 
-#include "tensor/error.h"
+#include "runtime/error.h"
 
 bool check_json_support(neap_ctx *ctx, const char *path) {
     return fail_at(ctx, path, NEAP_ERROR_FILE,

@@ -3,7 +3,7 @@
 
 #include "io/safetensors/jansson_parse.h"
 #include "neap/text.h"
-#include "tensor/error.h"
+#include "runtime/error.h"
 
 #include <stdlib.h>
 #include <string.h>

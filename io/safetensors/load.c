@@ -5,9 +5,9 @@
 #include "io/safetensors/adapters.h"
 #include "io/safetensors/reader.h"
 #include "io/safetensors/settings.h"
-#include "layers/layer.h"
-#include "layers/pattern.h"
-#include "tensor/options.h"
+#include "layers/tree/layer.h"
+#include "layers/tree/pattern.h"
+#include "runtime/options.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Multiplies an adapter's two factors, a row at a time. */
 #include "io/safetensors/merging.h"
 
-#include "tensor/element.h"
+#include "backends/kernels/math/element.h"
 
 #include <stdlib.h>
 

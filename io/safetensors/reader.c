@@ -4,7 +4,7 @@
 #include "io/pieces.h"
 #include "io/safetensors/checksum.h"
 #include "io/safetensors/json.h"
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 #include <errno.h>
 #include <inttypes.h>

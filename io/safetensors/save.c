@@ -5,8 +5,8 @@
 #include "io/safetensors/adapters.h"
 #include "io/safetensors/settings.h"
 #include "io/safetensors/writer.h"
-#include "layers/pattern.h"
-#include "tensor/options.h"
+#include "layers/tree/pattern.h"
+#include "runtime/options.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 /* Moves layers' settings into a header, and out of one. */
 #include "io/safetensors/settings.h"
 
-#include "layers/layer.h"
+#include "layers/tree/layer.h"
 
 #define SETTING_KEY_PREFIX OWN_KEY_PREFIX "setting."
 

@@ -2,7 +2,7 @@
 #include "io/text/decoder.h"
 
 #include "io/access.h"
-#include "tensor/context.h"
+#include "runtime/context.h"
 
 #include <iconv.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* The linker sends the library's calls of each function F to __wrap_F. */
 #include "tests/allocation/heap.h"
 
-#include "tensor/arena.h"
-#include "tensor/dry.h"
+#include "backends/dry/dry.h"
+#include "runtime/memory/arena.h"
 
 #include <errno.h>
 #include <iconv.h>

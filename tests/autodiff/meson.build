@@ -1,1 +1,4 @@
 test_suites += {'autodiff': files('checker.c', 'reuse.c', 'tape.c')}
+
+subdir('checks')
+subdir('ops')

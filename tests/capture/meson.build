@@ -1,5 +1,5 @@
 test_suites += {
   'capture': files(
-    '../cuda/emulated.c', 'forward.c', 'memory.c', 'recurrent.c', 'steps.c', 'twins.c',
+    '../backends/cuda/emulated.c', 'forward.c', 'memory.c', 'recurrent.c', 'steps.c', 'twins.c',
   ),
 }

@@ -1,7 +1,7 @@
 /* Recurrent layers inside captures. On the emulator, the counts show what did the work. */
 #include "tests/capture/twins.h"
 
-#include "tests/cuda/emulated.h"
+#include "tests/backends/cuda/emulated.h"
 
 /* Each replay is one launch of a graph, which makes as many of cuDNN's calls as a plain run. */
 static void expect_replays(struct twins *twins, bool trains) {

@@ -56,7 +56,7 @@ foreach source : cuda_host_sources + cuda_kernel_sources
   wrapper = configure_file(
     input: 'source.cpp.in',
     output: source.underscorify() + '.cpp',
-    configuration: {'source': 'tensor/cuda' / source},
+    configuration: {'source': 'backends/cuda' / source},
   )
   if source in cuda_kernel_sources
     kernel_wrappers += wrapper

@@ -5,7 +5,7 @@
  *     fuzz --TARGET [FLAG...] PATH    fuzzes from a folder of inputs, or repeats one input */
 #include "tests/fuzz/fuzz.h"
 
-#include "tensor/backend.h"
+#include "backends/backend.h"
 
 #include <stdlib.h>
 #include <string.h>

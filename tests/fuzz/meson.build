@@ -20,7 +20,7 @@ parser_sources = []
 other_sources = []
 foreach source : library_sources
   folder = fs.parent(source)
-  if 'io' in [fs.name(folder), fs.name(fs.parent(folder))]
+  if fs.name(folder) in ['io', 'data', 'checkpoint'] or fs.name(fs.parent(folder)) == 'io'
     parser_sources += source
   else
     other_sources += source

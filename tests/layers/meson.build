@@ -1,1 +1,5 @@
 test_suites += {'layers': files('calls.c', 'fine_tuning.c', 'inspect.c', 'refusals.c', 'stateless.c', 'tree.c')}
+
+subdir('attention')
+subdir('recurrent')
+subdir('vision')

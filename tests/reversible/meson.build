@@ -1,3 +1,5 @@
 test_suites += {'reversible': files(
   'accuracy.c', 'history.c', 'marked.c', 'models.c', 'policies.c', 'replay.c', 'stacks.c',
 )}
+
+subdir('stacks')

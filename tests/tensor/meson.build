@@ -1,1 +1,1 @@
-test_suites += {'tensor': files('arena.c', 'errors.c', 'handles.c', 'values.c')}
+test_suites += {'tensor': files('handles.c', 'values.c')}

@@ -1,6 +1,7 @@
-/* Takes the place of tensor/cpu/parallel.c under ThreadSanitizer, which cannot see OpenMP's
- * barriers and can see these. So the tasks of one kernel are checked against each other too. */
-#include "tensor/cpu/parallel.h"
+/* Takes the place of backends/cpu/device/parallel.c under ThreadSanitizer, which cannot see
+ * OpenMP's barriers and can see these. So the tasks of one kernel are checked against each other
+ * too. */
+#include "backends/cpu/device/parallel.h"
 
 #include "neap/context.h"
 

@@ -2,24 +2,24 @@
 # then fail for the right reason.
 planted_faults = {
   'write_past_the_end':
-    ['random.cu', 'kernels/a_key_gives_the_same_bits_as_on_the_cpu', 'wrote past the end'],
+    ['kernels/random.cu', 'kernels/a_key_gives_the_same_bits_as_on_the_cpu', 'wrote past the end'],
   'missing_barrier':
-    ['reduce.cu', 'kernels/a_block_sums_one_line_after_another', 'in f32: element'],
+    ['kernels/reduce.cu', 'kernels/a_block_sums_one_line_after_another', 'in f32: element'],
   'missing_warp_barrier':
-    ['attention.cu', 'tensor_cores/bf16_attention_matches_the_reference', 'in bf16: result'],
+    ['attention/attention.cu', 'tensor_cores/bf16_attention_matches_the_reference', 'in bf16: result'],
   'host_reads_device_memory':
-    ['update.cu', 'host_code/a_step_synchronises_once_and_allocates_nothing', 'CRASH|SEGV'],
+    ['kernels/update.cu', 'host_code/a_step_synchronises_once_and_allocates_nothing', 'CRASH|SEGV'],
   # The fault record is garbage too, and the host follows its pointers.
   'read_before_synchronising':
-    ['transfer.cpp', 'host_code/an_array_may_change_as_soon_as_its_upload_returns', 'CRASH|SEGV'],
+    ['device/transfer.cpp', 'host_code/an_array_may_change_as_soon_as_its_upload_returns', 'CRASH|SEGV'],
   'wrong_leading_dimension':
-    ['matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'leading dimension of D'],
+    ['matmul/matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'leading dimension of D'],
   'allocation_in_a_capture':
-    ['graph.cpp', 'graphs/a_replay_is_one_launch_and_one_wait', 'not permitted during a capture'],
+    ['device/graph.cpp', 'graphs/a_replay_is_one_launch_and_one_wait', 'not permitted during a capture'],
   'frozen_keys':
-    ['graph.cpp', 'graphs/only_kernels_with_random_keys_are_updated', 'element'],
+    ['device/graph.cpp', 'graphs/only_kernels_with_random_keys_are_updated', 'element'],
   'workspace_too_small':
-    ['matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'wrote past the end'],
+    ['matmul/matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'wrote past the end'],
 }
 
 # The test of neap check that finds each, and what it must say. Three are not in a kernel.

@@ -1,0 +1,119 @@
+/* Cross-entropy of logits, with class weights and label smoothing. */
+#include "autodiff/ops/losses/cross_entropy.h"
+
+#include "autodiff/backward.h"
+#include "autodiff/ops/losses/loss.h"
+#include "neap/ops.h"
+#include "runtime/options.h"
+#include "tensor/call.h"
+#include "tensor/view.h"
+
+DEFINE_OPTIONS(cross_entropy, NEAP_CROSS_ENTROPY_OPTIONS)
+
+enum { LOGITS, TARGETS, CLASS_WEIGHTS, STATISTICS, SAVED_COUNT };
+
+static bool check_class_weights(const struct tensor *weights, const struct tensor *like,
+                                int64_t classes) {
+    if (needs_gradient(weights))
+        return fail_op(like->ctx, NEAP_ERROR_ARGUMENT,
+                       "has no gradient for its class weights: detach them");
+    return require_same_dtype(like, weights) &&
+           require_shape(weights, NEAP_SHAPE(classes), "class weights");
+}
+
+bool prepare_labels(struct labels *labels, const struct tensor *like, neap_shape logits) {
+    neap_ctx *ctx = like->ctx;
+    if (shape_last(logits) < 1)
+        return fail_op(ctx, NEAP_ERROR_SHAPE,
+                       "wants logits [.., classes] with at least one class, got %s",
+                       SHAPE_TEXT(logits));
+    if (!(labels->smoothing >= 0 && labels->smoothing <= 1))
+        return fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants label smoothing from 0 to 1, got %g",
+                       labels->smoothing);
+    if (!require_float(like) || !require_indices(labels->targets, "targets") ||
+        !require_shape(labels->targets, shape_leading(logits, logits.rank - 1), "targets") ||
+        (labels->class_weights &&
+         !check_class_weights(labels->class_weights, like, shape_last(logits))))
+        return false;
+    labels->targets = tensor_dense(labels->targets);
+    labels->class_weights = tensor_dense(labels->class_weights);
+    return is_healthy(ctx);
+}
+
+struct cross_entropy_args score_rows(const struct tensor *logits, struct labels labels,
+                                     struct tensor *losses, struct tensor *row_weights,
+                                     struct tensor **statistics) {
+    neap_ctx *ctx = logits->ctx;
+    int64_t rows = labels.targets->count;
+    *statistics = tensor_new(ctx, logits->dtype, NEAP_SHAPE(rows, ROW_STATISTICS));
+    struct cross_entropy_args args = {.dtype = logits->dtype,
+                                      .target_dtype = labels.targets->dtype,
+                                      .rows = rows,
+                                      .classes = shape_last(logits->shape),
+                                      .ignore_index = labels.ignore_index,
+                                      .smoothing = labels.smoothing,
+                                      .logits = tensor_data(logits),
+                                      .targets = tensor_data(labels.targets),
+                                      .class_weights = tensor_data(labels.class_weights),
+                                      .losses = tensor_data(losses),
+                                      .row_weights = tensor_data(row_weights),
+                                      .statistics = tensor_data(*statistics),
+                                      .fault = fault_target(ctx)};
+    if (rows > 0)
+        launch_cross_entropy(ctx, &args);
+    args.losses = args.row_weights = NULL;
+    return args;
+}
+
+static void cross_entropy_backward(struct node *node) {
+    struct cross_entropy_args args = *(const struct cross_entropy_args *)node->data;
+    const struct tensor *dlogits = tensor_like(saved(node, LOGITS));
+    args.dlosses = tensor_data(tensor_dense(output_gradient(node, 0)));
+    args.dlogits = tensor_data(dlogits);
+    if (args.rows > 0)
+        launch_cross_entropy_backward(node->ctx, &args);
+    give(node, LOGITS, dlogits);
+}
+
+static const struct node_type cross_entropy_type = {.name = "cross_entropy",
+                                                    .saved_count = SAVED_COUNT,
+                                                    .data_bytes = sizeof(struct cross_entropy_args),
+                                                    .backward = cross_entropy_backward};
+
+neap_tensor cross_entropy(const struct tensor *logits, struct labels labels,
+                          neap_reduction reduction) {
+    const struct tensor *dense_logits = tensor_dense(logits);
+    struct tensor *losses = tensor_new(logits->ctx, logits->dtype, labels.targets->shape);
+    struct tensor *row_weights = tensor_like(losses), *statistics = NULL;
+    if (!dense_logits || !row_weights)
+        return NEAP_NONE;
+    struct cross_entropy_args args =
+        score_rows(dense_logits, labels, losses, row_weights, &statistics);
+
+    struct node *node = RECORD(&cross_entropy_type, losses, logits);
+    save_data(node, &args); /* its pointers stay good, because their tensors are saved */
+    save(node, LOGITS, dense_logits);
+    save(node, TARGETS, labels.targets);
+    save(node, CLASS_WEIGHTS, labels.class_weights);
+    save(node, STATISTICS, statistics);
+    if (reduction != NEAP_REDUCE_MEAN)
+        return terms_or_sum(handle_of(losses), reduction);
+    neap_tensor sum = neap_sum(handle_of(losses));
+    return mean_of_batch(sum, neap_sum(handle_of(row_weights)), row_weights->count);
+}
+
+neap_tensor neap_cross_entropy_with(neap_tensor logits, neap_tensor targets,
+                                    const neap_cross_entropy_options *given) {
+    struct call call = {.op = "cross_entropy"};
+    const struct tensor *x = call_operand(&call, logits);
+    struct labels labels = {.targets = call_operand(&call, targets)};
+    neap_cross_entropy_options options;
+    read_cross_entropy_options(call.ctx, given, &options);
+    labels.class_weights = call_optional(&call, options.class_weights);
+    labels.ignore_index = options.ignore_index;
+    labels.smoothing = options.label_smoothing;
+    bool can_go_on = call_begin(&call) && prepare_labels(&labels, x, x->shape) &&
+                     check_reduction(call.ctx, options.reduction);
+    return call_end_handle(&call,
+                           can_go_on ? cross_entropy(x, labels, options.reduction) : NEAP_NONE);
+}

@@ -1,0 +1,241 @@
+/* An output layer fused with cross-entropy, which holds the logits of only one chunk of rows.
+ *
+ * A summed loss has one output, so its gradients are known up to a factor while each chunk's logits
+ * are at hand. The forward pass finds them, and the backward pass only scales them, which makes
+ * three matrix products in all, as without fusion. Losses by row have a factor each, so their
+ * backward pass computes the logits again. */
+#include "autodiff/backward.h"
+#include "autodiff/ops/losses/cross_entropy.h"
+#include "autodiff/ops/losses/loss.h"
+#include "autodiff/ops/network/linear.h"
+#include "neap/ops.h"
+#include "runtime/options.h"
+#include "tensor/call.h"
+#include "tensor/compute.h"
+#include "tensor/product.h"
+#include "tensor/view.h"
+
+#include <inttypes.h>
+
+DEFINE_OPTIONS(linear_cross_entropy, NEAP_LINEAR_CROSS_ENTROPY_OPTIONS)
+
+enum { X, WEIGHT, BIAS, INPUT_COUNT, TARGETS = INPUT_COUNT, CLASS_WEIGHTS, SAVED_COUNT };
+
+enum { FEW_CLASSES = 1024, MOST_LOGITS = 1 << 26 };
+
+/* One pass over the chunks. */
+struct sweep {
+    const struct tensor *inputs[INPUT_COUNT]; /* with x as [rows, in] */
+    struct labels labels;                     /* with targets [rows] */
+    int64_t chunk_rows;
+    struct tensor *losses, *row_weights, *predictions; /* [rows]; the last may be NULL */
+    const struct tensor *dlosses;                      /* [rows], or NULL for no gradients */
+    struct tensor *gradients[INPUT_COUNT];             /* dense, or NULL */
+    bool adds; /* to the gradients of x and the weight, which otherwise start uninitialised */
+};
+
+/* Each chunk packs all of the weight again, so larger ones are faster. They are worth their memory
+ * with few classes, and for a weight that trains, whose gradient is larger still. */
+static int64_t default_chunk_rows(const struct tensor *weight) {
+    int64_t classes = weight->shape.dims[0], least = needs_gradient(weight) ? 2 : 1;
+    int64_t halves = FEW_CLASSES / classes > least ? FEW_CLASSES / classes : least;
+    int64_t rows = weight->ctx->device->chunk_rows / 2 * halves;
+    while (rows > 1 && rows > MOST_LOGITS / classes)
+        rows /= 2;
+    return rows;
+}
+
+static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count) {
+    const struct tensor *x = tensor_slice(sweep->inputs[X], 0, first, count);
+    const struct tensor *weight = sweep->inputs[WEIGHT];
+    struct tensor *logits = tensor_product(x, tensor_transpose(weight, 0, 1), sweep->inputs[BIAS]);
+    struct labels labels = sweep->labels;
+    labels.targets = tensor_slice(labels.targets, 0, first, count);
+    if (!logits || !labels.targets)
+        return;
+    struct tensor *statistics = NULL;
+    struct cross_entropy_args args =
+        score_rows(logits, labels, tensor_slice(sweep->losses, 0, first, count),
+                   tensor_slice(sweep->row_weights, 0, first, count), &statistics);
+    if (sweep->predictions)
+        tensor_copy_into(
+            tensor_slice(sweep->predictions, 0, first, count),
+            tensor_reshape(tensor_reduce(REDUCE_ARGMAX, logits, 1U << 1), NEAP_SHAPE(count)));
+    if (!sweep->dlosses)
+        return;
+
+    const struct tensor *dlogits = logits; /* in place */
+    args.dlosses = tensor_data(tensor_slice(sweep->dlosses, 0, first, count));
+    args.dlogits = tensor_data(dlogits);
+    launch_cross_entropy_backward(weight->ctx, &args);
+    add_column_sums(sweep->gradients[BIAS], dlogits);
+    tensor_product_into(sweep->gradients[WEIGHT], tensor_transpose(dlogits, 0, 1), x,
+                        sweep->adds || first > 0);
+    tensor_product_into(tensor_slice(tensor_rows(sweep->gradients[X]), 0, first, count), dlogits,
+                        weight, sweep->adds);
+}
+
+static void run_sweep(neap_ctx *ctx, struct sweep *sweep) {
+    if (!is_healthy(ctx))
+        return;
+    int64_t rows = sweep->labels.targets->count;
+    sweep->losses = tensor_new(ctx, sweep->inputs[X]->dtype, NEAP_SHAPE(rows));
+    sweep->row_weights = tensor_like(sweep->losses);
+    for (int64_t first = 0, count; first < rows && is_healthy(ctx); first += count) {
+        count = rows - first < sweep->chunk_rows ? rows - first : sweep->chunk_rows;
+        int scope = scope_open(ctx, false);
+        sweep_chunk(sweep, first, count);
+        scope_close(ctx, scope);
+    }
+}
+
+static void scale_gradients(struct node *node) {
+    for (int input = 0; input < INPUT_COUNT; input++) {
+        struct tensor *gradient = wants(node, input) ? tensor_view(saved(node, input)) : NULL;
+        struct expression scaled = {
+            .op = POINTWISE_mul, .x = gradient, .y = output_gradient(node, 0)};
+        give(node, input, tensor_evaluate(gradient, scaled));
+    }
+}
+
+static const struct node_type summed_type = {
+    .name = "linear_cross_entropy", .saved_count = INPUT_COUNT, .backward = scale_gradients};
+
+static struct tensor *summed_loss(const struct tensor *const *inputs, struct sweep *sweep) {
+    neap_ctx *ctx = inputs[X]->ctx;
+    for (int input = 0; input < INPUT_COUNT && is_recording(ctx); input++) {
+        if (!needs_gradient(inputs[input]))
+            continue;
+        sweep->gradients[input] = tensor_like(inputs[input]);
+        if (!sweep->dlosses && is_healthy(ctx))
+            sweep->dlosses = tensor_full(ctx, inputs[X]->dtype, sweep->labels.targets->shape, 1);
+    }
+    tensor_fill(sweep->gradients[BIAS], 0);
+    run_sweep(ctx, sweep);
+    struct tensor *sum = tensor_sum_to(sweep->losses, NEAP_SCALAR);
+
+    struct node *node = record(&summed_type, inputs, INPUT_COUNT, &sum, 1);
+    for (int input = 0; input < INPUT_COUNT; input++)
+        save(node, input, sweep->gradients[input]);
+    return sum;
+}
+
+/* What a sweep needs besides tensors. */
+struct sweep_settings {
+    int64_t ignore_index, chunk_rows;
+    double smoothing;
+};
+
+static void sweep_again(struct node *node) {
+    const struct sweep_settings *settings = node->data;
+    struct sweep sweep = {.labels = {saved(node, TARGETS), saved(node, CLASS_WEIGHTS),
+                                     settings->ignore_index, settings->smoothing},
+                          .chunk_rows = settings->chunk_rows,
+                          .dlosses = tensor_dense(output_gradient(node, 0)),
+                          .adds = true};
+    for (int input = 0; input < INPUT_COUNT; input++) {
+        sweep.inputs[input] = saved(node, input);
+        sweep.gradients[input] = accumulator(node, input);
+    }
+    run_sweep(node->ctx, &sweep);
+}
+
+static const struct node_type by_row_type = {.name = "linear_cross_entropy",
+                                             .saved_count = SAVED_COUNT,
+                                             .data_bytes = sizeof(struct sweep_settings),
+                                             .backward = sweep_again};
+
+static struct tensor *losses_by_row(const struct tensor *const *inputs, struct sweep *sweep) {
+    run_sweep(inputs[X]->ctx, sweep);
+
+    struct node *node = record(&by_row_type, inputs, INPUT_COUNT, &sweep->losses, 1);
+    save_data(node, &(struct sweep_settings){sweep->labels.ignore_index, sweep->chunk_rows,
+                                             sweep->labels.smoothing});
+    for (int input = 0; input < INPUT_COUNT; input++)
+        save(node, input, sweep->inputs[input]);
+    save(node, TARGETS, sweep->labels.targets);
+    save(node, CLASS_WEIGHTS, sweep->labels.class_weights);
+    return sweep->losses;
+}
+
+/* Both results are in the current scope, and `predictions` is NULL if they are not wanted. */
+static neap_tensor in_chunks(const struct tensor *const *inputs, struct labels labels,
+                             neap_reduction reduction, int64_t chunk_rows,
+                             neap_tensor *predictions) {
+    neap_shape shape = labels.targets->shape, rows = NEAP_SHAPE(labels.targets->count);
+    struct sweep sweep = {.inputs = {tensor_rows(inputs[X]), inputs[WEIGHT], inputs[BIAS]},
+                          .labels = labels,
+                          .chunk_rows = chunk_rows};
+    sweep.labels.targets = tensor_reshape(labels.targets, rows);
+    if (predictions) {
+        sweep.predictions = tensor_new(inputs[X]->ctx, NEAP_I64, rows);
+        *predictions = handle_of(tensor_reshape(sweep.predictions, shape));
+    }
+    if (!is_healthy(inputs[X]->ctx))
+        return NEAP_NONE;
+    if (reduction == NEAP_REDUCE_NONE)
+        return neap_reshape(handle_of(losses_by_row(inputs, &sweep)), shape);
+    neap_tensor sum = handle_of(summed_loss(inputs, &sweep));
+    return reduction == NEAP_REDUCE_SUM
+               ? sum
+               : mean_of_batch(sum, neap_sum(handle_of(sweep.row_weights)), shape_count(rows));
+}
+
+/* Rows that fit in one chunk take less memory unfused, with no second gradient for the weight. */
+static neap_tensor at_once(const struct tensor *const *inputs, struct labels labels,
+                           neap_reduction reduction, neap_tensor *predictions) {
+    neap_tensor logits = neap_apply_linear(handle_of(inputs[X]), handle_of(inputs[WEIGHT]),
+                                           inputs[BIAS] ? handle_of(inputs[BIAS]) : NEAP_NONE);
+    if (predictions)
+        *predictions = neap_argmax(logits, .axes = NEAP_AXES(-1));
+    return is_healthy(logits.ctx) ? cross_entropy(resolve(logits, NULL), labels, reduction)
+                                  : NEAP_NONE;
+}
+
+static neap_tensor linear_cross_entropy(const struct tensor *const *inputs, struct labels labels,
+                                        const neap_linear_cross_entropy_options *options,
+                                        neap_tensor *predictions) {
+    neap_ctx *ctx = inputs[X]->ctx;
+    if (!check_linear(inputs[X], inputs[WEIGHT], inputs[BIAS]))
+        return NEAP_NONE;
+    neap_shape logits = inputs[X]->shape;
+    logits.dims[logits.rank - 1] = inputs[WEIGHT]->shape.dims[0];
+    if (options->chunk_rows < 0)
+        fail_op(ctx, NEAP_ERROR_ARGUMENT, "cannot take chunks of %" PRId64 " rows",
+                options->chunk_rows);
+    if (!prepare_labels(&labels, inputs[X], logits) || !check_reduction(ctx, options->reduction))
+        return NEAP_NONE;
+    int64_t chunk_rows =
+        options->chunk_rows ? options->chunk_rows : default_chunk_rows(inputs[WEIGHT]);
+    return labels.targets->count > chunk_rows
+               ? in_chunks(inputs, labels, options->reduction, chunk_rows, predictions)
+               : at_once(inputs, labels, options->reduction, predictions);
+}
+
+neap_tensor neap_linear_cross_entropy_with(neap_tensor x, neap_tensor weight, neap_tensor bias,
+                                           neap_tensor targets,
+                                           const neap_linear_cross_entropy_options *given) {
+    struct call call = {.op = "linear_cross_entropy", .applies_weights = true};
+    const struct tensor *inputs[INPUT_COUNT];
+    inputs[X] = call_operand(&call, x);
+    inputs[WEIGHT] = call_operand(&call, weight);
+    inputs[BIAS] = call_optional(&call, bias);
+    struct labels labels = {.targets = call_operand(&call, targets)};
+    neap_linear_cross_entropy_options options;
+    read_linear_cross_entropy_options(call.ctx, given, &options);
+    labels.class_weights = call_optional(&call, options.class_weights);
+    labels.ignore_index = options.ignore_index;
+    labels.smoothing = options.label_smoothing;
+
+    neap_tensor results[2] = {NEAP_NONE, NEAP_NONE};
+    int count = options.predictions ? 2 : 1;
+    if (call_begin(&call))
+        results[0] = linear_cross_entropy(inputs, labels, &options, count > 1 ? &results[1] : NULL);
+    struct tensor *tensors[2] = {NULL, NULL};
+    for (int i = 0; i < count && is_healthy(call.ctx); i++)
+        tensors[i] = resolve(results[i], call.op);
+    call_end_many(&call, tensors, count, results);
+    if (options.predictions)
+        *options.predictions = results[1];
+    return results[0];
+}

@@ -1,0 +1,58 @@
+/* The CPU's threads, behind one parallel loop. Work is divided by task, never by the thread that
+ * happens to run it, so results are the same however many threads OpenMP really provides. */
+#ifndef NEAP_BACKENDS_CPU_DEVICE_PARALLEL_H
+#define NEAP_BACKENDS_CPU_DEVICE_PARALLEL_H
+
+#include "backends/backend.h"
+
+/* The index-th of `count` shares of a job. */
+struct task {
+    int index, count;
+};
+
+struct range {
+    int64_t first, end;
+};
+
+typedef void task_function(const void *job, struct task task);
+
+/* Runs all `tasks` shares of the job, and returns when they are done. */
+void run_tasks(const struct device *device, int tasks, task_function *function, const void *job);
+
+/* The threads of a device for which `requested` were asked, where 0 means every usable core. */
+int threads_to_use(int requested);
+
+static inline int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t most(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t divide_up(int64_t count, int64_t unit) {
+    return (count + unit - 1) / unit;
+}
+
+static inline int64_t round_up(int64_t count, int64_t unit) {
+    return divide_up(count, unit) * unit;
+}
+
+/* Below this many elements, a simple loop is done before another thread has woken. */
+enum { ELEMENTS_PER_TASK = 1 << 14 };
+
+/* How many tasks `items` are worth, when each costs as much as a loop over `elements`. */
+static inline int tasks_for(const struct device *device, int64_t items, int64_t elements) {
+    int64_t worthwhile = items / divide_up(ELEMENTS_PER_TASK, elements);
+    return (int)most(1, least(device->threads, worthwhile));
+}
+
+/* A task's part of [0, count), which starts at a multiple of `unit` and may be empty. */
+static inline struct range share_of(struct task task, int64_t count, int64_t unit) {
+    int64_t units = divide_up(count, unit), each = units / task.count, spare = units % task.count;
+    int64_t first = task.index * each + least(task.index, spare);
+    int64_t end = first + each + (task.index < spare);
+    return (struct range){least(first * unit, count), least(end * unit, count)};
+}
+
+#endif

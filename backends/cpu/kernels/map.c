@@ -1,0 +1,86 @@
+/* Compiles each expression in pointwise.h into a loop over vectors. */
+
+/* On x86, gcc interleaves independent instructions only if asked to. Before version 12, asking
+ * here would drop the command line's other options. */
+#if __GNUC__ >= 12 && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
+#include "backends/cpu/simd/vector_math.h"
+#include "backends/cpu/simd/walk.h"
+
+#define K(constant) splat((float)(constant))
+#define WHERE choose
+#define IS_NAN is_nan
+#define ABS absolute
+#define EXP vector_exp
+#define EXPM1 vector_expm1
+#define LOG vector_log
+#define LOG1P vector_log1p
+#define SQRT square_root
+#define POW vector_pow
+#define SIN(v) lane_by_lane(sinf, v)
+#define COS(v) lane_by_lane(cosf, v)
+#define TANH vector_tanh
+#define ERF vector_erf
+
+typedef floats expression(floats x, floats y, floats z, floats g, floats p, floats q);
+
+/* Once the expression is inlined, the loads that it does not need disappear. */
+VECTOR_INLINE void map_block(expression *compute, const struct map_args *args,
+                             const struct block *block) {
+    const float *x = block->inputs[0], *y = block->inputs[1];
+    const float *z = block->inputs[2], *g = block->inputs[3];
+    float *out = block->out;
+    floats p = K(args->p), q = K(args->q);
+    int64_t i = 0, count = block->count;
+    /* An exponential is a long chain of steps, which only other vectors' steps can fill. */
+    for (; i + CHAINED_LANES <= count; i += CHAINED_LANES) {
+        floats results[CHAINS];
+        UNROLLED
+        for (int64_t chain = 0, at = i; chain < CHAINS; chain++, at += LANES)
+            results[chain] = compute(load(x + at), load(y + at), load(z + at), load(g + at), p, q);
+        UNROLLED
+        for (int64_t chain = 0; chain < CHAINS; chain++)
+            store(out + i + chain * LANES, results[chain]);
+    }
+    for (int64_t left = count - i; left > 0; i += LANES, left -= LANES) {
+        floats result = compute(load_up_to(x + i, left), load_up_to(y + i, left),
+                                load_up_to(z + i, left), load_up_to(g + i, left), p, q);
+        store_up_to(out + i, result, left);
+    }
+}
+
+#define DEFINE_LOOP(name, formula)                                                          \
+    static inline floats name(floats x, floats y, floats z, floats g, floats p, floats q) { \
+        return formula;                                                                     \
+    }                                                                                       \
+    __attribute__((flatten)) static void name##_loop(const void *args,                      \
+                                                     const struct block *block) {           \
+        map_block(name, args, block);                                                       \
+    }
+#define DEFINE_LOOPS(name, value, dx_reads, dx, dy_reads, dy) \
+    DEFINE_LOOP(name##_value, value) DEFINE_LOOP(name##_dx, dx) DEFINE_LOOP(name##_dy, dy)
+FOR_EACH_POINTWISE_OP(DEFINE_LOOPS)
+
+#define LIST_LOOPS(name, ...) \
+    {[MAP_VALUE] = name##_value_loop, [MAP_DX] = name##_dx_loop, [MAP_DY] = name##_dy_loop},
+static block_function *const loops[POINTWISE_OP_COUNT][3] = {FOR_EACH_POINTWISE_OP(LIST_LOOPS)};
+
+void TUNED(map)(struct device *device, const struct map_args *args, void *scratch) {
+    if (args->dtype != NEAP_F32) {
+        reference_map(device, args, scratch);
+        return;
+    }
+    struct elementwise job = {
+        .walk = &args->walk,
+        .out = {&args->out, NEAP_F32},
+        .inputs = {{&args->x, NEAP_F32},
+                   {&args->y, NEAP_F32},
+                   {&args->z, NEAP_F32},
+                   {&args->g, NEAP_F32}},
+        .function = loops[args->op][args->part],
+        .args = args,
+    };
+    TUNED(walk_in_blocks)(device, &job);
+}

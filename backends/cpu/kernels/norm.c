@@ -1,0 +1,171 @@
+/* Layer norm and RMS norm, a row at a time. */
+#include "backends/cpu/simd/row.h"
+
+/* The loops that each element goes through. */
+enum { PASSES = 3 };
+
+struct norm_row {
+    const float *x, *dy, *scale;
+    float mean, rstd;
+};
+
+static inline floats deviation(const void *norm_row, int64_t column, int64_t count) {
+    const struct norm_row *row = norm_row;
+    return load_up_to(row->x + column, count) - row->mean;
+}
+
+static inline floats squared_deviation(const void *row, int64_t column, int64_t count) {
+    floats term = deviation(row, column, count);
+    return term * term;
+}
+
+static inline floats normal(const struct norm_row *row, int64_t column, int64_t count) {
+    return deviation(row, column, count) * row->rstd;
+}
+
+static inline floats scale_at(const struct norm_row *row, int64_t column, int64_t count) {
+    return row->scale ? load_up_to(row->scale + column, count) : splat(1);
+}
+
+/* Squares beyond f32's range are rare enough for a plain loop. */
+static double sum_squares(const struct norm_row *row, int64_t width) {
+    double sum = row_sum(squared_deviation, row, width);
+    if (sum > 1e-30 && sum < 1e38)
+        return sum;
+    sum = 0;
+    for (int64_t j = 0; j < width; j++)
+        sum += ((double)row->x[j] - row->mean) * ((double)row->x[j] - row->mean);
+    return sum;
+}
+
+static void find_statistics(const struct norm_args *args, struct norm_row *row) {
+    double share = 1 / (double)args->width;
+    /* The second pass takes out the first's rounding, which would swamp a small variance. */
+    for (int pass = 0; args->centered && pass < 2; pass++)
+        row->mean += (float)(share * row_sum(deviation, row, args->width));
+    row->rstd = (float)(1 / sqrt(share * sum_squares(row, args->width) + args->eps));
+}
+
+static void norm_task(const void *job, struct task task) {
+    const struct norm_args *args = job;
+    const float *shift = args->shift;
+    float *statistics = args->statistics;
+    struct range rows = share_of(task, args->rows, 1);
+    for (int64_t i = rows.first; i < rows.end; i++) {
+        struct norm_row row = {.x = (const float *)args->x + i * args->width, .scale = args->scale};
+        find_statistics(args, &row);
+        statistics[2 * i] = row.mean;
+        statistics[2 * i + 1] = row.rstd;
+
+        float *y = (float *)args->y + i * args->width;
+        for (int64_t j = 0, left = args->width; left > 0; j += LANES, left -= LANES) {
+            floats offset = shift ? load_up_to(shift + j, left) : splat(0);
+            store_up_to(y + j, multiply_add(normal(&row, j, left), scale_at(&row, j, left), offset),
+                        left);
+        }
+    }
+}
+
+void TUNED(norm)(struct device *device, const struct norm_args *args, void *scratch) {
+    if (args->dtype == NEAP_F32)
+        run_tasks(device, tasks_for(device, args->rows, PASSES * args->width), norm_task, args);
+    else
+        reference_norm(device, args, scratch);
+}
+
+static inline floats dnormal(const void *norm_row, int64_t column, int64_t count) {
+    const struct norm_row *row = norm_row;
+    return load_up_to(row->dy + column, count) * scale_at(row, column, count);
+}
+
+static inline floats dnormal_times_normal(const void *row, int64_t column, int64_t count) {
+    return dnormal(row, column, count) * normal(row, column, count);
+}
+
+static void write_input_gradient(const struct norm_args *args, struct norm_row row, float *dx) {
+    double share = 1 / (double)args->width;
+    float through_mean = args->centered ? (float)(share * row_sum(dnormal, &row, args->width)) : 0;
+    float through_rstd = (float)(share * row_sum(dnormal_times_normal, &row, args->width));
+    for (int64_t j = 0, left = args->width; left > 0; j += LANES, left -= LANES) {
+        floats shared =
+            multiply_add(normal(&row, j, left), splat(through_rstd), splat(through_mean));
+        store_up_to(dx + j, row.rstd * (dnormal(&row, j, left) - shared), left);
+    }
+}
+
+/* Each task has its own sums for dscale and then dshift, `padded` floats each, in f32 for the last
+ * few rows and in f64 for those before. */
+struct norm_backward {
+    const struct norm_args *args;
+    int64_t padded;
+    double *totals;
+    float *recent;
+};
+
+static void add_to_recent(struct norm_row row, int64_t width, float *dscale, float *dshift) {
+    for (int64_t j = 0, left = width; left > 0; j += LANES, left -= LANES) {
+        floats dy = load_up_to(row.dy + j, left);
+        store(dscale + j, multiply_add(dy, normal(&row, j, left), load(dscale + j)));
+        store(dshift + j, dy + load(dshift + j));
+    }
+}
+
+static void backward_rows(const struct norm_backward *job, struct range rows, float *recent) {
+    const struct norm_args *args = job->args;
+    const float *x = args->x, *dy = args->dy, *statistics = args->statistics;
+    for (int64_t i = rows.first; i < rows.end; i++) {
+        int64_t at = i * args->width;
+        struct norm_row row = {x + at, dy + at, args->scale, statistics[2 * i],
+                               statistics[2 * i + 1]};
+        if (args->dx)
+            write_input_gradient(args, row, (float *)args->dx + at);
+        if (args->dscale || args->dshift)
+            add_to_recent(row, args->width, recent, recent + job->padded);
+    }
+}
+
+static void norm_backward_task(const void *norm_backward, struct task task) {
+    const struct norm_backward *job = norm_backward;
+    int64_t sums = 2 * job->padded;
+    double *totals = job->totals + task.index * sums;
+    float *recent = job->recent + task.index * sums;
+    memset(totals, 0, (size_t)sums * sizeof *totals);
+    struct range rows = share_of(task, job->args->rows, 1);
+    for (int64_t first = rows.first; first < rows.end; first += TERMS_IN_F32) {
+        memset(recent, 0, (size_t)sums * sizeof *recent);
+        backward_rows(job, (struct range){first, least(rows.end, first + TERMS_IN_F32)}, recent);
+        for (int64_t j = 0; j < sums; j++)
+            totals[j] += recent[j];
+    }
+}
+
+static int backward_tasks(const struct device *device, const struct norm_args *args) {
+    return tasks_for(device, args->rows, PASSES * args->width);
+}
+
+size_t TUNED(norm_backward_scratch)(const struct device *device, const struct norm_args *args) {
+    int64_t sums = 2 * round_up(args->width, CACHE_LINE) * backward_tasks(device, args);
+    return args->dtype == NEAP_F32 ? (size_t)sums * (sizeof(double) + sizeof(float)) : 0;
+}
+
+static void put_totals(const struct norm_args *args, float *gradient, const double *totals) {
+    for (int64_t j = 0; gradient && j < args->width; j++)
+        gradient[j] = (float)((args->accumulate ? gradient[j] : 0) + totals[j]);
+}
+
+void TUNED(norm_backward)(struct device *device, const struct norm_args *args, void *scratch) {
+    if (args->dtype != NEAP_F32) {
+        reference_norm_backward(device, args, scratch);
+        return;
+    }
+    int tasks = backward_tasks(device, args);
+    int64_t padded = round_up(args->width, CACHE_LINE), sums = 2 * padded;
+    double *totals = scratch;
+    struct norm_backward job = {args, padded, totals, (float *)(totals + tasks * sums)};
+    run_tasks(device, tasks, norm_backward_task, &job);
+    for (int64_t task = 1; task < tasks; task++)
+        for (int64_t j = 0; j < sums; j++)
+            totals[j] += totals[task * sums + j];
+    put_totals(args, args->dscale, totals);
+    put_totals(args, args->dshift, totals + padded);
+}

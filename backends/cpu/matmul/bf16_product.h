@@ -1,0 +1,23 @@
+/* One thread's piece of a matrix product in bf16. */
+#ifndef NEAP_BACKENDS_CPU_MATMUL_BF16_PRODUCT_H
+#define NEAP_BACKENDS_CPU_MATMUL_BF16_PRODUCT_H
+
+#include "backends/cpu/matmul/bf16_pack.h"
+#include "backends/cpu/matmul/piece.h"
+#include "backends/cpu/onednn/bf16.h"
+
+/* All blocks of a product have one shape, so one of oneDNN's primitives serves. */
+struct bf16_plan {
+    struct packing a, b;
+    const struct bf16_primitive *primitive; /* or NULL, to multiply rounded floats ourselves */
+    int64_t scratch_floats;                 /* for each thread */
+};
+
+/* For pieces of at most [m, k] by [k, n]. Not from a task. A failure is left on the device. */
+struct bf16_plan TUNED(plan_bf16)(const struct device *device, int64_t m, int64_t n, int64_t k);
+
+/* Returns NULL, or the cause of a failure. */
+const char *TUNED(multiply_bf16)(const struct bf16_plan *plan, const struct piece *piece,
+                                 float *scratch);
+
+#endif

@@ -1,0 +1,165 @@
+/* Products of whole matrices, in blocks that fit the caches. */
+#include "backends/cpu/matmul/blocked.h"
+
+/* A block of b is DEPTH rows, in the second-level cache. It meets `a` in bands of HEIGHT rows,
+ * which is a whole number both of tiles and of cache lines. */
+enum { DEPTH = 256, HEIGHT = 8 * TILE_ROWS };
+
+/* Rows of b that lie no further apart than this are as fast in place as packed. Only the widest
+ * tiles take enough from each row to bear a gap. */
+enum { NEAR_ROWS = LANES == 16 ? 256 : TILE_COLUMNS };
+
+static bool is_read_in_place(const struct piece *piece) {
+    return !piece->b.transposed && piece->b.leading <= NEAR_ROWS && piece->n % LANES == 0;
+}
+
+/* Rows that are a power of two apart would compete for a few sets of the cache. */
+static int64_t turned_stride(int64_t depth) {
+    return round_up(depth, CACHE_LINE) | CACHE_LINE;
+}
+
+int64_t TUNED(blocked_floats)(const struct matmul_args *args, int64_t columns) {
+    int64_t depth = least(DEPTH, args->k);
+    return round_up(depth * columns, CACHE_LINE) +
+           (args->a.transposed ? HEIGHT * turned_stride(depth) : 0);
+}
+
+static void pack_panels(float *to, struct rows from, bool transposed, int64_t k, int64_t n) {
+    if (!transposed) {
+        TUNED(copy_to_panels)(to, from, k, n);
+        return;
+    }
+    for (int64_t column = 0; column < n; column += TILE_COLUMNS) {
+        struct rows panel = {to + column * k, TILE_COLUMNS};
+        int64_t width = least(TILE_COLUMNS, n - column);
+        TUNED(transpose)(panel, rows_from(from, column, 0), width, k);
+        TUNED(pad_rows)(panel, k, width);
+    }
+}
+
+/* The part of a matrix in some rows and columns, as it lies in memory. */
+static struct upcoming stored_block(const struct matrix *matrix, struct range rows,
+                                    struct range columns) {
+    int64_t down = rows.end - rows.first, across = columns.end - columns.first;
+    if (down <= 0 || across <= 0)
+        return (struct upcoming){0};
+    return (struct upcoming){.block = stored_from(matrix, rows.first, columns.first),
+                             .rows = matrix->transposed ? across : down,
+                             .columns = matrix->transposed ? down : across};
+}
+
+static struct range up_to(int64_t first, int64_t count, int64_t end) {
+    return (struct range){first, least(first + count, end)};
+}
+
+/* Some rows and columns of b. Past the last block, there are no columns. */
+struct b_block {
+    struct range depths, columns;
+};
+
+static struct b_block block_after(const struct piece *piece, struct b_block block, int64_t width) {
+    if (block.depths.end < piece->k)
+        return (struct b_block){up_to(block.depths.end, DEPTH, piece->k), block.columns};
+    return (struct b_block){up_to(0, DEPTH, piece->k), up_to(block.columns.end, width, piece->n)};
+}
+
+static struct product band_product(const struct piece *piece, struct range rows,
+                                   struct b_block block, struct rows panels) {
+    struct rows out = {piece->out, piece->out_stride};
+    struct product band = {.m = rows.end - rows.first,
+                           .n = block.columns.end - block.columns.first,
+                           .k = block.depths.end - block.depths.first,
+                           .a = stored_from(&piece->a, rows.first, block.depths.first),
+                           .b = panels,
+                           .b_in_panels = !is_read_in_place(piece),
+                           .out = rows_from(out, rows.first, block.columns.first)};
+    if (!band.b_in_panels)
+        band.b = stored_from(&piece->b, block.depths.first, block.columns.first);
+    if (block.depths.first > 0 || piece->accumulate)
+        band.start = band.out;
+    else if (piece->bias)
+        band.start = (struct rows){(float *)piece->bias + block.columns.first, 0};
+    return band;
+}
+
+/* Each band of a's rows fetches the next band, and with the time that is left the next block. */
+static void multiply_block(const struct piece *piece, struct b_block block, struct b_block next,
+                           struct rows panels, struct rows turned) {
+    struct upcoming next_b = stored_block(&piece->b, next.depths, next.columns);
+    for (int64_t row = 0; row < piece->m; row += HEIGHT) {
+        struct product band = band_product(piece, up_to(row, HEIGHT, piece->m), block, panels);
+        bool is_last = row + HEIGHT >= piece->m;
+        struct upcoming next_a =
+            stored_block(&piece->a, up_to(is_last ? 0 : row + HEIGHT, HEIGHT, piece->m),
+                         is_last ? next.depths : block.depths);
+        next_a.then = &next_b;
+        band.upcoming = &next_a;
+        /* Read in place, each column of a transposed `a` would be a new page. */
+        if (piece->a.transposed) {
+            struct rows stored = band.a;
+            band.a = turned;
+            TUNED(transpose)(band.a, stored, band.k, band.m);
+        }
+        TUNED(multiply)(&band);
+    }
+}
+
+void TUNED(blocked_f32)(const struct piece *piece, int64_t columns, float *scratch) {
+    int64_t depth = least(DEPTH, piece->k);
+    struct rows turned = {scratch + round_up(depth * columns, CACHE_LINE), turned_stride(depth)};
+    struct b_block block = {up_to(0, DEPTH, piece->k), up_to(0, columns, piece->n)};
+    while (block.columns.first < piece->n) {
+        struct b_block next = block_after(piece, block, columns);
+        if (!is_read_in_place(piece))
+            pack_panels(scratch, stored_from(&piece->b, block.depths.first, block.columns.first),
+                        piece->b.transposed, block.depths.end - block.depths.first,
+                        block.columns.end - block.columns.first);
+        multiply_block(piece, block, next, (struct rows){scratch, TILE_COLUMNS}, turned);
+        block = next;
+    }
+}
+
+/* f64 is for checking more than for training, so it has just one small panel and no row tiles. */
+enum { F64_DEPTH = 64, F64_VECTORS = 6, F64_COLUMNS = F64_VECTORS * LANES / 2 };
+
+struct f64_panel {
+    doubles b[F64_DEPTH][F64_VECTORS];
+    struct range depths, columns;
+};
+
+static void fill_f64_panel(struct f64_panel *panel, const struct matrix *b) {
+    for (int64_t l = panel->depths.first; l < panel->depths.end; l++) {
+        double row[F64_COLUMNS] = {0};
+        for (int64_t j = panel->columns.first; j < panel->columns.end; j++)
+            row[j - panel->columns.first] = ((const double *)b->data)[offset_in(b, l, j)];
+        memcpy(panel->b[l - panel->depths.first], row, sizeof row);
+    }
+}
+
+static void multiply_f64_row(const struct piece *piece, const struct f64_panel *panel, int64_t i) {
+    doubles sums[F64_VECTORS] = {{0}};
+    for (int64_t l = panel->depths.first; l < panel->depths.end; l++) {
+        double a = ((const double *)piece->a.data)[offset_in(&piece->a, i, l)];
+        UNROLLED
+        for (int j = 0; j < F64_VECTORS; j++)
+            sums[j] += a * panel->b[l - panel->depths.first][j];
+    }
+    double row[F64_COLUMNS], *out = (double *)piece->out + i * piece->out_stride;
+    memcpy(row, sums, sizeof row);
+    const double *start = panel->depths.first > 0 || piece->accumulate ? out : piece->bias;
+    for (int64_t j = panel->columns.first; j < panel->columns.end; j++)
+        out[j] = row[j - panel->columns.first] + (start ? start[j] : 0);
+}
+
+void TUNED(blocked_f64)(const struct piece *piece) {
+    struct f64_panel panel;
+    for (int64_t column = 0; column < piece->n; column += F64_COLUMNS) {
+        for (int64_t depth = 0; depth < piece->k; depth += F64_DEPTH) {
+            panel.depths = (struct range){depth, least(piece->k, depth + F64_DEPTH)};
+            panel.columns = (struct range){column, least(piece->n, column + F64_COLUMNS)};
+            fill_f64_panel(&panel, &piece->b);
+            for (int64_t i = 0; i < piece->m; i++)
+                multiply_f64_row(piece, &panel, i);
+        }
+    }
+}

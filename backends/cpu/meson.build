@@ -1,0 +1,84 @@
+openmp = dependency('openmp', required: false)
+# Debian's oneDNN has no pkg-config file.
+onednn_folder = get_option('onednn').disabled() ? '' : get_option('onednn_folder')
+onednn_library_folder = onednn_folder == '' ? '' : onednn_folder / 'lib'
+if onednn_folder == ''
+  onednn = cc.find_library('dnnl', has_headers: ['dnnl.h'], required: get_option('onednn'))
+else
+  foreach file : ['include/dnnl.h', 'lib/libdnnl.so']
+    assert(import('fs').exists(onednn_folder / file), 'found no @0@ in @1@'.format(file, onednn_folder))
+  endforeach
+  onednn = cc.find_library('dnnl', dirs: onednn_library_folder)
+endif
+onednn_args = ['-DHAVE_ONEDNN=@0@'.format(onednn.found().to_int())]
+onednn_args += onednn_folder == '' ? [] : ['-isystem', onednn_folder / 'include']
+
+tuned_sources = files(
+  'attention/attention.c',
+  'attention/backward.c',
+  'attention/rotary.c',
+  'attention/terms.c',
+  'kernels/adafactor.c',
+  'kernels/axis.c',
+  'kernels/elements.c',
+  'kernels/gather.c',
+  'kernels/map.c',
+  'kernels/norm.c',
+  'kernels/random.c',
+  'kernels/reduce.c',
+  'kernels/softmax.c',
+  'kernels/stream.c',
+  'kernels/update.c',
+  'matmul/bf16_pack.c',
+  'matmul/bf16_product.c',
+  'matmul/blocked.c',
+  'matmul/matmul.c',
+  'matmul/multiply.c',
+  'matmul/pack.c',
+  'recurrent/backward.c',
+  'recurrent/recurrent.c',
+  'recurrent/symbols.c',
+  'simd/table.c',
+  'simd/walk.c',
+  'vision/channel_norm.c',
+  'vision/column_norm.c',
+  'vision/convolution.c',
+  'vision/pool.c',
+  'vision/resample.c',
+  'vision/winograd.c',
+  'vision/winograd_images.c',
+  'vision/winograd_products.c',
+)
+
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'],
+  }
+endif
+
+foreach name, flags : instruction_sets
+  library_parts += static_library(
+    'cpu_' + name,
+    tuned_sources,
+    c_args: [flags, onednn_args, '-DINSTRUCTION_SET=' + name],
+    include_directories: private_include,
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+  )
+endforeach
+
+library_sources += files('device/device.c', 'onednn/onednn.c', 'device/parallel.c')
+if onednn.found()
+  library_sources += files('onednn/bf16.c', 'onednn/convolution.c', 'onednn/primitives.c')
+else
+  library_sources += files('onednn/bf16_absent.c')
+endif
+library_dependencies += [openmp, onednn]
+library_args += onednn_args
+
+summary({
+  'CPU threads': openmp.found() ? 'OpenMP' : 'one, as OpenMP was not found',
+  'CPU matrix products': onednn.found() ? 'oneDNN and our own' : 'our own, without oneDNN',
+})

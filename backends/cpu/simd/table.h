@@ -1,0 +1,9 @@
+/* The kernels for each instruction set. Only x86-64 has more than the baseline. */
+#ifndef NEAP_BACKENDS_CPU_SIMD_TABLE_H
+#define NEAP_BACKENDS_CPU_SIMD_TABLE_H
+
+#include "backends/backend.h"
+
+extern const struct kernels baseline_kernels, avx2_kernels, avx512_kernels;
+
+#endif

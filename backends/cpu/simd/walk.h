@@ -1,0 +1,32 @@
+/* Runs an elementwise kernel over strided operands, on threads. The kernel itself sees only dense
+ * blocks: an operand that is not dense passes through a buffer in the first-level cache. */
+#ifndef NEAP_BACKENDS_CPU_SIMD_WALK_H
+#define NEAP_BACKENDS_CPU_SIMD_WALK_H
+
+#include "backends/cpu/simd/tuned.h"
+
+enum { MAX_INPUTS = 4 };
+
+struct operand {
+    const struct strided *array; /* NULL past the last input */
+    neap_dtype dtype;
+};
+
+struct block {
+    int64_t count;
+    void *out;
+    const void *inputs[MAX_INPUTS];
+};
+
+typedef void block_function(const void *args, const struct block *block);
+
+struct elementwise {
+    const struct walk *walk;
+    struct operand out, inputs[MAX_INPUTS];
+    block_function *function;
+    const void *args;
+};
+
+void TUNED(walk_in_blocks)(const struct device *device, const struct elementwise *job);
+
+#endif

@@ -1,0 +1,249 @@
+/* Chooses how to convolve: by Winograd's method where that applies, and then with oneDNN if the
+ * work pays for compiling its primitives. The way that takes anything is here. It unfolds a band of
+ * one image into columns, one for each output, and multiplies matrices. */
+#include "backends/cpu/vision/convolution.h"
+
+#include "backends/cpu/matmul/blocked.h"
+#include "backends/cpu/onednn/onednn.h"
+#include "backends/cpu/vision/reach.h"
+#include "backends/cpu/vision/winograd.h"
+
+enum { BAND_FLOATS = 1 << 16, PACKED_COLUMNS = 4 * TILE_COLUMNS };
+
+/* In multiply-adds, as in matmul.c. */
+enum { SMALL_CONVOLUTION = 1 << 16, MULTIPLY_ADDS_PER_ELEMENT = 32 };
+
+/* oneDNN's generated code addresses an image and the weight with 32-bit byte offsets. */
+enum { ONEDNN_MOST_FLOATS = 1 << 28 };
+
+static bool suits_onednn(const struct convolution_shape *shape) {
+    for (int axis = 0; axis < SPATIAL_AXES; axis++) {
+        const struct slide *slide = &shape->sliding.axes[axis];
+        if (most(slide->stride, most(slide->padding, slide->dilation)) > slide->in)
+            return false;
+    }
+    for (enum operand operand = 0; operand < OPERAND_COUNT; operand++)
+        if (operand_floats(shape, operand) > ONEDNN_MOST_FLOATS)
+            return false;
+    return shape->batch * out_plane(&shape->sliding) >=
+           SMALL_CONVOLUTION / operand_floats(shape, OPERAND_WEIGHT);
+}
+
+/* A group's weight is [outputs, depth], and a band's columns are [depth, lines * width]. */
+struct unfolding {
+    const struct convolution *job;
+    int tasks;
+    int64_t inputs, outputs, depth, lines;
+    int64_t column_floats, sum_floats, task_floats; /* of each task's scratch */
+    float *scratch;
+};
+
+static struct unfolding plan_unfolding(const struct device *device, const struct convolution *job) {
+    const struct convolution_shape *shape = job->shape;
+    struct unfolding plan = {.job = job,
+                             .inputs = shape->in_channels / shape->groups,
+                             .outputs = shape->out_channels / shape->groups};
+    int64_t width = shape->sliding.axes[SLIDE_WIDTH].out;
+    plan.depth = plan.inputs * tap_count(&shape->sliding);
+    plan.lines =
+        least(shape->sliding.axes[SLIDE_HEIGHT].out, most(1, BAND_FLOATS / plan.depth / width));
+    plan.tasks = tasks_for(device, shape->batch,
+                           operand_floats(shape, OPERAND_Y) *
+                               divide_up(plan.depth, MULTIPLY_ADDS_PER_ELEMENT));
+    plan.column_floats = round_up(plan.depth * plan.lines * width, CACHE_LINE);
+    if (job->result == OPERAND_WEIGHT)
+        plan.sum_floats = round_up(operand_floats(shape, OPERAND_WEIGHT), CACHE_LINE);
+    const int64_t inner[OPERAND_COUNT] = {plan.outputs, plan.lines * width, plan.depth};
+    struct matmul_args product = {.k = inner[job->result],
+                                  .a.transposed = job->result == OPERAND_X};
+    plan.task_floats =
+        plan.column_floats + plan.sum_floats + TUNED(blocked_floats)(&product, PACKED_COLUMNS);
+    return plan;
+}
+
+/* Some lines of one slice of the outputs, for one group of one example. */
+struct band {
+    int64_t example, group, slice;
+    struct range lines;
+    int64_t first, count; /* the same outputs, within a plane */
+};
+
+/* Between one plane of x and one row of the columns, which begins at output `first`. */
+struct transfer {
+    float *plane, *row;
+    int64_t first;
+};
+
+static inline void unfold_run(const void *job, struct run run) {
+    const struct transfer *transfer = job;
+    float *restrict to = transfer->row + (run.out - transfer->first);
+    const float *restrict from = transfer->plane + run.in;
+    if (run.step == 1) {
+        for (int64_t i = 0; i < run.count; i += LANES)
+            store_up_to(to + i, load_up_to(from + i, run.count - i), run.count - i);
+        return;
+    }
+    for (int64_t i = 0; i < run.count; i++)
+        to[i] = from[i * run.step];
+}
+
+static inline void fold_run(const void *job, struct run run) {
+    const struct transfer *transfer = job;
+    const float *restrict from = transfer->row + (run.out - transfer->first);
+    float *restrict to = transfer->plane + run.in;
+    if (run.step == 1) {
+        add_floats(to, from, run.count);
+        return;
+    }
+    for (int64_t i = 0; i < run.count; i++)
+        to[i * run.step] += from[i];
+}
+
+static struct range overlap(struct range a, struct range b) {
+    return (struct range){most(a.first, b.first), least(a.end, b.end)};
+}
+
+VECTOR_INLINE void transfer_band(const struct unfolding *plan, const struct band *band,
+                                 run_function *visit, float *columns) {
+    const struct convolution_shape *shape = plan->job->shape;
+    int64_t taps = tap_count(&shape->sliding), plane = in_plane(&shape->sliding);
+    float *x = plan->job->data[OPERAND_X] +
+               (band->example * shape->in_channels + band->group * plan->inputs) * plane;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        struct reach reach = reach_of(&shape->sliding, tap);
+        reach.outs[SLIDE_DEPTH] =
+            overlap(reach.outs[SLIDE_DEPTH], (struct range){band->slice, band->slice + 1});
+        reach.outs[SLIDE_HEIGHT] = overlap(reach.outs[SLIDE_HEIGHT], band->lines);
+        for (int64_t input = 0; input < plan->inputs; input++) {
+            float *row = columns + (input * taps + tap) * band->count;
+            struct transfer transfer = {x + input * plane, row, band->first};
+            for_each_run(&shape->sliding, &reach, visit, &transfer);
+        }
+    }
+}
+
+static void convolve_band(const struct unfolding *plan, const struct band *band, float *scratch) {
+    const struct convolution *job = plan->job;
+    float *columns = scratch, *sums = columns + plan->column_floats;
+    int64_t plane = out_plane(&job->shape->sliding), channel = band->group * plan->outputs;
+    const float *weight = job->data[OPERAND_WEIGHT] + channel * plan->depth;
+    float *y = job->data[OPERAND_Y] + (band->example * job->shape->out_channels + channel) * plane +
+               band->first;
+    /* clang-format off */
+    struct piece piece = {.m = plan->outputs, .n = band->count, .k = plan->depth,
+                          .a = {.data = weight, .leading = plan->depth},
+                          .b = {.data = columns, .leading = band->count},
+                          .out = y, .out_stride = plane, .accumulate = job->bias != NULL};
+    if (job->result == OPERAND_X)
+        piece = (struct piece){.m = plan->depth, .n = band->count, .k = plan->outputs,
+                               .a = {.data = weight, .leading = plan->depth, .transposed = true},
+                               .b = {.data = y, .leading = plane},
+                               .out = columns, .out_stride = band->count};
+    if (job->result == OPERAND_WEIGHT)
+        piece = (struct piece){.m = plan->outputs, .n = plan->depth, .k = band->count,
+                               .a = {.data = y, .leading = plane},
+                               .b = {.data = columns, .leading = band->count, .transposed = true},
+                               .out = sums + channel * plan->depth, .out_stride = plan->depth,
+                               .accumulate = true};
+    /* clang-format on */
+    for (int64_t output = 0; job->bias && output < plan->outputs; output++)
+        for (int64_t i = 0; i < band->count; i++)
+            y[output * plane + i] = job->bias[channel + output];
+    if (job->result != OPERAND_X) {
+        memset(columns, 0, (size_t)(plan->depth * band->count) * sizeof *columns);
+        transfer_band(plan, band, unfold_run, columns);
+    }
+    TUNED(blocked_f32)(&piece, PACKED_COLUMNS, sums + plan->sum_floats);
+    if (job->result == OPERAND_X)
+        transfer_band(plan, band, fold_run, columns);
+}
+
+static void convolve_group(const struct unfolding *plan, struct band band, float *scratch) {
+    const struct slide *axes = plan->job->shape->sliding.axes;
+    int64_t height = axes[SLIDE_HEIGHT].out, width = axes[SLIDE_WIDTH].out;
+    for (band.slice = 0; band.slice < axes[SLIDE_DEPTH].out; band.slice++) {
+        for (int64_t line = 0; line < height; line += plan->lines) {
+            band.lines = (struct range){line, least(height, line + plan->lines)};
+            band.first = (band.slice * height + line) * width;
+            band.count = (band.lines.end - line) * width;
+            convolve_band(plan, &band, scratch);
+        }
+    }
+}
+
+static void unfolding_task(const void *unfolding, struct task task) {
+    const struct unfolding *plan = unfolding;
+    const struct convolution *job = plan->job;
+    float *scratch = plan->scratch + task.index * plan->task_floats;
+    memset(scratch + plan->column_floats, 0, (size_t)plan->sum_floats * sizeof *scratch);
+    int64_t image = operand_floats(job->shape, OPERAND_X);
+    struct range share = share_of(task, job->shape->batch, 1);
+    for (int64_t example = share.first; example < share.end; example++) {
+        if (job->result == OPERAND_X)
+            memset(job->data[OPERAND_X] + example * image, 0, (size_t)image * sizeof(float));
+        for (int64_t group = 0; group < job->shape->groups; group++)
+            convolve_group(plan, (struct band){.example = example, .group = group}, scratch);
+    }
+}
+
+static struct convolution job_of(const struct convolution_args *args, enum operand result) {
+    return (struct convolution){
+        .shape = &args->shape,
+        .result = result,
+        .data = {[OPERAND_X] = result == OPERAND_X ? args->dx : (void *)args->x,
+                 [OPERAND_WEIGHT] = result == OPERAND_WEIGHT ? args->dweight : (void *)args->weight,
+                 [OPERAND_Y] = result == OPERAND_Y ? args->y : (void *)args->dy},
+        .bias = result == OPERAND_Y ? args->bias : NULL};
+}
+
+static size_t scratch_for(const struct device *device, const struct convolution_args *args,
+                          enum operand result) {
+    struct convolution job = job_of(args, result);
+    if (args->dtype != NEAP_F32)
+        return 0;
+    if (TUNED(suits_winograd)(job.shape))
+        return TUNED(winograd_scratch)(device, &job);
+#if HAVE_ONEDNN
+    if (suits_onednn(job.shape))
+        return onednn_convolution_scratch(device, &job);
+#endif
+    struct unfolding plan = plan_unfolding(device, &job);
+    return (size_t)(plan.tasks * plan.task_floats) * sizeof(float);
+}
+
+static void convolve(struct device *device, struct convolution job, void *scratch) {
+    if (TUNED(suits_winograd)(job.shape)) {
+        TUNED(winograd)(device, &job, scratch);
+        return;
+    }
+#if HAVE_ONEDNN
+    if (suits_onednn(job.shape)) {
+        note_provider(device, "oneDNN", NULL);
+        onednn_convolve(device, &job, scratch);
+        return;
+    }
+#endif
+    note_provider(device, OWN_KERNELS, suits_onednn(job.shape) ? LACKS_ONEDNN : NULL);
+    struct unfolding plan = plan_unfolding(device, &job);
+    plan.scratch = scratch;
+    run_tasks(device, plan.tasks, unfolding_task, &plan);
+    for (int task = 0; job.result == OPERAND_WEIGHT && task < plan.tasks; task++)
+        add_floats(job.data[OPERAND_WEIGHT],
+                   plan.scratch + task * plan.task_floats + plan.column_floats,
+                   operand_floats(job.shape, OPERAND_WEIGHT));
+}
+
+#define DEFINE_KERNEL(name, result)                                                                \
+    size_t TUNED(name##_scratch)(const struct device *device,                                      \
+                                 const struct convolution_args *args) {                            \
+        return scratch_for(device, args, result);                                                  \
+    }                                                                                              \
+    void TUNED(name)(struct device * device, const struct convolution_args *args, void *scratch) { \
+        if (args->dtype == NEAP_F32)                                                               \
+            convolve(device, job_of(args, result), scratch);                                       \
+        else                                                                                       \
+            reference_##name(device, args, scratch);                                               \
+    }
+DEFINE_KERNEL(convolution, OPERAND_Y)
+DEFINE_KERNEL(convolution_backward_input, OPERAND_X)
+DEFINE_KERNEL(convolution_backward_weight, OPERAND_WEIGHT)

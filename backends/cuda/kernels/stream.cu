@@ -1,0 +1,119 @@
+/* The kernels of reversible streams. */
+#include "backends/cuda/common/kernel.cuh"
+#include "backends/kernels/math/fixed_point.h"
+
+namespace neap_cuda {
+namespace {
+
+DEVICE_INLINE stream_tally tally_of_block(stream_tally own) {
+    return {across_block(own.checksum, add()), across_block(own.peak, keep_larger()),
+            across_block(own.small, add())};
+}
+
+KERNEL add_fixed_point_kernel(IN_PLACE stream_add_args args, stream_tally *of_blocks) {
+    stream_tally own = {};
+    for_each_pack(args.count, [&](int64_t first, int size) {
+        pack<uint64_t> stream = load<uint64_t>(args.stream, first, size);
+        pack<float> delta = load<float>(args.delta, first, size);
+        FOR_EACH_IN_PACK (i)
+            if (i < size)
+                stream.at[i] =
+                    stream_add_element(&args, first + i, stream.at[i], delta.at[i], &own);
+        store(args.stream, first, size, stream);
+    });
+    own = tally_of_block(own);
+    if (threadIdx.x != 0)
+        return;
+    if (!args.subtract)
+        of_blocks[blockIdx.x] = own;
+    else if (args.checksum) /* all that there is to report, and in any order */
+        atomicAdd(args.checksum, own.checksum);
+}
+
+/* A kernel of its own, because the fault depends on the whole launch: a block that saw an overflow
+ * must not hide the NaN that another saw. */
+KERNEL report_kernel(IN_PLACE stream_add_args args, const stream_tally *of_blocks, int64_t blocks) {
+    stream_tally own = {};
+    for_each_index(blocks, [&](int64_t block) { own = join_tallies(own, of_blocks[block]); });
+    own = tally_of_block(own);
+    if (threadIdx.x == 0)
+        stream_add_report(&args, own);
+}
+
+KERNEL add_doubles_kernel(IN_PLACE stream_add_args args) {
+    auto *stream = static_cast<double *>(args.stream);
+    const auto *delta = static_cast<const double *>(args.delta);
+    for_each_index(args.count, [&](int64_t i) {
+        stream[i] += args.subtract ? -delta[i] : delta[i];
+        if (!args.subtract && !isfinite(stream[i]))
+            raise_fault(args.fault, FAULT_NOT_FINITE);
+    });
+}
+
+template <typename T, typename Stored> KERNEL read_kernel(IN_PLACE stream_read_args args) {
+    T scale = T(args.scale);
+    for_each_pack(args.count, [&](int64_t first, int size) {
+        pack<Stored> stream = load<Stored>(args.stream, first, size);
+        pack<Stored> other = args.other ? load<Stored>(args.other, first, size) : stream;
+        pack<T> out;
+        FOR_EACH_IN_PACK (i)
+            out.at[i] = scale * (args.other ? T(stream.at[i]) + T(other.at[i]) : T(stream.at[i]));
+        store(args.out, first, size, out);
+    });
+}
+
+/* Integer sums do not depend on their order, so an atomic is safe here. */
+KERNEL checksum_kernel(IN_PLACE checksum_args args) {
+    uint32_t sum = 0;
+    for_each_index(args.count,
+                   [&](int64_t i) { sum += checksum_term(args.first + i, args.words[i]); });
+    sum = across_block(sum, add());
+    if (threadIdx.x == 0)
+        atomicAdd(args.sum, sum);
+}
+
+KERNEL verify_kernel(IN_PLACE verify_args args) {
+    for_each_index(args.count, [&](int64_t i) {
+        double expected = load_real(args.dtype, args.expected, i);
+        double error = fabs(load_real(args.dtype, args.actual, i) - expected);
+        if (!(error <= args.tolerance * (1 + fabs(expected))))
+            raise_fault(args.fault, args.code);
+    });
+}
+
+} // namespace
+
+size_t stream_add_scratch(const gpu *gpu, const stream_add_args &args) {
+    return args.dtype == NEAP_F64
+               ? 0
+               : size_t(grid_of_packs(gpu, args.count).blocks) * sizeof(stream_tally);
+}
+
+void run_stream_add(gpu *gpu, const stream_add_args &args, void *scratch) {
+    if (args.dtype == NEAP_F64) {
+        launch(gpu, &add_doubles_kernel, grid_of_threads(gpu, args.count), args);
+        return;
+    }
+    auto *of_blocks = static_cast<stream_tally *>(scratch);
+    grid shape = grid_of_packs(gpu, args.count);
+    launch(gpu, &add_fixed_point_kernel, shape, args, of_blocks);
+    if (!args.subtract)
+        launch(gpu, &report_kernel, grid{1, grid_of_threads(gpu, shape.blocks).threads}, args,
+               of_blocks, shape.blocks);
+}
+
+void run_stream_read(gpu *gpu, const stream_read_args &args, void *scratch) {
+    launch(gpu,
+           args.dtype == NEAP_F32 ? &read_kernel<float, int64_t> : &read_kernel<double, double>,
+           grid_of_packs(gpu, args.count), args);
+}
+
+void run_checksum(gpu *gpu, const checksum_args &args, void *scratch) {
+    launch(gpu, &checksum_kernel, grid_of_threads(gpu, args.count), args);
+}
+
+void run_verify(gpu *gpu, const verify_args &args, void *scratch) {
+    launch(gpu, &verify_kernel, grid_of_threads(gpu, args.count), args);
+}
+
+} // namespace neap_cuda

@@ -1,0 +1,166 @@
+/* The matrix product. A row-major matrix is its own transpose in cuBLAS's column-major terms, so
+ * out = a b is computed as out^T = b^T a^T. */
+#include "backends/cuda/libraries/blas.h"
+#include "backends/cuda/matmul/rounding.h"
+
+namespace neap_cuda {
+namespace {
+
+constexpr int64_t LEAST_WORKSPACE = 64 << 10, MOST_WORKSPACE = 32 << 20; /* NVIDIA's for Hopper */
+constexpr int64_t SHORTEST_SPLIT = 128;
+constexpr int64_t MOST_BATCHES = 32768; /* at a time: a grid has only 65,535 layers */
+
+blas_layout layout_of(const matrix &matrix, int64_t rows, int64_t columns) {
+    if (matrix.transposed)
+        return {rows, columns, matrix.leading, matrix.batch_stride};
+    return {columns, rows, matrix.leading, matrix.batch_stride};
+}
+
+/* A workspace is mostly for splitting k, with one copy of the output for each part. */
+size_t workspace_bytes(const matmul_args &args) {
+    int64_t output = args.batches * args.m * args.n * int64_t(element_bytes(args.dtype));
+    int64_t parts = smaller(args.k / SHORTEST_SPLIT, MOST_WORKSPACE);
+    return size_t(
+        smaller(LEAST_WORKSPACE + smaller(output, MOST_WORKSPACE) * parts, MOST_WORKSPACE));
+}
+
+blas_arithmetic arithmetic_of(const gpu *gpu, const matmul_args &args) {
+    if (args.dtype == NEAP_F64)
+        return BLAS_F64;
+    if (args.precision == NEAP_PRECISION_BF16 && multiplies_bf16(gpu))
+        return BLAS_BF16;
+    return args.precision == NEAP_PRECISION_TF32 ? BLAS_TF32 : BLAS_F32;
+}
+
+blas_problem problem_of(const gpu *gpu, const matmul_args &args) {
+    blas_problem problem = {};
+    problem.a = layout_of(args.b, args.k, args.n);
+    problem.b = layout_of(args.a, args.m, args.k);
+    problem.out = {args.n, args.m, args.n, args.m * args.n};
+    problem.workspace_bytes = workspace_bytes(args);
+    problem.arithmetic = arithmetic_of(gpu, args);
+    problem.transposes_a = args.b.transposed;
+    problem.transposes_b = args.a.transposed;
+    return problem;
+}
+
+/* An operand, and the place in scratch that stands in for it if it is a misaligned view. */
+struct operand {
+    char *given, *used;
+    size_t bytes;
+};
+
+operand place(scratch_layout &scratch, const void *data, size_t bytes) {
+    char *given = static_cast<char *>(const_cast<void *>(data));
+    bool aligned = reinterpret_cast<uintptr_t>(data) % BLAS_ALIGNMENT == 0;
+    return {given, aligned ? given : scratch.take<char>(int64_t(bytes)), bytes};
+}
+
+size_t span_bytes(const matmul_args &args, const blas_layout &layout) {
+    int64_t last = (args.batches - 1) * layout.batch_stride + (layout.columns - 1) * layout.leading;
+    return size_t(last + layout.rows) * element_bytes(args.dtype);
+}
+
+struct placement {
+    void *workspace;
+    operand a, b, bias, out; /* as cuBLAS names them */
+};
+
+placement place_all(scratch_layout &scratch, const matmul_args &args, const blas_problem &problem) {
+    return {scratch.take<char>(int64_t(problem.workspace_bytes)),
+            place(scratch, args.b.data, span_bytes(args, problem.a)),
+            place(scratch, args.a.data, span_bytes(args, problem.b)),
+            place(scratch, args.bias, size_t(args.n) * element_bytes(args.dtype)),
+            place(scratch, args.out, span_bytes(args, problem.out))};
+}
+
+void bring_in(gpu *gpu, const operand &operand) {
+    copy_on_device(gpu, operand.used, operand.given, operand.bytes);
+}
+
+void note_outcome(gpu *gpu, const matmul_args &args, blas_outcome outcome) {
+    const char *why = why_no_tensor_cores(gpu, args.dtype, args.precision);
+    if (!why && args.dtype == NEAP_F32)
+        why = "tensor cores: cuBLAS chose not to use them for this shape";
+    if (outcome == BLAS_RAN_ON_TENSOR_CORES)
+        note_provider(gpu, "cuBLAS on tensor cores", nullptr);
+    else
+        note_provider(gpu, "cuBLAS", why);
+}
+
+bool multiply(gpu *gpu, const matmul_args &args, blas_problem problem, const placement &at,
+              bool accumulate) {
+    for (int64_t first = 0; first < args.batches; first += MOST_BATCHES) {
+        int64_t skip = first * int64_t(element_bytes(args.dtype));
+        int64_t operand_skip = problem.arithmetic == BLAS_BF16 ? skip / 2 : skip;
+        problem.batches = int32_t(smaller(args.batches - first, MOST_BATCHES));
+        blas_outcome outcome = blas_multiply(
+            gpu, problem,
+            {at.a.used + operand_skip * problem.a.batch_stride,
+             at.b.used + operand_skip * problem.b.batch_stride, at.bias.used,
+             at.out.used + skip * problem.out.batch_stride, at.workspace, accumulate});
+        if (outcome == BLAS_NOT_RUN)
+            return false;
+        note_outcome(gpu, args, outcome);
+    }
+    return true;
+}
+
+/* False if cuBLAS cannot add the bias itself. */
+bool multiply_with_bias(gpu *gpu, const matmul_args &args, blas_problem problem,
+                        const placement &at) {
+    if (args.batches > 1)
+        return false;
+    problem.has_bias = true;
+    bring_in(gpu, at.bias);
+    return multiply(gpu, args, problem, at, false);
+}
+
+void spread_bias(gpu *gpu, const matmul_args &args, const placement &at) {
+    int64_t rows = args.batches * args.m;
+    run_copy(gpu,
+             {args.dtype,
+              args.dtype,
+              {2, rows * args.n, {rows, args.n}},
+              {at.out.used, {args.n, 1}},
+              {at.bias.given, {0, 1}}},
+             nullptr);
+}
+
+/* The product that cuBLAS sees. Copies in bf16 are aligned, and so need no stand-ins. */
+matmul_args as_multiplied(const gpu *gpu, scratch_layout &scratch, const matmul_args &given) {
+    return given.precision == NEAP_PRECISION_BF16 ? place_rounded(gpu, scratch, given) : given;
+}
+
+} // namespace
+
+size_t matmul_scratch(const gpu *gpu, const matmul_args &given) {
+    scratch_layout layout;
+    matmul_args args = as_multiplied(gpu, layout, given);
+    place_all(layout, args, problem_of(gpu, args));
+    return layout.bytes;
+}
+
+void run_matmul(gpu *gpu, const matmul_args &given, void *scratch) {
+    scratch_layout layout = {scratch};
+    matmul_args args = as_multiplied(gpu, layout, given);
+    blas_problem problem = problem_of(gpu, args);
+    placement at = place_all(layout, args, problem);
+    if (args.precision == NEAP_PRECISION_BF16)
+        round_operands(gpu, given, args);
+    bring_in(gpu, at.a);
+    bring_in(gpu, at.b);
+    if (args.accumulate)
+        bring_in(gpu, at.out);
+    if (!args.bias || !multiply_with_bias(gpu, args, problem, at)) {
+        if (args.bias)
+            spread_bias(gpu, args, at);
+        if (!multiply(gpu, args, problem, at, args.accumulate || args.bias))
+            fail(gpu,
+                 "cublasLtMatmulAlgoGetHeuristic has no algorithm for [%lld, %lld] by [%lld, %lld]",
+                 (long long)args.m, (long long)args.k, (long long)args.k, (long long)args.n);
+    }
+    copy_on_device(gpu, at.out.given, at.out.used, at.out.bytes);
+}
+
+} // namespace neap_cuda

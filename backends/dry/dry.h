@@ -1,0 +1,35 @@
+/* The dry device. It has another device's sizes and asks that one for each kernel's scratch, so the
+ * arena lays everything out as it would there. It has no memory, and only counts kernels. */
+#ifndef NEAP_BACKENDS_DRY_DRY_H
+#define NEAP_BACKENDS_DRY_DRY_H
+
+#include "backends/backend.h"
+
+struct dry_device {
+    struct device device;
+    struct device *real;
+    double flops;
+    int64_t kernel_calls;
+    int64_t most_kernel_calls; /* after which it fails, so that no dry run takes minutes */
+};
+
+extern const struct backend dry_backend;
+
+static inline bool device_is_dry(const struct device *device) {
+    return device && device->backend == &dry_backend;
+}
+
+/* What a dry device stands in for, and any other device itself. */
+struct device *real_device_of(const struct device *device);
+
+/* Stands in for `real`, which stays the caller's. */
+void dry_device_init(struct dry_device *dry, struct device *real);
+
+/* The same on the heap. Closing it closes `real`, and so does a failure, which returns NULL. */
+struct device *dry_device_open(struct device *real, char why[DEVICE_TEXT_BYTES]);
+
+/* For a dry device to stand in for where there is no GPU to ask. Its kernels cannot run, and their
+ * scratch is an upper bound on what any GPU wants. */
+extern const struct backend absent_gpu_backend;
+
+#endif

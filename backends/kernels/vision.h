@@ -1,0 +1,106 @@
+/* The kernels for images: convolution, pooling, resampling, and the norms with a weight for each
+ * channel. The rules in kernels.h hold here too. An image is [channels, plane], where the plane is
+ * its spatial axes in row-major order. */
+#ifndef NEAP_BACKENDS_KERNELS_VISION_H
+#define NEAP_BACKENDS_KERNELS_VISION_H
+
+#include "backends/kernels/math/resampling.h"
+#include "backends/kernels/math/sliding.h"
+#include "neap/tensor.h"
+
+/* Without padding bytes, so that caches may compare it with memcmp. Groups divide both counts of
+ * channels. */
+struct convolution_shape {
+    int64_t batch, in_channels, out_channels, groups;
+    struct sliding sliding;
+};
+
+/* Between x [batch, in_channels, in plane] and y [batch, out_channels, out plane], through weight
+ * [out_channels, in_channels / groups, taps]. Each group of outputs reads its own group of inputs.
+ *   convolution:                 writes y from x, weight and bias [out_channels] or NULL.
+ *   convolution_backward_input:  writes dx from dy and weight.
+ *   convolution_backward_weight: adds to dweight, from x and dy. */
+struct convolution_args {
+    neap_dtype dtype;
+    neap_precision precision;
+    struct convolution_shape shape;
+    const void *x, *weight, *bias, *dy;
+    void *y, *dx, *dweight;
+};
+
+enum pooling { POOL_MAX, POOL_AVERAGE, POOL_AVERAGE_WITH_PADDING };
+
+enum { NO_WINNER = -1 };
+
+/* Between x [planes, in plane] and y [planes, out plane].
+ *   pool:          writes y from x.
+ *   pool_backward: writes dx from dy.
+ * An average is its window's sum over window_terms. For a maximum, pool writes and pool_backward
+ * reads `winners`, in y's shape: the tap of the first NaN or else of the first largest element. A
+ * window that holds only padding gives minus infinity and NO_WINNER. */
+struct pool_args {
+    neap_dtype dtype;
+    enum pooling pooling;
+    int64_t planes;
+    struct sliding sliding;
+    const void *x, *dy;
+    void *y, *dx;
+    int32_t *winners;
+};
+
+/* Between x [outer, axis.in, inner] and y [outer, axis.out, inner].
+ *   resample:          writes y from x.
+ *   resample_backward: writes dx from dy. */
+struct resample_args {
+    neap_dtype dtype;
+    int64_t outer, inner;
+    struct resampling axis;
+    const void *x, *dy;
+    void *y, *dx;
+};
+
+/* y = (x - mean) / sqrt(variance + eps) * scale + shift for x [batch, channels, plane], where scale
+ * and shift are [channels], and mean and variance have an element for each set of planes.
+ *   channel_norm:          writes y and, unless they are `fixed`, mean and the biased variance.
+ *   channel_norm_backward: reads x, scale, mean, variance and dy; writes dx, and adds to dscale and
+ *                          dshift. No gradient flows through fixed statistics.
+ * With `relu`, a negative y becomes 0. Backward then also reads shift, works y out again, and takes
+ * dy as 0 unless y > 0. scale, shift, dx, dscale and dshift may each be NULL. */
+struct channel_norm_args {
+    neap_dtype dtype;
+    bool fixed, relu;
+    int64_t batch, channels, plane;
+    int64_t groups; /* a set is one group of one example; or for 0, one channel of every example */
+    double eps;
+    const void *x, *scale, *shift, *dy;
+    void *y, *mean, *variance, *dx, *dscale, *dshift;
+};
+
+/* Member m of set s is plane s * set_step + m * member_step. Plane p has channel p % channels. */
+struct plane_sets {
+    int64_t count, members, set_step, member_step;
+};
+
+KERNEL_INLINE struct plane_sets plane_sets_of(const struct channel_norm_args *args) {
+    int64_t members = args->groups ? args->channels / args->groups : args->batch;
+    struct plane_sets by_group = {args->batch * args->groups, members, members, 1};
+    struct plane_sets by_channel = {args->channels, members, 1, args->channels};
+    return args->groups ? by_group : by_channel;
+}
+
+KERNEL_INLINE int64_t member_plane(struct plane_sets sets, int64_t set, int64_t member) {
+    return set * sets.set_step + member * sets.member_step;
+}
+
+#define FOR_EACH_VISION_KERNEL(KERNEL)                    \
+    KERNEL(convolution, convolution_args)                 \
+    KERNEL(convolution_backward_input, convolution_args)  \
+    KERNEL(convolution_backward_weight, convolution_args) \
+    KERNEL(pool, pool_args)                               \
+    KERNEL(pool_backward, pool_args)                      \
+    KERNEL(resample, resample_args)                       \
+    KERNEL(resample_backward, resample_args)              \
+    KERNEL(channel_norm, channel_norm_args)               \
+    KERNEL(channel_norm_backward, channel_norm_args)
+
+#endif

@@ -1,0 +1,34 @@
+/* Reference kernels that move elements by index. */
+#include "backends/reference/reference.h"
+
+static int64_t index_for(const struct gather_args *args, int64_t picked) {
+    return load_integer(args->index_dtype, args->indices,
+                        args->whole_rows ? picked / args->inner : picked);
+}
+
+static int64_t table_offset(const struct gather_args *args, int64_t picked, int64_t index) {
+    int64_t outer = picked / (args->picks * args->inner);
+    return (outer * args->size + index) * args->inner + picked % args->inner;
+}
+
+void reference_gather(struct device *device, const struct gather_args *args, void *scratch) {
+    for (int64_t i = 0; i < args->outer * args->picks * args->inner; i++) {
+        int64_t index = index_for(args, i);
+        if (index >= 0 && index < args->size) {
+            convert_element(args->dtype, args->picked, i, args->dtype, args->table,
+                            table_offset(args, i, index));
+        } else {
+            store_integer(args->dtype, args->picked, i, 0);
+            fault_raise(args->fault, FAULT_INDEX, index, args->size);
+        }
+    }
+}
+
+void reference_scatter_add(struct device *device, const struct gather_args *args, void *scratch) {
+    for (int64_t i = 0; i < args->outer * args->picks * args->inner; i++) {
+        int64_t index = index_for(args, i);
+        if (index >= 0 && index < args->size)
+            add_real(args->dtype, args->table, table_offset(args, i, index),
+                     load_real(args->dtype, args->picked, i));
+    }
+}

@@ -1,0 +1,99 @@
+/* Reference softmax and cross-entropy. */
+#include "backends/reference/reference.h"
+
+/* log(sum(exp(x))) is largest + rest. Apart, a huge largest cannot swallow the rest. */
+struct log_sum {
+    double largest, rest;
+};
+
+static struct log_sum log_sum_exp(neap_dtype dtype, const void *x, int64_t first, int64_t width) {
+    double largest = -INFINITY, sum = 0;
+    for (int64_t j = first; j < first + width; j++)
+        largest = fmax(largest, load_real(dtype, x, j));
+    for (int64_t j = first; j < first + width; j++)
+        sum += exp(load_real(dtype, x, j) - largest);
+    return (struct log_sum){largest, log(sum)};
+}
+
+void reference_softmax(struct device *device, const struct softmax_args *args, void *scratch) {
+    for (int64_t first = 0; first < args->rows * args->width; first += args->width) {
+        struct log_sum total = log_sum_exp(args->dtype, args->x, first, args->width);
+        for (int64_t j = first; j < first + args->width; j++) {
+            double log_y = load_real(args->dtype, args->x, j) - total.largest - total.rest;
+            store_real(args->dtype, args->y, j, args->logarithm ? log_y : exp(log_y));
+        }
+    }
+}
+
+void reference_softmax_backward(struct device *device, const struct softmax_args *args,
+                                void *scratch) {
+    neap_dtype dtype = args->dtype;
+    for (int64_t first = 0; first < args->rows * args->width; first += args->width) {
+        double sum = 0;
+        for (int64_t j = first; j < first + args->width; j++)
+            sum += load_real(dtype, args->dy, j) *
+                   (args->logarithm ? 1 : load_real(dtype, args->y, j));
+        for (int64_t j = first; j < first + args->width; j++) {
+            double y = load_real(dtype, args->y, j), dy = load_real(dtype, args->dy, j);
+            store_real(dtype, args->dx, j, args->logarithm ? dy - exp(y) * sum : y * (dy - sum));
+        }
+    }
+}
+
+static bool counts(const struct cross_entropy_args *args, int64_t target) {
+    return target != args->ignore_index && target >= 0 && target < args->classes;
+}
+
+static double class_weight(const struct cross_entropy_args *args, int64_t j) {
+    return args->class_weights ? load_real(args->dtype, args->class_weights, j) : 1;
+}
+
+static double share_of_class(const struct cross_entropy_args *args, int64_t j, int64_t target) {
+    return class_weight(args, j) *
+           ((1 - args->smoothing) * (j == target) + args->smoothing / (double)args->classes);
+}
+
+void reference_cross_entropy(struct device *device, const struct cross_entropy_args *args,
+                             void *scratch) {
+    neap_dtype dtype = args->dtype;
+    for (int64_t row = 0; row < args->rows; row++) {
+        int64_t target = load_integer(args->target_dtype, args->targets, row);
+        int64_t first = row * args->classes;
+        struct log_sum total = log_sum_exp(dtype, args->logits, first, args->classes);
+        double loss = 0, mass = 0;
+        for (int64_t j = 0; j < args->classes && counts(args, target); j++) {
+            if (j != target && args->smoothing == 0) /* its logit may be minus infinity */
+                continue;
+            double share = share_of_class(args, j, target);
+            loss +=
+                share * (total.largest - load_real(dtype, args->logits, first + j) + total.rest);
+            mass += share;
+        }
+        if (!counts(args, target) && target != args->ignore_index)
+            fault_raise(args->fault, FAULT_INDEX, target, args->classes);
+        store_real(dtype, args->losses, row, loss);
+        store_real(dtype, args->row_weights, row,
+                   counts(args, target) ? class_weight(args, target) : 0);
+        store_real(dtype, args->statistics, row * ROW_STATISTICS + ROW_LARGEST, total.largest);
+        store_real(dtype, args->statistics, row * ROW_STATISTICS + ROW_REST, total.rest);
+        store_real(dtype, args->statistics, row * ROW_STATISTICS + ROW_MASS, mass);
+    }
+}
+
+void reference_cross_entropy_backward(struct device *device, const struct cross_entropy_args *args,
+                                      void *scratch) {
+    neap_dtype dtype = args->dtype;
+    for (int64_t row = 0; row < args->rows; row++) {
+        int64_t target = load_integer(args->target_dtype, args->targets, row);
+        double largest = load_real(dtype, args->statistics, row * ROW_STATISTICS + ROW_LARGEST);
+        double rest = load_real(dtype, args->statistics, row * ROW_STATISTICS + ROW_REST);
+        double mass = load_real(dtype, args->statistics, row * ROW_STATISTICS + ROW_MASS);
+        double dloss = load_real(dtype, args->dlosses, row);
+        for (int64_t j = 0; j < args->classes; j++) {
+            int64_t at = row * args->classes + j;
+            double probability = exp(load_real(dtype, args->logits, at) - largest - rest);
+            double slope = mass * probability - share_of_class(args, j, target);
+            store_real(dtype, args->dlogits, at, counts(args, target) ? dloss * slope : 0);
+        }
+    }
+}

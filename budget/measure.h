@@ -1,0 +1,23 @@
+/* Trials: one dry run of a job, with the blocks' policies as they are. */
+#ifndef NEAP_BUDGET_MEASURE_H
+#define NEAP_BUDGET_MEASURE_H
+
+#include "neap/plan.h"
+
+struct job {
+    neap_ctx *ctx;
+    neap_work *step;
+    neap_work *afterwards; /* or NULL */
+    void *user;
+    uint64_t identity; /* tells jobs apart whose forward passes are alike */
+};
+
+/* Fills in the plan's figures, and each layer's survey. False if the arena would pass `limit`,
+ * which ends the run early, or on an error. No gradients may be waiting. */
+bool trial_run(const struct job *job, int64_t limit, neap_plan *plan);
+
+/* Runs `forward` dry, and returns a hash of all that the job's plan depends on: the arena's layout,
+ * the size and place of each tensor, the policies, and what is frozen. */
+uint64_t trial_fingerprint(const struct job *job, neap_work *forward, bool *is_unforeseeable);
+
+#endif

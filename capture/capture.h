@@ -1,0 +1,62 @@
+/* The inside of a capture: transcripts of one piece of work, and the choice between playing one and
+ * writing another. optim/ makes a training step such a piece. */
+#ifndef NEAP_CAPTURE_CAPTURE_H
+#define NEAP_CAPTURE_CAPTURE_H
+
+#include "neap/capture.h"
+#include "tensor/call.h"
+
+struct neap_capture {
+    struct resource resource;
+    neap_ctx *ctx;
+    void *user;
+    neap_captured_forward *forward; /* or a layer, or a loss with its optimizer */
+    neap_layer *layer;
+    neap_captured_loss *loss;
+    neap_optim *optim;
+
+    int64_t variant, recorded_calls, replayed_calls;
+    struct recording *recordings; /* the last to be used comes first */
+};
+
+/* With its context and user set, or NULL. */
+neap_capture *capture_new(neap_ctx *ctx, void *user);
+
+/* Private copies of a call's inputs. A transcript can tell them from every other tensor, whatever
+ * else the function reads, and a playback can move them to where it wants them. */
+struct capture_inputs {
+    struct tensor *at[NEAP_MAX_PORTS];
+    int count;
+};
+
+/* Makes the copies, in the current scope. */
+bool capture_take_inputs(struct call *call, const neap_tensor *given, int count,
+                         struct capture_inputs *inputs);
+
+/* Handles in the current scope for the user's function, which is free to drop them. */
+void capture_lend_inputs(const struct capture_inputs *inputs, neap_tensor handles[NEAP_MAX_PORTS]);
+
+/* Fails if the function has written to one. */
+void capture_check_inputs(neap_ctx *ctx, const struct capture_inputs *inputs);
+
+enum { CIRCUMSTANCES = 4 };
+
+struct captured_work {
+    /* Comes before each run, and is not recorded. It may be NULL. */
+    void (*prepare)(void *user);
+    /* Runs the user's function in a frame of its own, and leaves no tensors but the outputs. */
+    void (*run)(void *user);
+    /* Whether changes to layers' state stand after a run without an error. NULL if they do. */
+    bool (*is_kept)(void *user);
+    void *user;
+    const struct capture_inputs *inputs;
+    struct tensor **outputs; /* dense, and each the only view of its buffer */
+    int output_count;
+    int64_t circumstances[CIRCUMSTANCES]; /* whatever else steers `run` */
+};
+
+/* Does the work, all or nothing as to layers' state, by playing a recording or making one. A NULL
+ * capture, a dry run, a trace, or a call from inside a layer or a step, only runs it. */
+void capture_perform(neap_ctx *ctx, neap_capture *capture, const struct captured_work *work);
+
+#endif

@@ -1,1 +1,0 @@
-library_sources += files('beams.c', 'choose.c', 'decode.c')

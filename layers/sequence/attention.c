@@ -1,0 +1,244 @@
+/* Self-attention and cross-attention, as branches made of simpler layers. */
+#include "layers/branch.h"
+#include "layers/sequence/cache.h"
+#include "layers/sequential.h"
+#include "neap/nn.h"
+#include "neap/ops.h"
+#include "runtime/options.h"
+
+#include <inttypes.h>
+
+DEFINE_OPTIONS(attention, NEAP_ATTENTION_OPTIONS)
+
+enum { HEAD_AXIS = 1, STEP_AXIS = 2, MASK_STEP_AXIS = 1 };
+
+/* What the queries look at. These are also the slots of the cache. */
+enum { KEY, VALUE, MASK, SEEN_COUNT };
+
+static int step_axis_of(int slot) {
+    return slot == MASK ? MASK_STEP_AXIS : STEP_AXIS;
+}
+
+struct mixing {
+    neap_attention_options options; /* with head_groups filled in */
+    int64_t heads, head_width;
+};
+
+/* From [batch, steps, heads * width] to [batch, heads, steps, width]. */
+static neap_tensor split_heads(const struct mixing *mixing, neap_tensor x) {
+    neap_shape shape = neap_shape_of(x);
+    neap_shape by_head = NEAP_SHAPE(shape.dims[0], shape.dims[1],
+                                    shape.dims[2] / mixing->head_width, mixing->head_width);
+    return neap_transpose(neap_reshape(x, by_head), HEAD_AXIS, STEP_AXIS);
+}
+
+/* Gives [batch, steps, width]. */
+static neap_tensor mix(const struct mixing *mixing, neap_ctx *ctx, neap_tensor query,
+                       const neap_tensor *seen, neap_tensor bias) {
+    const neap_attention_options *options = &mixing->options;
+    neap_tensor mixed =
+        neap_apply_attention(query, seen[KEY], seen[VALUE], .key_mask = seen[MASK], .bias = bias,
+                             .causal = options->causal, .sliding_window = options->sliding_window,
+                             .dropout = neap_is_training(ctx) ? options->attention_dropout : 0,
+                             .dropout_key = neap_call_key(ctx));
+    neap_shape shape = neap_shape_of(mixed);
+    return neap_reshape(
+        neap_transpose(mixed, HEAD_AXIS, STEP_AXIS),
+        NEAP_SHAPE(shape.dims[0], shape.dims[STEP_AXIS], mixing->heads * mixing->head_width));
+}
+
+/* Accepts NEAP_NONE. */
+static bool check_rank(const neap_layer *layer, neap_tensor x, int rank, const char *wanted) {
+    return neap_is_none(x) || neap_rank(x) == rank ||
+           fail(layer->ctx, NEAP_ERROR_SHAPE, "%s wants %s, got %s", layer->type->name, wanted,
+                SHAPE_TEXT(neap_shape_of(x)));
+}
+
+/* A stack cuts side inputs along their first axis, so that of a bias must be the batch. */
+static bool check_ranks(const neap_layer *layer, neap_tensor x, neap_tensor bias) {
+    return check_rank(layer, x, 3, "[batch, steps, width]") &&
+           check_rank(layer, bias, 4,
+                      "a bias [batch, heads, queries, keys], each of which may be 1");
+}
+
+/* Puts the earlier positions that can still be seen before the new ones. */
+static void join_cached(neap_layer *layer, neap_tensor *seen, neap_tensor *bias) {
+    const neap_attention_options *options = &((const struct mixing *)layer->data)->options;
+    if (!options->causal)
+        fail(layer->ctx, NEAP_ERROR_ARGUMENT,
+             "self-attention that is not causal cannot be cached, since new positions would change "
+             "the old");
+    neap_shape keys = neap_shape_of(seen[KEY]);
+    neap_shape mask = NEAP_SHAPE(keys.dims[0], keys.dims[STEP_AXIS]);
+    if (neap_is_none(seen[MASK])) /* another call may have one */
+        seen[MASK] = neap_ones(layer->ctx, NEAP_BOOL, mask);
+    else if (!shape_equal(neap_shape_of(seen[MASK]), mask))
+        fail(layer->ctx, NEAP_ERROR_SHAPE,
+             "a cached call wants a mask of its own steps, %s, got %s", SHAPE_TEXT(mask),
+             SHAPE_TEXT(neap_shape_of(seen[MASK])));
+
+    int64_t reach = options->sliding_window ? options->sliding_window - 1 : INT64_MAX;
+    for (int slot = 0; slot < SEEN_COUNT; slot++)
+        seen[slot] = cache_append(layer, slot, seen[slot], step_axis_of(slot), reach);
+    int64_t forgotten = neap_cache_position(layer->ctx) - reach;
+    if (forgotten > 0 && !neap_is_none(*bias) && neap_dim(*bias, -1) > 1)
+        *bias = neap_slice(*bias, -1, forgotten, NEAP_TO_END);
+}
+
+/* The input has queries, keys and values side by side. Side inputs: the mask and the bias. */
+static void heads_forward(neap_layer *layer, const neap_tensor *inputs, int count,
+                          neap_tensor *outputs) {
+    const struct mixing *mixing = layer->data;
+    const neap_attention_options *options = &mixing->options;
+    const int64_t heads[] = {mixing->heads, options->head_groups, options->head_groups};
+    neap_tensor parts[3];
+    neap_split(split_heads(mixing, inputs[0]), HEAD_AXIS, heads, 3, parts);
+    for (int i = 0; options->rotary && i < 2; i++)
+        parts[i] = neap_apply_rotary(parts[i], .offset = neap_cache_position(layer->ctx),
+                                     .base = options->rotary_base);
+    neap_tensor seen[SEEN_COUNT] = {parts[1], parts[2], inputs[1]}, bias = inputs[2];
+    if (is_cached_call(layer->ctx))
+        join_cached(layer, seen, &bias);
+    outputs[0] = mix(mixing, layer->ctx, parts[0], seen, bias);
+}
+
+static const struct layer_type heads_type = {"heads", sizeof(struct mixing), heads_forward, NULL};
+
+static void self_forward(neap_layer *layer, const neap_tensor *inputs, int count,
+                         neap_tensor *outputs) {
+    if (check_ranks(layer, inputs[0], inputs[2]))
+        sequential_forward(layer, inputs, count, outputs);
+}
+
+static const struct layer_type self_type = {"attention", 0, self_forward, sequential_signature};
+
+struct cross {
+    struct mixing mixing;
+    neap_layer *query, *key_value;
+};
+
+static void read_memory(neap_layer *layer, neap_tensor memory, neap_tensor mask, int64_t batch,
+                        neap_tensor *seen) {
+    const struct cross *cross = layer->data;
+    for (int slot = 0; slot < SEEN_COUNT; slot++)
+        seen[slot] = cache_recall(layer, slot);
+    if (!neap_is_none(seen[KEY]) ||
+        !check_rank(layer, memory, 3, "a memory [batch, keys, memory width]"))
+        return;
+    if (neap_is_none(memory) || neap_dim(memory, 0) != batch) {
+        fail(layer->ctx, NEAP_ERROR_SHAPE,
+             "cross_attention wants a memory [%" PRId64 ", keys, memory width] as its first side "
+             "input, got %s",
+             batch, neap_is_none(memory) ? "none" : SHAPE_TEXT(neap_shape_of(memory)));
+        return;
+    }
+    neap_split(split_heads(&cross->mixing, neap_call(cross->key_value, memory)), HEAD_AXIS, NULL, 2,
+               seen);
+    seen[MASK] = mask;
+    for (int slot = 0; slot < SEEN_COUNT && !neap_is_none(seen[slot]); slot++)
+        seen[slot] = cache_append(layer, slot, seen[slot], step_axis_of(slot), 0);
+}
+
+/* The side inputs are the memory, its mask and the bias. */
+static void cross_forward(neap_layer *layer, const neap_tensor *inputs, int count,
+                          neap_tensor *outputs) {
+    const struct cross *cross = layer->data;
+    if (!check_ranks(layer, inputs[0], inputs[3]))
+        return;
+    neap_scope scope = neap_scope_open(layer->ctx);
+    neap_tensor query = neap_call(cross->query, branch_call_before(cross->query, inputs[0]));
+    neap_tensor seen[SEEN_COUNT];
+    read_memory(layer, inputs[1], inputs[2], neap_dim(inputs[0], 0), seen);
+    neap_tensor mixed =
+        mix(&cross->mixing, layer->ctx, split_heads(&cross->mixing, query), seen, inputs[3]);
+    outputs[0] = branch_call_after(cross->key_value, neap_scope_return(scope, mixed));
+}
+
+static const struct layer_type cross_type = {"cross_attention", sizeof(struct cross), cross_forward,
+                                             NULL};
+
+static const char *senseless_option(const struct mixing *mixing, bool is_cross) {
+    const neap_attention_options *options = &mixing->options;
+    if (is_cross && (options->causal || options->rotary || options->sliding_window))
+        return "causal, rotary and sliding_window are for self-attention";
+    if (!is_cross && options->memory_width)
+        return "memory_width is for cross-attention";
+    if (options->sliding_window < 0)
+        return "sliding_window cannot be negative";
+    if (!(options->attention_dropout >= 0 && options->attention_dropout <= 1))
+        return "attention_dropout must be from 0 to 1";
+    if (options->rotary && mixing->head_width % 2 != 0)
+        return "rotary positions need an even width / heads";
+    if (!(options->rotary_base >= 1 && isfinite(options->rotary_base)))
+        return "rotary_base must be finite and 1 or more";
+    return NULL;
+}
+
+/* Reads the options into `mixing`, and starts the branch. */
+static neap_layer *begin(neap_layer *parent, const char *name, const struct layer_type *type,
+                         int64_t width, int64_t heads, const neap_attention_options *given,
+                         struct mixing *mixing) {
+    neap_attention_options *options = &mixing->options;
+    read_attention_options(neap_layer_context(parent), given, options);
+    if (heads < 1 || width % heads != 0)
+        return layer_refuse(parent, name,
+                            "a width of %" PRId64 " does not divide into %" PRId64 " heads", width,
+                            heads);
+    if (parent && width > INT64_MAX / 3) {
+        fail_at(parent->ctx, parent->path, NEAP_ERROR_OVERFLOW,
+                "a width of %" PRId64 " is too large for the attention layer '%s'", width,
+                name ? name : "");
+        return NULL;
+    }
+    options->head_groups = options->head_groups ? options->head_groups : heads;
+    if (options->head_groups < 0 || heads % options->head_groups != 0)
+        return layer_refuse(parent, name, "%" PRId64 " heads do not divide into %" PRId64 " groups",
+                            heads, options->head_groups);
+    mixing->heads = heads;
+    mixing->head_width = width / heads;
+    const char *complaint = senseless_option(mixing, type == &cross_type);
+    if (complaint)
+        return layer_refuse(parent, name, "%s", complaint);
+    return branch_begin(parent, name, type, width, options->norm, options->bias);
+}
+
+static int64_t key_value_width(const struct mixing *mixing) {
+    return 2 * mixing->options.head_groups * mixing->head_width;
+}
+
+neap_layer *neap_attention_with(neap_layer *parent, const char *name, int64_t width, int64_t heads,
+                                const neap_attention_options *given) {
+    struct mixing mixing;
+    neap_layer *layer = begin(parent, name, &self_type, width, heads, given, &mixing);
+    if (!layer)
+        return NULL;
+    const neap_linear_options *linear = BRANCH_LINEAR_OPTIONS(mixing.options);
+    neap_linear_with(layer, "qkv", width, width + key_value_width(&mixing), linear);
+    neap_layer *mixer = layer_new(layer, "heads", &heads_type);
+    if (mixer) {
+        mixer->signature.side_inputs = 1 + mixing.options.additive_bias;
+        mixer->signature.independent = NEAP_INDEPENDENT_EXAMPLES;
+        *(struct mixing *)mixer->data = mixing;
+    }
+    neap_linear_with(layer, "out", width, width, linear);
+    return branch_end(layer, mixing.options.dropout);
+}
+
+neap_layer *neap_cross_attention_with(neap_layer *parent, const char *name, int64_t width,
+                                      int64_t heads, const neap_attention_options *given) {
+    struct mixing mixing;
+    neap_layer *layer = begin(parent, name, &cross_type, width, heads, given, &mixing);
+    if (!layer)
+        return NULL;
+    layer->signature.side_inputs = 2 + mixing.options.additive_bias;
+    layer->signature.independent = NEAP_INDEPENDENT_EXAMPLES;
+    const neap_linear_options *linear = BRANCH_LINEAR_OPTIONS(mixing.options);
+    int64_t memory_width = mixing.options.memory_width ? mixing.options.memory_width : width;
+    struct cross *cross = layer->data;
+    cross->mixing = mixing;
+    cross->query = neap_linear_with(layer, "q", width, width, linear);
+    cross->key_value =
+        neap_linear_with(layer, "kv", memory_width, key_value_width(&mixing), linear);
+    neap_linear_with(layer, "out", width, width, linear);
+    return branch_end(layer, mixing.options.dropout);
+}

@@ -1,0 +1,301 @@
+/* Stateless calls. Layers and callbacks hold handles to their weights, so the handles stay and what
+ * lies behind them is exchanged for stand-ins. The call is one node of the tape, which exchanges
+ * them again around its derivative, so that blocks replay with the weights that they first saw. */
+#include "neap/stateless.h"
+
+#include "autodiff/backward.h"
+#include "autodiff/subtape.h"
+#include "autodiff/variable.h"
+#include "layers/tree/layer.h"
+#include "runtime/options.h"
+#include "tensor/call.h"
+#include "tensor/compute.h"
+#include "tensor/sparse.h"
+#include "tensor/view.h"
+
+#include <stdlib.h>
+
+DEFINE_OPTIONS(stateless, NEAP_STATELESS_OPTIONS)
+
+struct listing {
+    bool wants_parameters;
+    neap_tensor *into;
+    int count, capacity;
+};
+
+static void list_weight(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    struct listing *listing = user;
+    if (is_parameter != listing->wants_parameters)
+        return;
+    if (listing->into && listing->count < listing->capacity)
+        listing->into[listing->count] = weight;
+    listing->count++;
+}
+
+static int list(const neap_layer *layer, struct listing listing) {
+    neap_visit(layer, list_weight, &listing);
+    return listing.count;
+}
+
+int neap_list_parameters(const neap_layer *layer, neap_tensor *parameters, int capacity) {
+    return list(layer, (struct listing){true, parameters, 0, capacity});
+}
+
+int neap_list_state(const neap_layer *layer, neap_tensor *state, int capacity) {
+    return list(layer, (struct listing){false, state, 0, capacity});
+}
+
+struct binding {
+    struct tensor *weight;
+    struct tensor *other; /* the stand-in, or while exchanged the weight's own; NULL for neither */
+    struct tensor *probe; /* the stand-in's gradient, under the checker */
+};
+
+/* The node's inputs are the call's, and then one for each parameter. */
+struct stateless {
+    struct subtape subtape;
+    struct binding *bindings; /* the parameters, and then the state */
+    int input_count, parameter_count, state_count;
+};
+
+static void exchange(const struct stateless *self) {
+    for (int i = 0; i < self->parameter_count + self->state_count; i++) {
+        struct tensor *weight = self->bindings[i].weight, *other = self->bindings[i].other;
+        if (!other)
+            continue;
+        struct tensor own = *weight;
+        weight->buffer = other->buffer;
+        weight->offset = other->offset;
+        weight->origin = other->origin;
+        weight->is_scratch_state = other->is_scratch_state;
+        other->buffer = own.buffer;
+        other->offset = own.offset;
+        other->origin = own.origin;
+        other->is_scratch_state = own.is_scratch_state;
+    }
+}
+
+static void stateless_free(struct stateless *self) {
+    subtape_free(&self->subtape);
+    for (int i = 0; self->bindings && i < self->parameter_count + self->state_count; i++) {
+        tensor_release(self->bindings[i].other);
+        tensor_release(self->bindings[i].probe);
+    }
+    free(self->bindings);
+}
+
+/* Only a variable's stand-in has a row-sparse gradient. */
+static void give_to_parameter(struct node *node, int input, const struct tensor *gradient) {
+    struct node *variable = node->inputs[input].node;
+    if (!is_sparse(gradient) || !wants(node, input))
+        give(node, input, gradient);
+    else if (variable_takes_rows(variable))
+        variable_add_rows(variable, sparse_indices(gradient), sparse_values(gradient));
+    else
+        sparse_add_into(accumulator(node, input), gradient);
+}
+
+static void stateless_backward(struct node *node) {
+    struct stateless *self = node->data;
+    const struct tensor *gradients[NEAP_MAX_PORTS];
+    for (int i = 0; i < node->output_count; i++)
+        gradients[i] = output_gradient(node, i);
+    exchange(self);
+    subtape_backward(&self->subtape, gradients);
+    exchange(self);
+    for (int i = 0; i < self->input_count; i++)
+        give(node, i, subtape_input_gradient(&self->subtape, i));
+    for (int i = 0; i < self->parameter_count; i++) {
+        const struct binding *binding = &self->bindings[i];
+        struct node *variable = node_of(binding->other);
+        if (variable)
+            give_to_parameter(node, self->input_count + i,
+                              binding->probe ? binding->probe : variable_gradient(variable));
+    }
+}
+
+static void stateless_release(struct node *node) {
+    stateless_free(node->data);
+}
+
+static const struct node_type stateless_type = {.name = "stateless call",
+                                                .data_bytes = sizeof(struct stateless),
+                                                .backward = stateless_backward,
+                                                .release = stateless_release};
+
+struct job {
+    struct call call;
+    neap_layer *layer;
+    neap_stateless_options options;
+    struct stateless self;
+    const struct tensor **operands; /* the node's inputs */
+    struct tensor **results;        /* the outputs, and then the new state */
+    int output_count, parameters_bound, states_bound;
+};
+
+/* NULL for the layer's own, or on failure. */
+static struct tensor *given_for(struct job *job, const neap_tensor *array, int index,
+                                const struct tensor *weight, const char *name) {
+    struct tensor *given = array ? call_optional(&job->call, array[index]) : NULL;
+    if (!given || (given->dtype == weight->dtype && shape_equal(given->shape, weight->shape)))
+        return given;
+    fail_at(weight->ctx, job->layer->path,
+            given->dtype == weight->dtype ? NEAP_ERROR_SHAPE : NEAP_ERROR_DTYPE,
+            "a stateless call wants %s %s for '%s', got %s %s", neap_dtype_name(weight->dtype),
+            SHAPE_TEXT(weight->shape), name, neap_dtype_name(given->dtype),
+            SHAPE_TEXT(given->shape));
+    return NULL;
+}
+
+static void bind_parameter(struct job *job, struct tensor *weight, const char *name) {
+    int index = job->parameters_bound++;
+    const struct tensor *given = given_for(job, job->options.parameters, index, weight, name);
+    struct tensor *stand_in = tensor_dense(given), *probe = NULL;
+    neap_ctx *ctx = weight->ctx;
+    if (needs_gradient(given) && is_recording(ctx) &&
+        variable_make(stand_in, NEAP_MEMORY_ACTIVATIONS)) {
+        variable_inherit_sparsity(node_of(stand_in), node_of(given));
+        probe = ctx->tape.probing ? tensor_full(ctx, weight->dtype, weight->shape, 0) : NULL;
+        variable_set_probe(node_of(stand_in), probe);
+    }
+    job->operands[job->self.input_count + index] = tensor_alias(given);
+    job->self.bindings[index] =
+        (struct binding){weight, tensor_adopt(stand_in), tensor_adopt(probe)};
+}
+
+static void bind_state(struct job *job, struct tensor *weight, const char *name) {
+    int index = job->states_bound++;
+    const struct tensor *given = given_for(job, job->options.state, index, weight, name);
+    struct tensor *stand_in = tensor_adopt(tensor_copy(given ? given : weight));
+    if (stand_in)
+        stand_in->is_scratch_state = true;
+    job->self.bindings[job->self.parameter_count + index] =
+        (struct binding){weight, stand_in, NULL};
+}
+
+static void bind_weight(const char *name, neap_tensor handle, bool is_parameter, void *job) {
+    (is_parameter ? bind_parameter : bind_state)(job, resolve(handle, stateless_type.name), name);
+}
+
+static bool check_list(const neap_layer *layer, bool is_given, int given, int count,
+                       const char *what) {
+    return (given == count && (is_given || count == 0)) || (!is_given && given == 0) ||
+           fail_at(layer->ctx, layer->path, NEAP_ERROR_SHAPE,
+                   "a stateless call wants an array of %d for the layer's %s, got %s with a count "
+                   "of %d",
+                   count, what, is_given ? "one" : "NULL", given);
+}
+
+static bool prepare(struct job *job, const neap_tensor *inputs) {
+    neap_ctx *ctx = job->call.ctx;
+    const neap_stateless_options *options = &job->options;
+    struct stateless *self = &job->self;
+    self->parameter_count = neap_list_parameters(job->layer, NULL, 0);
+    self->state_count = neap_list_state(job->layer, NULL, 0);
+    if (!check_list(job->layer, options->parameters != NULL, options->parameter_count,
+                    self->parameter_count, "parameters") ||
+        !check_list(job->layer, options->state || options->new_state, options->state_count,
+                    self->state_count, "state"))
+        return false;
+    size_t room = (size_t)self->parameter_count + (size_t)self->state_count + NEAP_MAX_PORTS;
+    self->bindings = host_allocate(ctx, room, sizeof *self->bindings);
+    job->operands = host_allocate(ctx, room, sizeof(struct tensor *));
+    job->results = host_allocate(ctx, room, sizeof(struct tensor *));
+    if (!is_healthy(ctx))
+        return false;
+    /* Aliases, since an operand may be one of the very weights that are about to be exchanged. */
+    for (int i = 0; i < self->input_count; i++)
+        job->operands[i] = tensor_alias(call_optional(&job->call, inputs[i]));
+    neap_visit(job->layer, bind_weight, job);
+    return is_healthy(ctx);
+}
+
+static void call_exchanged(struct job *job) {
+    neap_ctx *ctx = job->call.ctx;
+    struct stateless *self = &job->self;
+    struct tensor *inputs[NEAP_MAX_PORTS];
+    neap_tensor handles[NEAP_MAX_PORTS];
+    bool wanted[NEAP_MAX_PORTS];
+    for (int i = 0; i < self->input_count; i++) {
+        inputs[i] = tensor_view(job->operands[i]);
+        wanted[i] = inputs[i] && needs_gradient(job->operands[i]) && is_recording(ctx);
+        handles[i] = handle_of(inputs[i]);
+    }
+    const struct tensor *outputs[NEAP_MAX_PORTS] = {0};
+    exchange(self);
+    subtape_begin(ctx, &self->subtape, inputs, wanted, self->input_count);
+    neap_call_many(job->layer, handles, self->input_count, handles, job->output_count);
+    for (int i = 0; i < job->output_count && is_healthy(ctx); i++)
+        outputs[i] = call_operand(&job->call, handles[i]);
+    subtape_end(ctx, &self->subtape, outputs, is_recording(ctx) ? job->output_count : 0);
+    exchange(self);
+
+    for (int i = 0; i < job->output_count; i++)
+        job->results[i] = tensor_view(outputs[i]);
+    for (int i = 0; i < self->state_count; i++) {
+        struct tensor *state = self->bindings[self->parameter_count + i].other;
+        state->is_scratch_state = false; /* its own blocks' replays must not update it again */
+        job->results[job->output_count + i] = tensor_view(state);
+    }
+}
+
+/* Hands the stand-ins over to the tape, if backward will need them. */
+static void record_call(struct job *job) {
+    struct stateless *self = &job->self;
+    struct node *root = self->subtape.root, *node = NULL;
+    if (root && is_healthy(job->call.ctx))
+        node = node_new(job->call.ctx, &stateless_type, job->operands,
+                        self->input_count + self->parameter_count, job->output_count);
+    if (!node) {
+        stateless_free(self);
+        return;
+    }
+    save_data(node, self);
+    for (int i = 0; i < job->output_count; i++)
+        if (root->inputs[i].node)
+            node_attach(node, i, job->results[i]);
+    node_release(node);
+}
+
+/* The new state leaves the call's scope together with the outputs. */
+static neap_status end_job(struct job *job, neap_tensor *outputs) {
+    neap_ctx *ctx = job->call.ctx;
+    int state_count = job->options.new_state ? job->options.state_count : 0;
+    bool succeeded = is_healthy(ctx);
+    for (int i = 0; i < job->output_count; i++)
+        outputs[i] = succeeded ? handle_of(job->results[i]) : failed_handle(ctx);
+    for (int i = 0; i < state_count; i++)
+        job->options.new_state[i] =
+            succeeded ? handle_of(job->results[job->output_count + i]) : failed_handle(ctx);
+    call_end_keeping(&job->call, job->results, succeeded ? job->output_count + state_count : 0);
+    free(job->operands);
+    free(job->results);
+    return neap_error(ctx);
+}
+
+neap_status neap_call_many_stateless_with(neap_layer *layer, const neap_tensor *inputs,
+                                          int input_count, neap_tensor *outputs, int output_count,
+                                          const neap_stateless_options *options) {
+    if (!layer) /* the ordinary call knows how to say so */
+        return neap_call_many(NULL, inputs, input_count, outputs, output_count);
+    neap_ctx *ctx = layer->ctx;
+    struct job job = {.call = {.op = stateless_type.name, .ctx = ctx},
+                      .layer = layer,
+                      .self.input_count = inputs ? input_count : 0,
+                      .output_count = outputs ? output_count : 0};
+    if ((unsigned)input_count > NEAP_MAX_PORTS || (unsigned)output_count > NEAP_MAX_PORTS)
+        fail_at(ctx, layer->path, NEAP_ERROR_SHAPE,
+                "a call has at most %d inputs and as many outputs, but this has %d and %d",
+                NEAP_MAX_PORTS, input_count, output_count);
+    if (read_stateless_options(ctx, options, &job.options) && call_begin(&job.call) &&
+        prepare(&job, inputs))
+        call_exchanged(&job);
+    record_call(&job);
+    return end_job(&job, outputs);
+}
+
+neap_tensor neap_call_stateless_with(neap_layer *layer, neap_tensor x,
+                                     const neap_stateless_options *options) {
+    neap_call_many_stateless_with(layer, &x, 1, &x, 1, options);
+    return x;
+}

@@ -1,0 +1,41 @@
+/* What a context keeps for its layers besides the layers themselves. */
+#ifndef NEAP_LAYERS_TREE_TREE_H
+#define NEAP_LAYERS_TREE_TREE_H
+
+#include "layers/tree/layer.h"
+#include "layers/tree/state.h"
+
+struct tree {
+    struct resource resource;
+    neap_layer *root;
+    neap_layer *retired; /* a list, linked by `parent` */
+    struct journal journal;
+    struct snapshot *snapshot; /* that the running step adds to, or NULL */
+    struct watcher *watchers;
+    int64_t parameters_made;
+    bool is_summarising;       /* layers note their output's shape, and nothing runs in chunks */
+    struct neap_cache *cache;  /* whose call is running, or NULL */
+    neap_policy forced_policy; /* overrides every layer's, unless NEAP_POLICY_INHERIT */
+    bool has_auto;             /* some layer was given NEAP_POLICY_AUTO */
+    bool is_surveyed;          /* by a dry run, which fills in the layers' surveys */
+};
+
+bool has_member(const neap_layer *layer, const char *name);
+
+/* Frees a layer's parameters and state. */
+void members_free(neap_layer *layer);
+
+/* "a.b.leaf", for a layer at a/b below `top`. The caller frees it. */
+char *layer_dotted_name(const neap_layer *top, const neap_layer *layer, const char *leaf);
+
+/* Whether the layer is `top`, or below it. */
+bool layer_is_within(const neap_layer *layer, const neap_layer *top);
+
+/* Takes a layer out of the tree. It is freed only with the context, because optimizers and the tape
+ * may still point to its weights and its path. */
+void layer_retire(neap_layer *layer);
+
+/* Fails unless a new child or member of the layer may have that name. */
+bool layer_check_name(const neap_layer *layer, const char *name);
+
+#endif

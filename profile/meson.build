@@ -1,0 +1,6 @@
+library_sources += files(
+  'profile.c',
+  'tables.c',
+  'trace.c',
+  'views.c',
+)

@@ -1,0 +1,119 @@
+/* The block that adds a branch of some streams to another, chunk by chunk and in place. */
+#include "reversible/engine/block.h"
+
+#include "reversible/engine/pass.h"
+#include "reversible/layers/branches.h"
+#include "tensor/compute.h"
+
+/* The other streams are only read, and so may stay shared. */
+static void prepare_streams(struct pass *pass, const struct block *block) {
+    flow_unshare(&pass->values, block->target);
+    for (int i = 0; i < block->signature.inputs; i++)
+        flow_densify(&pass->values, block->first_source + i);
+}
+
+static struct chunks plan_chunks(const struct pass *pass, const struct block *block) {
+    const struct tensor *streams[NEAP_MAX_PORTS];
+    int count = block->signature.inputs;
+    for (int i = 0; i < count; i++)
+        streams[i] = pass->values.at[block->first_source + i];
+    streams[count] = pass->values.at[block->target];
+    return block_plan_chunks(pass, block, streams, count + 1);
+}
+
+/* Adds one chunk of the branch to the target stream, or in a replay takes it out again. */
+static void run_chunk(struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
+                      struct subtape *subtape, struct flow *gathered) {
+    int scope = scope_open(pass->ctx, pass->is_recording);
+    struct tensor *inputs[NEAP_MAX_PORTS];
+    const struct tensor *results[NEAP_MAX_PORTS], *whole = pass->values.at[block->target];
+    for (int i = 0; i < block->signature.inputs; i++)
+        inputs[i] = stream_values(
+            chunk_of(&block->chunks, chunk, pass->values.at[block->first_source + i]));
+    const struct tensor *target = chunk_of(&block->chunks, chunk, whole);
+
+    if (block_call(pass, block, chunk, is_replay, inputs, subtape, results) &&
+        check_branch_output(block->layer, results[0], target)) {
+        enum witness_time time = is_replay ? WITNESS_BACKWARD : WITNESS_FORWARD;
+        stream_add(target, results[0],
+                   (struct addition){.is_reversal = is_replay,
+                                     .checksum = witness_checksum(&block->input_witness, time),
+                                     .first = target->offset - whole->offset,
+                                     .site = {block->layer->path, "the branch's output"}});
+        if (!is_replay)
+            pass_add_side_outputs(pass, block, results + 1);
+    }
+    scope_close(pass->ctx, scope);
+}
+
+static void differentiate_chunk(struct pass *pass, const struct block *block, int64_t chunk,
+                                struct subtape *subtape, struct flow *gathered) {
+    int scope = scope_open(pass->ctx, false);
+    const struct tensor *seed = chunk_of(&block->chunks, chunk, pass->gradients.at[block->target]);
+    block_differentiate(pass, block, chunk, subtape, &seed);
+    for (int i = 0; i < block->signature.inputs; i++)
+        tensor_add_into(
+            chunk_of(&block->chunks, chunk, pass->gradients.at[block->first_source + i]),
+            subtape_input_gradient(subtape, i));
+    scope_close(pass->ctx, scope);
+}
+
+static const struct chunk_routines routines = {run_chunk, differentiate_chunk};
+
+/* A checksum needs no pass of its own: the adding kernel takes it. */
+static void take_sample(const struct pass *pass, const struct block *block,
+                        enum witness_time time) {
+    if (block->input_witness.tolerance > 0)
+        witness_take(&block->input_witness, time, flow_tensors(&pass->values) + block->target, 1);
+}
+
+static void keep_for_backward(struct pass *pass, struct block *block) {
+    block_note_inputs(pass, block);
+    if (block->policy == NEAP_POLICY_STORE) {
+        block_store(pass->ctx, block);
+        return;
+    }
+    block->needs_outputs = true;
+    block->input_witness =
+        block_witness(pass, block, flow_tensors(&pass->values) + block->target, 1);
+    take_sample(pass, block, WITNESS_FORWARD);
+    if (block->policy == NEAP_POLICY_RECOMPUTE)
+        block_keep(pass->ctx, &block->before, &(struct flow){1, {pass->values.at[block->target]}});
+}
+
+bool half_forward(struct pass *pass, struct block *block) {
+    block->chunks = plan_chunks(pass, block);
+    block->needs = pass->needs >> block->first_source;
+    if (pass->is_recording)
+        keep_for_backward(pass, block);
+    prepare_streams(pass, block);
+    bool is_differentiable = block_forward_chunks(pass, block, &routines, NULL);
+    pass->needs |= (unsigned)is_differentiable << block->target;
+    return is_differentiable;
+}
+
+static void prepare_gradients(struct pass *pass, const struct block *block) {
+    flow_densify(&pass->gradients, block->target);
+    for (int i = 0; i < block->signature.inputs; i++) {
+        int source = block->first_source + i;
+        const struct port *port = &block->ports[source];
+        if (!(block->needs >> i & 1))
+            continue;
+        if (pass->gradients.at[source])
+            flow_unshare(&pass->gradients, source);
+        else
+            flow_put(&pass->gradients, source, tensor_full(pass->ctx, port->dtype, port->shape, 0));
+    }
+}
+
+/* One evaluation of the branch serves both its reversal and its gradient. */
+void half_backward(struct pass *pass, struct block *block) {
+    if (!block->subtapes)
+        prepare_streams(pass, block);
+    prepare_gradients(pass, block);
+    block_backward_chunks(pass, block, &routines, NULL);
+    take_sample(pass, block, WITNESS_BACKWARD);
+    witness_verify(&block->input_witness, block->layer->path, REPLAY_COMPLAINT);
+    if (block->before)
+        flow_put(&pass->values, block->target, tensor_view(block->before->at[0]));
+}

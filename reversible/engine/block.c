@@ -1,0 +1,181 @@
+/* What the kinds of block share. */
+#include "reversible/engine/block.h"
+
+#include "autodiff/backward.h"
+#include "layers/sequential.h"
+#include "reversible/engine/pass.h"
+#include "tensor/compute.h"
+
+#include <stdlib.h>
+
+void visit_begin(struct visit *visit, const struct pass *pass, const struct block *block,
+                 int64_t chunk, bool is_replay) {
+    neap_ctx *ctx = pass->ctx;
+    frame_enter(ctx, &visit->frame, &pass->frame);
+    visit->frame.path = block->layer->path;
+    visit->frame.key = block->placement.key;
+    visit->frame.window = chunk_window(&block->chunks, chunk, pass->frame.window);
+    visit->frame.replaying |= is_replay;
+    visit->outer_horizon = ctx->tape.horizon;
+    if (is_replay)
+        ctx->tape.horizon = pass->time;
+}
+
+void visit_end(const struct visit *visit, neap_ctx *ctx) {
+    ctx->tape.horizon = visit->outer_horizon;
+    frame_leave(ctx);
+}
+
+/* Every policy records the call, which tells whether it needs a gradient and refuses the same
+ * mistakes. Those that replay it just free the recording at once. */
+bool block_forward_chunks(struct pass *pass, const struct block *block,
+                          const struct chunk_routines *routines, struct flow *gathered) {
+    bool is_differentiable = false;
+    for (int64_t i = 0; i < block->chunks.count && is_healthy(pass->ctx); i++) {
+        struct subtape passing, *subtape = block->subtapes ? &block->subtapes[i] : &passing;
+        routines->run(pass, block, i, false, subtape, gathered);
+        is_differentiable |= subtape->root != NULL;
+        if (!block->subtapes)
+            subtape_free(subtape);
+    }
+    return is_differentiable;
+}
+
+void block_backward_chunks(struct pass *pass, const struct block *block,
+                           const struct chunk_routines *routines, struct flow *gathered) {
+    for (int64_t i = 0; i < block->chunks.count && is_healthy(pass->ctx); i++) {
+        struct subtape replayed, *subtape = block->subtapes ? &block->subtapes[i] : &replayed;
+        if (!block->subtapes)
+            routines->run(pass, block, i, true, subtape, gathered);
+        routines->differentiate(pass, block, i, subtape, gathered);
+        subtape_free(subtape);
+    }
+}
+
+void block_store(neap_ctx *ctx, struct block *block) {
+    block->subtapes = host_allocate(ctx, (size_t)block->chunks.count, sizeof *block->subtapes);
+}
+
+struct chunks block_plan_chunks(const struct pass *pass, const struct block *block,
+                                const struct tensor *const *tensors, int count) {
+    /* Nobody knows how the chunks of side outputs would combine. */
+    if (count == 0 || block->signature.side_outputs > 0)
+        return ONE_CHUNK;
+    const struct tensor *sides[NEAP_MAX_PORTS];
+    for (int i = 0; i < block->placement.side_count; i++)
+        sides[i] =
+            block->placement.sides[i] >= 0 ? pass->sides.at[block->placement.sides[i]] : NULL;
+    return chunks_plan(block->signature.independent, block->placement.chunk_rows, tensors, count,
+                       sides, block->placement.side_count);
+}
+
+int block_add_sides(const struct pass *pass, const struct block *block, int64_t chunk,
+                    struct tensor *tensors[NEAP_MAX_PORTS], int count) {
+    for (int i = 0; i < block->placement.side_count; i++) {
+        int side = (int)block->placement.sides[i];
+        const struct tensor *whole = side >= 0 ? pass->sides.at[side] : NULL;
+        if (child_has_room(block->layer, count, whole != NULL))
+            tensors[count++] = chunk_of(&block->chunks, chunk, whole);
+    }
+    return count;
+}
+
+bool block_call(const struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
+                struct tensor *inputs[NEAP_MAX_PORTS], struct subtape *subtape,
+                const struct tensor *results[NEAP_MAX_PORTS]) {
+    neap_ctx *ctx = pass->ctx;
+    int own = block->signature.inputs, count = block_add_sides(pass, block, chunk, inputs, own);
+    int result_count = block->signature.outputs + block->signature.side_outputs;
+    neap_tensor handles[NEAP_MAX_PORTS] = {0}, outputs[NEAP_MAX_PORTS] = {0};
+    bool wanted[NEAP_MAX_PORTS];
+    for (int i = 0; i < count; i++) {
+        handles[i] = handle_of(inputs[i]);
+        wanted[i] =
+            inputs[i] && (i < own ? block->needs >> i & 1
+                                  : pass->side_needs >> block->placement.sides[i - own] & 1);
+    }
+
+    struct visit visit;
+    visit_begin(&visit, pass, block, chunk, is_replay);
+    subtape_begin(ctx, subtape, inputs, wanted, count);
+    if (!block->forward)
+        neap_call_many(block->layer, handles, count, outputs, result_count);
+    else if (is_healthy(ctx))
+        block->forward(block->layer, handles, count, outputs);
+    for (int i = 0; i < result_count; i++) {
+        if (outputs[i].ctx != ctx)
+            fail(ctx, NEAP_ERROR_HANDLE, "%s did not set output %d", block->layer->type->name, i);
+        results[i] = is_healthy(ctx) ? resolve(outputs[i], "a block") : NULL;
+    }
+    subtape_end(ctx, subtape, results, pass->is_recording ? result_count : 0);
+    visit_end(&visit, ctx);
+    return is_healthy(ctx);
+}
+
+void block_give_side(struct pass *pass, const struct block *block, int64_t chunk, int side,
+                     const struct tensor *gradient) {
+    if (!gradient || side >= block->placement.side_count || block->placement.sides[side] < 0)
+        return;
+    int input = pass->input_count + block->placement.sides[side];
+    struct tensor *part = chunk_of(&block->chunks, chunk, accumulator(pass->node, input));
+    tensor_add_into(part, gradient);
+    tensor_release(part); /* or the accumulator would look shared, and be copied */
+}
+
+void block_differentiate(struct pass *pass, const struct block *block, int64_t chunk,
+                         struct subtape *subtape, const struct tensor *const *gradients) {
+    struct signature signature = block->signature;
+    const struct tensor *seeds[NEAP_MAX_PORTS];
+    for (int i = 0; i < signature.outputs; i++)
+        seeds[i] = gradients[i];
+    for (int i = 0; i < signature.side_outputs; i++)
+        seeds[signature.outputs + i] = pass_side_gradient(pass, i);
+    subtape_backward(subtape, seeds);
+    for (int i = 0; i < block->placement.side_count; i++)
+        block_give_side(pass, block, chunk, i,
+                        subtape_input_gradient(subtape, signature.inputs + i));
+}
+
+void block_note_inputs(const struct pass *pass, struct block *block) {
+    block->width = pass->values.count;
+    block->ports =
+        host_allocate(pass->ctx, (size_t)block->width + (size_t)block->signature.side_outputs,
+                      sizeof *block->ports);
+    for (int i = 0; is_healthy(pass->ctx) && i < block->width; i++)
+        block->ports[i] = (struct port){pass->values.at[i]->dtype, pass->values.at[i]->shape, NULL};
+}
+
+struct witness block_witness(const struct pass *pass, const struct block *block,
+                             const struct tensor *const *tensors, int count) {
+    double tolerance = block->own_tolerance + block->drift;
+    for (int i = 0; i < count; i++)
+        if (tensors[i]->dtype == NEAP_F64)
+            tolerance = fmax(tolerance, F64_TOLERANCE);
+    return witness_open(pass->checksums, block->first_checksum, tolerance, count);
+}
+
+void block_keep(neap_ctx *ctx, struct flow **kept, const struct flow *values) {
+    *kept = host_allocate(ctx, 1, sizeof **kept);
+    if (*kept)
+        flow_copy(*kept, values);
+}
+
+static void release_kept(struct flow **kept) {
+    if (*kept)
+        flow_clear(*kept);
+    free(*kept);
+    *kept = NULL;
+}
+
+void block_release(struct block *block) {
+    for (int64_t i = 0; block->subtapes && i < block->chunks.count; i++)
+        subtape_free(&block->subtapes[i]);
+    free(block->subtapes);
+    free(block->ports);
+    block->subtapes = NULL;
+    block->ports = NULL;
+    release_kept(&block->before);
+    release_kept(&block->after);
+    witness_close(&block->input_witness);
+    witness_close(&block->output_witness);
+}

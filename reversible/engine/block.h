@@ -1,0 +1,147 @@
+/* Blocks: what a stack's layers become for one pass, once series are flattened.
+ *
+ * A block has one backward routine. The policies differ only in where that routine finds the
+ * block's sub-tapes and inputs; the arithmetic, and the order of all of it, is the same. */
+#ifndef NEAP_REVERSIBLE_ENGINE_BLOCK_H
+#define NEAP_REVERSIBLE_ENGINE_BLOCK_H
+
+#include "autodiff/subtape.h"
+#include "layers/tree/layer.h"
+#include "neap/reversible.h"
+#include "reversible/engine/checksum.h"
+#include "reversible/engine/chunks.h"
+#include "reversible/engine/flow.h"
+
+/* Far above the rounding of a deep f64 stack, and far below any real mistake. */
+#define F64_TOLERANCE 1e-7
+
+struct pass;
+
+/* What a layer would get from the containers that the pass skips. */
+struct placement {
+    neap_key key;
+    int64_t chunk_rows;
+    int side_count;
+    int8_t sides[NEAP_MAX_PORTS]; /* which of the pass's side inputs, or -1 */
+};
+
+enum block_kind {
+    BLOCK_HALF,      /* stream += branch(other streams), in chunks and in place */
+    BLOCK_REARRANGE, /* moves elements only, so its sub-tape holds no memory and is always kept */
+    BLOCK_CUSTOM,    /* has an inverse to call */
+    BLOCK_ORDINARY,  /* has none */
+    BLOCK_MARKED     /* a pass of its own, outside any stack, in chunks */
+};
+
+/* Runs a layer's neap_one_pass. */
+typedef void one_pass_function(neap_layer *layer, const neap_tensor *outputs,
+                               const neap_tensor *output_gradients, neap_tensor *inputs,
+                               neap_tensor *input_gradients);
+
+struct block {
+    enum block_kind kind;
+    neap_layer *layer;           /* the one to call: for a half, its branch */
+    struct signature signature;  /* of that call */
+    struct placement placement;  /* with the key of its caller */
+    neap_policy policy;          /* what the block will really do */
+    double own_tolerance, drift; /* drift: how far off later blocks may leave its outputs */
+    int64_t first_checksum;
+
+    int target, first_source;          /* half */
+    layer_function *forward, *inverse; /* rearrange; a marked block has the first */
+    one_pass_function *one_pass;       /* custom, optional */
+
+    /* What the first pass leaves for backward. */
+    uint64_t time;      /* when it began, on the tape's clock */
+    unsigned needs;     /* bit i: the i-th input of the call needs a gradient */
+    bool needs_outputs; /* backward must have the values that followed the block */
+    struct chunks chunks;
+    int width;
+    struct port *ports;       /* the `width` tensors that came in, and then its side outputs */
+    struct subtape *subtapes; /* one per chunk, if stored */
+    struct flow *before, *after;
+    struct witness input_witness, output_witness;
+};
+
+/* Why a replay may differ, for witnesses. */
+#define IMPURITY \
+    "a callback is impure, or something that it reads changed between forward and backward"
+#define REPLAY_COMPLAINT "the replay does not match the first pass: " IMPURITY
+
+/* Each kind's two routines. Forward moves pass->values and pass->needs past the block, and returns
+ * whether any of its outputs needs a gradient. Backward moves pass->gradients back over it, and
+ * pass->values too unless the block was stored. */
+bool half_forward(struct pass *pass, struct block *block);
+void half_backward(struct pass *pass, struct block *block);
+bool whole_forward(struct pass *pass, struct block *block);
+void whole_backward(struct pass *pass, struct block *block);
+bool marked_forward(struct pass *pass, struct block *block);
+void marked_backward(struct pass *pass, struct block *block);
+
+/* What a kind of block that runs in chunks does with each. `gathered` is for a kind that joins its
+ * chunks' results: their outputs in the first pass, and their inputs' gradients in backward. */
+struct chunk_routines {
+    void (*run)(struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
+                struct subtape *subtape, struct flow *gathered);
+    void (*differentiate)(struct pass *pass, const struct block *block, int64_t chunk,
+                          struct subtape *subtape, struct flow *gathered);
+};
+
+/* The first pass over every chunk. Returns whether any output needs a gradient. */
+bool block_forward_chunks(struct pass *pass, const struct block *block,
+                          const struct chunk_routines *routines, struct flow *gathered);
+
+/* Differentiates every chunk, each just after its replay unless the block was stored. */
+void block_backward_chunks(struct pass *pass, const struct block *block,
+                           const struct chunk_routines *routines, struct flow *gathered);
+
+/* Makes room for each chunk's sub-tape. */
+void block_store(neap_ctx *ctx, struct block *block);
+
+/* How the block can be cut, given the tensors that would be cut with it besides its side inputs. */
+struct chunks block_plan_chunks(const struct pass *pass, const struct block *block,
+                                const struct tensor *const *tensors, int count);
+
+/* A visit is the frame in which a block's layer runs. It is the same in the first pass and in the
+ * replay, and for every chunk but for its window. */
+struct visit {
+    struct frame frame;
+    uint64_t outer_horizon;
+};
+
+void visit_begin(struct visit *visit, const struct pass *pass, const struct block *block,
+                 int64_t chunk, bool is_replay);
+void visit_end(const struct visit *visit, neap_ctx *ctx);
+
+/* Appends views of the block's side inputs to `count` tensors, and returns the new count. */
+int block_add_sides(const struct pass *pass, const struct block *block, int64_t chunk,
+                    struct tensor *tensors[NEAP_MAX_PORTS], int count);
+
+/* Calls the layer on `inputs`, which are fresh views, recording to `subtape`. The results are its
+ * outputs and then its side outputs, in the current scope. False on failure. */
+bool block_call(const struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
+                struct tensor *inputs[NEAP_MAX_PORTS], struct subtape *subtape,
+                const struct tensor *results[NEAP_MAX_PORTS]);
+
+/* Runs the sub-tape backward from one gradient per output, and hands on the side inputs' share. */
+void block_differentiate(struct pass *pass, const struct block *block, int64_t chunk,
+                         struct subtape *subtape, const struct tensor *const *gradients);
+
+/* Adds a chunk's gradient, unless NULL, to that of one of the block's side inputs. */
+void block_give_side(struct pass *pass, const struct block *block, int64_t chunk, int side,
+                     const struct tensor *gradient);
+
+/* Notes the dtypes and shapes of pass->values as the block's inputs. */
+void block_note_inputs(const struct pass *pass, struct block *block);
+
+/* A witness of inputs that backward will rebuild, and that may therefore be a little off. */
+struct witness block_witness(const struct pass *pass, const struct block *block,
+                             const struct tensor *const *tensors, int count);
+
+/* Keeps views of the values in a new flow. */
+void block_keep(neap_ctx *ctx, struct flow **kept, const struct flow *values);
+
+/* Frees what the first pass left. */
+void block_release(struct block *block);
+
+#endif

@@ -1,0 +1,81 @@
+/* Takes checksums or samples of tensors, and compares two of them. */
+#include "reversible/engine/checksum.h"
+
+#include "backends/kernels/math/element.h"
+#include "tensor/compute.h"
+#include "tensor/stream.h"
+#include "tensor/view.h"
+
+enum { SAMPLE_SIZE = 8 };
+
+struct witness witness_open(const struct tensor *checksums, int64_t row, double tolerance,
+                            int tensor_count) {
+    if (!checksums)
+        return (struct witness){0};
+    struct tensor *traces =
+        tolerance > 0 ? tensor_full(checksums->ctx, NEAP_F64,
+                                    NEAP_SHAPE(2, (int64_t)tensor_count * SAMPLE_SIZE), 0)
+                      : tensor_reshape(tensor_slice(checksums, 0, row, 1), NEAP_SHAPE(2, 1));
+    return (struct witness){tensor_adopt(traces), tolerance};
+}
+
+void witness_close(struct witness *witness) {
+    tensor_release(witness->traces);
+    *witness = (struct witness){0};
+}
+
+uint32_t *witness_checksum(const struct witness *witness, enum witness_time time) {
+    uint32_t *sums = tensor_data(witness->traces);
+    return sums && witness->tolerance == 0 ? sums + time : NULL;
+}
+
+static void take_sample(const struct tensor *x, const struct tensor *trace, int64_t first) {
+    int64_t size = x->count < SAMPLE_SIZE ? x->count : SAMPLE_SIZE;
+    /* From the first element to the last, which keeps them off any one column. */
+    int64_t step = size > 1 ? (x->count - 1) / (size - 1) : 1;
+    const struct tensor *sample =
+        tensor_slice_step(tensor_reshape(x, NEAP_SHAPE(x->count)), 0, 0, size, step);
+    tensor_copy_into(tensor_slice(trace, 1, first, size),
+                     is_stream(sample) ? stream_values(sample) : sample);
+}
+
+void witness_take(const struct witness *witness, enum witness_time time,
+                  const struct tensor *const *tensors, int count) {
+    if (!witness->traces)
+        return;
+    neap_ctx *ctx = witness->traces->ctx;
+    struct checksum_args args = {.sum = witness_checksum(witness, time)};
+    for (int i = 0; i < count && is_healthy(ctx); i++) {
+        const struct tensor *x = tensors[i];
+        if (x->count == 0 || !is_float(x->dtype))
+            continue;
+        int scope = scope_open(ctx, false);
+        if (args.sum) {
+            args.first += args.count;
+            args.count =
+                x->count * (int64_t)(neap_dtype_size(storage_dtype(x)) / sizeof *args.words);
+            args.words = tensor_data(tensor_dense(x));
+            launch_checksum(ctx, &args);
+        } else {
+            take_sample(x, tensor_slice(witness->traces, 0, time, 1), (int64_t)i * SAMPLE_SIZE);
+        }
+        scope_close(ctx, scope);
+    }
+}
+
+void witness_verify(const struct witness *witness, const char *path, const char *complaint) {
+    const struct tensor *traces = witness->traces;
+    if (!traces)
+        return;
+    const char *expected = tensor_data(traces);
+    int64_t count = shape_last(traces->shape);
+    launch_verify(
+        traces->ctx,
+        &(struct verify_args){.code = FAULT_MISMATCH,
+                              .dtype = traces->dtype,
+                              .count = count,
+                              .tolerance = witness->tolerance,
+                              .expected = expected,
+                              .actual = expected + (size_t)count * neap_dtype_size(traces->dtype),
+                              .fault = {fault_target(traces->ctx).record, {path, complaint}}});
+}

@@ -1,0 +1,172 @@
+/* Layers that are marked as blocks. A call of one is a pass without streams, whose only block runs
+ * the layer chunk by chunk and gathers the outputs. */
+#include "reversible/engine/block.h"
+
+#include "reversible/engine/pass.h"
+#include "runtime/options.h"
+#include "tensor/compute.h"
+#include "tensor/view.h"
+
+#include <inttypes.h>
+
+DEFINE_OPTIONS(block, NEAP_BLOCK_OPTIONS)
+
+/* `leading`, followed by the axes of `shape` from `first` on. */
+static neap_shape join_axes(neap_shape leading, neap_shape shape, int first) {
+    for (int axis = first; axis < shape.rank; axis++)
+        leading.dims[leading.rank++] = shape.dims[axis];
+    return leading;
+}
+
+/* The axes that the chunks divide. */
+static neap_shape divided_axes(const struct block *block, neap_shape input) {
+    return shape_leading(input, block->chunks.unit == NEAP_INDEPENDENT_ROWS ? input.rank - 1 : 1);
+}
+
+/* A chunk's part of a dense tensor that leads with the divided axes. */
+static struct tensor *part_of(const struct block *block, int64_t chunk, neap_shape divided,
+                              const struct tensor *x) {
+    struct chunks chunks = block->chunks;
+    if (!x || chunks.count == 1)
+        return tensor_view(x);
+    chunks.unit = NEAP_INDEPENDENT_EXAMPLES;
+    neap_shape flat = join_axes(NEAP_SHAPE(chunks.total), x->shape, divided.rank);
+    return chunk_of(&chunks, chunk, tensor_reshape(x, flat));
+}
+
+/* Room for all the chunks of an output, given one. */
+static struct tensor *new_output(neap_shape divided, const struct tensor *part) {
+    if (divided.rank + part->shape.rank - 1 <= NEAP_MAX_RANK)
+        return tensor_new(part->ctx, part->dtype, join_axes(divided, part->shape, 1));
+    fail(part->ctx, NEAP_ERROR_SHAPE, "the output would have more than %d axes", NEAP_MAX_RANK);
+    return NULL;
+}
+
+static void gather_output(const struct block *block, int64_t chunk, neap_shape divided,
+                          struct flow *outputs, int index, const struct tensor *part) {
+    if (chunk == 0)
+        flow_put(outputs, index,
+                 block->chunks.count == 1 ? tensor_view(part) : new_output(divided, part));
+    struct tensor *place = part_of(block, chunk, divided, outputs->at[index]);
+    if (!place || block->chunks.count == 1)
+        return;
+    if (place->dtype == part->dtype && shape_equal(place->shape, part->shape))
+        tensor_copy_into(place, part);
+    else
+        fail(part->ctx, NEAP_ERROR_SHAPE,
+             "the layer declares independence, so a chunk must give %s %s, but one gave %s %s",
+             neap_dtype_name(place->dtype), SHAPE_TEXT(place->shape), neap_dtype_name(part->dtype),
+             SHAPE_TEXT(part->shape));
+}
+
+static void run_chunk(struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
+                      struct subtape *subtape, struct flow *gathered) {
+    int scope = scope_open(pass->ctx, pass->is_recording), count = block->signature.outputs;
+    struct tensor *inputs[NEAP_MAX_PORTS];
+    const struct tensor *results[NEAP_MAX_PORTS];
+    for (int i = 0; i < pass->values.count; i++)
+        inputs[i] = chunk_of(&block->chunks, chunk, pass->values.at[i]);
+    if (block_call(pass, block, chunk, is_replay, inputs, subtape, results)) {
+        witness_take(&block->output_witness, is_replay ? WITNESS_BACKWARD : WITNESS_FORWARD,
+                     results, count);
+        for (int i = 0; !is_replay && i < count; i++)
+            gather_output(block, chunk, divided_axes(block, pass->values.at[0]->shape), gathered, i,
+                          results[i]);
+        if (!is_replay)
+            pass_add_side_outputs(pass, block, results + count);
+    }
+    scope_close(pass->ctx, scope);
+}
+
+static void differentiate_chunk(struct pass *pass, const struct block *block, int64_t chunk,
+                                struct subtape *subtape, struct flow *gathered) {
+    int scope = scope_open(pass->ctx, false);
+    neap_shape divided = divided_axes(block, block->ports[0].shape);
+    const struct tensor *seeds[NEAP_MAX_PORTS];
+    for (int i = 0; i < pass->gradients.count; i++)
+        seeds[i] = part_of(block, chunk, divided, pass->gradients.at[i]);
+    block_differentiate(pass, block, chunk, subtape, seeds);
+    for (int i = 0; i < block->width; i++) {
+        const struct tensor *gradient = subtape_input_gradient(subtape, i);
+        const struct port *port = &block->ports[i];
+        if (block->chunks.count == 1) {
+            flow_put(gathered, i, tensor_view(gradient));
+        } else if (gradient) {
+            if (!gathered->at[i])
+                flow_put(gathered, i, tensor_full(pass->ctx, port->dtype, port->shape, 0));
+            tensor_copy_into(chunk_of(&block->chunks, chunk, gathered->at[i]), gradient);
+        }
+    }
+    scope_close(pass->ctx, scope);
+}
+
+static const struct chunk_routines routines = {run_chunk, differentiate_chunk};
+
+static void keep_for_backward(struct pass *pass, struct block *block) {
+    block_note_inputs(pass, block);
+    if (block->policy == NEAP_POLICY_STORE) {
+        block_store(pass->ctx, block);
+        return;
+    }
+    block_keep(pass->ctx, &block->before, &pass->values);
+    block->output_witness = witness_open(pass->checksums, block->first_checksum, 0, 0);
+}
+
+bool marked_forward(struct pass *pass, struct block *block) {
+    block->chunks = block_plan_chunks(pass, block, flow_tensors(&pass->values), pass->values.count);
+    block->needs = pass->needs;
+    for (int i = 0; block->chunks.count > 1 && i < pass->values.count; i++)
+        flow_densify(&pass->values, i);
+    if (pass->is_recording)
+        keep_for_backward(pass, block);
+
+    struct flow outputs = {.count = block->signature.outputs};
+    bool is_differentiable = block_forward_chunks(pass, block, &routines, &outputs);
+    flow_clear(&pass->values);
+    pass->values = outputs;
+    return is_differentiable;
+}
+
+void marked_backward(struct pass *pass, struct block *block) {
+    if (block->before)
+        flow_copy(&pass->values, block->before);
+    for (int i = 0; block->chunks.count > 1 && i < pass->gradients.count; i++)
+        flow_densify(&pass->gradients, i);
+
+    struct flow gathered = {.count = block->width};
+    block_backward_chunks(pass, block, &routines, &gathered);
+    witness_verify(&block->output_witness, block->layer->path, REPLAY_COMPLAINT);
+    flow_clear(&pass->gradients);
+    pass->gradients = gathered;
+}
+
+/* Streams come from a custom reversible layer, whose block this call is then part of. */
+static void run_as_block(neap_layer *layer, const neap_tensor *inputs, int count,
+                         neap_tensor *outputs) {
+    if (has_streams(inputs, count)) {
+        layer->type->forward(layer, inputs, count, outputs);
+        return;
+    }
+    int64_t rows = layer->chunk_rows ? layer->chunk_rows : layer->ctx->device->chunk_rows;
+    pass_run(&(struct stack_call){.layers = &layer, .layer_count = 1, .chunk_rows = rows}, inputs,
+             count, outputs);
+}
+
+neap_layer *neap_mark_block_with(neap_layer *layer, const neap_block_options *given) {
+    neap_ctx *ctx = layer_healthy_context(layer);
+    neap_block_options options;
+    if (!ctx || !read_block_options(ctx, given, &options))
+        return NULL;
+    if (!layer->type->forward)
+        fail_at(ctx, layer->path, NEAP_ERROR_ARGUMENT, "a %s cannot be called, so it is no block",
+                layer->type->name);
+    if (options.chunk_rows < 0)
+        fail_at(ctx, layer->path, NEAP_ERROR_ARGUMENT,
+                "chunk_rows cannot be negative, got %" PRId64, options.chunk_rows);
+    if (!is_healthy(ctx))
+        return NULL;
+    layer->run_as_block = run_as_block;
+    layer->chunk_rows = options.chunk_rows;
+    ctx->revision++;
+    return layer;
+}

@@ -1,0 +1,212 @@
+/* The blocks that call a layer on whole streams: rearranging, custom and ordinary ones. They take
+ * the first streams of the flow, and any others are on their way around a neap_skip. */
+#include "reversible/engine/block.h"
+
+#include "autodiff/backward.h"
+#include "reversible/engine/pass.h"
+#include "tensor/call.h"
+#include "tensor/compute.h"
+#include "tensor/view.h"
+
+static struct fault_site site_of(const struct block *block, const char *subject) {
+    return (struct fault_site){block->layer->path, subject};
+}
+
+static bool has_room(const struct block *block, const struct flow *values) {
+    int count = values->count - block->signature.inputs + block->signature.outputs;
+    return count <= NEAP_MAX_PORTS ||
+           fail_at(block->layer->ctx, block->layer->path, NEAP_ERROR_SHAPE,
+                   "a stack has at most %d streams, skipped ones included, but this makes %d",
+                   NEAP_MAX_PORTS, count);
+}
+
+/* Moves `values` past the block. */
+static void call_on(struct pass *pass, const struct block *block, struct flow *values,
+                    bool is_replay, struct subtape *subtape) {
+    int scope = scope_open(pass->ctx, pass->is_recording);
+    struct tensor *inputs[NEAP_MAX_PORTS];
+    const struct tensor *results[NEAP_MAX_PORTS];
+    int taken = block->signature.inputs, given = block->signature.outputs;
+    for (int i = 0; i < taken; i++)
+        inputs[i] = tensor_view(values->at[i]);
+    if (block_call(pass, block, 0, is_replay, inputs, subtape, results) &&
+        has_room(block, values)) {
+        flow_splice(values, taken, results, given);
+        if (!is_replay) {
+            pass->needs = pass->needs >> taken << given;
+            for (int i = 0; pass->is_recording && i < given; i++)
+                pass->needs |= (unsigned)needs_gradient(results[i]) << i;
+            pass_add_side_outputs(pass, block, results + given);
+        }
+    }
+    scope_close(pass->ctx, scope);
+    if (block->kind == BLOCK_CUSTOM)
+        flow_to_streams(values, pass->format, site_of(block, "the layer's output"));
+}
+
+static bool is_inverted(const struct block *block) {
+    return block->policy == NEAP_POLICY_REVERSE || block->one_pass;
+}
+
+static void keep_inputs(struct pass *pass, struct block *block) {
+    const struct flow *values = &pass->values;
+    block_note_inputs(pass, block);
+    if (block->kind == BLOCK_REARRANGE || block->policy == NEAP_POLICY_STORE) {
+        block_store(pass->ctx, block);
+        block->needs_outputs = block->kind == BLOCK_REARRANGE && pass->last_needs_outputs;
+        return;
+    }
+    if (block->policy == NEAP_POLICY_RECOMPUTE)
+        block_keep(pass->ctx, &block->before, values);
+    if (is_inverted(block)) {
+        block->needs_outputs = true;
+        int taken = block->signature.inputs;
+        block->input_witness = block_witness(pass, block, flow_tensors(values), taken);
+        witness_take(&block->input_witness, WITNESS_FORWARD, flow_tensors(values), taken);
+    }
+    /* A replay from inputs that are exactly right must give exactly the same outputs. */
+    if (!block->one_pass && block->input_witness.tolerance == 0)
+        block->output_witness = witness_open(pass->checksums, block->first_checksum + 1, 0, 0);
+}
+
+bool whole_forward(struct pass *pass, struct block *block) {
+    block->needs = pass->needs;
+    if (pass->is_recording)
+        keep_inputs(pass, block);
+    struct subtape passing, *subtape = block->subtapes ? block->subtapes : &passing;
+    call_on(pass, block, &pass->values, false, subtape);
+    bool is_differentiable = subtape->root != NULL;
+    if (!block->subtapes)
+        subtape_free(subtape);
+    witness_take(&block->output_witness, WITNESS_FORWARD, flow_tensors(&pass->values),
+                 block->signature.outputs);
+    return is_differentiable;
+}
+
+/* The tensor that a user's inverse or one-pass form gave, if it fits the port. */
+static const struct tensor *check_rebuilt(const struct block *block, neap_tensor handle,
+                                          const struct port *port, const char *role, int index) {
+    neap_ctx *ctx = block->layer->ctx;
+    struct call call = {.op = "the inverse", .ctx = ctx};
+    const struct tensor *x = call_stream_operand(&call, handle);
+    if (x && x->dtype == port->dtype && shape_equal(x->shape, port->shape))
+        return x;
+    fail(ctx, NEAP_ERROR_SHAPE, "the inverse must give %s %d as %s %s, but gave %s %s", role, index,
+         neap_dtype_name(port->dtype), SHAPE_TEXT(port->shape),
+         x ? neap_dtype_name(x->dtype) : "no", x ? SHAPE_TEXT(x->shape) : "tensor");
+    return NULL;
+}
+
+static const struct tensor *check_gradient(const struct block *block, neap_tensor handle,
+                                           const struct port *port, int index) {
+    if (neap_is_none(handle) || !check_rebuilt(block, handle, port, "the gradient of input", index))
+        return NULL;
+    return read_if_stream(resolve(handle, "the inverse"));
+}
+
+/* A gradient for the one-pass form: zeros where none has arrived. */
+static neap_tensor gradient_or_zeros(const struct tensor *gradient, const struct port *port,
+                                     neap_ctx *ctx) {
+    if (gradient)
+        return handle_of(tensor_sum_to(gradient, port->shape));
+    return handle_of(tensor_broadcast(tensor_full(ctx, port->dtype, NEAP_SCALAR, 0), port->shape));
+}
+
+static void run_one_pass(struct pass *pass, const struct block *block, const neap_tensor *outputs,
+                         neap_tensor *inputs) {
+    neap_ctx *ctx = pass->ctx;
+    struct signature signature = block->signature;
+    neap_tensor given[NEAP_MAX_PORTS] = {0}, found[NEAP_MAX_PORTS] = {0};
+    for (int i = 0; i < signature.outputs; i++) {
+        const struct tensor *value = pass->values.at[i];
+        given[i] = gradient_or_zeros(pass->gradients.at[i],
+                                     &(struct port){value->dtype, value->shape, NULL}, ctx);
+    }
+    for (int i = 0; i < signature.side_outputs; i++)
+        given[signature.outputs + i] =
+            gradient_or_zeros(pass_side_gradient(pass, i), &block->ports[block->width + i], ctx);
+    if (is_healthy(ctx))
+        block->one_pass(block->layer, outputs, given, inputs, found);
+
+    const struct tensor *gradients[NEAP_MAX_PORTS] = {0};
+    for (int i = 0; i < signature.inputs; i++)
+        gradients[i] = check_gradient(block, found[i], &block->ports[i], i);
+    flow_splice(&pass->gradients, signature.outputs, gradients, signature.inputs);
+    for (int i = 0; i < block->placement.side_count; i++) {
+        int side = (int)block->placement.sides[i], input = signature.inputs + i;
+        const struct tensor *value = side >= 0 ? pass->sides.at[side] : NULL;
+        if (value && pass->side_needs >> side & 1)
+            block_give_side(pass, block, 0, i,
+                            check_gradient(block, found[input],
+                                           &(struct port){value->dtype, value->shape, NULL},
+                                           input));
+    }
+}
+
+/* Moves pass->values back over the block, and in the one-pass form pass->gradients too. */
+static void invert(struct pass *pass, const struct block *block) {
+    neap_ctx *ctx = pass->ctx;
+    int scope = scope_open(ctx, false), count = block->signature.outputs;
+    int taken = block->signature.inputs;
+    struct tensor *tensors[NEAP_MAX_PORTS];
+    neap_tensor outputs[NEAP_MAX_PORTS] = {0}, inputs[NEAP_MAX_PORTS] = {0};
+    for (int i = 0; i < count; i++)
+        tensors[i] = tensor_view(pass->values.at[i]);
+    count = block_add_sides(pass, block, 0, tensors, count);
+    for (int i = 0; i < count; i++)
+        outputs[i] = handle_of(tensors[i]);
+
+    struct visit visit;
+    visit_begin(&visit, pass, block, 0, true);
+    if (block->one_pass)
+        run_one_pass(pass, block, outputs, inputs);
+    else if (block->inverse)
+        block->inverse(block->layer, outputs, count, inputs);
+    else
+        layer_invert(block->layer, outputs, count, inputs, taken);
+    const struct tensor *rebuilt[NEAP_MAX_PORTS];
+    for (int i = 0; i < taken; i++)
+        rebuilt[i] = check_rebuilt(block, inputs[i], &block->ports[i], "input", i);
+    flow_splice(&pass->values, block->signature.outputs, rebuilt, taken);
+    flow_to_streams(&pass->values, pass->format, site_of(block, "the inverse's output"));
+    visit_end(&visit, ctx);
+    scope_close(ctx, scope);
+
+    witness_take(&block->input_witness, WITNESS_BACKWARD, flow_tensors(&pass->values), taken);
+    witness_verify(
+        &block->input_witness, block->layer->path,
+        block->input_witness.tolerance > 0
+            ? "the inverse does not give the inputs back to within the tolerance: it is "
+              "wrong, or " IMPURITY
+            : "the inverse does not give the inputs back exactly: it is wrong, or needs a "
+              "tolerance, or " IMPURITY);
+}
+
+static void replay(struct pass *pass, const struct block *block, struct subtape *subtape) {
+    struct flow outputs = {0};
+    flow_copy(&outputs, &pass->values);
+    call_on(pass, block, &outputs, true, subtape);
+    witness_take(&block->output_witness, WITNESS_BACKWARD, flow_tensors(&outputs),
+                 block->signature.outputs);
+    witness_verify(&block->output_witness, block->layer->path, REPLAY_COMPLAINT);
+    flow_clear(&outputs);
+}
+
+void whole_backward(struct pass *pass, struct block *block) {
+    if (block->needs_outputs)
+        invert(pass, block);
+    if (block->before)
+        flow_copy(&pass->values, block->before);
+    if (block->one_pass || !is_healthy(pass->ctx))
+        return;
+
+    struct subtape replayed, *subtape = block->subtapes ? block->subtapes : &replayed;
+    if (!block->subtapes)
+        replay(pass, block, subtape);
+    block_differentiate(pass, block, 0, subtape, flow_tensors(&pass->gradients));
+    const struct tensor *gradients[NEAP_MAX_PORTS];
+    for (int i = 0; i < block->signature.inputs; i++)
+        gradients[i] = subtape_input_gradient(subtape, i);
+    flow_splice(&pass->gradients, block->signature.outputs, gradients, block->signature.inputs);
+    subtape_free(subtape);
+}

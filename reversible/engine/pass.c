@@ -1,0 +1,291 @@
+/* Runs a stack's blocks in order, and unwinds them in reverse. */
+#include "reversible/engine/pass.h"
+
+#include "autodiff/backward.h"
+#include "backends/kernels/math/element.h"
+#include "tensor/call.h"
+#include "tensor/compute.h"
+
+#include <stdlib.h>
+
+static const struct {
+    bool (*forward)(struct pass *pass, struct block *block);
+    void (*backward)(struct pass *pass, struct block *block);
+} routines[] = {
+    [BLOCK_HALF] = {half_forward, half_backward},
+    [BLOCK_REARRANGE] = {whole_forward, whole_backward},
+    [BLOCK_CUSTOM] = {whole_forward, whole_backward},
+    [BLOCK_ORDINARY] = {whole_forward, whole_backward},
+    [BLOCK_MARKED] = {marked_forward, marked_backward},
+};
+
+static void pass_release(struct pass *pass) {
+    if (pass->ctx)
+        pass->ctx->tape.live_passes--;
+    for (int64_t i = 0; i < pass->plan.count; i++)
+        block_release(&pass->plan.blocks[i]);
+    free(pass->plan.blocks);
+    tensor_release(pass->checksums);
+    flow_clear(&pass->sides);
+    flow_clear(&pass->side_outputs);
+    flow_clear(&pass->values);
+    flow_clear(&pass->gradients);
+    *pass = (struct pass){0};
+}
+
+const struct tensor *pass_side_gradient(const struct pass *pass, int index) {
+    return output_gradient(pass->node, pass->output_count + index);
+}
+
+static void take_gradients(struct pass *pass) {
+    int scope = scope_open(pass->ctx, false), width = pass->plan.width;
+    const struct tensor *gradients[NEAP_MAX_PORTS];
+    const struct tensor *share =
+        pass->is_averaged ? tensor_scale(output_gradient(pass->node, 0), 1.0 / width) : NULL;
+    for (int i = 0; i < width; i++)
+        gradients[i] = pass->is_averaged ? share : output_gradient(pass->node, i);
+    flow_set(&pass->gradients, gradients, width);
+    scope_close(pass->ctx, scope);
+    for (int i = 0; i < pass->output_count; i++)
+        drop_output_gradient(pass->node, i);
+}
+
+static void unwind(struct pass *pass, struct block *block) {
+    int scope = scope_open(pass->ctx, false);
+    if (block->after) {
+        flow_copy(&pass->values, block->after);
+        flow_clear(block->after);
+    } else if (!block->needs_outputs) {
+        flow_clear(&pass->values);
+    }
+    routines[block->kind].backward(pass, block);
+    block_release(block);
+    scope_close(pass->ctx, scope);
+    backward_reached(pass->ctx, block->time);
+}
+
+static void pass_backward(struct node *node) {
+    struct pass *pass = node->data;
+    pass->node = node;
+    take_gradients(pass);
+    for (int64_t i = pass->plan.count - 1; i >= pass->first_unwound && is_healthy(pass->ctx); i--)
+        unwind(pass, &pass->plan.blocks[i]);
+    flow_clear(&pass->values);
+    /* Stopped anywhere else, the gradients are those of some block, and need not be as many. */
+    if (pass->first_unwound != 0 || !is_healthy(pass->ctx))
+        return;
+    for (int i = 0; i < pass->gradients.count; i++) {
+        give(node, pass->is_averaged ? 0 : i, pass->gradients.at[i]);
+        tensor_release(pass->gradients.at[i]); /* so that the next one can be added in place */
+        pass->gradients.at[i] = NULL;
+    }
+}
+
+static void release_node(struct node *node) {
+    pass_release(node->data);
+}
+
+static const struct node_type pass_type = {.name = "reversible",
+                                           .data_bytes = sizeof(struct pass),
+                                           .backward = pass_backward,
+                                           .release = release_node};
+
+void pass_add_side_outputs(struct pass *pass, const struct block *block,
+                           const struct tensor *const *terms) {
+    struct flow *totals = &pass->side_outputs;
+    struct visit visit;
+    visit_begin(&visit, pass, block, 0, false);
+    visit.frame.op = "a side output";
+    for (int i = 0; i < block->signature.side_outputs && require_float(terms[i]); i++) {
+        if (block->ports)
+            block->ports[block->width + i] = (struct port){terms[i]->dtype, terms[i]->shape, NULL};
+        if (i == totals->count) {
+            totals->at[totals->count++] = tensor_hold(terms[i]);
+            continue;
+        }
+        neap_shape shape = terms[i]->shape;
+        if (!totals->at[i] || !require_same_dtype(totals->at[i], terms[i]) ||
+            !shape_broadcast(pass->ctx, &shape, totals->at[i]->shape))
+            break;
+        struct expression sum = {.op = POINTWISE_add, .x = totals->at[i], .y = terms[i]};
+        flow_put(totals, i, tensor_evaluate(tensor_new(pass->ctx, terms[i]->dtype, shape), sum));
+    }
+    visit_end(&visit, pass->ctx);
+}
+
+static void advance(struct pass *pass, int64_t index) {
+    struct block *block = &pass->plan.blocks[index];
+    block->time = ++pass->ctx->tape.clock;
+    if (block->kind == BLOCK_HALF || block->kind == BLOCK_CUSTOM) {
+        struct fault_site site = {index == 0 ? pass->frame.path : block->layer->path,
+                                  index == 0 ? "the stack's input" : "an incoming stream"};
+        flow_to_streams(&pass->values, pass->format, site);
+    }
+    if (!is_healthy(pass->ctx))
+        return;
+    /* Backward will come to the block before with no values in hand. */
+    if (pass->last_needs_outputs && block->kind != BLOCK_REARRANGE &&
+        block->policy == NEAP_POLICY_STORE)
+        block_keep(pass->ctx, &pass->plan.blocks[index - 1].after, &pass->values);
+
+    int scope = scope_open(pass->ctx, false);
+    bool is_differentiable = routines[block->kind].forward(pass, block);
+    scope_close(pass->ctx, scope);
+    if (is_differentiable && index < pass->first_unwound)
+        pass->first_unwound = index;
+    if (index < pass->first_unwound) {
+        block_release(block);
+        block->needs_outputs = false;
+    }
+    pass->last_needs_outputs = block->needs_outputs;
+}
+
+static struct tensor *as_floats(const struct tensor *x) {
+    return is_stream(x) ? stream_values(x) : tensor_view(x);
+}
+
+static struct tensor *average(const struct flow *values) {
+    const struct tensor *first = values->at[0];
+    for (int i = 1; i < values->count; i++)
+        if (!require_same_dtype(first, values->at[i]) ||
+            !require_shape(values->at[i], first->shape, "streams to average"))
+            return NULL;
+    if (values->count == 2 && is_stream(first) && is_stream(values->at[1]))
+        return stream_mean(first, values->at[1]);
+    struct tensor *sum = as_floats(first);
+    for (int i = 1; i < values->count; i++)
+        sum = tensor_combine(POINTWISE_add, sum, as_floats(values->at[i]));
+    return values->count == 1 || !require_float(first) ? sum
+                                                       : tensor_scale(sum, 1.0 / values->count);
+}
+
+struct job {
+    neap_ctx *ctx;
+    const struct stack_call *stack;
+    const struct tensor *inputs[NEAP_MAX_PORTS];
+    int input_count, side_count;
+    struct pass pass;
+    struct flow results;
+};
+
+static bool begin_pass(const struct job *job, struct pass *pass) {
+    const struct stack_call *stack = job->stack;
+    neap_ctx *ctx = job->ctx;
+    *pass = (struct pass){.ctx = ctx,
+                          .frame = *ctx->frame,
+                          .time = ctx->tape.horizon ? ctx->tape.horizon : ++ctx->tape.clock,
+                          .is_recording = is_recording(ctx),
+                          .is_averaged = stack->is_averaged,
+                          .input_count = job->input_count};
+    if (stack->range)
+        pass->format = range_begin_pass(stack->range);
+    if (ctx->tape.live_passes++ == 0)
+        ctx->tape.passes_since = pass->time;
+    struct placement top = {ctx->frame->key, stack->chunk_rows, job->side_count, {0}};
+    flow_set(&pass->sides, job->inputs + job->input_count, job->side_count);
+    for (int i = 0; i < job->side_count; i++) {
+        top.sides[i] = (int8_t)i;
+        pass->side_needs |=
+            (unsigned)(pass->is_recording && needs_gradient(job->inputs[job->input_count + i]))
+            << i;
+    }
+    int width = stack->layer_count > 0 ? layer_signature(stack->layers[0]).inputs : 1;
+    for (int i = 0; i < width; i++) {
+        const struct tensor *input = job->inputs[stack->is_averaged ? 0 : i];
+        pass->values.at[pass->values.count++] = tensor_hold(input);
+        pass->needs |= (unsigned)(pass->is_recording && needs_gradient(input)) << i;
+    }
+
+    pass->plan =
+        (struct plan){.ctx = ctx, .width = width, .ignores_one_pass = stack->ignores_one_pass};
+    if (stack->range)
+        plan_layers(&pass->plan, stack->layers, stack->layer_count, &top);
+    else
+        plan_marked(&pass->plan, stack->layers[0], &top);
+    plan_finish(&pass->plan);
+    pass->output_count = stack->is_averaged ? 1 : pass->plan.width;
+    pass->first_unwound = pass->needs ? 0 : INT64_MAX;
+    if (pass->is_recording)
+        pass->checksums =
+            tensor_adopt(tensor_full(ctx, NEAP_I32, NEAP_SHAPE(pass->plan.checksum_count, 2), 0));
+    return is_healthy(ctx);
+}
+
+static void end_pass(struct pass *pass, struct flow *results) {
+    if (pass->last_needs_outputs)
+        block_keep(pass->ctx, &pass->plan.blocks[pass->plan.count - 1].after, &pass->values);
+    int scope = scope_open(pass->ctx, false);
+    const struct tensor *tensors[NEAP_MAX_PORTS];
+    for (int i = 0; i < pass->output_count; i++)
+        tensors[i] = pass->is_averaged ? average(&pass->values) : as_floats(pass->values.at[i]);
+    for (int i = 0; i < pass->side_outputs.count; i++)
+        tensors[pass->output_count + i] = pass->side_outputs.at[i];
+    flow_set(results, tensors, pass->output_count + pass->side_outputs.count);
+    scope_close(pass->ctx, scope);
+    flow_clear(&pass->values);
+    flow_clear(&pass->side_outputs);
+}
+
+static void try_pass(void *user) {
+    struct job *job = user;
+    struct pass *pass = &job->pass;
+    pass_release(pass);
+    flow_clear(&job->results);
+    if (!begin_pass(job, pass))
+        return;
+    for (int64_t i = 0; i < pass->plan.count && is_healthy(pass->ctx); i++)
+        advance(pass, i);
+    if (is_healthy(pass->ctx))
+        end_pass(pass, &job->results);
+}
+
+/* Hands the pass over to the tape, if backward will have anything to do. */
+static void record_pass(struct job *job, struct tensor *const *outputs) {
+    struct node *node = NULL;
+    if (is_healthy(job->pass.ctx) && job->pass.first_unwound != INT64_MAX)
+        node = node_new(job->pass.ctx, &pass_type, job->inputs, job->input_count + job->side_count,
+                        job->results.count);
+    if (!node) {
+        pass_release(&job->pass);
+        return;
+    }
+    save_data(node, &job->pass);
+    for (int i = 0; i < job->results.count; i++)
+        if (outputs[i] && is_float(outputs[i]->dtype))
+            node_attach(node, i, outputs[i]);
+    node_release(node);
+}
+
+bool has_streams(const neap_tensor *tensors, int count) {
+    for (int i = 0; i < count; i++)
+        if (is_stream(resolve(tensors[i], "a layer")))
+            return true;
+    return false;
+}
+
+void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int count,
+              neap_tensor *outputs) {
+    bool takes_one = stack->is_averaged || stack->layer_count == 0;
+    struct job job = {.ctx = stack->range ? stack->range->ctx : stack->layers[0]->ctx,
+                      .stack = stack,
+                      .input_count = takes_one ? 1 : layer_signature(stack->layers[0]).inputs};
+    job.side_count = count - job.input_count;
+    struct call call = {.op = stack->range ? "reversible" : "block", .ctx = job.ctx};
+    for (int i = 0; i < count; i++)
+        job.inputs[i] = (i < job.input_count ? call_operand : call_optional)(&call, inputs[i]);
+
+    struct tensor *results[NEAP_MAX_PORTS] = {0};
+    if (call_begin(&call)) {
+        for (int i = 0; i < count; i++) /* a callback may drop the caller's handles */
+            job.inputs[i] = tensor_alias(job.inputs[i]);
+        if (stack->range)
+            attempt(call.ctx, try_pass, &job);
+        else
+            try_pass(&job);
+        for (int i = 0; i < job.results.count; i++)
+            results[i] = tensor_view(job.results.at[i]);
+        record_pass(&job, results);
+    }
+    call_end_many(&call, results, job.results.count, outputs);
+    flow_clear(&job.results);
+}

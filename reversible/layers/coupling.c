@@ -1,0 +1,175 @@
+/* The exact layers that add branches to streams: the half-residual and the coupling. In a stack
+ * they become half blocks. Their functions here serve everywhere else. */
+#include "neap/ops.h"
+#include "reversible/engine/block_list.h"
+#include "reversible/layers/branches.h"
+#include "reversible/layers/rearrange.h"
+#include "runtime/options.h"
+
+DEFINE_OPTIONS(half_residual, NEAP_HALF_RESIDUAL_OPTIONS)
+DEFINE_OPTIONS(coupling, NEAP_COUPLING_OPTIONS)
+
+static void plan_half(struct plan *plan, neap_layer *branch, const struct placement *inside,
+                      int target, int first_source) {
+    struct block *block = plan_block(plan, BLOCK_HALF, branch, inside);
+    if (block) {
+        block->target = target;
+        block->first_source = first_source;
+    }
+}
+
+static struct signature half_residual_signature(const neap_layer *layer) {
+    const int *streams = layer->data;
+    struct signature signature = sequential_signature(layer);
+    int needed = signature.inputs < NEAP_MAX_PORTS ? 1 + signature.inputs : NEAP_MAX_PORTS;
+    signature.inputs = signature.outputs = *streams ? *streams : needed;
+    return signature;
+}
+
+static bool check_half_residual(const neap_layer *layer) {
+    return check_branches(layer, 1, "one branch", half_residual_signature(layer).inputs - 1);
+}
+
+static void run_half_residual(neap_layer *layer, bool is_inverse, const neap_tensor *inputs,
+                              int count, neap_tensor *outputs) {
+    if (!check_half_residual(layer))
+        return;
+    int streams = half_residual_signature(layer).inputs;
+    struct sides sides = sides_of(inputs, count, streams);
+    neap_tensor delta = call_branch(layer->children[0], inputs + B, inputs[A], &sides);
+    memcpy(outputs, inputs, (size_t)streams * sizeof *outputs);
+    outputs[A] = (is_inverse ? neap_sub : neap_add)(inputs[A], delta);
+    if (!is_inverse)
+        sides_finish(&sides, outputs, streams);
+}
+
+static void half_residual_forward(neap_layer *layer, const neap_tensor *inputs, int count,
+                                  neap_tensor *outputs) {
+    run_half_residual(layer, false, inputs, count, outputs);
+}
+
+static void half_residual_inverse(neap_layer *layer, const neap_tensor *inputs, int count,
+                                  neap_tensor *outputs) {
+    run_half_residual(layer, true, inputs, count, outputs);
+}
+
+static void plan_half_residual(struct plan *plan, neap_layer *layer,
+                               const struct placement *caller) {
+    struct placement inside = placement_inside(layer, caller);
+    if (check_half_residual(layer))
+        plan_half(plan, layer->children[0], &inside, A, B);
+}
+
+static const struct reversible_type half_residual_type = {
+    {"half_residual", sizeof(int), half_residual_forward, half_residual_signature},
+    half_residual_inverse,
+    plan_half_residual};
+
+neap_layer *neap_half_residual_with(neap_layer *parent, const char *name,
+                                    const neap_half_residual_options *given) {
+    neap_half_residual_options options;
+    read_half_residual_options(neap_layer_context(parent), given, &options);
+    if (options.streams != 0 && (options.streams < PAIR || options.streams > NEAP_MAX_PORTS))
+        return layer_refuse(parent, name, "a half-residual has 2 to %d streams, got %d",
+                            NEAP_MAX_PORTS, options.streams);
+    neap_layer *layer = reversible_new(parent, name, &half_residual_type);
+    if (layer)
+        *(int *)layer->data = options.streams;
+    return layer;
+}
+
+static int split_axis_of(const neap_layer *coupling) {
+    return *(const int *)coupling->data;
+}
+
+static struct signature coupling_signature(const neap_layer *layer) {
+    int axis = split_axis_of(layer);
+    struct signature signature = around_branches(layer, axis == NEAP_NO_AXIS ? PAIR : 1);
+    if (axis != NEAP_NO_AXIS && independence_along(axis) < signature.independent)
+        signature.independent = independence_along(axis);
+    return signature;
+}
+
+static bool check_coupling(const neap_layer *layer) {
+    return check_branches(layer, PAIR, "two branches, f and g", 1);
+}
+
+static void split_halves(neap_layer *layer, const neap_tensor *inputs, int count,
+                         neap_tensor *outputs) {
+    neap_split(inputs[0], split_axis_of(layer), NULL, PAIR, outputs);
+}
+
+static void join_halves(neap_layer *layer, const neap_tensor *inputs, int count,
+                        neap_tensor *outputs) {
+    outputs[0] = neap_concatenate(inputs, PAIR, split_axis_of(layer));
+}
+
+static void run_coupling(neap_layer *layer, bool is_inverse, const neap_tensor *inputs, int count,
+                         neap_tensor *outputs) {
+    if (!check_coupling(layer))
+        return;
+    int width = coupling_signature(layer).inputs;
+    struct sides sides = sides_of(inputs, count, width);
+    neap_tensor pair[PAIR] = {inputs[A], inputs[B]};
+    if (width == 1)
+        split_halves(layer, inputs, 1, pair);
+    for (int step = 0; step < PAIR && is_healthy(layer->ctx); step++) {
+        int target = is_inverse ? B - step : step;
+        neap_tensor delta =
+            call_branch(layer->children[target], &pair[B - target], pair[target], &sides);
+        pair[target] = (is_inverse ? neap_sub : neap_add)(pair[target], delta);
+    }
+    if (width == 1)
+        join_halves(layer, pair, PAIR, outputs);
+    else
+        memcpy(outputs, pair, sizeof pair);
+    if (!is_inverse)
+        sides_finish(&sides, outputs, width);
+}
+
+static void coupling_forward(neap_layer *layer, const neap_tensor *inputs, int count,
+                             neap_tensor *outputs) {
+    run_coupling(layer, false, inputs, count, outputs);
+}
+
+static void coupling_inverse(neap_layer *layer, const neap_tensor *inputs, int count,
+                             neap_tensor *outputs) {
+    run_coupling(layer, true, inputs, count, outputs);
+}
+
+/* A run of couplings along one axis splits once and joins once. */
+static void plan_split(struct plan *plan, neap_layer *layer) {
+    const struct block *last = plan->count > 0 ? &plan->blocks[plan->count - 1] : NULL;
+    if (last && last->forward == join_halves && split_axis_of(last->layer) == split_axis_of(layer))
+        plan->count--;
+    else
+        plan_rearrangement(plan, layer, split_halves, join_halves, 1, PAIR);
+}
+
+static void plan_coupling(struct plan *plan, neap_layer *layer, const struct placement *caller) {
+    if (!check_coupling(layer))
+        return;
+    struct placement inside = placement_inside(layer, caller);
+    bool splits = split_axis_of(layer) != NEAP_NO_AXIS;
+    if (splits)
+        plan_split(plan, layer);
+    plan_half(plan, layer->children[0], &inside, A, B);
+    plan_half(plan, layer->children[1], &inside, B, A);
+    if (splits)
+        plan_rearrangement(plan, layer, join_halves, split_halves, PAIR, 1);
+}
+
+static const struct reversible_type coupling_type = {
+    {"coupling", sizeof(int), coupling_forward, coupling_signature},
+    coupling_inverse,
+    plan_coupling};
+
+neap_layer *neap_coupling_with(neap_layer *parent, const char *name,
+                               const neap_coupling_options *given) {
+    neap_coupling_options options;
+    read_coupling_options(neap_layer_context(parent), given, &options);
+    neap_layer *layer = reversible_new(parent, name, &coupling_type);
+    if (layer)
+        *(int *)layer->data = options.split_axis;
+    return layer;
+}

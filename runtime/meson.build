@@ -1,0 +1,21 @@
+library_sources += files(
+  'context.c',
+  'error.c',
+  'frame.c',
+  'observer.c',
+  'options.c',
+  'sync.c',
+  'devices/devices.c',
+  'devices/plugin.c',
+  'devices/plugin_path.c',
+  'memory/arena.c',
+  'memory/buffer.c',
+  'memory/guard.c',
+  'memory/loan.c',
+)
+
+library_dependencies += dependency('dl')
+
+installation = configuration_data()
+installation.set_quoted('INSTALLED_LIBRARY_FOLDER', get_option('prefix') / get_option('libdir'))
+configure_file(output: 'installation.h', configuration: installation)

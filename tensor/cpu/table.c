@@ -1,9 +1,0 @@
-/* One instruction set's table of kernels. */
-#include "tensor/cpu/table.h"
-
-#include "tensor/cpu/tuned.h"
-
-#define RUN_ENTRY(name, arguments) .name.run = TUNED(name),
-#define SCRATCH_ENTRY(name, arguments) .name.scratch = TUNED(name##_scratch),
-const struct kernels TUNED(kernels) = {FOR_EACH_KERNEL(RUN_ENTRY)
-                                           FOR_EACH_KERNEL_WITH_SCRATCH(SCRATCH_ENTRY)};

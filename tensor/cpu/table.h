@@ -1,9 +1,0 @@
-/* The kernels for each instruction set. Only x86-64 has more than the baseline. */
-#ifndef NEAP_TENSOR_CPU_TABLE_H
-#define NEAP_TENSOR_CPU_TABLE_H
-
-#include "tensor/backend.h"
-
-extern const struct kernels baseline_kernels, avx2_kernels, avx512_kernels;
-
-#endif

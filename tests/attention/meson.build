@@ -1,3 +1,0 @@
-test_suites += {
-  'attention': files('cache.c', 'layers.c', 'refusals.c', 'values.c', '../reversible/models.c'),
-}

@@ -1,9 +1,0 @@
-cpu_tests = executable(
-  'test_cpu',
-  files('bf16.c', 'device.c', 'edges.c', 'functions.c', 'pretend.c', 'process.c', 'recurrent.c'),
-  files('../precision/products.c', '../../tensor/cgroup.c'),
-  dependencies: [test_support, openmp],
-  override_options: unoptimised,
-  build_by_default: false,
-)
-test('cpu', cpu_tests, args: ['--tap'], protocol: 'tap', env: test_environment, timeout: 600)

@@ -1,0 +1,1 @@
+test_suites += {'data': files('batcher.c', 'text.c')}

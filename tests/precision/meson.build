@@ -1,5 +1,0 @@
-test_suites += {
-  'precision': files(
-    '../capture/twins.c', '../reversible/models.c', 'products.c', 'rounding.c', 'setting.c',
-  ),
-}

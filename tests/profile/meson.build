@@ -1,0 +1,1 @@
+test_suites += {'profile': files('profile.c', 'trace.c')}

@@ -1,0 +1,1 @@
+test_suites += {'runtime': files('arena.c', 'errors.c')}

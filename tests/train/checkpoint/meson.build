@@ -1,0 +1,1 @@
+test_suites += {'checkpoint': files('job.c', 'refusals.c', 'resuming.c')}

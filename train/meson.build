@@ -1,0 +1,10 @@
+library_sources += files(
+  'captured_step.c',
+  'planning.c',
+  'snapshot.c',
+  'step.c',
+  'weighting.c',
+  'checkpoint/inventory.c',
+  'checkpoint/resume.c',
+  'checkpoint/save.c',
+)
