@@ -3,7 +3,6 @@
 #include "autodiff/backward.h"
 
 #include "autodiff/variable.h"
-#include "capture/graph.h"
 #include "neap/autodiff.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
@@ -26,7 +25,7 @@ static struct node *merge(struct node *a, struct node *b) {
 /* The place for an edge's gradient, with its node queued to run. NULL on failure. */
 static struct port *reach(struct edge edge) {
     struct node *node = edge.node;
-    struct tape *tape = &node->ctx->tape;
+    struct tape *tape = tape_of(node->ctx);
     if (node->is_spent) {
         fail_at(node->ctx, node->path, NEAP_ERROR_ARGUMENT,
                 "%s was freed by an earlier backward pass: compute it again, or detach it",
@@ -102,7 +101,7 @@ static bool check_saved(const struct node *node) {
 }
 
 static void check_given_for_nan(const struct node *node) {
-    for (int i = 0; node->ctx->detect_nan && i < node->input_count; i++)
+    for (int i = 0; node->ctx->settings.detect_nan && i < node->input_count; i++)
         if (wants(node, i))
             tensor_check_nan(is_variable(node->inputs[i].node)
                                  ? variable_gradient(node->inputs[i].node)
@@ -130,17 +129,31 @@ struct node *backward_root(neap_ctx *ctx, const struct tensor *const *outputs, i
     return node_new(ctx, &root_type, outputs, count, 0);
 }
 
+void backward_add_listener(neap_ctx *ctx, struct backward_listener *listener) {
+    listener->next = tape_of(ctx)->listeners;
+    tape_of(ctx)->listeners = listener;
+}
+
+void backward_remove_listener(neap_ctx *ctx, const struct backward_listener *listener) {
+    struct backward_listener **link = &tape_of(ctx)->listeners;
+    while (*link && *link != listener)
+        link = &(*link)->next;
+    if (*link)
+        *link = listener->next;
+}
+
 void backward_reached(neap_ctx *ctx, uint64_t time) {
-    struct tape *tape = &ctx->tape;
-    if (tape->listener && tape->backward_depth == 1 && is_healthy(ctx))
-        tape->listener->reached(tape->listener, time);
+    const struct tape *tape = tape_of(ctx);
+    for (struct backward_listener *each = tape->listeners;
+         each && tape->backward_depth == 1 && is_healthy(ctx); each = each->next)
+        each->reached(each, time);
 }
 
 void backward_run(struct node *root, const struct tensor *const *gradients) {
     neap_ctx *ctx = root->ctx;
-    struct node *outer_queue = ctx->tape.queue;
-    ctx->tape.queue = NULL;
-    ctx->tape.backward_depth++;
+    struct node *outer_queue = tape_of(ctx)->queue;
+    tape_of(ctx)->queue = NULL;
+    tape_of(ctx)->backward_depth++;
 
     int scope = scope_open(ctx, false);
     for (int i = 0; i < root->input_count; i++)
@@ -148,21 +161,21 @@ void backward_run(struct node *root, const struct tensor *const *gradients) {
     scope_close(ctx, scope);
 
     /* After an error this still runs, to free the gradients that are waiting. */
-    while (ctx->tape.queue) {
-        struct node *node = ctx->tape.queue;
+    while (tape_of(ctx)->queue) {
+        struct node *node = tape_of(ctx)->queue;
         backward_reached(ctx, node->time);
-        ctx->tape.queue = merge(node->left, node->right);
+        tape_of(ctx)->queue = merge(node->left, node->right);
         run_node(node);
         node_spend(node);
         node_release(node);
     }
-    ctx->tape.backward_depth--;
-    ctx->tape.queue = outer_queue;
+    tape_of(ctx)->backward_depth--;
+    tape_of(ctx)->queue = outer_queue;
 }
 
 static bool check_output(const struct tensor *output) {
     neap_ctx *ctx = output->ctx;
-    if (ctx->tape.region != 0)
+    if (tape_of(ctx)->region != 0)
         return fail_op(ctx, NEAP_ERROR_ARGUMENT,
                        "cannot run inside a block, which may be replayed");
     if (output->is_from_gradient)
@@ -178,14 +191,19 @@ static bool check_output(const struct tensor *output) {
     return !node->is_spent || reach((struct edge){node_of(output), output->port});
 }
 
+/* A device that queues its work reports a fault only later. */
+static void distrust_gradients(neap_ctx *ctx, void *data) {
+    ctx->sync.on_fault = ctx->device->queued ? discard_gradients : NULL;
+}
+
 static void backward_from(const struct tensor *output, const struct tensor *gradient) {
     neap_ctx *ctx = output->ctx;
     struct node *root = gradient && check_output(output) ? backward_root(ctx, &output, 1) : NULL;
     if (!root)
         return;
     backward_run(root, &gradient);
-    /* Only now, since a replayed callback that reads a value synchronises, which clears this. */
-    set_transcribed_flag(ctx, &ctx->sync.unverified_grads, ctx->device->queued);
+    /* Only now, since a recomputed callback that reads a value synchronises, which clears this. */
+    run_effect(ctx, (struct effect){.run = distrust_gradients});
     node_release(root);
     if (!is_healthy(ctx))
         discard_gradients(ctx); /* some gradients have arrived and others have not */

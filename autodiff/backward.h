@@ -53,7 +53,12 @@ void backward_run(struct node *root, const struct tensor *const *gradients);
  * neither read a tensor that was first read since, nor add to its gradient. */
 struct backward_listener {
     void (*reached)(struct backward_listener *listener, uint64_t time);
+    struct backward_listener *next;
 };
+
+/* Removing one that is not listening does nothing. */
+void backward_add_listener(neap_ctx *ctx, struct backward_listener *listener);
+void backward_remove_listener(neap_ctx *ctx, const struct backward_listener *listener);
 
 /* Called between nodes. A node that stands for many steps may also call it between those. */
 void backward_reached(neap_ctx *ctx, uint64_t time);

@@ -15,7 +15,7 @@ static bool is_known_in_block(const struct denominators *denominators, const cha
 
 void denominators_add(const struct tensor *mean, const struct tensor *value, int64_t terms) {
     const struct node *node = node_of(mean);
-    struct denominators *all = node ? node->ctx->tape.denominators : NULL;
+    struct denominators *all = node ? tape_of(node->ctx)->denominators : NULL;
     if (!all || (node->region != 0 && is_known_in_block(all, node->path)))
         return;
     struct denominator *grown = host_grow(node->ctx, all->at, (size_t)all->count, sizeof *grown);

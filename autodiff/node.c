@@ -48,7 +48,7 @@ void node_spend(struct node *node) {
  * ops would run out of stack for. */
 static void destroy(struct origin *origin) {
     struct node *node = CONTAINER_OF(origin, struct node, origin);
-    struct tape *tape = &node->ctx->tape;
+    struct tape *tape = tape_of(node->ctx);
     node->left = tape->dying;
     tape->dying = node;
     if (tape->destroying)
@@ -63,10 +63,10 @@ static void destroy(struct origin *origin) {
     tape->destroying = false;
 }
 
-/* On replay, a gradient that bypassed a block's ports would be lost or counted twice. */
+/* On recomputation, a gradient that bypassed a block's ports would be lost or counted twice. */
 static bool check_region(neap_ctx *ctx, const struct tensor *x) {
     const struct node *node = node_of(x);
-    if (!node || is_variable(node) || node->region == ctx->tape.region)
+    if (!node || is_variable(node) || node->region == tape_of(ctx)->region)
         return true;
     return fail_op(ctx, NEAP_ERROR_ARGUMENT,
                    "got a tensor that carries a gradient across the edge of a block: pass it in as "
@@ -91,8 +91,8 @@ struct node *node_new(neap_ctx *ctx, const struct node_type *type,
     node->type = type;
     node->path = ctx->frame->path;
     node->precision = ctx->frame->precision;
-    node->time = ++ctx->tape.clock;
-    node->region = ctx->tape.region;
+    node->time = ++ctx->clock;
+    node->region = tape_of(ctx)->region;
     node->input_count = input_count;
     node->output_count = output_count;
     node->inputs = (struct edge *)(node + 1);

@@ -5,7 +5,7 @@
 #ifndef NEAP_AUTODIFF_NODE_H
 #define NEAP_AUTODIFF_NODE_H
 
-#include "runtime/context.h"
+#include "autodiff/tape.h"
 
 struct node;
 

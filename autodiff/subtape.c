@@ -6,8 +6,8 @@
 void subtape_begin(neap_ctx *ctx, struct subtape *subtape, struct tensor *const *inputs,
                    const bool *wanted, int count) {
     static const struct node_type entry_type = {.name = "a block's input"};
-    *subtape = (struct subtape){.outer_region = ctx->tape.region};
-    ctx->tape.region = ++ctx->tape.clock;
+    *subtape = (struct subtape){.outer_region = tape_of(ctx)->region};
+    tape_of(ctx)->region = ++ctx->clock;
     subtape->entry = node_new(ctx, &entry_type, NULL, 0, count);
     for (int i = 0; subtape->entry && i < count; i++)
         if (wanted[i])
@@ -18,7 +18,7 @@ void subtape_end(neap_ctx *ctx, struct subtape *subtape, const struct tensor *co
                  int count) {
     if (any_needs_gradient(outputs, count))
         subtape->root = backward_root(ctx, outputs, count);
-    ctx->tape.region = subtape->outer_region;
+    tape_of(ctx)->region = subtape->outer_region;
 }
 
 void subtape_backward(struct subtape *subtape, const struct tensor *const *gradients) {

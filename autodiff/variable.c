@@ -1,8 +1,6 @@
 /* Variables and their gradients. */
 #include "autodiff/variable.h"
 
-#include "budget/dry_run.h"
-#include "capture/graph.h"
 #include "neap/autodiff.h"
 #include "neap/sparse.h"
 #include "tensor/call.h"
@@ -15,16 +13,16 @@
 struct variable {
     struct tensor *gradient, *probe;
     neap_memory_kind gradient_kind;
-    bool is_trainable, is_zeroed, prefers_rows, is_sealed;
+    struct variable_settings settings;
+    bool is_zeroed, is_sealed;
     uint64_t zeroed_epoch, zeroed_version;
     struct tensor **rows; /* sparse parts of the gradient, until a dense one arrives */
     size_t row_parts;
     uint64_t rows_epoch;
-    uint64_t *switches; /* when it was frozen or thawed, as far back as a replay may ask */
+    uint64_t *switches; /* when it was frozen or thawed, as far back as a recomputation may ask */
     size_t switch_count, switch_room;
     const void *trainer; /* that of the tape when the gradient began to arrive */
     bool has_optimizer;
-    uint64_t transcript; /* the last to be told what the gradient held */
 };
 
 static struct variable *state_of(const struct node *node) {
@@ -43,7 +41,8 @@ struct tensor *variable_make(struct tensor *x, neap_memory_kind gradient_kind) {
     struct node *node = x ? node_new(x->ctx, &variable_type, NULL, 0, 1) : NULL;
     if (!node)
         return NULL;
-    *state_of(node) = (struct variable){.gradient_kind = gradient_kind, .is_trainable = true};
+    *state_of(node) =
+        (struct variable){.gradient_kind = gradient_kind, .settings.is_trainable = true};
     node_attach(node, 0, x);
     node_release(node);
     return x;
@@ -53,6 +52,10 @@ bool is_variable(const struct node *node) {
     return node && node->type == &variable_type;
 }
 
+struct variable_settings variable_settings_of(const struct tensor *x) {
+    return is_variable(node_of(x)) ? state_of(node_of(x))->settings : (struct variable_settings){0};
+}
+
 bool require_variable(const struct tensor *x) {
     return is_variable(node_of(x)) ||
            fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
@@ -60,28 +63,30 @@ bool require_variable(const struct tensor *x) {
 }
 
 static bool was_trainable(const struct variable *state, uint64_t time) {
-    bool trainable = state->is_trainable;
+    bool trainable = state->settings.is_trainable;
     for (size_t i = state->switch_count; i > 0 && state->switches[i - 1] >= time; i--)
         trainable = !trainable;
     return trainable;
 }
 
 bool variable_is_trainable(const struct node *variable) {
-    return state_of(variable)->is_trainable;
+    return state_of(variable)->settings.is_trainable;
 }
 
 bool variable_collects(const struct node *variable) {
     const struct variable *state = state_of(variable);
-    const struct tape *tape = &variable->ctx->tape;
+    const struct tape *tape = tape_of(variable->ctx);
     if (tape->probing)
         return state->probe != NULL;
-    /* One that was frozen for the first pass stays so for the replay, as on a stored tape. */
-    return state->is_trainable && (tape->horizon == 0 || was_trainable(state, tape->horizon));
+    /* One that was frozen for the first pass stays so for the recomputation, as on a stored tape.
+     */
+    return state->settings.is_trainable &&
+           (variable->ctx->horizon == 0 || was_trainable(state, variable->ctx->horizon));
 }
 
 bool variable_reserve_switch(struct node *variable) {
     struct variable *state = state_of(variable);
-    const struct tape *tape = &variable->ctx->tape;
+    const struct tape *tape = tape_of(variable->ctx);
     size_t count = state->switch_count;
     if (count > 0 && (tape->live_passes == 0 || state->switches[count - 1] < tape->passes_since))
         count = state->switch_count = 0;
@@ -97,39 +102,37 @@ bool variable_reserve_switch(struct node *variable) {
 
 void variable_set_trainable(struct node *variable, bool trainable) {
     struct variable *state = state_of(variable);
-    if (trainable == state->is_trainable || !variable_reserve_switch(variable))
+    if (trainable == state->settings.is_trainable || !variable_reserve_switch(variable))
         return;
-    state->switches[state->switch_count++] = variable->ctx->tape.clock;
-    state->is_trainable = trainable;
-    /* Thawing restores the revision, so steps that take turns to freeze keep their recordings. */
-    uint64_t mark = neap_make_key(variable->time).stream;
-    variable->ctx->revision += trainable ? -mark : mark;
+    state->switches[state->switch_count++] = variable->ctx->clock;
+    state->settings.is_trainable = trainable;
 }
 
 static bool has_rows(const struct node *variable) {
     const struct variable *state = state_of(variable);
-    return state->row_parts > 0 && state->rows_epoch == variable->ctx->tape.epoch;
+    return state->row_parts > 0 && state->rows_epoch == tape_of(variable->ctx)->epoch;
 }
 
 static void forget_rows(struct node *variable) {
     struct variable *state = state_of(variable);
-    variable->ctx->tape.gradients_held -= has_rows(variable);
+    tape_of(variable->ctx)->gradients_held -= has_rows(variable);
     while (state->row_parts > 0)
         tensor_release(state->rows[--state->row_parts]);
     free(state->rows);
     state->rows = NULL;
 }
 
-static void free_rehearsed_gradient(void *variable) {
+static void free_sandboxed_gradient(neap_ctx *ctx, const struct undo *undo) {
+    struct node *variable = undo->subject;
     const struct tensor *gradient = state_of(variable)->gradient;
-    (gradient && gradient->is_rehearsed ? variable_free_gradient : forget_rows)(variable);
+    (gradient && gradient->is_sandboxed ? variable_free_gradient : forget_rows)(variable);
 }
 
-/* For memory that a rehearsal gives to a variable that will outlast it. */
+/* For memory that a sandbox gives to a variable that will outlast it. */
 static void take_back_later(struct node *variable) {
-    const struct rehearsal *rehearsal = variable->ctx->rehearsal;
-    if (rehearsal && variable->time <= rehearsal->start_time)
-        rehearsal_defer(variable->ctx, free_rehearsed_gradient, variable);
+    neap_ctx *ctx = variable->ctx;
+    if (ctx->sandbox && variable->time <= ctx->sandbox->since)
+        sandbox_add(ctx, (struct undo){.revert = free_sandboxed_gradient, .subject = variable});
 }
 
 static bool allocate_gradient(struct node *variable) {
@@ -144,12 +147,12 @@ static bool allocate_gradient(struct node *variable) {
 }
 
 bool variable_reserve_gradient(struct node *variable) {
-    return state_of(variable)->prefers_rows || allocate_gradient(variable);
+    return state_of(variable)->settings.prefers_rows || allocate_gradient(variable);
 }
 
 static bool is_current(const struct node *variable) {
     const struct variable *state = state_of(variable);
-    return state->is_zeroed && state->zeroed_epoch == variable->ctx->tape.epoch;
+    return state->is_zeroed && state->zeroed_epoch == tape_of(variable->ctx)->epoch;
 }
 
 /* What the dense gradient holds. */
@@ -177,10 +180,10 @@ static void set_mark(neap_ctx *ctx, void *data) {
     const struct mark *mark = data;
     struct variable *state = state_of(mark->variable);
     if (contents_of(mark->variable) != ARRIVALS && !has_rows(mark->variable))
-        state->trainer = ctx->tape.trainer;
-    ctx->tape.gradients_held += (mark->contents != STALE) - is_current(mark->variable);
+        state->trainer = tape_of(ctx)->trainer;
+    tape_of(ctx)->gradients_held += (mark->contents != STALE) - is_current(mark->variable);
     state->is_zeroed = mark->contents != STALE;
-    state->zeroed_epoch = ctx->tape.epoch;
+    state->zeroed_epoch = tape_of(ctx)->epoch;
     if (mark->contents == STALE)
         return;
     uint64_t version = ++state->gradient->buffer->version;
@@ -188,28 +191,24 @@ static void set_mark(neap_ctx *ctx, void *data) {
         state->zeroed_version = version;
 }
 
-/* A gradient that is older than the transcript outlasts it, and keeps its variable alive. */
-static bool is_transcribed(const struct node *variable) {
-    return state_of(variable)->gradient && is_resident(state_of(variable)->gradient);
-}
-
-/* What is launched depends on the answer, so a playback must start from the same. */
+/* What is launched depends on the answer. The gradient keeps its variable alive. */
 static enum contents ask_contents(struct node *variable) {
-    struct variable *state = state_of(variable);
+    const struct tensor *gradient = state_of(variable)->gradient;
     struct mark mark = {variable, contents_of(variable)};
-    if (is_transcribed(variable) && state->transcript != variable->ctx->transcript->id) {
-        state->transcript = variable->ctx->transcript->id;
-        footprint_note_use(state->gradient);
-        transcribe_condition(variable->ctx, has_mark, &mark, sizeof mark);
-    }
+    if (gradient && variable->ctx->observers)
+        depend_on(variable->ctx,
+                  (struct condition){has_mark, &mark, sizeof mark, handle_of(gradient)});
     return mark.contents;
 }
 
 static void mark_contents(struct node *variable, enum contents contents) {
+    const struct tensor *gradient = state_of(variable)->gradient;
     struct mark mark = {variable, contents};
-    if (ask_contents(variable) != contents && is_transcribed(variable))
-        transcribe_cue(variable->ctx, set_mark, &mark, sizeof mark);
-    set_mark(variable->ctx, &mark);
+    if (ask_contents(variable) != contents && gradient)
+        run_effect(variable->ctx,
+                   (struct effect){set_mark, &mark, sizeof mark, handle_of(gradient), false});
+    else
+        set_mark(variable->ctx, &mark);
 }
 
 static struct tensor *current_gradient(struct node *variable) {
@@ -238,7 +237,7 @@ static bool require_open(const struct node *variable) {
 }
 
 struct tensor *variable_accumulator(struct node *variable) {
-    if (variable->ctx->tape.probing)
+    if (tape_of(variable->ctx)->probing)
         return state_of(variable)->probe;
     struct tensor *gradient = require_open(variable) ? current_gradient(variable) : NULL;
     if (gradient)
@@ -248,8 +247,8 @@ struct tensor *variable_accumulator(struct node *variable) {
 
 struct tensor *variable_claim_blank(struct node *variable) {
     neap_ctx *ctx = variable->ctx;
-    if (ctx->tape.probing || has_rows(variable) || !is_healthy(ctx) || !require_open(variable) ||
-        !allocate_gradient(variable) || ask_contents(variable) != STALE)
+    if (tape_of(ctx)->probing || has_rows(variable) || !is_healthy(ctx) ||
+        !require_open(variable) || !allocate_gradient(variable) || ask_contents(variable) != STALE)
         return NULL;
     forget_rows(variable); /* of an earlier step */
     mark_contents(variable, ARRIVALS);
@@ -257,16 +256,17 @@ struct tensor *variable_claim_blank(struct node *variable) {
 }
 
 void variable_inherit_sparsity(struct node *variable, const struct node *original) {
-    state_of(variable)->prefers_rows = is_variable(original) && state_of(original)->prefers_rows;
+    state_of(variable)->settings.prefers_rows =
+        is_variable(original) && state_of(original)->settings.prefers_rows;
 }
 
 bool variable_prefers_rows(const struct node *variable) {
-    return state_of(variable)->prefers_rows;
+    return state_of(variable)->settings.prefers_rows;
 }
 
 bool variable_takes_rows(const struct node *variable) {
-    return state_of(variable)->prefers_rows && !is_current(variable) &&
-           !variable->ctx->tape.probing;
+    return state_of(variable)->settings.prefers_rows && !is_current(variable) &&
+           !tape_of(variable->ctx)->probing;
 }
 
 void variable_add_rows(struct node *variable, const struct tensor *indices,
@@ -284,10 +284,10 @@ void variable_add_rows(struct node *variable, const struct tensor *indices,
     if (!rows)
         return;
     if (state->row_parts == 0)
-        state->trainer = ctx->tape.trainer;
-    ctx->tape.gradients_held += state->row_parts == 0;
+        state->trainer = tape_of(ctx)->trainer;
+    tape_of(ctx)->gradients_held += state->row_parts == 0;
     state->rows = rows;
-    state->rows_epoch = ctx->tape.epoch;
+    state->rows_epoch = tape_of(ctx)->epoch;
     rows[state->row_parts++] = tensor_adopt(part);
 }
 
@@ -354,7 +354,7 @@ void variable_free_gradient(struct node *variable) {
 }
 
 void variable_free_unreserved(struct node *variable) {
-    if (state_of(variable)->prefers_rows)
+    if (state_of(variable)->settings.prefers_rows)
         variable_free_gradient(variable);
     else
         forget_rows(variable);
@@ -416,8 +416,7 @@ void neap_set_sparse_grad(neap_tensor variable, bool sparse) {
         fail_op(call.ctx, NEAP_ERROR_SHAPE, "wants a table [rows, width], got %s",
                 SHAPE_TEXT(node->outputs[0].shape));
     } else if (node) {
-        state_of(node)->prefers_rows = sparse;
-        call.ctx->revision++;
+        state_of(node)->settings.prefers_rows = sparse;
         if (sparse && !is_current(node) && !has_rows(node))
             variable_free_gradient(node);
     }

@@ -10,6 +10,13 @@ struct tensor *variable_make(struct tensor *x, neap_memory_kind gradient_kind);
 bool is_variable(const struct node *node);
 bool require_variable(const struct tensor *x);
 
+struct variable_settings {
+    bool is_trainable, prefers_rows;
+};
+
+/* All zero for a tensor that is no variable. */
+struct variable_settings variable_settings_of(const struct tensor *x);
+
 /* Whether gradients that reach it now are kept. */
 bool variable_collects(const struct node *variable);
 

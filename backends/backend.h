@@ -12,7 +12,7 @@ struct device;
 /* A kernel never allocates. `scratch`, which may be NULL, says how many bytes `run` needs, from the
  * arguments' sizes and alignment alone, so that a step can be measured without running it. The
  * bytes come from the arena, aligned and uninitialised, and later kernels reuse them. */
-#define KERNEL_ENTRY(name, arguments)                                                     \
+#define KERNEL_ENTRY(name, arguments, ...)                                                \
     struct {                                                                              \
         size_t (*scratch)(const struct device *device, const struct arguments *args);     \
         void (*run)(struct device * device, const struct arguments *args, void *scratch); \
@@ -51,6 +51,8 @@ struct device {
     /* Calls only queue work, and memory is not the host's. Otherwise every call has finished when
      * it returns, and the host may read and write the arena directly. */
     bool queued;
+    /* NULL if its memory holds values. A device that only has sizes says here what it is for. */
+    const char *stand_in;
 };
 
 /* For a kernel that has a choice. `passed_over` may be NULL. The first note counts, so a kernel

@@ -1,7 +1,8 @@
-/* Rehearsals. */
+/* Dry runs, as an observer in a sandbox. */
 #include "budget/dry_run.h"
 
 #include "neap/plan.h"
+#include "runtime/hash.h"
 #include "tensor/digest.h"
 
 #include <stdlib.h>
@@ -11,64 +12,99 @@ enum { MOST_KERNEL_CALLS = 20000000 };
 bool neap_is_dry(const neap_ctx *ctx) {
     if (ctx)
         digest_excuse(ctx);
-    return ctx && is_dry(ctx);
+    return ctx && lacks_values(ctx);
 }
 
-void rehearsal_begin(neap_ctx *ctx, struct rehearsal *rehearsal, size_t limit) {
+/* A value would be zero, say, which could steer a loop anywhere and perhaps for ever. Returns
+ * whether it has refused. */
+static bool refuse_crossing(neap_ctx *ctx, enum crossing crossing) {
+    static const char *const events[] = {[CROSSING_READ] = "a value is read",
+                                         [CROSSING_NEXT_BATCH] = "a batcher moves on",
+                                         [CROSSING_LEND] = "a tensor is lent"};
+    if (!events[crossing] || ctx->frame == &ctx->top_frame)
+        return false;
+    fail(ctx, NEAP_ERROR_ARGUMENT,
+         "%s inside the step, which a dry run cannot follow: guard that with neap_is_dry, "
+         "and then take the longest course that the step can",
+         events[crossing]);
+    return true;
+}
+
+struct dry_context {
+    struct resource resource;
+    struct observer observer;
+    neap_ctx *ctx;
+};
+
+static void cross_in_context(struct observer *self, enum crossing crossing) {
+    refuse_crossing(CONTAINER_OF(self, struct dry_context, observer)->ctx, crossing);
+}
+
+static void stop_watching(struct resource *resource) {
+    struct dry_context *watch = CONTAINER_OF(resource, struct dry_context, resource);
+    observer_remove(watch->ctx, &watch->observer);
+    free(watch);
+}
+
+bool watch_dry_context(neap_ctx *ctx) {
+    static const struct observer_type type = {.crossing = cross_in_context};
+    struct dry_context *watch = host_allocate(ctx, 1, sizeof *watch);
+    if (!watch)
+        return false;
+    watch->ctx = ctx;
+    observer_add(ctx, &watch->observer, &type);
+    context_own(ctx, &watch->resource, stop_watching);
+    return true;
+}
+
+static struct dry_run *run_of(struct observer *observer) {
+    return CONTAINER_OF(observer, struct dry_run, observer);
+}
+
+static void note_allocation(struct observer *self, const struct extent *extent) {
+    run_of(self)->requests = hash_number(run_of(self)->requests, extent->requested);
+}
+
+static void note_release(struct observer *self, const struct extent *extent) {
+    run_of(self)->requests = hash_number(run_of(self)->requests, ~extent->offset);
+}
+
+static void note_overflow(struct observer *self, size_t needed) {
+    run_of(self)->overflowed = true;
+}
+
+static void cross_in_run(struct observer *self, enum crossing crossing) {
+    run_of(self)->is_unforeseeable |= refuse_crossing(run_of(self)->ctx, crossing);
+}
+
+static const struct observer_type run_type = {.allocated = note_allocation,
+                                              .freed = note_release,
+                                              .exhausted = note_overflow,
+                                              .crossing = cross_in_run,
+                                              .needs_still_arena = true};
+
+void dry_run_begin(neap_ctx *ctx, struct dry_run *run, size_t limit) {
     loans_collect(ctx);
-    *rehearsal = (struct rehearsal){.start_time = ctx->tape.clock,
-                                    .arena = ctx->arena,
-                                    .top_frame = ctx->top_frame,
-                                    .unverified_grads = ctx->sync.unverified_grads};
-    dry_device_init(&rehearsal->dry, real_device_of(ctx->device));
-    rehearsal->dry.most_kernel_calls = MOST_KERNEL_CALLS;
-    ctx->device = ctx->arena.device = &rehearsal->dry.device;
+    *run = (struct dry_run){.ctx = ctx,
+                            .arena = ctx->arena,
+                            .top_frame = ctx->top_frame,
+                            .on_fault = ctx->sync.on_fault};
+    dry_device_init(&run->dry, real_device_of(ctx->device));
+    run->dry.most_kernel_calls = MOST_KERNEL_CALLS;
+    ctx->device = ctx->arena.device = &run->dry.device;
     ctx->arena.capacity = limit;
-    ctx->rehearsal = rehearsal;
     ctx->top_frame.id = ++ctx->frame_count; /* so that its calls of layers do not count */
     neap_reset_peaks(ctx);
-    rehearsal->scope = scope_open(ctx, is_recording(ctx));
+    observer_add(ctx, &run->observer, &run_type);
+    sandbox_open(ctx, &run->sandbox);
+    run->scope = scope_open(ctx, is_recording(ctx));
 }
 
-void rehearsal_defer(neap_ctx *ctx, void (*undo)(void *subject), void *subject) {
-    struct rehearsal *rehearsal = ctx->rehearsal;
-    struct undoing *all =
-        rehearsal ? host_grow(ctx, rehearsal->undoings, rehearsal->undoing_count, sizeof *all)
-                  : NULL;
-    if (!all)
-        return;
-    rehearsal->undoings = all;
-    all[rehearsal->undoing_count++] = (struct undoing){undo, subject};
-}
-
-bool require_foreseeable(neap_ctx *ctx, const char *event) {
-    if (!is_dry(ctx) || ctx->frame == &ctx->top_frame)
-        return true;
-    if (ctx->rehearsal)
-        ctx->rehearsal->is_unforeseeable = true;
-    return fail(ctx, NEAP_ERROR_ARGUMENT,
-                "%s inside the step, which a dry run cannot follow: guard that with neap_is_dry, "
-                "and then take the longest course that the step can",
-                event);
-}
-
-void rehearsal_forgive(neap_ctx *ctx) {
+void dry_run_clear_error(neap_ctx *ctx) {
     if (!ctx->opened)
         return;
     ctx->status = NEAP_OK;
     ctx->message[0] = '\0';
-}
-
-static void release_kept_tensors(neap_ctx *ctx) {
-    struct tensor *tensor = ctx->handles.scopes[0].newest;
-    while (tensor) {
-        struct tensor *older = tensor->older;
-        if (tensor->is_rehearsed) {
-            ctx->handles.has_ended_kept = true;
-            tensor_release(tensor);
-        }
-        tensor = older;
-    }
 }
 
 /* Such tensors have no values, and perhaps no memory, so the context cannot go on. */
@@ -76,7 +112,7 @@ static void check_nothing_is_left(neap_ctx *ctx, const struct arena *before) {
     for (int kind = 0; kind < ARENA_TALLIES; kind++) {
         if (ctx->arena.live[kind] <= before->live[kind])
             continue;
-        rehearsal_forgive(ctx);
+        dry_run_clear_error(ctx);
         fail(ctx, NEAP_ERROR_ARGUMENT,
              "the step makes weights, state or a cache, which its dry run cannot take back: make "
              "them before the step, or choose a policy other than auto");
@@ -84,24 +120,22 @@ static void check_nothing_is_left(neap_ctx *ctx, const struct arena *before) {
     }
 }
 
-void rehearsal_end(neap_ctx *ctx, struct rehearsal *rehearsal) {
-    scope_close(ctx, rehearsal->scope);
-    release_kept_tensors(ctx);
-    while (rehearsal->undoing_count > 0) {
-        struct undoing undoing = rehearsal->undoings[--rehearsal->undoing_count];
-        undoing.undo(undoing.subject);
-    }
-    free(rehearsal->undoings);
-    if (rehearsal->overflowed)
-        rehearsal_forgive(ctx);
+void dry_run_end(neap_ctx *ctx, struct dry_run *run) {
+    scope_close(ctx, run->scope);
+    if (release_sandboxed(ctx))
+        handles_of(ctx)->stale_hint =
+            "; if it was kept in a dry run, guard neap_keep with neap_is_dry";
+    sandbox_close(ctx);
+    observer_remove(ctx, &run->observer);
+    if (run->overflowed)
+        dry_run_clear_error(ctx);
 
-    const struct arena *before = &rehearsal->arena;
+    const struct arena *before = &run->arena;
     check_nothing_is_left(ctx, before);
     ctx->device = ctx->arena.device = before->device;
     ctx->arena.capacity = before->capacity;
     ctx->arena.held = before->held;
     memcpy(ctx->arena.peak, before->peak, sizeof before->peak);
-    ctx->top_frame = rehearsal->top_frame;
-    ctx->sync.unverified_grads = rehearsal->unverified_grads;
-    ctx->rehearsal = NULL;
+    ctx->top_frame = run->top_frame;
+    ctx->sync.on_fault = run->on_fault;
 }

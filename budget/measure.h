@@ -1,23 +1,24 @@
-/* Trials: one dry run of a job, with the blocks' policies as they are. */
+/* Measures some work in one dry run, with the blocks' policies as they are. */
 #ifndef NEAP_BUDGET_MEASURE_H
 #define NEAP_BUDGET_MEASURE_H
 
 #include "neap/plan.h"
 
-struct job {
+struct planned_work {
     neap_ctx *ctx;
     neap_work *step;
     neap_work *afterwards; /* or NULL */
     void *user;
-    uint64_t identity; /* tells jobs apart whose forward passes are alike */
+    uint64_t identity; /* tells pieces of work apart whose forward passes are alike */
 };
 
 /* Fills in the plan's figures, and each layer's survey. False if the arena would pass `limit`,
  * which ends the run early, or on an error. No gradients may be waiting. */
-bool trial_run(const struct job *job, int64_t limit, neap_plan *plan);
+bool measure_plan(const struct planned_work *work, int64_t limit, neap_plan *plan);
 
-/* Runs `forward` dry, and returns a hash of all that the job's plan depends on: the arena's layout,
- * the size and place of each tensor, the policies, and what is frozen. */
-uint64_t trial_fingerprint(const struct job *job, neap_work *forward, bool *is_unforeseeable);
+/* Runs `forward` dry, and returns a hash of all that the work's plan depends on: the arena's
+ * layout, the size and place of each tensor, the policies, and what is frozen. */
+uint64_t measure_fingerprint(const struct planned_work *work, neap_work *forward,
+                             bool *is_unforeseeable);
 
 #endif

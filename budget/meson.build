@@ -5,4 +5,5 @@ library_sources += files(
   'measure.c',
   'planner.c',
   'refusal.c',
+  'survey.c',
 )

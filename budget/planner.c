@@ -1,10 +1,10 @@
-/* Chooses a rung of the ladder for each job, and puts it in force. */
+/* Chooses a candidate plan for each step, and puts it in force. */
 #include "budget/planner.h"
 
 #include "budget/candidates.h"
 #include "budget/dry_run.h"
 #include "budget/refusal.h"
-#include "layers/tree/policy.h"
+#include "budget/survey.h"
 #include "layers/tree/tree.h"
 #include "runtime/options.h"
 
@@ -14,10 +14,10 @@ DEFINE_OPTIONS(plan, NEAP_PLAN_OPTIONS)
 
 enum { REMEMBERED_CHOICES = 16 };
 
-/* A zeroed one replays every block. */
+/* A zeroed one recomputes every block. */
 struct choice {
-    struct ladder ladder;
-    int rung;
+    struct candidates candidates;
+    int level;
     uint64_t fingerprint;
 };
 
@@ -35,15 +35,21 @@ struct planner {
 static void planner_destroy(struct resource *resource) {
     struct planner *planner = CONTAINER_OF(resource, struct planner, resource);
     for (int i = 0; i < REMEMBERED_CHOICES; i++)
-        ladder_free(&planner->choices[i].ladder);
-    ladder_free(&planner->kept.ladder);
+        candidates_free(&planner->choices[i].candidates);
+    candidates_free(&planner->kept.candidates);
     free(planner);
 }
 
+static struct planner *find_planner(const neap_ctx *ctx) {
+    struct resource *resource = context_find(ctx, planner_destroy);
+    return resource ? CONTAINER_OF(resource, struct planner, resource) : NULL;
+}
+
 static struct planner *planner_of(neap_ctx *ctx) {
-    if (ctx->planner || !neap_root(ctx))
-        return ctx->planner;
-    struct planner *planner = ctx->planner = host_allocate(ctx, 1, sizeof *planner);
+    struct planner *planner = find_planner(ctx);
+    if (planner || !neap_root(ctx))
+        return planner;
+    planner = host_allocate(ctx, 1, sizeof *planner);
     if (planner) {
         planner->in_force = &planner->kept;
         context_own(ctx, &planner->resource, planner_destroy);
@@ -52,34 +58,36 @@ static struct planner *planner_of(neap_ctx *ctx) {
 }
 
 static void put_in_force(neap_ctx *ctx, const struct choice *choice) {
-    ctx->planner->in_force = choice;
-    ladder_apply(&choice->ladder, ctx, choice->rung);
+    find_planner(ctx)->in_force = choice;
+    candidates_apply(&choice->candidates, ctx, choice->level);
 }
 
 /* A dry context has no addresses to run out of, and an absent GPU's memory is unknown. */
 static int64_t room_in(const neap_ctx *ctx) {
-    int64_t memory = is_dry(ctx) ? ctx->device->memory_bytes : (int64_t)ctx->arena.capacity;
+    int64_t memory = lacks_values(ctx) ? ctx->device->memory_bytes : (int64_t)ctx->arena.capacity;
     memory = memory > 0 ? memory : NEAP_MAX_BUDGET;
     return ctx->budget < memory ? ctx->budget : memory;
 }
 
 /* Leaves its plan in the planner. False on an error. */
-static bool choose(const struct job *job, int64_t budget, bool finds_least, struct choice *choice) {
-    struct planner *planner = job->ctx->planner;
-    struct ladder *ladder = &choice->ladder;
+static bool choose(const struct planned_work *work, int64_t budget, bool finds_least,
+                   struct choice *choice) {
+    struct planner *planner = find_planner(work->ctx);
+    struct candidates *candidates = &choice->candidates;
     neap_plan plan = {0};
-    if (ladder_build(ladder, job)) {
-        int64_t least = finds_least ? ladder_least_peak(ladder, job) : 0;
-        choice->rung = least <= budget ? ladder_first_fit(ladder, job, budget, &plan) : -1;
-        plan.fits = choice->rung >= 0;
+    if (candidates_build(candidates, work)) {
+        int64_t least = finds_least ? candidates_least_peak(candidates, work) : 0;
+        choice->level =
+            least <= budget ? candidates_first_fit(candidates, work, budget, &plan) : -1;
+        plan.fits = choice->level >= 0;
         if (!plan.fits) {
-            least = finds_least ? least : ladder_least_peak(ladder, job);
-            choice->rung = ladder_first_fit(ladder, job, least, &plan);
+            least = finds_least ? least : candidates_least_peak(candidates, work);
+            choice->level = candidates_first_fit(candidates, work, least, &plan);
         }
         plan.min_budget_bytes = least;
     }
     planner->plan = plan;
-    planner->has_plan = is_healthy(job->ctx);
+    planner->has_plan = is_healthy(work->ctx);
     return planner->has_plan;
 }
 
@@ -89,11 +97,11 @@ bool planner_read_options(neap_ctx *ctx, const neap_plan_options *given,
            (options->budget == 0 || budget_check(ctx, options->budget));
 }
 
-const neap_plan *planner_plan(const struct job *job, const neap_plan_options *options) {
-    neap_ctx *ctx = job->ctx;
-    if (ctx->frame != &ctx->top_frame || ctx->rehearsal)
+const neap_plan *planner_plan(const struct planned_work *work, const neap_plan_options *options) {
+    neap_ctx *ctx = work->ctx;
+    if (ctx->frame != &ctx->top_frame || ctx->sandbox)
         fail(ctx, NEAP_ERROR_ARGUMENT, "a plan cannot be made from a layer, a loss or a dry run");
-    if (ctx->tape.gradients_held > 0)
+    if (tape_of(ctx)->gradients_held > 0)
         fail(ctx, NEAP_ERROR_ARGUMENT,
              "a plan cannot be made while gradients are waiting: update or zero them first");
     struct planner *planner = is_healthy(ctx) ? planner_of(ctx) : NULL;
@@ -102,15 +110,15 @@ const neap_plan *planner_plan(const struct job *job, const neap_plan_options *op
 
     int64_t budget = options->budget ? options->budget : room_in(ctx);
     struct choice choice = {0};
-    if (choose(job, budget < NEAP_MAX_BUDGET ? budget : NEAP_MAX_BUDGET, options->find_least,
+    if (choose(work, budget < NEAP_MAX_BUDGET ? budget : NEAP_MAX_BUDGET, options->find_least,
                &choice) &&
         options->keep && planner->plan.fits) {
-        ladder_free(&planner->kept.ladder);
+        candidates_free(&planner->kept.candidates);
         planner->kept = choice;
         planner->is_settled = true;
         planner->in_force = &planner->kept;
     } else {
-        ladder_free(&choice.ladder);
+        candidates_free(&choice.candidates);
     }
     put_in_force(ctx, planner->in_force);
     return neap_last_plan(ctx);
@@ -123,66 +131,69 @@ const neap_plan *neap_plan_work_with(neap_ctx *ctx, neap_work *step, void *user,
         fail(ctx, NEAP_ERROR_ARGUMENT, "the function to plan is NULL");
     if (!planner_read_options(ctx, given, &options))
         return NULL;
-    return planner_plan(&(struct job){ctx, step, options.afterwards, user, 0}, &options);
+    return planner_plan(&(struct planned_work){ctx, step, options.afterwards, user, 0}, &options);
 }
 
 const neap_plan *neap_last_plan(const neap_ctx *ctx) {
-    return ctx && ctx->planner && ctx->planner->has_plan ? &ctx->planner->plan : NULL;
+    const struct planner *planner = find_planner(ctx);
+    return planner && planner->has_plan ? &planner->plan : NULL;
 }
 
 neap_policy neap_planned_policy(const neap_layer *layer) {
-    return layer && neap_last_plan(layer->ctx) ? layer->survey.policy : NEAP_POLICY_INHERIT;
+    const struct survey *survey = layer && neap_last_plan(layer->ctx) ? survey_of(layer) : NULL;
+    return survey ? survey->policy : NEAP_POLICY_INHERIT;
 }
 
-/* A step that fails in a dry run is left to run for real with everything replayed, where it fails
+/* A step that fails in a dry run is left to run for real with everything recomputed, where it fails
  * again unless the dry run was the cause. Returns whether it may. */
-static bool forgive_unless_out_of_memory(neap_ctx *ctx) {
+static bool recover_unless_out_of_memory(neap_ctx *ctx) {
     if (ctx->status != NEAP_ERROR_MEMORY)
-        rehearsal_forgive(ctx);
+        dry_run_clear_error(ctx);
     return is_healthy(ctx);
 }
 
-static const struct choice *choose_anew(const struct job *job, uint64_t fingerprint) {
-    neap_ctx *ctx = job->ctx;
-    struct planner *planner = ctx->planner;
+static const struct choice *choose_anew(const struct planned_work *work, uint64_t fingerprint) {
+    neap_ctx *ctx = work->ctx;
+    struct planner *planner = find_planner(ctx);
     struct choice choice = {.fingerprint = fingerprint};
-    if (!choose(job, room_in(ctx), false, &choice) || !planner->plan.fits) {
-        ladder_free(&choice.ladder);
-        choice.rung = 0;
+    if (!choose(work, room_in(ctx), false, &choice) || !planner->plan.fits) {
+        candidates_free(&choice.candidates);
+        choice.level = 0;
         if (planner->has_plan)
-            refuse_step(job, &planner->plan, room_in(ctx));
+            refuse_step(work, &planner->plan, room_in(ctx));
     }
-    if (!forgive_unless_out_of_memory(ctx))
+    if (!recover_unless_out_of_memory(ctx))
         return &planner->kept;
     struct choice *slot = &planner->choices[planner->choice_count++ % REMEMBERED_CHOICES];
-    ladder_free(&slot->ladder);
+    candidates_free(&slot->candidates);
     *slot = choice;
     return slot;
 }
 
-static const struct choice *choice_for(const struct job *job, neap_work *forward) {
-    struct planner *planner = job->ctx->planner;
-    uint64_t fingerprint = trial_fingerprint(job, forward, &planner->is_settled);
-    if (!forgive_unless_out_of_memory(job->ctx) || planner->is_settled)
+static const struct choice *choice_for(const struct planned_work *work, neap_work *forward) {
+    struct planner *planner = find_planner(work->ctx);
+    uint64_t fingerprint = measure_fingerprint(work, forward, &planner->is_settled);
+    if (!recover_unless_out_of_memory(work->ctx) || planner->is_settled)
         return &planner->kept;
     for (uint64_t i = 0; i < planner->choice_count && i < REMEMBERED_CHOICES; i++)
         if (planner->choices[i].fingerprint == fingerprint)
             return &planner->choices[i];
     /* A dry backward pass would mark gradients as having arrived, among those that have. */
-    return job->ctx->tape.gradients_held == 0 ? choose_anew(job, fingerprint) : &planner->kept;
+    return tape_of(work->ctx)->gradients_held == 0 ? choose_anew(work, fingerprint)
+                                                   : &planner->kept;
 }
 
 static void find_auto(neap_layer *layer, void *found) {
     *(bool *)found |= layer->child_count == 0 && layer_chosen_policy(layer) == NEAP_POLICY_AUTO;
 }
 
-void planner_prepare(const struct job *job, neap_work *forward) {
-    neap_ctx *ctx = job->ctx;
-    if (ctx->rehearsal || (ctx->budget == NEAP_NO_BUDGET && !ctx->tree->has_auto) ||
-        (ctx->planner && ctx->planner->is_settled))
+void planner_prepare(const struct planned_work *work, neap_work *forward) {
+    neap_ctx *ctx = work->ctx;
+    if (ctx->sandbox || (ctx->budget == NEAP_NO_BUDGET && !tree_of(ctx)->has_auto) ||
+        (find_planner(ctx) && find_planner(ctx)->is_settled))
         return;
     bool uses_auto = false;
-    layer_walk(ctx->tree->root, find_auto, &uses_auto);
+    layer_walk(tree_of(ctx)->root, find_auto, &uses_auto);
     if (uses_auto && planner_of(ctx))
-        put_in_force(ctx, choice_for(job, forward));
+        put_in_force(ctx, choice_for(work, forward));
 }

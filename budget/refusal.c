@@ -11,14 +11,14 @@ static double in_mib(int64_t bytes) {
 }
 
 /* Auto never reverses a block whose inverse rounds, but the user may. 0 if that cannot run. */
-static int64_t peak_when_reversed(const struct job *job) {
-    neap_ctx *ctx = job->ctx;
+static int64_t peak_when_reversed(const struct planned_work *work) {
+    neap_ctx *ctx = work->ctx;
     neap_plan plan;
-    ctx->tree->forced_policy = NEAP_POLICY_REVERSE;
-    int64_t peak = trial_run(job, NEAP_MAX_BUDGET, &plan) ? plan.peak_bytes : 0;
-    ctx->tree->forced_policy = NEAP_POLICY_INHERIT;
-    rehearsal_forgive(ctx);
-    trial_run(job, NEAP_MAX_BUDGET, &plan); /* puts back the layers' surveys */
+    tree_of(ctx)->forced_policy = NEAP_POLICY_REVERSE;
+    int64_t peak = measure_plan(work, NEAP_MAX_BUDGET, &plan) ? plan.peak_bytes : 0;
+    tree_of(ctx)->forced_policy = NEAP_POLICY_INHERIT;
+    dry_run_clear_error(ctx);
+    measure_plan(work, NEAP_MAX_BUDGET, &plan); /* puts back the layers' surveys */
     return peak;
 }
 
@@ -44,17 +44,17 @@ static void list_parts(const neap_plan *plan, char *text, size_t room) {
     }
 }
 
-void refuse_step(const struct job *job, const neap_plan *plan, int64_t room) {
+void refuse_step(const struct planned_work *work, const neap_plan *plan, int64_t room) {
     char parts[MESSAGE_BYTES / 2], reversal[MESSAGE_BYTES / 4] = "";
     list_parts(plan, parts, sizeof parts);
-    int64_t reversed = peak_when_reversed(job);
+    int64_t reversed = peak_when_reversed(work);
     if (reversed > 0 && reversed < plan->min_budget_bytes)
         (void)snprintf(reversal, sizeof reversal,
                        ". The policy reverse would take %.2f MiB (%" PRId64
                        " bytes), though an inexact inverse then changes the last bits",
                        in_mib(reversed), reversed);
-    fail(job->ctx, NEAP_ERROR_MEMORY,
+    fail(work->ctx, NEAP_ERROR_MEMORY,
          "the step needs a budget of at least %" PRId64 " bytes, but %s %" PRId64 ": %s%s",
-         plan->min_budget_bytes, room == job->ctx->budget ? "has" : "the device has", room, parts,
+         plan->min_budget_bytes, room == work->ctx->budget ? "has" : "the device has", room, parts,
          reversal);
 }

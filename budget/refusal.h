@@ -5,6 +5,6 @@
 #include "budget/measure.h"
 
 /* `plan` is the least one, which is in force, and `room` is what it had to fit. */
-void refuse_step(const struct job *job, const neap_plan *plan, int64_t room);
+void refuse_step(const struct planned_work *work, const neap_plan *plan, int64_t room);
 
 #endif

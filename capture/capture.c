@@ -3,8 +3,6 @@
 
 #include "capture/launch.h"
 #include "capture/reservation.h"
-#include "layers/tree/state.h"
-#include "reversible/engine/retry.h"
 
 #include <stdlib.h>
 
@@ -18,11 +16,11 @@ struct layout {
     int64_t strides[NEAP_MAX_RANK];
 };
 
-/* What a call must share with a recording, before its transcript is asked. */
-struct occasion {
+/* What a call must share with a recording, before its graph is asked. */
+struct recording_key {
     struct layout inputs[NEAP_MAX_PORTS];
     int input_count, output_count;
-    uint64_t revision;
+    uint64_t settings; /* a hash of all of them */
     int64_t variant, circumstances[CIRCUMSTANCES];
     neap_precision precision;
     bool training, has_gradients;
@@ -30,14 +28,14 @@ struct occasion {
 
 struct recording {
     struct recording *next;
-    struct occasion occasion;
-    struct transcript transcript;
+    struct recording_key key;
+    struct captured_graph graph;
 };
 
 static void remove_recording(neap_ctx *ctx, struct recording **link) {
     struct recording *recording = *link;
     *link = recording->next;
-    transcript_free(ctx, &recording->transcript);
+    graph_free(ctx, &recording->graph);
     free(recording);
 }
 
@@ -61,23 +59,23 @@ neap_capture *capture_new(neap_ctx *ctx, void *user) {
     return capture;
 }
 
-static struct occasion occasion_of(const neap_capture *capture, const struct captured_work *work) {
-    struct occasion occasion = {.input_count = work->inputs->count,
+static struct recording_key key_of(const neap_capture *capture, const struct captured_work *work) {
+    struct recording_key key = {.input_count = work->inputs->count,
                                 .output_count = work->output_count,
-                                .revision = capture->ctx->revision,
+                                .settings = context_hash_settings(capture->ctx),
                                 .variant = capture->variant,
                                 .precision = capture->ctx->frame->precision,
                                 .training = capture->ctx->frame->training,
                                 .has_gradients = capture->optim && is_recording(capture->ctx)};
-    memcpy(occasion.circumstances, work->circumstances, sizeof occasion.circumstances);
-    for (int i = 0; i < occasion.input_count; i++) {
+    memcpy(key.circumstances, work->circumstances, sizeof key.circumstances);
+    for (int i = 0; i < key.input_count; i++) {
         const struct tensor *x = work->inputs->at[i];
         if (!x)
             continue;
-        occasion.inputs[i] = (struct layout){true, x->dtype, x->shape, {0}};
-        memcpy(occasion.inputs[i].strides, x->strides, (size_t)x->shape.rank * sizeof *x->strides);
+        key.inputs[i] = (struct layout){true, x->dtype, x->shape, {0}};
+        memcpy(key.inputs[i].strides, x->strides, (size_t)x->shape.rank * sizeof *x->strides);
     }
-    return occasion;
+    return key;
 }
 
 static bool is_same_layout(const struct layout *a, const struct layout *b) {
@@ -85,9 +83,9 @@ static bool is_same_layout(const struct layout *a, const struct layout *b) {
            memcmp(a->strides, b->strides, sizeof a->strides) == 0;
 }
 
-static bool is_same_occasion(const struct occasion *a, const struct occasion *b) {
+static bool is_same_key(const struct recording_key *a, const struct recording_key *b) {
     bool is_same = a->input_count == b->input_count && a->output_count == b->output_count &&
-                   a->revision == b->revision && a->variant == b->variant &&
+                   a->settings == b->settings && a->variant == b->variant &&
                    a->precision == b->precision && a->training == b->training &&
                    a->has_gradients == b->has_gradients &&
                    memcmp(a->circumstances, b->circumstances, sizeof a->circumstances) == 0;
@@ -97,14 +95,14 @@ static bool is_same_occasion(const struct occasion *a, const struct occasion *b)
 }
 
 /* Moves a recording that fits to the front, and removes on the way those that never will again. */
-static bool bring_forward(neap_capture *capture, const struct occasion *occasion) {
+static bool bring_forward(neap_capture *capture, const struct recording_key *key) {
     neap_ctx *ctx = capture->ctx;
     for (struct recording **link = &capture->recordings; *link;) {
         struct recording *recording = *link;
-        bool is_candidate = is_same_occasion(&recording->occasion, occasion);
-        if (is_candidate && !footprint_is_intact(&recording->transcript.footprint)) {
+        bool is_candidate = is_same_key(&recording->key, key);
+        if (is_candidate && !footprint_is_intact(&recording->graph.footprint)) {
             remove_recording(ctx, link);
-        } else if (is_candidate && playback_applies(ctx, &recording->transcript)) {
+        } else if (is_candidate && graph_applies(ctx, &recording->graph)) {
             *link = recording->next;
             recording->next = capture->recordings;
             capture->recordings = recording;
@@ -116,40 +114,16 @@ static bool bring_forward(neap_capture *capture, const struct occasion *occasion
     return false;
 }
 
-static bool is_kept(const neap_ctx *ctx, const struct captured_work *work) {
-    return is_healthy(ctx) && (!work->is_kept || work->is_kept(work->user));
-}
-
-static void run(neap_ctx *ctx, const struct captured_work *work) {
-    size_t mark = journal_open(ctx);
-    work->run(work->user);
-    journal_close(ctx, mark, is_kept(ctx, work));
-}
-
-/* A playback that overflows is undone, and the function is left to meet the overflow itself. */
-static bool play_claimed(neap_ctx *ctx, struct transcript *transcript,
-                         const struct captured_work *work) {
-    size_t mark = journal_open(ctx), made;
-    bool has_finished = playback_run(ctx, transcript, &made);
-    if (!has_finished)
-        abandon_attempt(ctx);
-    bool keeps_changes = has_finished && is_kept(ctx, work);
-    if (!keeps_changes)
-        playback_undo(ctx, transcript, made);
-    journal_close(ctx, mark, keeps_changes);
-    return has_finished;
-}
-
 /* Returns whether the call is over, well or badly. */
 static bool play(neap_capture *capture, const struct captured_work *work) {
     neap_ctx *ctx = capture->ctx;
-    struct transcript *transcript = &capture->recordings->transcript;
-    struct claim claim;
-    bool has_room = claim_footprint(ctx, &claim, &transcript->footprint, work->inputs->at);
-    bool has_finished = has_room && play_claimed(ctx, transcript, work);
-    claim_release(ctx, &claim);
+    struct captured_graph *graph = &capture->recordings->graph;
+    struct reservation reservation;
+    bool has_room = reserve_footprint(ctx, &reservation, &graph->footprint, work->inputs->at);
+    bool has_finished = has_room && graph_launch(ctx, graph, &work->transaction);
+    reservation_release(ctx, &reservation);
     if (has_finished)
-        claim_outputs(ctx, &transcript->footprint, work->outputs);
+        take_outputs(ctx, &graph->footprint, work->outputs);
     if (!has_room)
         remove_recording(ctx, &capture->recordings);
     bool is_over = has_finished || !is_healthy(ctx);
@@ -159,52 +133,46 @@ static bool play(neap_capture *capture, const struct captured_work *work) {
 
 static void keep_within_limits(neap_capture *capture) {
     struct recording **link = &capture->recordings->next;
-    size_t bytes = transcript_bytes(&capture->recordings->transcript);
+    size_t bytes = graph_bytes(&capture->recordings->graph);
     for (int count = 1; *link && count < MOST_RECORDINGS; count++, link = &(*link)->next) {
-        bytes += transcript_bytes(&(*link)->transcript);
+        bytes += graph_bytes(&(*link)->graph);
         if (bytes > MOST_HOST_BYTES)
             break;
     }
     remove_recordings_from(capture->ctx, link);
 }
 
-static void record(neap_capture *capture, const struct occasion *occasion,
-                   const struct captured_work *work) {
+static void make_recording(neap_capture *capture, const struct recording_key *key,
+                           const struct captured_work *work) {
     neap_ctx *ctx = capture->ctx;
     struct recording *recording = host_allocate(ctx, 1, sizeof *recording);
     if (!recording)
         return;
-    recording->occasion = *occasion;
+    recording->key = *key;
     bool can_be_played = false;
-    if (transcript_begin(ctx, &recording->transcript, work->inputs->at, work->inputs->count)) {
+    if (graph_begin(ctx, &recording->graph, work->inputs->at, work->inputs->count)) {
         capture->recorded_calls++;
-        run(ctx, work);
-        can_be_played = transcript_end(ctx, work->outputs, work->output_count);
+        transaction_run(ctx, &work->transaction);
+        can_be_played = graph_end(&recording->graph, work->outputs, work->output_count);
     }
     recording->next = capture->recordings;
     capture->recordings = recording;
-    if (can_be_played && ctx->revision == occasion->revision)
+    if (can_be_played && context_hash_settings(ctx) == key->settings)
         keep_within_limits(capture);
     else
         remove_recording(ctx, &capture->recordings);
 }
 
-static bool prepare(const neap_ctx *ctx, const struct captured_work *work) {
-    if (work->prepare)
-        work->prepare(work->user);
-    return is_healthy(ctx);
-}
-
 void capture_perform(neap_ctx *ctx, neap_capture *capture, const struct captured_work *work) {
-    if (!capture || ctx->frame != &ctx->top_frame || is_dry(ctx) || observers_follow_arena(ctx)) {
-        if (prepare(ctx, work))
-            run(ctx, work);
+    if (ctx->frame != &ctx->top_frame || lacks_values(ctx) || observer_needs(ctx).host_code) {
+        if (transaction_prepare(ctx, &work->transaction))
+            transaction_run(ctx, &work->transaction);
         return;
     }
-    struct occasion occasion = occasion_of(capture, work);
-    bool is_over = bring_forward(capture, &occasion) && play(capture, work);
-    if (!is_over && prepare(ctx, work))
-        record(capture, &occasion, work);
+    struct recording_key key = key_of(capture, work);
+    bool is_over = bring_forward(capture, &key) && play(capture, work);
+    if (!is_over && transaction_prepare(ctx, &work->transaction))
+        make_recording(capture, &key, work);
 }
 
 void neap_set_variant(neap_capture *capture, int64_t variant) {

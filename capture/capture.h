@@ -1,5 +1,5 @@
-/* The inside of a capture: transcripts of one piece of work, and the choice between playing one and
- * writing another. optim/ makes a training step such a piece. */
+/* The inside of a capture: graphs of one piece of work, and the choice between playing one and
+ * writing another. train/ makes a training step such a piece. */
 #ifndef NEAP_CAPTURE_CAPTURE_H
 #define NEAP_CAPTURE_CAPTURE_H
 
@@ -22,8 +22,8 @@ struct neap_capture {
 /* With its context and user set, or NULL. */
 neap_capture *capture_new(neap_ctx *ctx, void *user);
 
-/* Private copies of a call's inputs. A transcript can tell them from every other tensor, whatever
- * else the function reads, and a playback can move them to where it wants them. */
+/* Private copies of a call's inputs. A graph can tell them from every other tensor, whatever
+ * else the function reads, and a launch can move them to where it wants them. */
 struct capture_inputs {
     struct tensor *at[NEAP_MAX_PORTS];
     int count;
@@ -42,21 +42,17 @@ void capture_check_inputs(neap_ctx *ctx, const struct capture_inputs *inputs);
 enum { CIRCUMSTANCES = 4 };
 
 struct captured_work {
-    /* Comes before each run, and is not recorded. It may be NULL. */
-    void (*prepare)(void *user);
-    /* Runs the user's function in a frame of its own, and leaves no tensors but the outputs. */
-    void (*run)(void *user);
-    /* Whether changes to layers' state stand after a run without an error. NULL if they do. */
-    bool (*is_kept)(void *user);
-    void *user;
+    /* Its preparation is not recorded, and a launch does without it. It runs the user's function
+     * in a frame of its own, and leaves no tensors but the outputs. */
+    struct transaction transaction;
     const struct capture_inputs *inputs;
     struct tensor **outputs; /* dense, and each the only view of its buffer */
     int output_count;
-    int64_t circumstances[CIRCUMSTANCES]; /* whatever else steers `run` */
+    int64_t circumstances[CIRCUMSTANCES]; /* whatever else steers it */
 };
 
-/* Does the work, all or nothing as to layers' state, by playing a recording or making one. A NULL
- * capture, a dry run, a trace, or a call from inside a layer or a step, only runs it. */
+/* Does the work, by launching a recording or making one. In a dry run, under a trace, or from
+ * inside a layer or a step, it only runs it. */
 void capture_perform(neap_ctx *ctx, neap_capture *capture, const struct captured_work *work);
 
 #endif

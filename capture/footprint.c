@@ -1,8 +1,6 @@
 /* Takes a run's footprint. capture/reservation.c makes room for it again. */
 #include "capture/footprint.h"
 
-#include "capture/graph.h"
-
 #include <stdlib.h>
 
 static void add_span(struct footprint *footprint, struct span span) {
@@ -35,41 +33,44 @@ static struct span span_of(const struct extent *extent) {
     return (struct span){extent->offset, extent->offset + extent->bytes};
 }
 
-static struct berth *berths_of(struct tensor *const *tensors, int count) {
-    struct berth *berths = host_allocate(NULL, (size_t)count, sizeof *berths);
-    for (int i = 0; berths && i < count; i++) {
+static struct placement *placements_of(struct tensor *const *tensors, int count) {
+    struct placement *placements = host_allocate(NULL, (size_t)count, sizeof *placements);
+    for (int i = 0; placements && i < count; i++) {
         const struct tensor *x = tensors[i];
         if (x)
-            berths[i] = (struct berth){.dtype = x->dtype, .shape = x->shape};
+            placements[i] = (struct placement){.dtype = x->dtype, .shape = x->shape};
         if (x && x->buffer->extent) {
-            berths[i].offset = x->buffer->extent->offset;
-            berths[i].bytes = x->buffer->extent->bytes;
+            placements[i].offset = x->buffer->extent->offset;
+            placements[i].bytes = x->buffer->extent->bytes;
         }
     }
-    return berths;
+    return placements;
 }
 
 bool footprint_begin(neap_ctx *ctx, struct footprint *footprint, struct tensor *const *inputs,
                      int count) {
     *footprint = (struct footprint){
-        .residents = host_allocate(ctx, ctx->handles.used, sizeof(struct resident)),
-        .resident_count = ctx->handles.used,
-        .inputs = berths_of(inputs, count),
+        .externals = host_allocate(ctx, handles_of(ctx)->used, sizeof(struct external_tensor)),
+        .external_count = handles_of(ctx)->used,
+        .inputs = placements_of(inputs, count),
         .input_count = count};
     for (int i = 0; i < count; i++)
         if (inputs[i] && inputs[i]->buffer->extent)
             add_span(footprint, span_of(inputs[i]->buffer->extent));
     if (!is_healthy(ctx))
         return false;
-    for (uint32_t slot = 0; slot < ctx->handles.used; slot++) {
+    for (uint32_t slot = 0; slot < handles_of(ctx)->used; slot++) {
         const struct tensor *x = tensor_in_slot(ctx, slot);
         if (x)
-            footprint->residents[slot] = (struct resident){
-                .handle = handle_of(x), .data = x->buffer->data, .version = x->buffer->version};
+            footprint->externals[slot] =
+                (struct external_tensor){.handle = handle_of(x),
+                                         .data = x->buffer->data,
+                                         .version = x->buffer->version,
+                                         .settings = variable_settings_of(x)};
     }
     for (int i = 0; i < count; i++)
-        if (inputs[i]) /* a playback brings its own */
-            footprint->residents[inputs[i]->slot].data = NULL;
+        if (inputs[i]) /* a launch brings its own */
+            footprint->externals[inputs[i]->slot].data = NULL;
 
     struct arena *arena = &ctx->arena;
     memcpy(footprint->earlier_live, arena->live, sizeof arena->live);
@@ -78,24 +79,14 @@ bool footprint_begin(neap_ctx *ctx, struct footprint *footprint, struct tensor *
     return true;
 }
 
-void footprint_note_extent(neap_ctx *ctx, const struct extent *extent) {
-    if (ctx->transcript)
-        add_span(&ctx->transcript->footprint, span_of(extent));
+void footprint_add_extent(struct footprint *footprint, const struct extent *extent) {
+    add_span(footprint, span_of(extent));
 }
 
-static struct resident *resident_for(const struct footprint *footprint, const struct tensor *x) {
-    bool was_there = x->slot < footprint->resident_count &&
-                     footprint->residents[x->slot].handle.generation == x->generation;
-    return was_there ? &footprint->residents[x->slot] : NULL;
-}
-
-bool is_resident(const struct tensor *x) {
-    return x->ctx->transcript && resident_for(&x->ctx->transcript->footprint, x);
-}
-
-void footprint_mark_used(const struct tensor *x) {
-    if (is_resident(x))
-        x->ctx->transcript->footprint.residents[x->slot].is_used = true;
+struct external_tensor *footprint_find(const struct footprint *footprint, neap_tensor x) {
+    bool was_there = x.ctx && x.slot < footprint->external_count &&
+                     footprint->externals[x.slot].handle.generation == x.generation;
+    return was_there ? &footprint->externals[x.slot] : NULL;
 }
 
 static bool is_among(const struct tensor *x, struct tensor *const *tensors, int count) {
@@ -107,31 +98,31 @@ static bool is_among(const struct tensor *x, struct tensor *const *tensors, int 
 
 static bool left_tensors_alone(const neap_ctx *ctx, const struct footprint *footprint,
                                struct tensor *const *outputs, int count) {
-    for (uint32_t slot = 0; slot < ctx->handles.used; slot++) {
+    for (uint32_t slot = 0; slot < handles_of(ctx)->used; slot++) {
         const struct tensor *x = tensor_in_slot(ctx, slot);
-        if (x && !resident_for(footprint, x) && !is_among(x, outputs, count))
+        if (x && !footprint_find(footprint, handle_of(x)) && !is_among(x, outputs, count))
             return false;
     }
-    for (size_t i = 0; i < footprint->resident_count; i++) {
-        neap_tensor handle = footprint->residents[i].handle;
+    for (size_t i = 0; i < footprint->external_count; i++) {
+        neap_tensor handle = footprint->externals[i].handle;
         if (!neap_is_none(handle) && !neap_is_live(handle))
             return false;
     }
     return true;
 }
 
-static void keep_used_residents(const neap_ctx *ctx, struct footprint *footprint) {
+static void keep_used_externals(const neap_ctx *ctx, struct footprint *footprint) {
     size_t kept = 0;
-    for (uint32_t slot = 0; slot < footprint->resident_count; slot++) {
-        struct resident resident = footprint->residents[slot];
-        if (!resident.is_used || !resident.data)
+    for (uint32_t slot = 0; slot < footprint->external_count; slot++) {
+        struct external_tensor external = footprint->externals[slot];
+        if (!external.is_used || !external.data)
             continue;
-        resident.is_written = tensor_in_slot(ctx, slot)->buffer->version != resident.version;
-        footprint->residents[kept++] = resident;
+        external.is_written = tensor_in_slot(ctx, slot)->buffer->version != external.version;
+        footprint->externals[kept++] = external;
     }
-    footprint->resident_count = kept;
-    void *smaller = realloc(footprint->residents, (kept + 1) * sizeof *footprint->residents);
-    footprint->residents = smaller ? smaller : footprint->residents;
+    footprint->external_count = kept;
+    void *smaller = realloc(footprint->externals, (kept + 1) * sizeof *footprint->externals);
+    footprint->externals = smaller ? smaller : footprint->externals;
 }
 
 bool footprint_end(neap_ctx *ctx, struct footprint *footprint, struct tensor *const *outputs,
@@ -144,25 +135,36 @@ bool footprint_end(neap_ctx *ctx, struct footprint *footprint, struct tensor *co
     }
     if (!is_healthy(ctx) || !left_tensors_alone(ctx, footprint, outputs, count))
         return false;
-    keep_used_residents(ctx, footprint);
-    footprint->outputs = berths_of(outputs, count);
+    keep_used_externals(ctx, footprint);
+    footprint->outputs = placements_of(outputs, count);
     footprint->output_count = count;
     return footprint->inputs && footprint->outputs && !footprint->is_incomplete;
 }
 
 void footprint_free(struct footprint *footprint) {
     free(footprint->spans);
-    free(footprint->residents);
+    free(footprint->externals);
     free(footprint->inputs);
     free(footprint->outputs);
 }
 
 bool footprint_is_intact(const struct footprint *footprint) {
-    for (size_t i = 0; i < footprint->resident_count; i++) {
-        const struct resident *resident = &footprint->residents[i];
-        neap_tensor handle = resident->handle;
+    for (size_t i = 0; i < footprint->external_count; i++) {
+        const struct external_tensor *external = &footprint->externals[i];
+        neap_tensor handle = external->handle;
         if (!neap_is_live(handle) ||
-            tensor_in_slot(handle.ctx, handle.slot)->buffer->data != resident->data)
+            tensor_in_slot(handle.ctx, handle.slot)->buffer->data != external->data)
+            return false;
+    }
+    return true;
+}
+
+bool footprint_has_same_settings(const struct footprint *footprint) {
+    for (size_t i = 0; i < footprint->external_count; i++) {
+        const struct external_tensor *external = &footprint->externals[i];
+        struct variable_settings now =
+            variable_settings_of(tensor_in_slot(external->handle.ctx, external->handle.slot));
+        if (memcmp(&now, &external->settings, sizeof now) != 0)
             return false;
     }
     return true;

@@ -1,27 +1,28 @@
-/* A footprint: the memory that a transcript's calls touch. That is the tensors which were there
+/* A footprint: the memory that a graph's calls touch. That is the tensors which were there
  * before the run and are there after it, and the spans of the arena that it used and gave back.
  *
- * A footprint holds no memory. Between playbacks anything may use its spans, and a playback claims
- * them again, so the arena holds no more than it does without transcripts. */
+ * A footprint holds no memory. Between launchs anything may use its spans, and a launch reserves
+ * them again, so the arena holds no more than it does without graphs. */
 #ifndef NEAP_CAPTURE_FOOTPRINT_H
 #define NEAP_CAPTURE_FOOTPRINT_H
 
-#include "runtime/context.h"
+#include "autodiff/variable.h"
 
 struct span {
     size_t start, end;
 };
 
 /* A tensor from before the run. */
-struct resident {
+struct external_tensor {
     neap_tensor handle;
     const char *data;
     uint64_t version;
-    bool is_used, is_written;
+    struct variable_settings settings;
+    bool is_used, is_written, has_condition;
 };
 
 /* Where an input or an output lay. Each is the only view of its buffer. */
-struct berth {
+struct placement {
     size_t offset, bytes; /* of its extent, or 0 for none */
     neap_dtype dtype;
     neap_shape shape;
@@ -31,9 +32,9 @@ struct footprint {
     struct span *spans; /* in order, and apart */
     size_t span_count;
     /* During the run, one for each slot in the table of handles. After it, those that it used. */
-    struct resident *residents;
-    size_t resident_count;
-    struct berth *inputs, *outputs;
+    struct external_tensor *externals;
+    size_t external_count;
+    struct placement *inputs, *outputs;
     int input_count, output_count;
     bool is_incomplete;          /* for lack of the host's memory, which is no error */
     int64_t rise[ARENA_TALLIES]; /* of live bytes, at their peak */
@@ -48,20 +49,14 @@ bool footprint_end(neap_ctx *ctx, struct footprint *footprint, struct tensor *co
                    int count);
 void footprint_free(struct footprint *footprint);
 
-/* These do nothing unless a transcript is being written. */
-void footprint_note_extent(neap_ctx *ctx, const struct extent *extent);
-void footprint_mark_used(const struct tensor *x);
-
-/* Spares every op the call. */
-static inline void footprint_note_use(const struct tensor *x) {
-    if (x->ctx->transcript)
-        footprint_mark_used(x);
-}
-
-/* Whether a transcript is being written, and x was there before it. */
-bool is_resident(const struct tensor *x);
+/* For use during the run. Finding gives NULL unless x was there before it. */
+void footprint_add_extent(struct footprint *footprint, const struct extent *extent);
+struct external_tensor *footprint_find(const struct footprint *footprint, neap_tensor x);
 
 /* Whether the tensors that the run used are alive and where they were. */
 bool footprint_is_intact(const struct footprint *footprint);
+
+/* For an intact one: whether those that are variables have the settings that they had. */
+bool footprint_has_same_settings(const struct footprint *footprint);
 
 #endif

@@ -70,8 +70,7 @@ static void run_forward(void *user) {
 
 static void replay(struct call *call, struct forward *forward, const neap_tensor *inputs,
                    int count) {
-    struct captured_work work = {.run = run_forward,
-                                 .user = forward,
+    struct captured_work work = {.transaction = {.run = run_forward, .user = forward},
                                  .inputs = &forward->inputs,
                                  .outputs = forward->outputs,
                                  .output_count = forward->output_count};

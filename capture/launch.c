@@ -1,40 +1,43 @@
-/* Plays transcripts back: call by call, or with one graph from each barrier to the next. */
+/* Plays graphs back: call by call, or with one graph from each barrier to the next. */
 #include "capture/launch.h"
+
+#include "reversible/engine/retry.h"
 
 static uint64_t calls_so_far(const neap_ctx *ctx, const struct call_tally *tally) {
     return tally->counter->frame == ctx->top_frame.id ? tally->counter->calls[tally->training] : 0;
 }
 
-bool playback_applies(const neap_ctx *ctx, const struct transcript *transcript) {
+bool graph_applies(const neap_ctx *ctx, const struct captured_graph *graph) {
     /* A key tells a layer's calls within a step apart, and only its step can be moved. */
-    for (size_t i = 0; transcript->has_keys && i < transcript->tally_count; i++)
-        if (calls_so_far(ctx, &transcript->tallies[i]) != transcript->tallies[i].before)
+    for (size_t i = 0; graph->has_keys && i < graph->tally_count; i++)
+        if (calls_so_far(ctx, &graph->tallies[i]) != graph->tallies[i].before)
             return false;
-    for (size_t i = 0; i < transcript->condition_count; i++)
-        if (!transcript->conditions[i].holds(ctx, transcript->conditions[i].data))
+    for (size_t i = 0; i < graph->condition_count; i++)
+        if (!graph->conditions[i].holds(ctx, graph->conditions[i].data))
             return false;
-    return true;
+    return footprint_has_same_settings(&graph->footprint);
 }
 
-static void count_calls(neap_ctx *ctx, const struct transcript *transcript) {
-    for (size_t i = 0; i < transcript->tally_count; i++) {
-        const struct call_tally *tally = &transcript->tallies[i];
+static void count_calls(neap_ctx *ctx, const struct captured_graph *graph) {
+    for (size_t i = 0; i < graph->tally_count; i++) {
+        const struct call_tally *tally = &graph->tallies[i];
         if (tally->counter->frame != ctx->top_frame.id)
             *tally->counter = (struct call_counter){.frame = ctx->top_frame.id};
         tally->counter->calls[tally->training] += tally->during;
     }
 }
 
-/* These two go from call *made up to the cue. */
+/* These two go from call *made up to the effect. */
 
-static void call_in_turn(neap_ctx *ctx, const struct transcript *transcript, const struct cue *cue,
-                         size_t *made) {
+static void call_in_turn(neap_ctx *ctx, const struct captured_graph *graph,
+                         struct recorded_effect *until, size_t *made) {
     const struct fault *fault = fault_target(ctx).record;
-    while (*made < cue->position && is_healthy(ctx)) {
-        const struct kernel_site *site = &transcript->sites[*made];
-        const struct device_call *call = &transcript->calls[(*made)++];
-        if (ctx->observer && site->kind)
-            observe_call(ctx, call, *site);
+    bool is_timed = observer_needs(ctx).timing;
+    while (*made < until->position && is_healthy(ctx)) {
+        const struct kernel_site *site = &graph->sites[*made];
+        const struct device_call *call = &graph->calls[(*made)++];
+        if (is_timed && site->kind)
+            time_call(ctx, call, *site);
         else
             call->run(ctx->device, call->args, call->scratch);
         device_check(ctx);
@@ -44,42 +47,54 @@ static void call_in_turn(neap_ctx *ctx, const struct transcript *transcript, con
     }
 }
 
-static void call_as_graph(neap_ctx *ctx, const struct transcript *transcript, struct cue *cue,
-                          size_t *made) {
+static void call_as_graph(neap_ctx *ctx, const struct captured_graph *graph,
+                          struct recorded_effect *until, size_t *made) {
     struct device *device = ctx->device;
-    if (!cue->is_barrier || *made == cue->position)
+    if (!until->effect.is_barrier || *made == until->position)
         return;
-    if (!cue->graph)
-        cue->graph =
-            device->backend->open_graph(device, transcript->calls + *made, cue->position - *made);
-    if (cue->graph)
-        device->backend->launch_graph(device, cue->graph);
+    if (!until->graph)
+        until->graph =
+            device->backend->open_graph(device, graph->calls + *made, until->position - *made);
+    if (until->graph)
+        device->backend->launch_graph(device, until->graph);
     device_check(ctx);
     if (is_healthy(ctx))
-        *made = cue->position;
+        *made = until->position;
 }
 
-bool playback_run(neap_ctx *ctx, struct transcript *transcript, size_t *made) {
-    *made = 0;
-    for (size_t i = 0; i < transcript->cue_count; i++) {
-        struct cue *cue = &transcript->cues[i];
-        if (ctx->device->backend->open_graph && !ctx->observer) /* a graph hides its calls */
-            call_as_graph(ctx, transcript, cue, made);
-        else
-            call_in_turn(ctx, transcript, cue, made);
+/* *made is the number of calls that were made. */
+static bool run_all(neap_ctx *ctx, struct captured_graph *graph, size_t *made) {
+    /* The device's own graph would hide the calls from a profile. */
+    bool is_in_one = ctx->device->backend->open_graph && !observer_needs(ctx).timing;
+    for (size_t i = 0; i < graph->effect_count; i++) {
+        struct recorded_effect *until = &graph->effects[i];
+        (is_in_one ? call_as_graph : call_in_turn)(ctx, graph, until, made);
         if (is_healthy(ctx))
-            cue->run(ctx, cue->data);
+            until->effect.run(ctx, until->effect.data);
         if (!is_healthy(ctx) || ctx->sync.fault.code == FAULT_RANGE)
             return false;
     }
-    count_calls(ctx, transcript);
+    count_calls(ctx, graph);
     return true;
 }
 
-void playback_undo(neap_ctx *ctx, const struct transcript *transcript, size_t made) {
-    for (size_t i = 0; i < transcript->backup_count; i++) { /* from newest to oldest */
-        const struct backup *backup = &transcript->backups[i];
-        if (backup->position <= made)
-            copy_regardless(ctx, backup->state, backup->copy, backup->bytes);
-    }
+static void restore_backup(neap_ctx *ctx, const struct undo *undo) {
+    const struct recorded_backup *recorded = undo->subject;
+    const struct backup *backup = &recorded->backup;
+    if (recorded->position <= *(const size_t *)undo->old)
+        copy_regardless(ctx, backup->data, backup->copy, backup->bytes);
+}
+
+/* A launch that overflows is undone, and the host code is left to meet the overflow itself. */
+bool graph_launch(neap_ctx *ctx, struct captured_graph *graph,
+                  const struct transaction *transaction) {
+    size_t mark = undo_begin(ctx), made = 0;
+    for (size_t i = 0; i < graph->backup_count; i++)
+        undo_add(ctx, (struct undo){
+                          .revert = restore_backup, .subject = &graph->backups[i], .old = &made});
+    bool has_finished = run_all(ctx, graph, &made);
+    if (!has_finished)
+        abandon_retry(ctx);
+    undo_end(ctx, mark, has_finished && transaction_is_kept(ctx, transaction));
+    return has_finished;
 }

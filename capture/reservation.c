@@ -1,26 +1,27 @@
-/* Makes room for a playback. */
+/* Makes room for a launch. */
 #include "capture/reservation.h"
 
 #include <stdlib.h>
 
-static bool hold(neap_ctx *ctx, struct claim *claim, struct extent *extent) {
+static bool hold(neap_ctx *ctx, struct reservation *reservation, struct extent *extent) {
     if (!extent)
         return fail(ctx, NEAP_ERROR_MEMORY, "the host is out of memory");
-    struct extent **all = host_grow(ctx, claim->extents, claim->count, sizeof(struct extent *));
+    struct extent **all =
+        host_grow(ctx, reservation->extents, reservation->count, sizeof(struct extent *));
     if (!all) {
         arena_free(&ctx->arena, extent);
         return false;
     }
-    claim->extents = all;
-    all[claim->count++] = extent;
+    reservation->extents = all;
+    all[reservation->count++] = extent;
     return true;
 }
 
-void claim_release(neap_ctx *ctx, struct claim *claim) {
-    while (claim->count > 0)
-        arena_free(&ctx->arena, claim->extents[--claim->count]);
-    free(claim->extents);
-    claim->extents = NULL;
+void reservation_release(neap_ctx *ctx, struct reservation *reservation) {
+    while (reservation->count > 0)
+        arena_free(&ctx->arena, reservation->extents[--reservation->count]);
+    free(reservation->extents);
+    reservation->extents = NULL;
 }
 
 static size_t end_of(const struct extent *extent) {
@@ -28,8 +29,8 @@ static size_t end_of(const struct extent *extent) {
 }
 
 /* Takes whatever is free in the spans, from the top down, and counts the bytes that are not. */
-static bool take_free_bytes(neap_ctx *ctx, struct claim *claim, const struct footprint *footprint,
-                            size_t *occupied) {
+static bool take_free_bytes(neap_ctx *ctx, struct reservation *reservation,
+                            const struct footprint *footprint, size_t *occupied) {
     const struct extent *below = ctx->arena.top;
     *occupied = 0;
     for (size_t i = footprint->span_count; i > 0; i--) {
@@ -42,7 +43,7 @@ static bool take_free_bytes(neap_ctx *ctx, struct claim *claim, const struct foo
             start = start > span.start ? start : span.start;
             if (!is_free)
                 *occupied += span.end - start;
-            else if (!hold(ctx, claim, arena_set_aside(&ctx->arena, start, span.end - start)))
+            else if (!hold(ctx, reservation, arena_set_aside(&ctx->arena, start, span.end - start)))
                 return false;
             span.end = start;
         }
@@ -50,15 +51,15 @@ static bool take_free_bytes(neap_ctx *ctx, struct claim *claim, const struct foo
     return true;
 }
 
-static bool is_in_berth(const struct tensor *input, const struct berth *berth) {
-    return berth->bytes == 0 || input->buffer->extent->offset == berth->offset;
+static bool is_in_placement(const struct tensor *input, const struct placement *placement) {
+    return placement->bytes == 0 || input->buffer->extent->offset == placement->offset;
 }
 
 static bool is_in_the_way(const struct buffer *buffer, const struct footprint *footprint,
                           struct tensor *const *inputs) {
     for (int i = 0; i < footprint->input_count; i++)
         if (inputs[i] && inputs[i]->buffer == buffer &&
-            is_in_berth(inputs[i], &footprint->inputs[i]))
+            is_in_placement(inputs[i], &footprint->inputs[i]))
             return false;
     for (size_t i = 0; buffer->extent && i < footprint->span_count; i++)
         if (footprint->spans[i].start < end_of(buffer->extent) &&
@@ -70,7 +71,7 @@ static bool is_in_the_way(const struct buffer *buffer, const struct footprint *f
 /* The library may have kept the addresses of its own tensors, and a borrower that of a loan. */
 static bool can_make_way(const neap_ctx *ctx, const struct footprint *footprint,
                          struct tensor *const *inputs) {
-    for (uint32_t slot = 0; slot < ctx->handles.used; slot++) {
+    for (uint32_t slot = 0; slot < handles_of(ctx)->used; slot++) {
         const struct tensor *x = tensor_in_slot(ctx, slot);
         if (x && (x->owner == OWNER_LIBRARY || x->buffer->loans > 0) &&
             is_in_the_way(x->buffer, footprint, inputs))
@@ -80,9 +81,9 @@ static bool can_make_way(const neap_ctx *ctx, const struct footprint *footprint,
 }
 
 /* With the spans' free bytes taken, a new extent lies outside them. */
-static bool move_out(neap_ctx *ctx, struct claim *claim, const struct footprint *footprint,
-                     struct tensor *const *inputs) {
-    for (uint32_t slot = 0; slot < ctx->handles.used; slot++) {
+static bool move_out(neap_ctx *ctx, struct reservation *reservation,
+                     const struct footprint *footprint, struct tensor *const *inputs) {
+    for (uint32_t slot = 0; slot < handles_of(ctx)->used; slot++) {
         const struct tensor *x = tensor_in_slot(ctx, slot);
         if (!x || !is_in_the_way(x->buffer, footprint, inputs))
             continue;
@@ -90,7 +91,7 @@ static bool move_out(neap_ctx *ctx, struct claim *claim, const struct footprint 
         size_t needed;
         struct extent *extent = arena_allocate(&ctx->arena, old->requested, old->kind, &needed);
         device_check(ctx);
-        if (!extent || !hold(ctx, claim, buffer_move(ctx, x->buffer, extent)))
+        if (!extent || !hold(ctx, reservation, buffer_move(ctx, x->buffer, extent)))
             return false;
     }
     return true;
@@ -99,7 +100,7 @@ static bool move_out(neap_ctx *ctx, struct claim *claim, const struct footprint 
 static void move_in(neap_ctx *ctx, const struct footprint *footprint,
                     struct tensor *const *inputs) {
     for (int i = 0; i < footprint->input_count; i++) {
-        if (is_in_berth(inputs[i], &footprint->inputs[i]))
+        if (is_in_placement(inputs[i], &footprint->inputs[i]))
             continue;
         struct buffer *buffer = inputs[i]->buffer;
         struct extent *extent = arena_allocate_at(&ctx->arena, footprint->inputs[i].offset,
@@ -109,16 +110,16 @@ static void move_in(neap_ctx *ctx, const struct footprint *footprint,
     }
 }
 
-/* Whether the spans are the playback's own: taken, or under the input that belongs there. */
-static bool take_spans(neap_ctx *ctx, struct claim *claim, const struct footprint *footprint,
-                       struct tensor *const *inputs) {
+/* Whether the spans are the launch's own: taken, or under the input that belongs there. */
+static bool take_spans(neap_ctx *ctx, struct reservation *reservation,
+                       const struct footprint *footprint, struct tensor *const *inputs) {
     size_t occupied, under_inputs = 0;
-    bool are_in_berths = true;
+    bool are_in_placements = true;
     for (int i = 0; i < footprint->input_count; i++) {
-        are_in_berths &= is_in_berth(inputs[i], &footprint->inputs[i]);
+        are_in_placements &= is_in_placement(inputs[i], &footprint->inputs[i]);
         under_inputs += footprint->inputs[i].bytes;
     }
-    return take_free_bytes(ctx, claim, footprint, &occupied) && are_in_berths &&
+    return take_free_bytes(ctx, reservation, footprint, &occupied) && are_in_placements &&
            occupied == under_inputs;
 }
 
@@ -128,30 +129,30 @@ static void account(neap_ctx *ctx, const struct footprint *footprint) {
     for (int kind = 0; kind < ARENA_TALLIES; kind++)
         if (arena->live[kind] + footprint->rise[kind] > arena->peak[kind])
             arena->peak[kind] = arena->live[kind] + footprint->rise[kind];
-    for (size_t i = 0; i < footprint->resident_count; i++)
-        if (footprint->residents[i].is_written)
-            tensor_in_slot(ctx, footprint->residents[i].handle.slot)->buffer->version++;
+    for (size_t i = 0; i < footprint->external_count; i++)
+        if (footprint->externals[i].is_written)
+            tensor_in_slot(ctx, footprint->externals[i].handle.slot)->buffer->version++;
 }
 
-bool claim_footprint(neap_ctx *ctx, struct claim *claim, const struct footprint *footprint,
-                     struct tensor *const *inputs) {
-    *claim = (struct claim){0};
-    if (!take_spans(ctx, claim, footprint, inputs)) {
+bool reserve_footprint(neap_ctx *ctx, struct reservation *reservation,
+                       const struct footprint *footprint, struct tensor *const *inputs) {
+    *reservation = (struct reservation){0};
+    if (!take_spans(ctx, reservation, footprint, inputs)) {
         if (!is_healthy(ctx) || !can_make_way(ctx, footprint, inputs) ||
-            !move_out(ctx, claim, footprint, inputs))
+            !move_out(ctx, reservation, footprint, inputs))
             return false;
-        claim_release(ctx, claim);
+        reservation_release(ctx, reservation);
         move_in(ctx, footprint, inputs);
-        if (!take_spans(ctx, claim, footprint, inputs))
+        if (!take_spans(ctx, reservation, footprint, inputs))
             return false;
     }
     account(ctx, footprint);
     return is_healthy(ctx);
 }
 
-void claim_outputs(neap_ctx *ctx, const struct footprint *footprint, struct tensor **outputs) {
+void take_outputs(neap_ctx *ctx, const struct footprint *footprint, struct tensor **outputs) {
     for (int i = 0; i < footprint->output_count; i++) {
-        const struct berth *berth = &footprint->outputs[i];
-        outputs[i] = tensor_new_at(ctx, berth->dtype, berth->shape, berth->offset);
+        const struct placement *placement = &footprint->outputs[i];
+        outputs[i] = tensor_new_at(ctx, placement->dtype, placement->shape, placement->offset);
     }
 }

@@ -3,10 +3,9 @@
 #include "data/batcher.h"
 
 #include "backends/kernels/math/philox.h"
-#include "budget/dry_run.h"
 #include "distributed/team.h"
-#include "runtime/context.h"
 #include "runtime/options.h"
+#include "tensor/context.h"
 #include "tensor/digest.h"
 #include "tensor/random.h"
 
@@ -180,8 +179,7 @@ static struct positions locate_batch(const neap_batcher *batcher, int64_t number
 }
 
 bool neap_next_batch(neap_batcher *batcher) {
-    if (!batcher || !is_healthy(batcher->ctx) ||
-        !require_foreseeable(batcher->ctx, "a batcher moves on"))
+    if (!batcher || !is_healthy(batcher->ctx) || !may_cross(batcher->ctx, CROSSING_NEXT_BATCH))
         return false;
     batcher->size = batcher->whole_size = 0;
     if (batcher->next >= batcher->batch_count)
@@ -229,8 +227,8 @@ void neap_narrow_batch(neap_batcher *batcher, int64_t first, int64_t count) {
         uint64_t hash = 0;
         for (int64_t i = 0; i < whole; i++)
             hash = hash_number(hash, (uint64_t)batcher->indices[i]);
-        batcher->ctx->team->batch_size = whole;
-        batcher->ctx->team->batch_hash = (int64_t)(hash >> 1);
+        team_of(batcher->ctx)->batch_size = whole;
+        team_of(batcher->ctx)->batch_hash = (int64_t)(hash >> 1);
     }
 }
 
@@ -257,22 +255,15 @@ struct batching batching_of(const neap_batcher *batcher) {
                              batcher->batch_size, batcher->window_length, batcher->next};
 }
 
-static bool require_uncaptured(neap_ctx *ctx) {
-    return !ctx->transcript ||
-           fail(ctx, NEAP_ERROR_ARGUMENT,
-                "a batch cannot be fetched inside a capture, because every replay would see the "
-                "same one: fetch it before, and pass it as an input");
-}
-
 const int64_t *neap_batch_indices(const neap_batcher *batcher) {
-    bool has_batch = neap_batch_size(batcher) && require_uncaptured(batcher->ctx);
+    bool has_batch = neap_batch_size(batcher) && may_cross(batcher->ctx, CROSSING_FETCH);
     return has_batch ? batcher->indices + batcher->first : NULL;
 }
 
 static bool check_source(const neap_batcher *batcher, const char *call, neap_dtype dtype,
                          neap_shape example, const void *array) {
     neap_ctx *ctx = batcher->ctx;
-    if (!require_uncaptured(ctx))
+    if (!may_cross(ctx, CROSSING_FETCH))
         return false;
     if (!batcher->size)
         return fail(ctx, NEAP_ERROR_ARGUMENT, "%s has no current batch: call neap_next_batch",
@@ -300,13 +291,14 @@ static neap_tensor collect(const neap_batcher *batcher, neap_dtype dtype, neap_s
     if (!rows)
         return failed_handle(ctx);
     const int64_t *indices = batcher->indices + batcher->first;
-    for (int64_t i = 0; i < batcher->size && !is_dry(ctx); i++)
+    for (int64_t i = 0; i < batcher->size && !lacks_values(ctx); i++)
         memcpy(rows + (size_t)i * bytes, array + (size_t)(indices[i] * spacing) * element, bytes);
     digest_bytes(ctx, indices, (size_t)batcher->size * sizeof *indices);
-    struct digest *digest = ctx->digest;
-    ctx->digest = NULL; /* the indices stand for the rows, which a dry run does not gather */
+    struct digest *digest = tensor_context_of(ctx)->digest;
+    tensor_context_of(ctx)->digest =
+        NULL; /* the indices stand for the rows, which may not have been gathered */
     neap_tensor batch = neap_from_array(ctx, dtype, shape, rows);
-    ctx->digest = digest;
+    tensor_context_of(ctx)->digest = digest;
     free(rows);
     return batch;
 }

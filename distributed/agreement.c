@@ -5,9 +5,8 @@
 #include "autodiff/variable.h"
 #include "distributed/status.h"
 #include "layers/tree/tree.h"
-#include "reversible/engine/retry.h"
+#include "runtime/hash.h"
 #include "tensor/call.h"
-#include "tensor/random.h"
 
 #include <stdlib.h>
 
@@ -18,9 +17,9 @@ static size_t bucket_bytes_for(const neap_optim *optim) {
     int64_t bytes = optim->options.bucket_bytes, trained = 1;
     if (bytes == 0)
         bytes = optim->ctx->device->queued ? GPU_BUCKET_BYTES : HOST_BUCKET_BYTES;
-    for (int i = 0; i < optim->trainee_count; i++)
-        if (needs_gradient(optim->trainees[i].weight))
-            trained += (int64_t)optim->trainees[i].weight->buffer->bytes;
+    for (int i = 0; i < optim->parameter_count; i++)
+        if (needs_gradient(optim->parameters[i].weight))
+            trained += (int64_t)optim->parameters[i].weight->buffer->bytes;
     bytes = trained < bytes ? trained : bytes;
     return (size_t)(bytes + BUCKET_GRANULE - 1) / BUCKET_GRANULE * BUCKET_GRANULE;
 }
@@ -32,9 +31,11 @@ static uint64_t hash_real(uint64_t hash, double number) {
 }
 
 static struct term model_term(const neap_optim *optim) {
-    uint64_t hash = hash_number(optim->ctx->dtype, (uint64_t)watcher_count(optim->ctx));
-    for (int i = 0; i < optim->trainee_count; i++) {
-        const struct tensor *weight = optim->trainees[i].weight;
+    uint64_t hash = optim->ctx->dtype;
+    for (const struct stream_range *range = *ranges_of(optim->ctx); range; range = range->next)
+        hash = hash_number(hash, 0);
+    for (int i = 0; i < optim->parameter_count; i++) {
+        const struct tensor *weight = optim->parameters[i].weight;
         hash = hash_number(hash, (uint64_t)weight->count);
         hash = hash_number(hash, needs_gradient(weight));
         hash = hash_number(hash, variable_prefers_rows(node_of(weight)));
@@ -67,66 +68,67 @@ static struct term settings_term(const neap_optim *optim) {
     uint64_t hash = 0;
     for (int i = 0; i < COUNT_OF(settings); i++)
         hash = hash_real(hash, settings[i]);
-    for (int i = 0; i < optim->trainee_count; i++)
-        hash = hash_real(hash_real(hash, optim->trainees[i].lr_scale),
-                         optim->trainees[i].weight_decay);
+    for (int i = 0; i < optim->parameter_count; i++)
+        hash = hash_real(hash_real(hash, optim->parameters[i].lr_scale),
+                         optim->parameters[i].weight_decay);
     return (struct term){"their optimizers' settings", hash};
 }
 
 /* Rises whenever a weight or a moment is overwritten. */
 static uint64_t versions_of(const neap_optim *optim) {
     uint64_t sum = 0;
-    for (int i = 0; i < optim->trainee_count; i++) {
-        const struct trainee *trainee = &optim->trainees[i];
-        sum += trainee->weight->buffer->version;
+    for (int i = 0; i < optim->parameter_count; i++) {
+        const struct parameter_state *parameter = &optim->parameters[i];
+        sum += parameter->weight->buffer->version;
         for (int part = 0; part < STATE_PARTS; part++)
-            sum += trainee->state[part] ? trainee->state[part]->buffer->version : 0;
+            sum += parameter->state[part] ? parameter->state[part]->buffer->version : 0;
     }
     return sum;
 }
 
-static void load_to_overwrite(struct conveyor *conveyor, const struct tensor *x) {
+static void load_to_overwrite(struct all_reduce *reduction, const struct tensor *x) {
     if (!x || x->count == 0)
         return;
-    conveyor_load(conveyor, x);
+    all_reduce_add(reduction, x);
     x->buffer->version++;
 }
 
-static void load_statistics(neap_layer *layer, void *conveyor) {
-    for (int i = 0; layer->has_common_state && i < layer->member_count; i++)
+static void load_statistics(neap_layer *layer, void *reduction) {
+    for (int i = 0; layer->has_statistics && i < layer->member_count; i++)
         if (!layer->members[i].is_parameter)
-            load_to_overwrite(conveyor, layer->members[i].tensor);
+            load_to_overwrite(reduction, layer->members[i].tensor);
 }
 
 /* Gives every rank the first one's running statistics, and perhaps its weights and moments. */
-static void follow_first_rank(neap_optim *optim, bool in_weights) {
+static void follow_first_rank(struct exchange *exchange, bool in_weights) {
+    neap_optim *optim = exchange->optim;
     neap_ctx *ctx = optim->ctx;
-    struct conveyor conveyor = {
-        .bucket = &optim->exchange->bucket, .dtype = NEAP_U8, .is_muted = ctx->team->rank != 0};
-    for (int i = 0; in_weights && i < optim->trainee_count; i++) {
-        load_to_overwrite(&conveyor, optim->trainees[i].weight);
+    struct all_reduce reduction = {
+        .bucket = &exchange->bucket, .dtype = NEAP_U8, .is_muted = team_of(ctx)->rank != 0};
+    for (int i = 0; in_weights && i < optim->parameter_count; i++) {
+        load_to_overwrite(&reduction, optim->parameters[i].weight);
         for (int part = 0; part < STATE_PARTS; part++)
-            load_to_overwrite(&conveyor, optim->trainees[i].state[part]);
+            load_to_overwrite(&reduction, optim->parameters[i].state[part]);
     }
-    layer_walk(optim->layer, load_statistics, &conveyor);
-    if (conveyor.count > 0)
-        conveyor_finish(&conveyor);
-    agreement_note_update(optim);
+    layer_walk(optim->layer, load_statistics, &reduction);
+    if (reduction.count > 0)
+        all_reduce_finish(&reduction);
+    agreement_note_update(exchange);
 }
 
-/* Each watcher takes the largest of the ranks' figures. Many go in one message. */
-static void combine_watchers(neap_ctx *ctx) {
+/* Each range takes the largest of the ranks' figures. Many go in one message. */
+static void combine_ranges(neap_ctx *ctx) {
     enum { AT_ONCE = 64 };
-    int64_t figures[AT_ONCE][WATCHER_FIGURES];
-    for (struct watcher *next = ctx->tree->watchers; next;) {
-        struct watcher *watcher = next;
+    int64_t figures[AT_ONCE][RANGE_FIGURES];
+    for (struct stream_range *next = *ranges_of(ctx); next;) {
+        struct stream_range *range = next;
         int count = 0;
         for (; next && count < AT_ONCE; next = next->next)
-            next->offer(next, figures[count++]);
-        if (!combine_largest(ctx, figures[0], count * WATCHER_FIGURES))
+            range_offer(next, figures[count++]);
+        if (!combine_largest(ctx, figures[0], count * RANGE_FIGURES))
             return;
-        for (int i = 0; i < count; i++, watcher = watcher->next)
-            watcher->adopt(watcher, figures[i]);
+        for (int i = 0; i < count; i++, range = range->next)
+            range_adopt(range, figures[i]);
     }
 }
 
@@ -137,73 +139,77 @@ static bool are_devices_unlike(neap_ctx *ctx) {
     return combine_largest(ctx, extremes, COUNT_OF(extremes)) && extremes[0] != ~extremes[1];
 }
 
-void agree_on_optimizer(neap_optim *optim) {
+struct exchange *agree_on_optimizer(neap_optim *optim) {
     neap_ctx *ctx = optim->ctx;
     struct exchange *exchange = has_peers(ctx) ? host_allocate(ctx, 1, sizeof *exchange) : NULL;
     if (!exchange)
-        return;
-    optim->exchange = exchange;
+        return NULL;
+    exchange->optim = optim;
+    optim->needs_first_reads = true;
     size_t bytes = bucket_bytes_for(optim);
     bucket_open(ctx, &exchange->bucket, bytes);
-    exchange->numbers = host_allocate(ctx, (size_t)ctx->team->size + 1, sizeof(int64_t));
-    exchange->has_gradient = host_allocate(ctx, (size_t)optim->trainee_count, 1);
-    struct agenda agenda = {OCCASION_OPTIMIZER,
-                            {model_term(optim),
-                             settings_term(optim),
-                             {"the size of their buckets", bytes},
-                             {"their seeds", ctx->seed}}};
-    if (is_dry(ctx) || !meet(ctx, &agenda))
-        return;
+    exchange->numbers = host_allocate(ctx, (size_t)team_of(ctx)->size + 1, sizeof(int64_t));
+    exchange->has_gradient = host_allocate(ctx, (size_t)optim->parameter_count, 1);
+    struct rank_status status = {STAGE_OPTIMIZER,
+                                 {model_term(optim),
+                                  settings_term(optim),
+                                  {"the size of their buckets", bytes},
+                                  {"their seeds", ctx->seed}}};
+    if (lacks_values(ctx) || !status_all_reduce(ctx, &status))
+        return exchange;
     exchange->are_devices_unlike = are_devices_unlike(ctx);
     bucket_connect(&exchange->bucket, exchange->numbers);
-    follow_first_rank(optim, true);
+    follow_first_rank(exchange, true);
+    return exchange;
 }
 
-void agree_on_start(neap_optim *optim, int64_t total) {
-    neap_ctx *ctx = optim->ctx;
-    struct exchange *exchange = optim->exchange;
+void agree_on_start(struct exchange *exchange, int64_t total) {
     if (!exchange)
         return;
-    int64_t own = neap_team_share(ctx->team, total).count;
-    exchange->batch_ratio = own > 0 ? (double)total / (double)own : ctx->team->size;
-    uint64_t steps = hash_number((uint64_t)neap_step(ctx), (uint64_t)optim->applied);
-    struct agenda agenda = {OCCASION_STEP_START,
-                            {model_term(optim),
-                             settings_term(optim),
-                             {"how many steps they have taken", steps},
-                             {"the size of the batch", (uint64_t)total}}};
+    const neap_optim *optim = exchange->optim;
+    neap_ctx *ctx = optim->ctx;
+    int64_t own = neap_team_share(team_of(ctx), total).count;
+    exchange->batch_ratio = own > 0 ? (double)total / (double)own : team_of(ctx)->size;
+    uint64_t steps = hash_number((uint64_t)neap_step(ctx), (uint64_t)neap_applied_updates(optim));
+    struct rank_status status = {STAGE_STEP_START,
+                                 {model_term(optim),
+                                  settings_term(optim),
+                                  {"how many steps they have taken", steps},
+                                  {"the size of the batch", (uint64_t)total}}};
     enum { HAS_CHANGED, LARGEST_HASH, NEGATED_LEAST_HASH, FIGURES };
-    bool shares_batch = total > 0 && ctx->team->batch_size == total;
+    bool shares_batch = total > 0 && team_of(ctx)->batch_size == total;
     int64_t figures[FIGURES] = {versions_of(optim) != exchange->versions,
-                                shares_batch ? ctx->team->batch_hash : -1,
-                                shares_batch ? -ctx->team->batch_hash : INT64_MIN};
-    if (is_dry(ctx) || !meet(ctx, &agenda) || !combine_largest(ctx, figures, FIGURES))
+                                shares_batch ? team_of(ctx)->batch_hash : -1,
+                                shares_batch ? -team_of(ctx)->batch_hash : INT64_MIN};
+    if (lacks_values(ctx) || !status_all_reduce(ctx, &status) ||
+        !combine_largest(ctx, figures, FIGURES))
         return;
-    ctx->team->batch_size = 0;
+    team_of(ctx)->batch_size = 0;
     if (figures[LARGEST_HASH] >= 0 && figures[LARGEST_HASH] != -figures[NEGATED_LEAST_HASH]) {
         fail(ctx, NEAP_ERROR_ARGUMENT,
              "the ranks take their shares from different batches: give their batchers one seed");
         return;
     }
-    combine_watchers(ctx);
+    combine_ranges(ctx);
     if (figures[HAS_CHANGED])
-        follow_first_rank(optim, true);
+        follow_first_rank(exchange, true);
 }
 
-void agree_on_end(neap_optim *optim) {
+void agree_on_end(struct exchange *exchange) {
+    if (!exchange || lacks_values(exchange->optim->ctx))
+        return;
+    const neap_optim *optim = exchange->optim;
     neap_ctx *ctx = optim->ctx;
-    if (!optim->exchange || is_dry(ctx))
+    bucket_receive(&exchange->bucket); /* should the step have stopped with one away */
+    if (!status_all_reduce(ctx, &(struct rank_status){STAGE_STEP_END, {model_term(optim)}}))
         return;
-    bucket_receive(&optim->exchange->bucket); /* after a playback that stopped short */
-    if (!meet(ctx, &(struct agenda){OCCASION_STEP_END, {model_term(optim)}}))
-        return;
-    combine_watchers(ctx);
-    follow_first_rank(optim, optim->exchange->are_devices_unlike);
+    combine_ranges(ctx);
+    follow_first_rank(exchange, exchange->are_devices_unlike);
 }
 
-void agreement_note_update(neap_optim *optim) {
-    if (optim->exchange && is_healthy(optim->ctx))
-        optim->exchange->versions = versions_of(optim);
+void agreement_note_update(struct exchange *exchange) {
+    if (exchange && is_healthy(exchange->optim->ctx))
+        exchange->versions = versions_of(exchange->optim);
 }
 
 void exchange_free(struct exchange *exchange) {

@@ -3,78 +3,78 @@
 
 #include <stdlib.h>
 
-void conveyor_load(struct conveyor *conveyor, const struct tensor *x) {
-    neap_ctx *ctx = conveyor->bucket->ctx;
-    struct parcel *parcels = is_healthy(ctx) ? host_grow(ctx, conveyor->parcels,
-                                                         (size_t)conveyor->count, sizeof *parcels)
-                                             : NULL;
-    if (!parcels)
+void all_reduce_add(struct all_reduce *reduction, const struct tensor *x) {
+    neap_ctx *ctx = reduction->bucket->ctx;
+    struct piece *pieces = is_healthy(ctx) ? host_grow(ctx, reduction->pieces,
+                                                       (size_t)reduction->count, sizeof *pieces)
+                                           : NULL;
+    if (!pieces)
         return;
     size_t bytes = (size_t)x->count * neap_dtype_size(x->dtype);
-    conveyor->parcels = parcels;
-    parcels[conveyor->count++] = (struct parcel){tensor_data(x), bytes};
-    conveyor->bytes_waiting += bytes;
+    reduction->pieces = pieces;
+    pieces[reduction->count++] = (struct piece){tensor_data(x), bytes};
+    reduction->bytes_waiting += bytes;
 }
 
 enum direction { PACK, UNPACK };
 
-static void carry(struct conveyor *conveyor, enum direction direction, size_t bytes) {
-    neap_ctx *ctx = conveyor->bucket->ctx;
-    struct milestone *at = direction == PACK ? &conveyor->sent : &conveyor->received;
+static void copy_pieces(struct all_reduce *reduction, enum direction direction, size_t bytes) {
+    neap_ctx *ctx = reduction->bucket->ctx;
+    struct progress *at = direction == PACK ? &reduction->sent : &reduction->received;
     for (size_t done = 0; done < bytes && is_healthy(ctx);) {
-        struct parcel parcel = conveyor->parcels[at->parcel];
-        size_t left = parcel.bytes - at->offset, piece = left < bytes - done ? left : bytes - done;
-        char *inside = conveyor->bucket->buffer->data + done, *outside = parcel.data + at->offset;
+        struct piece piece = reduction->pieces[at->piece];
+        size_t left = piece.bytes - at->offset, taken = left < bytes - done ? left : bytes - done;
+        char *inside = reduction->bucket->buffer->data + done, *outside = piece.data + at->offset;
         if (direction == UNPACK)
-            copy_regardless(ctx, outside, inside, piece);
-        else if (!conveyor->is_muted)
-            copy_regardless(ctx, inside, outside, piece);
-        done += piece;
-        at->parcel += piece == left;
-        at->offset = piece == left ? 0 : at->offset + piece;
+            copy_regardless(ctx, outside, inside, taken);
+        else if (!reduction->is_muted)
+            copy_regardless(ctx, inside, outside, taken);
+        done += taken;
+        at->piece += taken == left;
+        at->offset = taken == left ? 0 : at->offset + taken;
     }
 }
 
-static void receive(struct conveyor *conveyor) {
-    bucket_receive(conveyor->bucket);
-    carry(conveyor, UNPACK, conveyor->bytes_away);
-    conveyor->bytes_away = 0;
+static void receive(struct all_reduce *reduction) {
+    bucket_receive(reduction->bucket);
+    copy_pieces(reduction, UNPACK, reduction->bytes_away);
+    reduction->bytes_away = 0;
 }
 
-static void send(struct conveyor *conveyor, size_t bytes) {
-    struct bucket *bucket = conveyor->bucket;
-    receive(conveyor);
-    int first = conveyor->sent.parcel;
-    if (conveyor->is_muted && bytes > 0)
+static void send(struct all_reduce *reduction, size_t bytes) {
+    struct bucket *bucket = reduction->bucket;
+    receive(reduction);
+    int first = reduction->sent.piece;
+    if (reduction->is_muted && bytes > 0)
         launch_fill(bucket->ctx, &(struct fill_args){.dtype = NEAP_U8,
                                                      .count = (int64_t)bytes,
                                                      .out = bucket->buffer->data});
-    carry(conveyor, PACK, bytes);
-    struct cargo cargo = {.dtype = conveyor->dtype, .bytes = bytes};
-    if (conveyor->marks) {
-        cargo.marks = conveyor->marks + first;
-        cargo.mark_count = conveyor->sent.parcel - first;
+    copy_pieces(reduction, PACK, bytes);
+    struct payload payload = {.dtype = reduction->dtype, .bytes = bytes};
+    if (reduction->marks) {
+        payload.marks = reduction->marks + first;
+        payload.mark_count = reduction->sent.piece - first;
     }
-    bucket_send(bucket, cargo);
-    conveyor->bytes_waiting -= bytes;
-    conveyor->bytes_away = bytes;
+    bucket_send(bucket, payload);
+    reduction->bytes_waiting -= bytes;
+    reduction->bytes_away = bytes;
 }
 
-bool conveyor_step(struct conveyor *conveyor) {
-    size_t bucketful = conveyor->bucket->buffer->bytes;
-    bool is_due = conveyor->bytes_waiting >= bucketful && is_healthy(conveyor->bucket->ctx);
+bool all_reduce_step(struct all_reduce *reduction) {
+    size_t bucketful = reduction->bucket->buffer->bytes;
+    bool is_due = reduction->bytes_waiting >= bucketful && is_healthy(reduction->bucket->ctx);
     if (is_due)
-        send(conveyor, bucketful);
+        send(reduction, bucketful);
     else
-        bucket_advance(conveyor->bucket);
+        bucket_advance(reduction->bucket);
     return is_due;
 }
 
-void conveyor_finish(struct conveyor *conveyor) {
-    while (conveyor_step(conveyor))
+void all_reduce_finish(struct all_reduce *reduction) {
+    while (all_reduce_step(reduction))
         continue;
-    send(conveyor, conveyor->bytes_waiting);
-    receive(conveyor);
-    free(conveyor->parcels);
-    conveyor->parcels = NULL;
+    send(reduction, reduction->bytes_waiting);
+    receive(reduction);
+    free(reduction->pieces);
+    reduction->pieces = NULL;
 }

@@ -19,21 +19,22 @@ struct bucket {
 void bucket_open(neap_ctx *ctx, struct bucket *bucket, size_t bytes);
 void bucket_close(struct bucket *bucket);
 
-/* Finds the best route. For use after a good meeting, with room for a number from each rank. */
+/* Finds the best route. For use after a good status exchange, with room for a number from each
+ * rank. */
 void bucket_connect(struct bucket *bucket, int64_t *numbers);
 
 /* What a bucket carries: its first `bytes`, and marks on the host, of which each rank gets the
  * largest at once. */
-struct cargo {
+struct payload {
     neap_dtype dtype;
     size_t bytes;
     uint8_t *marks;
     int mark_count;
 };
 
-/* Sending is a meeting, and comes after the kernels that fill the bucket. Receiving waits for the
- * sums, and must come before any other meeting, even under an error. A playback repeats both. */
-void bucket_send(struct bucket *bucket, struct cargo cargo);
+/* Sending exchanges a status, and comes after the kernels that fill the bucket. Receiving waits for
+ * the sums, and must come before any other status exchange, even under an error. */
+void bucket_send(struct bucket *bucket, struct payload payload);
 void bucket_receive(struct bucket *bucket);
 
 /* Keeps it moving, and never waits. */

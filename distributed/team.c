@@ -29,7 +29,7 @@ neap_team *neap_join(void) {
 
 void neap_leave(neap_team *team) {
     if (team && team->transport)
-        team->calls->close(team->transport, meet_to_part(team, OCCASION_LEAVING));
+        team->calls->close(team->transport, status_all_reduce_until(team, STAGE_LEAVING));
     if (team != &unallocated)
         free(team);
 }
@@ -39,7 +39,7 @@ const char *neap_team_message(const neap_team *team) {
 }
 
 neap_team *neap_context_team(const neap_ctx *ctx) {
-    return ctx ? ctx->team : NULL;
+    return ctx ? team_of(ctx) : NULL;
 }
 
 int neap_team_rank(const neap_team *team) {
@@ -70,7 +70,7 @@ static int share_of_threads(const struct transport *transport) {
 }
 
 bool team_admit(neap_ctx *ctx, struct device_request *request) {
-    const neap_team *team = ctx->team;
+    const neap_team *team = team_of(ctx);
     if (team && team->failure[0] != '\0')
         return fail(ctx, NEAP_ERROR_DEVICE, "%s", team->failure);
     if (!has_peers(ctx))

@@ -4,7 +4,7 @@
 
 #include "distributed/transport.h"
 #include "neap/team.h"
-#include "runtime/context.h"
+#include "reversible/engine/range.h"
 
 struct neap_team {
     int rank, size;
@@ -16,8 +16,23 @@ struct neap_team {
     char failure[2 * TRANSPORT_TEXT_BYTES];
 };
 
+/* This folder's part of a context. */
+struct team_context {
+    struct stack_context base;
+    neap_team *team;       /* or NULL */
+    uint64_t shared_error; /* the count of the context's errors when the others last heard of one */
+};
+
+static inline struct team_context *team_context_of(const neap_ctx *ctx) {
+    return (struct team_context *)ctx;
+}
+
+static inline neap_team *team_of(const neap_ctx *ctx) {
+    return team_context_of(ctx)->team;
+}
+
 static inline bool has_peers(const neap_ctx *ctx) {
-    return ctx->team && ctx->team->size > 1;
+    return team_of(ctx) && team_of(ctx)->size > 1;
 }
 
 /* Gives a new context its rank's part of the batch and of the machine. Fails if its team has. */

@@ -186,7 +186,7 @@ static void require_room(const struct replacement *file, int64_t bytes) {
         FAIL_FILE(file, "will take %" PRId64 " bytes, but its disk has room for %.0f", bytes, room);
 }
 
-void replacement_rehearse(neap_ctx *ctx, const char *path, enum link_rule rule, int64_t bytes) {
+void replacement_check(neap_ctx *ctx, const char *path, enum link_rule rule, int64_t bytes) {
     struct replacement file = {.ctx = ctx, .path = path, .descriptor = -1};
     struct stat old;
     /* Opening and closing a pipe would end its reader's input. */

@@ -32,6 +32,6 @@ bool replacement_overwrite(struct replacement *file, int64_t offset, const void 
 void replacement_finish(struct replacement *file);
 
 /* Fails if replacement_begin would, or if the disk has no room for `bytes`. Leaves no trace. */
-void replacement_rehearse(neap_ctx *ctx, const char *path, enum link_rule rule, int64_t bytes);
+void replacement_check(neap_ctx *ctx, const char *path, enum link_rule rule, int64_t bytes);
 
 #endif

@@ -1,7 +1,6 @@
 /* Moving averages of weights, held in a tree of modules that mirrors the model. */
 #include "layers/average.h"
 
-#include "capture/graph.h"
 #include "layers/tree/tree.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
@@ -17,11 +16,11 @@ DEFINE_OPTIONS(moving_average, NEAP_MOVING_AVERAGE_OPTIONS)
 struct average {
     neap_layer *model;
     double decay;
-    bool is_swapped;
+    struct tracked swaps;
 };
 
-static const struct layer_type average_type = {"moving_average", sizeof(struct average), NULL,
-                                               NULL};
+static const struct layer_type average_type = {.name = "moving_average",
+                                               .data_bytes = sizeof(struct average)};
 
 static void mirror(neap_layer *copy, const neap_layer *model) {
     for (int i = 0; i < model->member_count; i++)
@@ -46,6 +45,7 @@ neap_layer *neap_moving_average_with(neap_layer *parent, const char *name, neap_
     if (!layer)
         return NULL;
     *(struct average *)layer->data = (struct average){.model = model, .decay = options.decay};
+    layer->settings_bytes = offsetof(struct average, swaps);
     layer->setting = (struct setting){.name = "updates", .high = INT_MAX};
     mirror(layer, model);
     return layer_finish(layer);
@@ -119,7 +119,8 @@ static bool change_all(const neap_layer *average, pair_change *change, double sh
 }
 
 bool is_swapped_average(const neap_layer *layer) {
-    return layer->type == &average_type && ((const struct average *)layer->data)->is_swapped;
+    return layer->type == &average_type &&
+           tracked_get(layer->ctx, &((const struct average *)layer->data)->swaps) % 2 == 1;
 }
 
 /* NULL after an error. */
@@ -127,10 +128,7 @@ static struct average *average_of(const neap_layer *layer) {
     if (layer_healthy_context(layer) && layer->type != &average_type)
         fail_at(layer->ctx, layer->path, NEAP_ERROR_ARGUMENT, "a %s is not a moving average",
                 layer->type->name);
-    if (!layer_healthy_context(layer))
-        return NULL;
-    transcript_spoil(layer->ctx); /* the count and the swap are the host's */
-    return layer->data;
+    return layer_healthy_context(layer) ? layer->data : NULL;
 }
 
 static neap_status status_of(const neap_layer *layer) {
@@ -139,23 +137,23 @@ static neap_status status_of(const neap_layer *layer) {
 
 neap_status neap_update_average(neap_layer *average) {
     const struct average *self = average_of(average);
-    if (self && self->is_swapped)
+    if (self && is_swapped_average(average))
         fail_at(average->ctx, average->path, NEAP_ERROR_ARGUMENT,
                 "the model holds the average: call neap_swap_average again before an update");
-    if (!self || self->is_swapped)
+    if (!self || is_swapped_average(average))
         return status_of(average);
     /* The newest of n terms has 1 / (1 + decay + .. + decay^(n - 1)) of their weight. */
-    int *updates = &average->setting.value;
-    double terms = *updates + 1.0;
+    int64_t updates = tracked_get(average->ctx, &average->setting.value);
+    double terms = (double)updates + 1;
     double share = self->decay < 1 ? (1 - self->decay) / (1 - pow(self->decay, terms)) : 1 / terms;
     if (change_all(average, blend, share))
-        *updates += *updates < INT_MAX;
+        tracked_set(average->ctx, &average->setting.value, updates + (updates < INT_MAX));
     return status_of(average);
 }
 
 neap_status neap_swap_average(neap_layer *average) {
     struct average *self = average_of(average);
     if (self && change_all(average, exchange, 0))
-        self->is_swapped = !self->is_swapped;
+        tracked_set(average->ctx, &self->swaps, tracked_get(average->ctx, &self->swaps) + 1);
     return status_of(average);
 }

@@ -15,8 +15,8 @@ static void run_callback(neap_layer *layer, const neap_tensor *inputs, int count
     callback->forward(layer, inputs, outputs, callback->user);
 }
 
-static const struct layer_type callback_type = {"callback", sizeof(struct callback), run_callback,
-                                                NULL};
+static const struct layer_type callback_type = {
+    .name = "callback", .data_bytes = sizeof(struct callback), .forward = run_callback};
 
 neap_layer *neap_callback_with(neap_layer *parent, const char *name, neap_forward *forward,
                                const neap_callback_options *given) {
@@ -44,8 +44,9 @@ static void run_activation(neap_layer *layer, const neap_tensor *inputs, int cou
     outputs[0] = (*function)(inputs[0]);
 }
 
-static const struct layer_type activation_type = {"activation", sizeof(neap_activation_function *),
-                                                  run_activation, NULL};
+static const struct layer_type activation_type = {.name = "activation",
+                                                  .data_bytes = sizeof(neap_activation_function *),
+                                                  .forward = run_activation};
 
 neap_layer *neap_activation(neap_layer *parent, const char *name,
                             neap_activation_function *function) {

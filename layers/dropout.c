@@ -9,7 +9,8 @@ static void forward(neap_layer *layer, const neap_tensor *inputs, int count, nea
         is_active ? neap_apply_dropout(inputs[0], *rate, neap_call_key(layer->ctx)) : inputs[0];
 }
 
-static const struct layer_type dropout_type = {"dropout", sizeof(double), forward, NULL};
+static const struct layer_type dropout_type = {
+    .name = "dropout", .data_bytes = sizeof(double), .forward = forward};
 
 neap_layer *neap_dropout(neap_layer *parent, const char *name, double rate) {
     if (!(rate >= 0 && rate <= 1))

@@ -12,7 +12,8 @@ static void forward(neap_layer *layer, const neap_tensor *inputs, int count, nea
     outputs[0] = neap_apply_embedding(inputs[0], *table);
 }
 
-static const struct layer_type embedding_type = {"embedding", sizeof(neap_tensor), forward, NULL};
+static const struct layer_type embedding_type = {
+    .name = "embedding", .data_bytes = sizeof(neap_tensor), .forward = forward};
 
 neap_layer *neap_embedding_with(neap_layer *parent, const char *name, int64_t rows, int64_t width,
                                 const neap_embedding_options *given) {

@@ -24,7 +24,8 @@ static void forward(neap_layer *layer, const neap_tensor *inputs, int count, nea
         outputs[0] = neap_add(outputs[0], adapt(&linear->adapter, inputs[0]));
 }
 
-static const struct layer_type linear_type = {"linear", sizeof(struct linear), forward, NULL};
+static const struct layer_type linear_type = {
+    .name = "linear", .data_bytes = sizeof(struct linear), .forward = forward};
 
 struct linear *linear_of(const neap_layer *layer) {
     return layer && layer->type == &linear_type ? layer->data : NULL;

@@ -51,9 +51,10 @@ static void accuracy(neap_layer *layer, const neap_tensor *inputs, int count,
     outputs[0] = add_batch(layer->data, as_f64(neap_equal(chosen, targets)), counted, inputs[2]);
 }
 
-static const struct layer_type mean_type = {"mean_metric", sizeof(struct metric), mean, NULL};
-static const struct layer_type accuracy_type = {"accuracy_metric", sizeof(struct metric), accuracy,
-                                                NULL};
+static const struct layer_type mean_type = {
+    .name = "mean_metric", .data_bytes = sizeof(struct metric), .forward = mean};
+static const struct layer_type accuracy_type = {
+    .name = "accuracy_metric", .data_bytes = sizeof(struct metric), .forward = accuracy};
 
 static neap_layer *build(const struct layer_type *type, int inputs, neap_layer *parent,
                          const char *name) {

@@ -6,7 +6,8 @@
 
 DEFINE_OPTIONS(mlp, NEAP_MLP_OPTIONS)
 
-static const struct layer_type mlp_type = {"mlp", 0, sequential_forward, sequential_signature};
+static const struct layer_type mlp_type = {
+    .name = "mlp", .forward = sequential_forward, .derive_signature = sequential_signature};
 
 struct gated_mlp {
     neap_layer *gate, *up;
@@ -24,8 +25,10 @@ static void gated_forward(neap_layer *layer, const neap_tensor *inputs, int coun
     outputs[0] = branch_call_after(mlp->up, neap_scope_return(scope, hidden));
 }
 
-static const struct layer_type gated_type = {"gated_mlp", sizeof(struct gated_mlp), gated_forward,
-                                             sequential_signature};
+static const struct layer_type gated_type = {.name = "gated_mlp",
+                                             .data_bytes = sizeof(struct gated_mlp),
+                                             .forward = gated_forward,
+                                             .derive_signature = sequential_signature};
 
 neap_layer *neap_mlp_with(neap_layer *parent, const char *name, int64_t width, int64_t hidden,
                           const neap_mlp_options *given) {

@@ -28,8 +28,10 @@ static void forward(neap_layer *layer, const neap_tensor *inputs, int count, nea
         outputs[0] = neap_apply_rms_norm(inputs[0], norm->scale, norm->eps);
 }
 
-static const struct layer_type layer_norm_type = {"layer_norm", sizeof(struct norm), forward, NULL};
-static const struct layer_type rms_norm_type = {"rms_norm", sizeof(struct norm), forward, NULL};
+static const struct layer_type layer_norm_type = {
+    .name = "layer_norm", .data_bytes = sizeof(struct norm), .forward = forward};
+static const struct layer_type rms_norm_type = {
+    .name = "rms_norm", .data_bytes = sizeof(struct norm), .forward = forward};
 
 static neap_layer *build(const struct layer_type *type, neap_layer *parent, const char *name,
                          int64_t width, const neap_norm_options *given) {

@@ -33,15 +33,15 @@ static struct update_settings settings_of(const neap_optim *optim) {
         .fault = fault_target(optim->ctx).record};
 }
 
-/* A trainee as the two kernels want it. A sparse gradient has fewer elements than its weight. */
+/* A parameter as the two kernels want it. A sparse gradient has fewer elements than its weight. */
 struct entry {
     struct update_item item;
     int64_t gradient_count;
 };
 
 static struct entry entry_for(const struct update_settings *settings,
-                              const struct trainee *trainee) {
-    const struct tensor *gradient = trainee->gradient;
+                              const struct parameter_state *parameter) {
+    const struct tensor *gradient = parameter->gradient;
     struct tensor *slots = NULL;
     if (!is_sparse(gradient))
         gradient = tensor_dense(gradient);
@@ -49,16 +49,16 @@ static struct entry entry_for(const struct update_settings *settings,
         gradient = sparse_to_dense(gradient);
     else
         gradient = sparse_coalesce(gradient, &slots);
-    return (struct entry){{.count = trainee->weight->count,
-                           .width = slots ? trainee->weight->shape.dims[1] : 0,
+    return (struct entry){{.count = parameter->weight->count,
+                           .width = slots ? parameter->weight->shape.dims[1] : 0,
                            .gradient = tensor_data(gradient),
                            .slots = tensor_data(slots),
-                           .weight = tensor_data(trainee->weight),
-                           .first_moment = tensor_data(trainee->state[STATE_FIRST]),
-                           .second_moment = tensor_data(trainee->state[STATE_SECOND]),
-                           .updates = tensor_data(trainee->state[STATE_UPDATES]),
-                           .lr_scale = trainee->lr_scale,
-                           .weight_decay = trainee->weight_decay},
+                           .weight = tensor_data(parameter->weight),
+                           .first_moment = tensor_data(parameter->state[STATE_FIRST]),
+                           .second_moment = tensor_data(parameter->state[STATE_SECOND]),
+                           .updates = tensor_data(parameter->state[STATE_UPDATES]),
+                           .lr_scale = parameter->lr_scale,
+                           .weight_decay = parameter->weight_decay},
                           gradient ? gradient->count : 0};
 }
 
@@ -92,7 +92,7 @@ static void launch_factored(const struct update_settings *settings, const struct
 
 /* All are measured before any is applied, for clipping and so that one bad gradient stops all. */
 void launch_updates(const neap_optim *optim, struct update_tally *tally, const int64_t *steps_done,
-                    struct trainee *const *trainees, int count) {
+                    struct parameter_state *const *parameters, int count) {
     neap_ctx *ctx = optim->ctx;
     struct entry *entries = count > 0 ? host_allocate(ctx, (size_t)count, sizeof *entries) : NULL;
     if (!entries)
@@ -102,14 +102,14 @@ void launch_updates(const neap_optim *optim, struct update_tally *tally, const i
     args.settings.tally = tally;
     args.settings.steps_done = steps_done;
     for (int i = 0; i < count; i++)
-        entries[i] = entry_for(&args.settings, trainees[i]);
+        entries[i] = entry_for(&args.settings, parameters[i]);
 
     launch_in_batches(ctx, MEASURE, &args, entries, count);
     if (args.settings.rule != UPDATE_ADAFACTOR)
         launch_in_batches(ctx, APPLY, &args, entries, count);
     else
         for (int i = 0; i < count; i++)
-            launch_factored(&args.settings, &entries[i].item, trainees[i]->weight);
+            launch_factored(&args.settings, &entries[i].item, parameters[i]->weight);
     scope_close(ctx, scope);
     free(entries);
 }

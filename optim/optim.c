@@ -1,86 +1,79 @@
-/* Makes optimizers, and sorts their parameters into groups. */
+/* Sets optimizers up, and sorts their parameters into groups. */
 #include "optim/optim.h"
 
 #include "autodiff/variable.h"
-#include "distributed/exchange.h"
-#include "distributed/status.h"
 #include "layers/tree/pattern.h"
 #include "layers/tree/tree.h"
+#include "runtime/hash.h"
 #include "runtime/options.h"
-#include "tensor/call.h"
-#include "train/weighting.h"
 
 #include <stdlib.h>
 
 DEFINE_OPTIONS(group, NEAP_GROUP_OPTIONS)
 
-static void add_trainee(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+static void add_parameter(const char *name, neap_tensor weight, bool is_parameter, void *user) {
     neap_optim *optim = user;
     if (!is_parameter || !is_healthy(optim->ctx))
         return;
-    struct trainee *trainees =
-        host_grow(optim->ctx, optim->trainees, (size_t)optim->trainee_count, sizeof *trainees);
-    if (!trainees)
+    struct parameter_state *parameters = host_grow(
+        optim->ctx, optim->parameters, (size_t)optim->parameter_count, sizeof *parameters);
+    if (!parameters)
         return;
-    optim->trainees = trainees;
-    struct trainee *trainee = &trainees[optim->trainee_count++];
-    *trainee = (struct trainee){.name = host_duplicate(optim->ctx, name),
-                                .weight = resolve(weight, "optimizer"),
-                                .lr_scale = 1,
-                                .weight_decay = optim->options.weight_decay};
+    optim->parameters = parameters;
+    struct parameter_state *parameter = &parameters[optim->parameter_count++];
+    *parameter = (struct parameter_state){.name = host_duplicate(optim->ctx, name),
+                                          .weight = resolve(weight, "optimizer"),
+                                          .lr_scale = 1,
+                                          .weight_decay = optim->options.weight_decay};
     /* Now, while the arena has no activations for them to land between. */
-    if (needs_gradient(trainee->weight))
-        trainee_reserve(optim, trainee);
+    if (needs_gradient(parameter->weight))
+        parameter_reserve(optim, parameter);
 }
 
-static void optim_destroy(struct resource *resource) {
-    neap_optim *optim = CONTAINER_OF(resource, neap_optim, resource);
-    for (int i = 0; i < optim->trainee_count; i++) {
-        free(optim->trainees[i].name);
-        trainee_release_state(&optim->trainees[i]);
-    }
-    tensor_release(optim->sums);
-    snapshot_free(&optim->snapshot);
-    exchange_free(optim->exchange);
-    free(optim->trainees);
-    free(optim->order);
-    free(optim);
-}
-
-static neap_optim *optim_new(neap_layer *layer, const neap_optim_options *options) {
-    neap_ctx *ctx = layer->ctx;
-    neap_optim *optim = host_allocate(ctx, 1, sizeof *optim);
-    if (!optim)
-        return NULL;
-    optim->ctx = ctx;
+void optim_open(neap_optim *optim, neap_layer *layer, const neap_optim_options *options) {
+    neap_ctx *ctx = optim->ctx = layer->ctx;
     optim->layer = layer;
     if (optim_read_options(ctx, options, &optim->options))
-        neap_visit(layer, add_trainee, optim);
+        neap_visit(layer, add_parameter, optim);
     optim->first_lr = optim->options.lr;
-    if (optim->trainee_count == 0)
+    optim->needs_first_reads = optim->options.update_in_backward;
+    if (optim->parameter_count == 0)
         fail_at(ctx, layer->path, NEAP_ERROR_ARGUMENT, "there are no parameters here to train");
-    optim->order = host_allocate(ctx, (size_t)optim->trainee_count, sizeof(struct trainee *));
-    optim->sums = tensor_adopt(weighting_new_sums(ctx));
-    if (mirror_open(ctx, &optim->mirror, &optim->ledger, sizeof optim->ledger))
-        agree_on_optimizer(optim);
-    if (!is_healthy(ctx)) {
-        mirror_close(ctx, &optim->mirror);
-        optim_destroy(&optim->resource);
-        return NULL;
-    }
-    for (int i = 0; i < optim->trainee_count; i++)
-        variable_set_optimized(node_of(optim->trainees[i].weight));
-    optim->parameters_checked = ctx->tree->parameters_made;
-    context_own(ctx, &optim->resource, optim_destroy);
-    return optim;
+    optim->order =
+        host_allocate(ctx, (size_t)optim->parameter_count, sizeof(struct parameter_state *));
+    mirror_open(ctx, &optim->mirror, &optim->ledger, sizeof optim->ledger);
 }
 
-neap_optim *neap_optim_with(neap_layer *layer, const neap_optim_options *options) {
-    struct call call = {.op = "the optimizer", .ctx = neap_layer_context(layer)};
-    neap_optim *optim = call_begin(&call) ? optim_new(layer, options) : NULL;
-    call_end_status(&call);
-    share_error(call.ctx);
-    return optim;
+/* The rate is left out, since each update reads it afresh. */
+static uint64_t hash_optim(const struct resource *resource, uint64_t hash) {
+    const neap_optim *optim = CONTAINER_OF(resource, neap_optim, resource);
+    neap_optim_options options;
+    memcpy(&options, &optim->options, sizeof options);
+    options.lr = 0;
+    hash = hash_bytes(hash, &options, sizeof options);
+    size_t first = offsetof(struct parameter_state, lr_scale),
+           end = offsetof(struct parameter_state, gradient);
+    for (int i = 0; i < optim->parameter_count; i++)
+        hash = hash_bytes(hash, (const char *)&optim->parameters[i] + first, end - first);
+    return hash;
+}
+
+void optim_commit(neap_optim *optim, void (*destroy)(struct resource *resource)) {
+    for (int i = 0; i < optim->parameter_count; i++)
+        variable_set_optimized(node_of(optim->parameters[i].weight));
+    optim->parameters_checked = tree_of(optim->ctx)->parameters_made;
+    context_own(optim->ctx, &optim->resource, destroy);
+    optim->resource.hash_settings = hash_optim;
+}
+
+void optim_close(neap_optim *optim) {
+    mirror_close(optim->ctx, &optim->mirror);
+    for (int i = 0; i < optim->parameter_count; i++) {
+        free(optim->parameters[i].name);
+        parameter_release_state(&optim->parameters[i]);
+    }
+    free(optim->parameters);
+    free(optim->order);
 }
 
 static bool check_setting(neap_ctx *ctx, const char *name, double value) {
@@ -96,20 +89,19 @@ int neap_group_with(neap_optim *optim, const char *pattern, const neap_group_opt
         !check_setting(optim->ctx, "weight_decay", options.weight_decay))
         return 0;
     int matches = 0;
-    for (int i = 0; i < optim->trainee_count; i++) {
-        struct trainee *trainee = &optim->trainees[i];
-        if (!pattern_matches(pattern, trainee->name))
+    for (int i = 0; i < optim->parameter_count; i++) {
+        struct parameter_state *parameter = &optim->parameters[i];
+        if (!pattern_matches(pattern, parameter->name))
             continue;
         matches++;
         if (options.lr_scale != NEAP_UNCHANGED)
-            trainee->lr_scale = options.lr_scale;
+            parameter->lr_scale = options.lr_scale;
         if (options.weight_decay != NEAP_UNCHANGED)
-            trainee->weight_decay = options.weight_decay;
+            parameter->weight_decay = options.weight_decay;
     }
-    optim->ctx->revision++;
     if (matches == 0)
         fail(optim->ctx, NEAP_ERROR_ARGUMENT,
              "no parameter matches the pattern '%s'; their names are like '%s'",
-             pattern ? pattern : "", optim->trainees[0].name);
+             pattern ? pattern : "", optim->parameters[0].name);
     return matches;
 }

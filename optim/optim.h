@@ -3,10 +3,7 @@
 #define NEAP_OPTIM_OPTIM_H
 
 #include "autodiff/backward.h"
-#include "neap/capture.h"
-#include "runtime/context.h"
-#include "tensor/digest.h"
-#include "train/snapshot.h"
+#include "neap/optim.h"
 
 /* A parameter's state. It counts its own updates, since a frozen or unused one falls behind. */
 enum { STATE_UPDATES, STATE_FIRST, STATE_SECOND, STATE_PARTS };
@@ -14,10 +11,10 @@ enum { STATE_UPDATES, STATE_FIRST, STATE_SECOND, STATE_PARTS };
 enum { NOT_LAUNCHED = -1 };
 
 /* One parameter under the optimizer's care. */
-struct trainee {
+struct parameter_state {
     char *name;
     struct tensor *weight, *state[STATE_PARTS];
-    double lr_scale, weight_decay;
+    double lr_scale, weight_decay; /* all from here to `gradient` counts as a setting */
     const struct tensor *gradient; /* only while its update is being launched */
     int place;                     /* among the updates that the step has launched */
     bool has_history;              /* its state is no longer all zeros */
@@ -34,36 +31,33 @@ struct neap_optim {
     neap_ctx *ctx;
     neap_layer *layer;
     neap_optim_options options;
-    double first_lr;           /* before any neap_set_lr */
-    struct exchange *exchange; /* NULL unless there are other ranks */
-    struct trainee *trainees;
-    int trainee_count;
+    double first_lr; /* before any neap_set_lr */
+    struct parameter_state *parameters;
+    int parameter_count;
 
-    /* The trainees in the order in which their gradients are complete, and how far a step is. */
-    struct trainee **order;
+    /* The parameters in the order in which their gradients are complete, and how far a step is. */
+    struct parameter_state **order;
     int settled, launched;
     struct backward_listener listener;
+    bool needs_first_reads; /* of the weights, to tell when their gradients are complete */
+    bool is_in_backward;    /* and gradients are being settled */
 
     struct mirror mirror;
     struct ledger ledger;
     double gradient_norm;
-    int64_t applied, skipped;
+    struct tracked applied, skipped;
     int idle_steps;             /* in a row, that changed no weight */
     int64_t parameters_checked; /* how many the tree had made when none lacked an optimizer */
-
-    int64_t examples; /* whose gradients are waiting, as long as the tape is in this epoch */
-    uint64_t epoch;
-    struct tensor *sums;      /* over those examples, for weighting.h */
-    struct snapshot snapshot; /* of the layers' state before them */
-    double batch_loss;        /* of the last whole batch */
-
-    /* Of the running step. They are here because a captured step's replays write them too. */
-    double loss, mean_loss; /* the part's, and the batch's once its last part has run */
-    bool has_run_backward;
 };
 
 #define WHY_NOT_IN_PARTS \
     "every gradient must be kept from one micro-batch to the next, so nothing would be saved"
+
+/* optim.c. Sets up a zeroed optimizer, which must be closed even if that fails. Once all else has
+ * worked, optim_commit hands it to the context. */
+void optim_open(neap_optim *optim, neap_layer *layer, const neap_optim_options *options);
+void optim_commit(neap_optim *optim, void (*destroy)(struct resource *resource));
+void optim_close(neap_optim *optim);
 
 /* options.c. Fails on a senseless option. */
 bool optim_read_options(neap_ctx *ctx, const neap_optim_options *given,
@@ -81,23 +75,24 @@ struct state_part state_part_for(const neap_optim_options *options, const struct
 enum moment_format moment_format_of(const neap_optim_options *options);
 
 /* Whether it has elements, and gathers a gradient. */
-bool trainee_is_trained(const struct trainee *trainee);
+bool parameter_is_trained(const struct parameter_state *parameter);
 
-/* Allocates what the trainee lacks of its state, and of a gradient that stays between steps. */
-bool trainee_reserve(const neap_optim *optim, struct trainee *trainee);
-void trainee_release_state(struct trainee *trainee);
+/* Allocates what the parameter lacks of its state, and of a gradient that stays between steps. */
+bool parameter_reserve(const neap_optim *optim, struct parameter_state *parameter);
+void parameter_release_state(struct parameter_state *parameter);
 
 /* For a checkpoint: allocates the state alone, and makes what there is of it as new. */
-void trainee_reserve_state(const neap_optim *optim, struct trainee *trainee);
-void trainee_clear_state(struct trainee *trainee);
+void parameter_reserve_state(const neap_optim *optim, struct parameter_state *parameter);
+void parameter_clear_state(struct parameter_state *parameter);
 
 /* schedule.c */
+int64_t updates_done(const neap_optim *optim); /* with the skipped ones */
 struct schedule schedule_of(const neap_optim_options *options);
 
-/* launch.c. Queues the updates of trainees that each have a gradient and their state. The two
+/* launch.c. Queues the updates of parameters that each have a gradient and their state. The two
  * pointers are the device's. */
 void launch_updates(const neap_optim *optim, struct update_tally *tally, const int64_t *steps_done,
-                    struct trainee *const *trainees, int count);
+                    struct parameter_state *const *parameters, int count);
 
 /* update.c. An update has three parts. The first sends the device what is new in this step. The
  * second only queues kernels, which do nothing after a fault. After a synchronisation, the third
@@ -110,7 +105,7 @@ void update_abandon(neap_optim *optim);
 /* After update_finish: fails once several steps in a row have changed no weight. */
 void update_require_progress(neap_optim *optim);
 
-/* Launches the updates of the trainees that have a gradient, up to `end` in the order. */
+/* Launches the updates of the parameters that have a gradient, up to `end` in the order. */
 void update_settle(neap_optim *optim, int end);
 
 /* Has the next backward pass do as much of the second part as it can, until update_launch. */
@@ -123,29 +118,5 @@ void update_release(neap_optim *optim);
  * error once other gradients have been applied, which update_check raises. */
 bool update_was_skipped(const neap_optim *optim);
 bool update_check(neap_optim *optim);
-
-/* train_step.c: neap_train_part, played from the capture or recorded in it, unless that is NULL. */
-struct capture_inputs;
-struct step {
-    neap_optim *optim;
-    neap_loss_function *function;
-    void *user;
-    int64_t first, count, total;
-    neap_capture *capture;
-    const struct capture_inputs *inputs;
-    struct digest digest; /* of the loss's latest call in this step, or all zeros */
-};
-
-double take_step(struct step *step);
-
-/* How many of this process's examples have their gradients waiting. Accepts NULL. */
-int64_t examples_done(const neap_optim *optim);
-
-/* The parts of neap_train_step: how many a batch has, and which is next. Both accept NULL. */
-int64_t equal_parts(const neap_optim *optim);
-int64_t next_equal_part(const neap_optim *optim);
-
-/* Fails inside a layer or a loss, where weights and the step must hold still. */
-bool require_top_level(neap_ctx *ctx, const char *function);
 
 #endif

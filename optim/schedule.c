@@ -1,19 +1,19 @@
 /* The learning rate over time. */
 #include "optim/optim.h"
 
-#include "capture/graph.h"
-
 struct schedule schedule_of(const neap_optim_options *options) {
     return (struct schedule){options->warmup_steps, options->cosine_steps,
                              options->final_lr_fraction};
 }
 
+int64_t updates_done(const neap_optim *optim) {
+    return tracked_get(optim->ctx, &optim->applied) + tracked_get(optim->ctx, &optim->skipped);
+}
+
 double neap_lr(const neap_optim *optim) {
     if (!optim)
         return NAN;
-    transcript_spoil(optim->ctx); /* a playback would keep this step's */
-    return optim->options.lr *
-           schedule_factor(schedule_of(&optim->options), optim->applied + optim->skipped);
+    return optim->options.lr * schedule_factor(schedule_of(&optim->options), updates_done(optim));
 }
 
 void neap_set_lr(neap_optim *optim, double lr) {

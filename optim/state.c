@@ -2,7 +2,6 @@
 #include "optim/optim.h"
 
 #include "autodiff/variable.h"
-#include "budget/dry_run.h"
 #include "layers/tree/layer.h"
 
 enum moment_format moment_format_of(const neap_optim_options *options) {
@@ -38,50 +37,55 @@ struct state_part state_part_for(const neap_optim_options *options, const struct
                                NEAP_SHAPE(packed_bytes(moment_format_of(options), weight->count))};
 }
 
-bool trainee_is_trained(const struct trainee *trainee) {
-    return trainee->weight->count > 0 && variable_collects(node_of(trainee->weight));
+bool parameter_is_trained(const struct parameter_state *parameter) {
+    return parameter->weight->count > 0 && variable_collects(node_of(parameter->weight));
 }
 
-static void release_part(void *part) {
-    tensor_release(*(struct tensor **)part);
-    *(struct tensor **)part = NULL;
+static void release_part(struct tensor **part) {
+    tensor_release(*part);
+    *part = NULL;
 }
 
-static void reserve_part(const neap_optim *optim, struct trainee *trainee, int index) {
-    struct state_part part = state_part_for(&optim->options, trainee->weight, index);
-    if (!part.exists || trainee->state[index])
+static void take_back_part(neap_ctx *ctx, const struct undo *undo) {
+    release_part(undo->subject);
+}
+
+static void reserve_part(const neap_optim *optim, struct parameter_state *parameter, int index) {
+    struct state_part part = state_part_for(&optim->options, parameter->weight, index);
+    if (!part.exists || parameter->state[index])
         return;
-    rehearsal_defer(optim->ctx, release_part, (void *)&trainee->state[index]);
+    sandbox_add(optim->ctx,
+                (struct undo){.revert = take_back_part, .subject = &parameter->state[index]});
     struct tensor *zeros = tensor_fill(
         tensor_new_of_kind(optim->ctx, part.dtype, part.shape, NEAP_MEMORY_OPTIMIZER), 0);
-    trainee->state[index] = is_healthy(optim->ctx) ? tensor_adopt(zeros) : NULL;
+    parameter->state[index] = is_healthy(optim->ctx) ? tensor_adopt(zeros) : NULL;
 }
 
-void trainee_reserve_state(const neap_optim *optim, struct trainee *trainee) {
+void parameter_reserve_state(const neap_optim *optim, struct parameter_state *parameter) {
     for (int part = 0; part < STATE_PARTS; part++)
-        reserve_part(optim, trainee, part);
+        reserve_part(optim, parameter, part);
 }
 
-bool trainee_reserve(const neap_optim *optim, struct trainee *trainee) {
+bool parameter_reserve(const neap_optim *optim, struct parameter_state *parameter) {
     if (!optim->options.update_in_backward)
-        variable_reserve_gradient(node_of(trainee->weight));
-    trainee_reserve_state(optim, trainee);
+        variable_reserve_gradient(node_of(parameter->weight));
+    parameter_reserve_state(optim, parameter);
     return is_healthy(optim->ctx);
 }
 
-void trainee_clear_state(struct trainee *trainee) {
+void parameter_clear_state(struct parameter_state *parameter) {
     for (int part = 0; part < STATE_PARTS; part++) {
-        if (trainee->state[part]) {
-            trainee->state[part]->buffer->version++;
-            tensor_fill(trainee->state[part], 0);
+        if (parameter->state[part]) {
+            parameter->state[part]->buffer->version++;
+            tensor_fill(parameter->state[part], 0);
         }
     }
-    trainee->has_history = false;
+    parameter->has_history = false;
 }
 
-void trainee_release_state(struct trainee *trainee) {
+void parameter_release_state(struct parameter_state *parameter) {
     for (int part = 0; part < STATE_PARTS; part++)
-        release_part((void *)&trainee->state[part]);
+        release_part(&parameter->state[part]);
 }
 
 struct estimate {

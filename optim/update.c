@@ -3,85 +3,82 @@
 #include "optim/optim.h"
 
 #include "autodiff/variable.h"
-#include "capture/graph.h"
-#include "distributed/exchange.h"
-#include "distributed/status.h"
 #include "layers/tree/tree.h"
-#include "reversible/engine/retry.h"
+#include "reversible/engine/range.h"
 #include "tensor/call.h"
 
 #include <stdlib.h>
 
 /* A frozen parameter keeps only moments that it would miss when it is thawed. */
-static void economise(struct trainee *trainee) {
-    if (needs_gradient(trainee->weight))
+static void economise(struct parameter_state *parameter) {
+    if (needs_gradient(parameter->weight))
         return;
-    variable_free_gradient(node_of(trainee->weight));
-    if (!trainee->has_history)
-        trainee_release_state(trainee);
+    variable_free_gradient(node_of(parameter->weight));
+    if (!parameter->has_history)
+        parameter_release_state(parameter);
 }
 
 static void prepare(neap_ctx *ctx, void *data) {
     neap_optim *optim = *(neap_optim **)data;
     optim->settled = optim->launched = 0;
-    for (int i = 0; i < optim->trainee_count; i++) {
-        struct trainee *trainee = &optim->trainees[i];
-        optim->order[i] = trainee;
-        trainee->place = NOT_LAUNCHED;
-        if (optim->options.update_in_backward || optim->exchange)
-            watch_first_read(trainee->weight);
-        economise(trainee);
+    for (int i = 0; i < optim->parameter_count; i++) {
+        struct parameter_state *parameter = &optim->parameters[i];
+        optim->order[i] = parameter;
+        parameter->place = NOT_LAUNCHED;
+        if (optim->needs_first_reads)
+            watch_first_read(parameter->weight);
+        economise(parameter);
     }
-    optim->ledger = (struct ledger){.tally = {.lr = optim->options.lr},
-                                    .steps_done = optim->applied + optim->skipped};
+    optim->ledger =
+        (struct ledger){.tally = {.lr = optim->options.lr}, .steps_done = updates_done(optim)};
     mirror_upload(ctx, &optim->mirror);
 }
 
-/* A playback prepares afresh, and so brings the rate and the step to kernels that stay the same. */
+/* The rate and the step are on the device, so the kernels' arguments stay the same. */
 void update_prepare(neap_optim *optim) {
-    prepare(optim->ctx, &optim);
-    transcribe_cue(optim->ctx, prepare, &optim, sizeof(neap_optim *));
+    run_effect(optim->ctx,
+               (struct effect){.run = prepare, .data = &optim, .bytes = sizeof(neap_optim *)});
 }
 
 struct placing {
-    struct trainee *trainee;
+    struct parameter_state *parameter;
     int place;
 };
 
-static void place_trainee(neap_ctx *ctx, void *data) {
+static void place_parameter(neap_ctx *ctx, void *data) {
     const struct placing *placing = data;
-    (void)ctx;
-    placing->trainee->place = placing->place;
+    placing->parameter->place = placing->place;
 }
 
 void update_settle(neap_optim *optim, int end) {
     struct call call = {.op = "update", .ctx = optim->ctx};
-    struct trainee **due = optim->order + optim->settled;
+    struct parameter_state **due = optim->order + optim->settled;
     int count = 0;
     if (call_begin(&call)) {
         for (; optim->settled < end; optim->settled++) {
-            struct trainee *trainee = optim->order[optim->settled];
-            trainee->gradient =
-                trainee_is_trained(trainee) ? variable_gradient(node_of(trainee->weight)) : NULL;
-            if (!trainee->gradient || !trainee_reserve(optim, trainee))
+            struct parameter_state *parameter = optim->order[optim->settled];
+            parameter->gradient = parameter_is_trained(parameter)
+                                      ? variable_gradient(node_of(parameter->weight))
+                                      : NULL;
+            if (!parameter->gradient || !parameter_reserve(optim, parameter))
                 continue;
-            trainee->place = optim->launched++;
-            transcribe_cue(optim->ctx, place_trainee, &(struct placing){trainee, trainee->place},
-                           sizeof(struct placing));
+            struct placing placing = {parameter, optim->launched++};
+            RUN_EFFECT(optim->ctx, place_parameter, placing);
             optim->order[optim->settled] = due[count];
-            due[count++] = trainee;
+            due[count++] = parameter;
         }
         struct ledger *ledger = (void *)optim->mirror.buffer->data;
         launch_updates(optim, &ledger->tally, &ledger->steps_done, due, count);
     }
     call_end_status(&call);
-    for (int i = 0; optim->ctx->tape.listener && i < count; i++)
+    for (int i = 0; optim->is_in_backward && i < count; i++)
         variable_close(node_of(due[i]->weight));
 }
 
 /* The last to be read come first. Ties keep the tree's order, which qsort does not promise. */
-static int compare_trainees(const void *left, const void *right) {
-    const struct trainee *a = *(struct trainee *const *)left, *b = *(struct trainee *const *)right;
+static int compare_parameters(const void *left, const void *right) {
+    const struct parameter_state *a = *(struct parameter_state *const *)left,
+                                 *b = *(struct parameter_state *const *)right;
     uint64_t a_time = first_read(a->weight), b_time = first_read(b->weight);
     return a_time != b_time ? (a_time < b_time) - (a_time > b_time) : (a > b) - (a < b);
 }
@@ -89,16 +86,18 @@ static int compare_trainees(const void *left, const void *right) {
 static void settle_behind(struct backward_listener *listener, uint64_t time) {
     neap_optim *optim = CONTAINER_OF(listener, neap_optim, listener);
     int end = optim->settled;
-    while (end < optim->trainee_count && first_read(optim->order[end]->weight) >= time)
+    while (end < optim->parameter_count && first_read(optim->order[end]->weight) >= time)
         end++;
     if (end > optim->settled)
         update_settle(optim, end);
 }
 
 void update_during_backward(neap_optim *optim) {
-    qsort(optim->order, (size_t)optim->trainee_count, sizeof(struct trainee *), compare_trainees);
+    qsort(optim->order, (size_t)optim->parameter_count, sizeof(struct parameter_state *),
+          compare_parameters);
     optim->listener.reached = settle_behind;
-    optim->ctx->tape.listener = &optim->listener;
+    optim->is_in_backward = true;
+    backward_add_listener(optim->ctx, &optim->listener);
 }
 
 struct orphans {
@@ -120,7 +119,7 @@ static void find_orphan(const char *name, neap_tensor weight, bool is_parameter,
 }
 
 static void refuse_orphans(neap_optim *optim) {
-    int64_t made = optim->ctx->tree->parameters_made;
+    int64_t made = tree_of(optim->ctx)->parameters_made;
     if (optim->parameters_checked == made || !is_healthy(optim->ctx))
         return;
     struct orphans orphans = {optim, 0};
@@ -130,14 +129,15 @@ static void refuse_orphans(neap_optim *optim) {
 }
 
 void update_launch(neap_optim *optim) {
-    optim->ctx->tape.listener = NULL;
+    backward_remove_listener(optim->ctx, &optim->listener);
+    optim->is_in_backward = false;
     refuse_orphans(optim);
-    update_settle(optim, optim->trainee_count);
+    update_settle(optim, optim->parameter_count);
 }
 
 void update_release(neap_optim *optim) {
-    for (int i = 0; i < optim->trainee_count; i++) {
-        struct node *variable = node_of(optim->trainees[i].weight);
+    for (int i = 0; i < optim->parameter_count; i++) {
+        struct node *variable = node_of(optim->parameters[i].weight);
         variable_reopen(variable);
         if (optim->options.update_in_backward)
             variable_free_gradient(variable);
@@ -152,11 +152,11 @@ bool update_was_skipped(const neap_optim *optim) {
 
 bool update_check(neap_optim *optim) {
     int64_t applied = optim->ledger.tally.applied;
-    for (int i = 0; applied > 0 && update_was_skipped(optim) && i < optim->trainee_count; i++)
-        if (optim->trainees[i].place == applied)
+    for (int i = 0; applied > 0 && update_was_skipped(optim) && i < optim->parameter_count; i++)
+        if (optim->parameters[i].place == applied)
             fail(optim->ctx, NEAP_ERROR_NOT_FINITE,
                  "the gradient of %s, or of a parameter beside it, is not finite",
-                 optim->trainees[i].name);
+                 optim->parameters[i].name);
     return is_healthy(optim->ctx);
 }
 
@@ -169,33 +169,32 @@ static void note_change(const struct tensor *x, bool is_whole) {
 
 /* The kernels stop for good at the first trouble, so those that were applied are the first. */
 static void note_changes(neap_optim *optim, bool is_whole) {
-    for (int i = 0; i < optim->trainee_count; i++) {
-        struct trainee *trainee = &optim->trainees[i];
-        if (trainee->place == NOT_LAUNCHED || trainee->place >= optim->ledger.tally.applied)
+    for (int i = 0; i < optim->parameter_count; i++) {
+        struct parameter_state *parameter = &optim->parameters[i];
+        if (parameter->place == NOT_LAUNCHED || parameter->place >= optim->ledger.tally.applied)
             continue;
-        trainee->has_history = true;
-        note_change(trainee->weight, is_whole);
-        note_change(trainee->state[STATE_UPDATES], is_whole); /* stands for all the state */
+        parameter->has_history = true;
+        note_change(parameter->weight, is_whole);
+        note_change(parameter->state[STATE_UPDATES], is_whole); /* stands for all the state */
     }
 }
 
 void update_finish(neap_optim *optim) {
     note_changes(optim, true);
-    for (int i = 0; i < optim->trainee_count; i++)
-        variable_forget_gradient(node_of(optim->trainees[i].weight));
-    optim->examples = 0;
-    if (optim->ctx->rehearsal)
+    for (int i = 0; i < optim->parameter_count; i++)
+        variable_forget_gradient(node_of(optim->parameters[i].weight));
+    neap_ctx *ctx = optim->ctx;
+    if (ctx->sandbox)
         return;
-    bool is_applied = !update_was_skipped(optim);
-    optim->applied += is_applied;
-    optim->skipped += !is_applied;
+    struct tracked *count = update_was_skipped(optim) ? &optim->skipped : &optim->applied;
+    tracked_set(ctx, count, tracked_get(ctx, count) + 1);
     optim->gradient_norm = sqrt(optim->ledger.tally.square_sum);
-    finish_step(optim->ctx);
-    agreement_note_update(optim);
+    ranges_end_step(ctx);
+    neap_set_step(ctx, neap_step(ctx) + 1);
 }
 
 void update_require_progress(neap_optim *optim) {
-    if (is_dry(optim->ctx))
+    if (lacks_values(optim->ctx))
         return;
     optim->idle_steps = optim->ledger.tally.applied > 0 ? 0 : optim->idle_steps + 1;
     if (optim->idle_steps < NEAP_MAX_SKIPPED_UPDATES)
@@ -222,49 +221,15 @@ void update_abandon(neap_optim *optim) {
     size_t length = strlen(message);
     (void)snprintf(message + length, MESSAGE_BYTES - length,
                    "; the step is partly applied, to %d of %d parameters", applied,
-                   optim->trainee_count);
-}
-
-bool require_top_level(neap_ctx *ctx, const char *function) {
-    return is_healthy(ctx) &&
-           (ctx->frame == &ctx->top_frame ||
-            fail(ctx, NEAP_ERROR_ARGUMENT, "%s cannot be called from a layer or a loss", function));
-}
-
-static void update_now(neap_optim *optim) {
-    neap_ctx *ctx = optim->ctx;
-    agree_on_start(optim, 0);
-    update_prepare(optim);
-    exchange_start(optim, false);
-    exchange_finish(optim);
-    update_launch(optim);
-    context_synchronize(ctx);
-    agree_on_end(optim);
-    if (is_healthy(ctx)) {
-        update_finish(optim);
-        update_release(optim);
-        if (optim->launched > 0) /* a call without gradients only advances the schedule */
-            update_require_progress(optim);
-    } else {
-        update_abandon(optim);
-    }
-}
-
-neap_status neap_update(neap_optim *optim) {
-    if (!optim)
-        return NEAP_ERROR_ARGUMENT;
-    if (require_top_level(optim->ctx, "neap_update"))
-        update_now(optim);
-    share_error(optim->ctx);
-    return neap_error(optim->ctx);
+                   optim->parameter_count);
 }
 
 int64_t neap_applied_updates(const neap_optim *optim) {
-    return optim ? optim->applied : 0;
+    return optim ? tracked_get(optim->ctx, &optim->applied) : 0;
 }
 
 int64_t neap_skipped_updates(const neap_optim *optim) {
-    return optim ? optim->skipped : 0;
+    return optim ? tracked_get(optim->ctx, &optim->skipped) : 0;
 }
 
 double neap_gradient_norm(const neap_optim *optim) {

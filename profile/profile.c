@@ -12,7 +12,7 @@ enum { FIRST_SLOTS = 64 };
 /* Rows have their own copies of the layer's and the op's names, which are the user's. */
 struct profile {
     struct resource resource;
-    struct kernel_observer observer;
+    struct observer observer;
     neap_ctx *ctx;
     neap_profile_row *rows;
     size_t count;
@@ -96,7 +96,7 @@ static double seconds_between(int64_t start, int64_t end) {
     return 1e-9 * (double)(end - start);
 }
 
-static void saw_kernel(struct kernel_observer *observer, const struct kernel_run *run) {
+static void saw_kernel(struct observer *observer, const struct kernel_run *run) {
     struct profile *profile = CONTAINER_OF(observer, struct profile, observer);
     neap_profile_row call = {.phase = run->site.phase,
                              .layer = run->site.layer,
@@ -137,7 +137,6 @@ static struct profile *profile_new(neap_ctx *ctx) {
     if (!profile)
         return NULL;
     profile->ctx = ctx;
-    profile->observer.saw = saw_kernel;
     context_own(ctx, &profile->resource, profile_destroy);
     return profile;
 }
@@ -152,13 +151,14 @@ static void stop(struct profile *profile) {
 }
 
 void neap_set_profiling(neap_ctx *ctx, bool is_on) {
+    static const struct observer_type type = {.ran = saw_kernel};
     struct profile *profile = profile_of(ctx);
     if (profile)
         stop(profile);
     else if (is_on && is_healthy(ctx))
         profile = profile_new(ctx);
     if (profile && is_on)
-        observer_add(ctx, &profile->observer);
+        observer_add(ctx, &profile->observer, &type);
 }
 
 void neap_clear_profile(neap_ctx *ctx) {

@@ -20,7 +20,7 @@ static const char *const counter_names[] = {
 /* Times are nanoseconds since the trace began. */
 struct trace {
     struct resource resource;
-    struct kernel_observer observer;
+    struct observer observer;
     struct replacement file;
     char *path;
     int64_t origin, kernel_start, kernel_end;
@@ -97,7 +97,7 @@ static void end_phase(struct trace *trace) {
     put(trace, "}");
 }
 
-static void saw_kernel(struct kernel_observer *observer, const struct kernel_run *run) {
+static void saw_kernel(struct observer *observer, const struct kernel_run *run) {
     struct trace *trace = CONTAINER_OF(observer, struct trace, observer);
     const struct kernel_site *site = &run->site;
     trace->kernel_start = run->start - trace->origin;
@@ -157,8 +157,8 @@ neap_status neap_trace_begin(neap_ctx *ctx, const char *path) {
     }
     put_header(trace, ctx->device->name);
     trace->origin = clock_nanoseconds();
-    trace->observer = (struct kernel_observer){.saw = saw_kernel, .follows_arena = true};
-    observer_add(ctx, &trace->observer);
+    static const struct observer_type type = {.ran = saw_kernel, .needs_host_code = true};
+    observer_add(ctx, &trace->observer, &type);
     context_own(ctx, &trace->resource, trace_destroy);
     return NEAP_OK;
 }

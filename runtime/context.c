@@ -1,16 +1,13 @@
-/* Opens and closes contexts, and reports their memory. */
+/* Sets contexts up and takes them down, and reports their memory. */
 #include "runtime/context.h"
 
 #include "backends/kernels/math/element.h"
-#include "distributed/status.h"
 #include "runtime/devices/devices.h"
+#include "runtime/hash.h"
 #include "runtime/memory/guard.h"
-#include "runtime/options.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-DEFINE_OPTIONS(open, NEAP_OPEN_OPTIONS)
 
 const char *neap_version(void) {
     return NEAP_VERSION_TEXT;
@@ -36,25 +33,6 @@ static bool check_options(neap_ctx *ctx, const neap_open_options *options) {
     return precision_check(ctx, options->precision);
 }
 
-static bool open_device(neap_ctx *ctx, const neap_open_options *options) {
-    const char *name = options->device ? options->device : "cpu";
-    char why[DEVICE_TEXT_BYTES] = "";
-    struct device_request request = {.threads = options->threads};
-    if (!team_admit(ctx, &request))
-        return false;
-    ctx->device = (options->dry ? device_open_dry : device_open)(name, request, &ctx->plugin, why);
-    if (!ctx->device)
-        return fail(ctx, NEAP_ERROR_DEVICE, "cannot open device '%.64s': %s", name, why);
-
-    int64_t memory = ctx->device->memory_bytes;
-    int64_t limit = ctx->budget < memory ? ctx->budget : memory;
-    if (arena_open(&ctx->arena, ctx->device, (size_t)(options->dry ? NEAP_MAX_BUDGET : limit)))
-        return true;
-    device_check(ctx);
-    return fail(ctx, NEAP_ERROR_MEMORY, "%s is out of memory: no addresses are left for an arena",
-                ctx->device->name);
-}
-
 /* Once the user has closed the context, and the last of its loans is back. */
 static void release_memory(struct keeper *keeper) {
     neap_ctx *ctx = CONTAINER_OF(keeper, neap_ctx, lender.keeper);
@@ -64,33 +42,57 @@ static void release_memory(struct keeper *keeper) {
     free(ctx);
 }
 
-neap_ctx *neap_open_with(const neap_open_options *given) {
-    neap_ctx *ctx = calloc(1, sizeof *ctx);
-    if (!ctx)
-        return NULL;
+void context_init(neap_ctx *ctx) {
     ctx->top_frame = (struct frame){
         .id = ++ctx->frame_count, .path = "", .op = "open", .window = {0, 1}, .training = true};
     ctx->frame = &ctx->top_frame;
     ctx->lender.keeper = (struct keeper){.holders = 1, .release = release_memory};
+}
 
-    neap_open_options options;
-    if (!read_open_options(ctx, given, &options))
-        return ctx;
-    ctx->team = options.team;
-    if (!check_options(ctx, &options))
-        return ctx;
-    ctx->budget = options.budget;
-    ctx->seed = options.seed;
-    ctx->dtype = options.dtype;
-    ctx->top_frame.precision = options.precision;
-    ctx->top_frame.key = neap_make_key(options.seed);
+bool context_configure(neap_ctx *ctx, const neap_open_options *options) {
+    if (!check_options(ctx, options))
+        return false;
+    ctx->budget = options->budget;
+    ctx->seed = options->seed;
+    ctx->dtype = options->dtype;
+    ctx->top_frame.precision = options->precision;
+    ctx->top_frame.key = neap_make_key(options->seed);
+    return !options->guard_memory || guards_open(ctx);
+}
 
+bool context_start(neap_ctx *ctx) {
+    int64_t memory = ctx->device->memory_bytes;
+    int64_t limit = ctx->budget < memory ? ctx->budget : memory;
+    if (!arena_open(&ctx->arena, ctx->device,
+                    (size_t)(lacks_values(ctx) ? NEAP_MAX_BUDGET : limit))) {
+        device_check(ctx);
+        return fail(ctx, NEAP_ERROR_MEMORY,
+                    "%s is out of memory: no addresses are left for an arena", ctx->device->name);
+    }
     struct sync *sync = &ctx->sync;
-    ctx->opened = (!options.guard_memory || guards_open(ctx)) && handles_open(ctx) &&
-                  open_device(ctx, &options) &&
-                  mirror_open(ctx, &sync->fault_mirror, &sync->fault, sizeof sync->fault);
-    ctx->top_frame.op = NULL;
-    return ctx;
+    return mirror_open(ctx, &sync->fault_mirror, &sync->fault, sizeof sync->fault);
+}
+
+void context_destroy_resources(neap_ctx *ctx) {
+    guards_close(ctx); /* nobody is left to hear of a fault */
+    while (ctx->sync.mirrors)
+        mirror_close(ctx, ctx->sync.mirrors);
+    while (ctx->resources)
+        context_destroy(ctx, ctx->resources);
+}
+
+void context_close(neap_ctx *ctx) {
+    free(ctx->shadowed);
+    free(ctx->undo.entries);
+    lender_close(ctx);
+}
+
+uint64_t context_hash_settings(const neap_ctx *ctx) {
+    uint64_t hash = hash_bytes(0, &ctx->settings, sizeof ctx->settings);
+    for (const struct resource *each = ctx->resources; each; each = each->next)
+        if (each->hash_settings)
+            hash = each->hash_settings(each, hash);
+    return hash;
 }
 
 void context_own(neap_ctx *ctx, struct resource *resource, void (*destroy)(struct resource *)) {
@@ -111,25 +113,6 @@ void context_destroy(neap_ctx *ctx, struct resource *resource) {
         link = &(*link)->next;
     *link = resource->next;
     resource->destroy(resource);
-}
-
-void neap_close(neap_ctx *ctx) {
-    if (!ctx)
-        return;
-    if (ctx->frame != &ctx->top_frame || ctx->rehearsal) {
-        fail(ctx, NEAP_ERROR_ARGUMENT,
-             "the context cannot close while a layer or a loss is running");
-        return;
-    }
-    share_error(ctx);
-    guards_close(ctx); /* nobody is left to hear of a fault */
-    while (ctx->sync.mirrors)
-        mirror_close(ctx, ctx->sync.mirrors);
-    while (ctx->resources)
-        context_destroy(ctx, ctx->resources);
-    handles_close(ctx);
-    free(ctx->shadowed);
-    lender_close(ctx);
 }
 
 static int64_t figure(const neap_ctx *ctx, const int64_t *tallies, neap_memory_kind kind) {

@@ -1,15 +1,16 @@
-/* The inside of a context. */
+/* The inside of a context. A folder that has state of its own puts it after this, in a struct that
+ * starts with the one before, and context/open.c allocates the last of those. */
 #ifndef NEAP_RUNTIME_CONTEXT_H
 #define NEAP_RUNTIME_CONTEXT_H
 
-#include "backends/dry/dry.h"
 #include "neap/context.h"
 #include "runtime/error.h"
 #include "runtime/frame.h"
+#include "runtime/launch.h"
 #include "runtime/memory/arena.h"
 #include "runtime/memory/loan.h"
 #include "runtime/sync.h"
-#include "tensor/handle.h"
+#include "runtime/undo.h"
 
 enum { MESSAGE_BYTES = 1024 };
 
@@ -17,60 +18,47 @@ enum { MESSAGE_BYTES = 1024 };
 struct resource {
     struct resource *next;
     void (*destroy)(struct resource *resource);
+    /* Extends a hash by all its settings that may decide which kernels run. May be NULL. */
+    uint64_t (*hash_settings)(const struct resource *resource, uint64_t hash);
 };
 
-/* The state of autodiff/, which only that folder interprets. */
-struct tape {
-    uint64_t clock;                     /* stamps nodes in order of creation */
-    uint64_t region;                    /* of the sub-tape being recorded, or 0 */
-    uint64_t horizon;                   /* in a replay, the time of the first pass; otherwise 0 */
-    int64_t live_passes;                /* of stacks, which may yet be replayed */
-    uint64_t passes_since;              /* none of them is older than this */
-    uint64_t undone_from, undone_until; /* the latest pass that overflowed, and was dropped */
-    uint64_t epoch;                     /* advancing it forgets every variable's gradient */
-    int64_t gradients_held;             /* by variables, in this epoch */
-    struct node *queue, *dying;
-    struct backward_listener *listener; /* or NULL */
-    struct denominators *denominators;  /* of the running loss, if they are wanted */
-    const void *trainer;                /* the optimizer whose step is running, or NULL */
-    int backward_depth;
-    const char *narrow_op; /* a user's op that ran in f32 under the checker, for want of f64 */
-    bool destroying;
-    bool probing; /* gradients go to the checker's probes and nowhere else */
+/* Those of the context itself. */
+struct context_settings {
+    bool detect_nan;
 };
 
 struct neap_ctx {
     struct device *device;
-    void *plugin;    /* the library that holds the device's code, or NULL */
-    neap_team *team; /* or NULL */
+    void *plugin; /* the library that holds the device's code, or NULL */
     struct arena arena;
-    struct handles handles;
     struct lender lender;
+    struct guards *guards; /* NULL unless it guards its memory */
     struct sync sync;
-    struct tape tape;
+    struct resource *resources;
+
     struct frame *frame, top_frame;
     uint64_t frame_count;
     struct shadowed_counter *shadowed;
     size_t shadowed_count;
-    struct resource *resources;
-    struct guards *guards;            /* NULL unless it guards its memory */
-    struct tree *tree;                /* the state of layers/, made on demand */
-    struct planner *planner;          /* that of budget/, likewise */
-    struct transcript *transcript;    /* that a capture is writing, or NULL */
-    struct rehearsal *rehearsal;      /* the running one, or NULL */
-    struct digest *digest;            /* of the running loss, or NULL */
-    struct kernel_observer *observer; /* the first of a list, or NULL */
 
-    uint64_t revision; /* changes with any setting that decides which kernels a call launches */
+    uint64_t clock;   /* orders the ops, and the reads of buffers */
+    uint64_t horizon; /* in a recomputation, the time of the first pass; otherwise 0 */
+    uint64_t undone_from, undone_until; /* the latest stretch of it that was thrown away */
+
+    struct observer *observers; /* the first of a list, or NULL */
+    bool is_in_effect;
+    struct undo_log undo;
+    struct sandbox *sandbox; /* the open one, or NULL */
 
     int64_t budget;
     uint64_t seed;
     neap_dtype dtype;
-    bool detect_nan, opened;
+    struct context_settings settings;
+    bool opened;
 
     neap_status status;
     char message[MESSAGE_BYTES];
-    bool is_error_shared; /* the other ranks know of it */
+    uint64_t error_count; /* tells one error from the next */
 };
 
 /* Whether calls may go ahead. */
@@ -78,27 +66,25 @@ static inline bool is_healthy(const neap_ctx *ctx) {
     return ctx && ctx->status == NEAP_OK;
 }
 
-/* In a dry context or a rehearsal, where tensors have no memory behind them. */
-static inline bool is_dry(const neap_ctx *ctx) {
-    return device_is_dry(ctx->device);
+/* Whether tensors have shapes and addresses alone, as on PyTorch's meta device. */
+static inline bool lacks_values(const neap_ctx *ctx) {
+    return ctx->device && ctx->device->stand_in;
 }
+
+/* The steps of opening a context in zeroed memory from malloc. It needs its device for the last. */
+void context_init(neap_ctx *ctx);
+bool context_configure(neap_ctx *ctx, const neap_open_options *options);
+bool context_start(neap_ctx *ctx);
+
+/* The steps of closing it. The memory goes once its last loan is back. */
+void context_destroy_resources(neap_ctx *ctx);
+void context_close(neap_ctx *ctx);
 
 /* Fails on a senseless budget. */
 bool budget_check(neap_ctx *ctx, int64_t budget);
 
-static inline void note_read(const struct tensor *x) {
-    if (!x)
-        return;
-    const struct tape *tape = &x->ctx->tape;
-    uint64_t first = x->buffer->first_read;
-    if (first > tape->clock || (first >= tape->undone_from && first < tape->undone_until))
-        x->buffer->first_read = tape->clock;
-}
-
-static inline void discard_gradients(neap_ctx *ctx) {
-    ctx->tape.epoch++;
-    ctx->tape.gradients_held = 0;
-}
+/* Of the context's settings and those of its resources. */
+uint64_t context_hash_settings(const neap_ctx *ctx);
 
 void context_own(neap_ctx *ctx, struct resource *resource, void (*destroy)(struct resource *));
 

@@ -20,7 +20,7 @@ __attribute__((format(printf, 5, 0))) static void raise_error(neap_ctx *ctx, nea
                         length ? ": " : "", op ? op : "", op ? " " : "");
     (void)vsnprintf(ctx->message + used, MESSAGE_BYTES - (size_t)used, format, values);
     ctx->status = status;
-    ctx->is_error_shared = false;
+    ctx->error_count++;
 }
 
 static const char *running_path(const neap_ctx *ctx) {

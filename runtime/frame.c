@@ -1,7 +1,7 @@
 /* Frames, and the public calls that read or change the current one. */
 #include "runtime/frame.h"
 
-#include "capture/graph.h"
+#include "runtime/context.h"
 
 #include <inttypes.h>
 
@@ -48,8 +48,9 @@ uint64_t frame_count_call(neap_ctx *ctx, struct call_counter *counter) {
         *counter = (struct call_counter){.frame = frame->id};
     }
     uint64_t *calls = &counter->calls[frame->training];
-    if (is_outermost)
-        transcribe_count(ctx, counter, *calls);
+    if (is_outermost) { /* whose counts outlast the call */
+        NOTIFY(ctx, counted, counter, *calls);
+    }
     return counter->counts_down && *calls > 0 ? --*calls : (*calls)++;
 }
 
@@ -124,8 +125,8 @@ neap_precision precision_for(const neap_ctx *ctx, neap_dtype dtype) {
 int64_t neap_step(const neap_ctx *ctx) {
     if (!ctx)
         return 0;
-    transcript_spoil(ctx); /* the host may make anything of it */
-    return (int64_t)(ctx->frame->key.step & ~FOLLOWS_STEP);
+    NOTIFY(ctx, host_access, &ctx->top_frame);
+    return (int64_t)(ctx->frame->key.step & ~STEP_MARK);
 }
 
 void neap_set_step(neap_ctx *ctx, int64_t step) {

@@ -1,9 +1,13 @@
-/* Frames: what the running call knows besides its arguments. A replay restores its first pass's
- * frame, and so sees the same keys, mode and precision. Frames live on the C stack. */
+/* Frames: what the running call knows besides its arguments. A recomputation restores its first
+ * pass's frame, and so sees the same keys, mode and precision. Frames live on the C stack. */
 #ifndef NEAP_RUNTIME_FRAME_H
 #define NEAP_RUNTIME_FRAME_H
 
 #include "neap/random.h"
+
+/* An observer may set this bit in the top frame's step, to tell which keys come from that. No
+ * kernel sees it. */
+#define STEP_MARK (UINT64_C(1) << 63)
 
 /* The part of the global batch that a call sees: `count` examples, after `first` others. */
 struct window {
@@ -33,8 +37,8 @@ struct frame {
     struct window window;
     neap_precision precision;
     bool training;
-    bool replaying; /* rebuilding activations during backward */
-    bool retrying;  /* repeating a pass that overflowed */
+    bool recomputing; /* rebuilding activations during backward */
+    bool retrying;    /* repeating a pass that overflowed */
 };
 
 /* Makes `frame` current, as a copy of `like` with an identity of its own. */

@@ -1,37 +1,9 @@
-/* Kernel calls under observation. */
+/* The list of observers, and the events that more than one place reports. */
 #include "runtime/observer.h"
 
-#include "backends/kernels/arithmetic.h"
-#include "backends/kernels/traffic.h"
 #include "runtime/context.h"
 
 #include <time.h>
-
-#define DEFINE_COST(name, arguments)                                    \
-    static struct cost name##_cost(const void *untyped) {               \
-        const struct arguments *args = untyped;                         \
-        return (struct cost){KERNEL_FLOPS(args), name##_traffic(args)}; \
-    }
-FOR_EACH_KERNEL(DEFINE_COST)
-
-#define KIND(name, arguments) .name = {#name, name##_cost},
-const struct kernel_kinds kernel_kinds = {FOR_EACH_KERNEL(KIND)};
-
-/* The outermost public call that is running has its name in the top frame. */
-static const char *phase_of(const neap_ctx *ctx, const struct kernel_kind *kind) {
-    if (kind == &kernel_kinds.square_sum || kind == &kernel_kinds.update ||
-        kind == &kernel_kinds.adafactor)
-        return "update";
-    if (ctx->frame->replaying)
-        return "replay";
-    return ctx->top_frame.op && strcmp(ctx->top_frame.op, "backward") == 0 ? "backward" : "forward";
-}
-
-struct kernel_site kernel_site(const neap_ctx *ctx, const struct kernel_kind *kind) {
-    const struct frame *frame = ctx->frame;
-    return (struct kernel_site){kind, phase_of(ctx, kind), frame->path,
-                                frame->op ? frame->op : kind->name};
-}
 
 int64_t clock_nanoseconds(void) {
     struct timespec time;
@@ -39,14 +11,13 @@ int64_t clock_nanoseconds(void) {
     return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
-void observer_add(neap_ctx *ctx, struct kernel_observer *observer) {
-    observer->next = ctx->observer;
-    observer->resumed = clock_nanoseconds();
-    ctx->observer = observer;
+void observer_add(neap_ctx *ctx, struct observer *observer, const struct observer_type *type) {
+    *observer = (struct observer){type, ctx->observers, clock_nanoseconds()};
+    ctx->observers = observer;
 }
 
-bool observer_remove(neap_ctx *ctx, const struct kernel_observer *observer) {
-    struct kernel_observer **link = &ctx->observer;
+bool observer_remove(neap_ctx *ctx, const struct observer *observer) {
+    struct observer **link = &ctx->observers;
     while (*link && *link != observer)
         link = &(*link)->next;
     if (!*link)
@@ -55,32 +26,53 @@ bool observer_remove(neap_ctx *ctx, const struct kernel_observer *observer) {
     return true;
 }
 
-bool observers_follow_arena(const neap_ctx *ctx) {
-    for (const struct kernel_observer *each = ctx->observer; each; each = each->next)
-        if (each->follows_arena)
-            return true;
-    return false;
+struct observer_needs observer_needs(const neap_ctx *ctx) {
+    struct observer_needs needs = {0};
+    for (const struct observer *each = ctx->observers; each; each = each->next) {
+        needs.timing |= each->type->ran != NULL;
+        needs.still_arena |= each->type->needs_still_arena;
+        needs.host_code |= each->type->needs_host_code;
+    }
+    return needs;
 }
 
-static int64_t time_when_idle(struct device *device) {
-    device->backend->synchronize(device);
-    return clock_nanoseconds();
+void run_effect(neap_ctx *ctx, struct effect effect) {
+    NOTIFY(ctx, effect, &effect);
+    bool was_in_effect = ctx->is_in_effect;
+    ctx->is_in_effect = true;
+    effect.run(ctx, effect.data);
+    ctx->is_in_effect = was_in_effect;
 }
 
-void observe_call(neap_ctx *ctx, const struct device_call *call, struct kernel_site site) {
-    for (struct kernel_observer *each = ctx->observer; each; each = each->next)
-        if (each->expect)
-            each->expect(each, &site);
-    struct kernel_run run = {.site = site, .start = time_when_idle(ctx->device)};
-    ctx->device->provider = (struct provider){0};
-    call->run(ctx->device, call->args, call->scratch);
-    note_provider(ctx->device, OWN_KERNELS, NULL);
-    run.provider = ctx->device->provider;
-    run.end = time_when_idle(ctx->device);
-    run.cost = site.kind->cost ? site.kind->cost(call->args) : (struct cost){0};
-    for (struct kernel_observer *each = ctx->observer; each; each = each->next)
-        each->saw(each, &run);
-    int64_t resumed = clock_nanoseconds();
-    for (struct kernel_observer *each = ctx->observer; each; each = each->next)
-        each->resumed = resumed;
+struct flag_setting {
+    bool *flag, value;
+};
+
+static void store_flag(neap_ctx *ctx, void *data) {
+    const struct flag_setting *setting = data;
+    *setting->flag = setting->value;
+}
+
+void set_flag(neap_ctx *ctx, bool *flag, bool value) {
+    struct flag_setting setting = {flag, value};
+    RUN_EFFECT(ctx, store_flag, setting);
+}
+
+void depend_on(neap_ctx *ctx, struct condition condition) {
+    NOTIFY(ctx, condition, &condition);
+}
+
+bool may_cross(neap_ctx *ctx, enum crossing crossing) {
+    NOTIFY(ctx, crossing, crossing);
+    return !ctx->observers || is_healthy(ctx);
+}
+
+int64_t tracked_get(const neap_ctx *ctx, const struct tracked *number) {
+    NOTIFY(ctx, host_access, number);
+    return number->hidden;
+}
+
+void tracked_set(const neap_ctx *ctx, struct tracked *number, int64_t value) {
+    NOTIFY(ctx, host_access, number);
+    number->hidden = value;
 }

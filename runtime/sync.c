@@ -1,7 +1,7 @@
-/* Kernel launches, synchronisation, and the errors that faults become. */
+/* Synchronisation, and the errors that faults become. */
 #include "runtime/sync.h"
 
-#include "capture/graph.h"
+#include "runtime/context.h"
 #include "runtime/memory/guard.h"
 
 #include <inttypes.h>
@@ -61,10 +61,6 @@ void device_check(neap_ctx *ctx) {
     device->failure[0] = '\0';
 }
 
-static bool is_error(const neap_ctx *ctx, const struct fault *fault) {
-    return fault->code != FAULT_NONE && !(fault->code == FAULT_RANGE && ctx->sync.expects_overflow);
-}
-
 static void report_fault(neap_ctx *ctx, const struct fault *fault) {
     const char *path = fault->site.path, *op = fault->site.op;
     switch (fault->code) {
@@ -93,23 +89,28 @@ static void report_fault(neap_ctx *ctx, const struct fault *fault) {
     }
 }
 
-bool context_synchronize(neap_ctx *ctx) {
+static void wait_for_device(neap_ctx *ctx, void *expects_overflow) {
     struct device *device = ctx->device;
     struct sync *sync = &ctx->sync;
-    if (is_dry(ctx)) /* the mirrors keep what the real device said last */
-        return is_healthy(ctx);
-    transcribe_wait(ctx);
     for (const struct mirror *mirror = sync->mirrors; mirror; mirror = mirror->next)
         device->backend->download(device, mirror->host, mirror->buffer->data,
                                   mirror->buffer->bytes);
     device->backend->synchronize(device);
     device_check(ctx);
     guards_inspect(ctx);
-    if (sync->fault.code != FAULT_NONE && sync->unverified_grads)
-        discard_gradients(ctx);
-    sync->unverified_grads = false;
-    if (is_error(ctx, &sync->fault))
+    if (sync->fault.code != FAULT_NONE && sync->on_fault)
+        sync->on_fault(ctx);
+    sync->on_fault = NULL;
+    if (is_fatal(&sync->fault, *(const bool *)expects_overflow))
         report_fault(ctx, &sync->fault);
+}
+
+bool context_synchronize(neap_ctx *ctx) {
+    if (!lacks_values(ctx)) /* or the mirrors keep what the real device said last */
+        run_effect(ctx, (struct effect){.run = wait_for_device,
+                                        .data = &ctx->sync.expects_overflow,
+                                        .bytes = sizeof(bool),
+                                        .is_barrier = true});
     return is_healthy(ctx);
 }
 
@@ -119,81 +120,4 @@ neap_status neap_synchronize(neap_ctx *ctx) {
     if (is_healthy(ctx) && context_synchronize(ctx))
         guard_all_buffers(ctx);
     return neap_error(ctx);
-}
-
-static void launch(neap_ctx *ctx, const struct kernel_kind *kind, struct device_call call,
-                   size_t argument_bytes, neap_key *key, size_t scratch_bytes) {
-    struct buffer *scratch =
-        scratch_bytes ? buffer_new(ctx, scratch_bytes, NEAP_MEMORY_WORKSPACE) : NULL;
-    if (scratch_bytes && !scratch)
-        return;
-    call.scratch = scratch ? scratch->data : NULL;
-    if (ctx->transcript)
-        transcribe_launch(ctx, kind, call, argument_bytes, key);
-    if (ctx->observer && !is_dry(ctx))
-        observe_call(ctx, &call, kernel_site(ctx, kind));
-    else
-        call.run(ctx->device, call.args, call.scratch);
-    device_check(ctx);
-    buffer_release(ctx, scratch);
-    /* Where looking costs nothing, a fault stops the very call that raised it. */
-    if (!ctx->device->queued && ctx->opened && !is_dry(ctx) &&
-        is_error(ctx, fault_target(ctx).record))
-        context_synchronize(ctx);
-}
-
-static size_t update_bytes(const struct update_args *args) {
-    return offsetof(struct update_args, items) + (size_t)args->item_count * sizeof *args->items;
-}
-
-#define KEY_AT(arguments, member, args) \
-    ((neap_key *)(void *)((char *)(args) + offsetof(struct arguments, member)))
-
-/* clang-format off */
-/* The random key in a kernel's arguments, which a playback moves to its own step, or NULL. */
-#define KEY_IN(args)                                                        \
-    _Generic(args,                                                          \
-        struct dropout_args *: KEY_AT(dropout_args, key, args),             \
-        struct random_args *: KEY_AT(random_args, key, args),               \
-        struct attention_args *: KEY_AT(attention_args, dropout.key, args), \
-        default: NULL)
-
-/* How much of a kernel's arguments a transcript must keep. */
-#define BYTES_IN(args)                                                  \
-    _Generic(args,                                                      \
-        const struct update_args *: update_bytes((const void *)(args)), \
-        default: sizeof *(args))
-/* clang-format on */
-
-#define DEFINE_LAUNCH(name, arguments)                                                       \
-    static void call_##name(struct device *device, const void *args, void *scratch) {        \
-        device->kernels.name.run(device, args, scratch);                                     \
-    }                                                                                        \
-                                                                                             \
-    void launch_##name(neap_ctx *ctx, const struct arguments *args) {                        \
-        if (!is_healthy(ctx))                                                                \
-            return;                                                                          \
-        const struct kernels *kernels = &ctx->device->kernels;                               \
-        size_t bytes = kernels->name.scratch ? kernels->name.scratch(ctx->device, args) : 0; \
-        struct arguments own; /* for a transcript to take its mark off the key */            \
-        neap_key *key = ctx->transcript ? KEY_IN(&own) : NULL;                               \
-        if (key)                                                                             \
-            own = *args;                                                                     \
-        struct device_call call = {.run = call_##name, .args = key ? &own : args};           \
-        launch(ctx, &kernel_kinds.name, call, BYTES_IN(args), key, bytes);                   \
-    }
-FOR_EACH_KERNEL(DEFINE_LAUNCH)
-
-void copy_regardless(neap_ctx *ctx, void *to, void *from, size_t bytes) {
-    struct copy_args args = {.out_dtype = NEAP_U8,
-                             .x_dtype = NEAP_U8,
-                             .walk = {.rank = 1, .count = (int64_t)bytes, .dims = {(int64_t)bytes}},
-                             .out = {to, {1}},
-                             .x = {from, {1}}};
-    if (bytes == 0)
-        return;
-    transcribe_launch(ctx, &kernel_kinds.copy,
-                      (struct device_call){.run = call_copy, .args = &args}, sizeof args, NULL);
-    call_copy(ctx->device, &args, NULL);
-    device_check(ctx);
 }

@@ -1,4 +1,4 @@
-/* Launches kernels, and brings what they found back to the host. */
+/* Waits for the device, and brings what its kernels found back to the host. */
 #ifndef NEAP_RUNTIME_SYNC_H
 #define NEAP_RUNTIME_SYNC_H
 
@@ -14,8 +14,9 @@ struct mirror {
 struct sync {
     struct mirror *mirrors;
     struct mirror fault_mirror;
-    struct fault fault;    /* as of the last synchronisation */
-    bool unverified_grads; /* a backward pass has run since then */
+    struct fault fault; /* as of the last synchronisation */
+    /* Discards what was computed since then, should the next one find a fault. May be NULL. */
+    void (*on_fault)(neap_ctx *ctx);
     bool expects_overflow; /* someone is ready to run the pass again with a wider range */
 };
 
@@ -38,13 +39,8 @@ void fault_clear(neap_ctx *ctx);
 /* Turns a failure that the device has noted into the sticky error. */
 void device_check(neap_ctx *ctx);
 
-/* Copies bytes on the device even while an error sticks, to undo what a failed call changed. */
-void copy_regardless(neap_ctx *ctx, void *to, void *from, size_t bytes);
-
-/* launch_NAME finds the kernel its scratch and runs it, unless an error sticks. */
-#define DECLARE_LAUNCH(name, arguments) \
-    void launch_##name(neap_ctx *ctx, const struct arguments *args);
-FOR_EACH_KERNEL(DECLARE_LAUNCH)
-#undef DECLARE_LAUNCH
+static inline bool is_fatal(const struct fault *fault, bool expects_overflow) {
+    return fault->code != FAULT_NONE && !(fault->code == FAULT_RANGE && expects_overflow);
+}
 
 #endif

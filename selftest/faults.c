@@ -26,7 +26,7 @@ static void scale_by_calls(neap_layer *self, const neap_tensor *inputs, neap_ten
     outputs[0] = neap_mul_scalar(inputs[0], ++*(int *)calls);
 }
 
-static void replay_an_impure_branch(neap_ctx *ctx) {
+static void recompute_an_impure_branch(neap_ctx *ctx) {
     int calls = 0;
     neap_layer *stack = neap_reversible(neap_root(ctx), "stack");
     neap_layer *coupling = neap_coupling(stack, NULL);
@@ -44,7 +44,7 @@ void test_faults(struct self_test *run) {
     } tests[] = {
         {"nan_is_found", make_nan, NEAP_ERROR_NOT_FINITE},
         {"bad_index_is_found", look_up_past_the_end, NEAP_ERROR_INDEX},
-        {"impure_replay_is_found", replay_an_impure_branch, NEAP_ERROR_REPLAY},
+        {"impure_replay_is_found", recompute_an_impure_branch, NEAP_ERROR_REPLAY},
     };
     for (int i = 0; i < COUNT_OF(tests); i++) {
         struct verdict verdict = {0};

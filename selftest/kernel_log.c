@@ -8,7 +8,7 @@
 
 _Static_assert(KERNEL_COUNT <= 8 * sizeof(kernel_set), "a kernel_set needs more bits");
 
-#define KERNEL_NAME(name, arguments) #name,
+#define KERNEL_NAME(name, arguments, ...) #name,
 static const char *const names[] = {FOR_EACH_KERNEL(KERNEL_NAME)};
 
 static kernel_set only(int index) {
@@ -38,7 +38,7 @@ static void announce(const struct kernel_log *log, const char *kernel) {
         log->options->on_progress(log->test, kernel, log->options->user);
 }
 
-static void expect_kernel(struct kernel_observer *observer, const struct kernel_site *site) {
+static void expect_kernel(struct observer *observer, const struct kernel_site *site) {
     announce(CONTAINER_OF(observer, struct kernel_log, observer), site->kind->name);
 }
 
@@ -55,7 +55,7 @@ static void count_use(struct kernel_log *log, const char *kernel, struct provide
     use->calls++;
 }
 
-static void saw_kernel(struct kernel_observer *observer, const struct kernel_run *run) {
+static void saw_kernel(struct observer *observer, const struct kernel_run *run) {
     struct kernel_log *log = CONTAINER_OF(observer, struct kernel_log, observer);
     int index = index_of(run->site.kind->name);
     announce(log, NULL);
@@ -70,9 +70,9 @@ static void saw_kernel(struct kernel_observer *observer, const struct kernel_run
 void kernel_log_watch(struct kernel_log *log, neap_ctx *ctx) {
     if (!is_healthy(ctx))
         return;
-    log->observer = (struct kernel_observer){.saw = saw_kernel, .expect = expect_kernel};
+    static const struct observer_type type = {.will_run = expect_kernel, .ran = saw_kernel};
     log->watched = ctx;
-    observer_add(ctx, &log->observer);
+    observer_add(ctx, &log->observer, &type);
 }
 
 void kernel_log_unwatch(struct kernel_log *log, neap_ctx *ctx) {

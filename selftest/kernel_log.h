@@ -6,7 +6,7 @@
 #include "runtime/observer.h"
 #include "selftest/verdict.h"
 
-#define KERNEL_INDEX(name, arguments) KERNEL_INDEX_##name,
+#define KERNEL_INDEX(name, arguments, ...) KERNEL_INDEX_##name,
 enum { FOR_EACH_KERNEL(KERNEL_INDEX) KERNEL_COUNT };
 #undef KERNEL_INDEX
 
@@ -23,7 +23,7 @@ struct kernel_list {
 struct kernel_list list_kernels(kernel_set kernels);
 
 struct kernel_log {
-    struct kernel_observer observer;
+    struct observer observer;
     const neap_ctx *watched; /* or NULL */
     const neap_check_device_options *options;
     const char *test;

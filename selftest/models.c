@@ -1,8 +1,8 @@
 /* The self-test of training: a tiny model of each kind must follow the reference, and give the same
  * bits however it saves memory. */
-#include "runtime/context.h"
 #include "selftest/samples.h"
 #include "selftest/self_test.h"
+#include "tensor/context.h"
 
 enum { STEPS = 4, BATCH = 3, LENGTH = 11, SIDE = 6, WIDTH = 16, CLASSES = 13, DEPTH = 2 };
 

@@ -1,8 +1,8 @@
 /* The self-test of the update kernels. Weights start at 0 and their gradients are given numbers, so
  * what the devices compare is the updates alone. */
-#include "runtime/context.h"
 #include "selftest/samples.h"
 #include "selftest/self_test.h"
+#include "tensor/context.h"
 
 enum { STEPS = 3, ROWS = 67, WIDTH = 131, LOOKUPS = 40 };
 

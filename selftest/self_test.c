@@ -119,8 +119,10 @@ const neap_device_report *neap_check_device_with(neap_ctx *ctx,
     neap_check_device_options options;
     if (!is_healthy(ctx) || !read_check_device_options(ctx, given, &options))
         return NULL;
-    if (is_dry(ctx)) {
-        fail(ctx, NEAP_ERROR_ARGUMENT, "check_device needs a real device, but the context is dry");
+    if (lacks_values(ctx)) {
+        fail(ctx, NEAP_ERROR_ARGUMENT,
+             "check_device needs a real device, but the context has one for %s",
+             ctx->device->stand_in);
         return NULL;
     }
     struct self_test *run = host_allocate(ctx, 1, sizeof *run);

@@ -9,7 +9,7 @@
 #ifndef NEAP_TENSOR_CALL_H
 #define NEAP_TENSOR_CALL_H
 
-#include "runtime/context.h"
+#include "tensor/context.h"
 
 struct call {
     const char *op;

@@ -1,7 +1,7 @@
 /* Turns tensors into the arguments of the elementwise and reducing kernels. */
 #include "tensor/compute.h"
 
-#include "runtime/context.h"
+#include "tensor/context.h"
 #include "tensor/digest.h"
 #include "tensor/sparse.h"
 #include "tensor/view.h"
@@ -115,7 +115,7 @@ struct tensor *tensor_scale(const struct tensor *x, double factor) {
 }
 
 void tensor_check_nan(const struct tensor *x, bool in_derivative) {
-    if (!x || !x->ctx->detect_nan || !is_float(storage_dtype(x)))
+    if (!x || !x->ctx->settings.detect_nan || !is_float(storage_dtype(x)))
         return;
     struct tensor *values = is_sparse(x) ? sparse_values(x) : tensor_view(x);
     struct find_nan_args args = {

@@ -1,14 +1,16 @@
 /* Digests of the data that a function hands to ops. */
 #include "tensor/digest.h"
 
-#include "runtime/context.h"
+#include "tensor/context.h"
 #include "tensor/random.h"
 
 /* Of a large array it takes an even sample, so that a step does not read its batch twice. */
 enum { SAMPLED_WORDS = 1024 };
 
 static struct digest *open_digest(const neap_ctx *ctx) {
-    return ctx->digest && ctx->digest->frame == ctx->frame->id ? ctx->digest : NULL;
+    return tensor_context_of(ctx)->digest && tensor_context_of(ctx)->digest->frame == ctx->frame->id
+               ? tensor_context_of(ctx)->digest
+               : NULL;
 }
 
 void digest_bytes(const neap_ctx *ctx, const void *bytes, size_t count) {
@@ -36,5 +38,5 @@ void digest_operand(const struct tensor *x) {
 
 void digest_excuse(const neap_ctx *ctx) {
     if (open_digest(ctx))
-        ctx->digest->may_differ = true;
+        tensor_context_of(ctx)->digest->may_differ = true;
 }

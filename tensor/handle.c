@@ -1,7 +1,7 @@
 /* The table of tensors, and scopes. */
 #include "tensor/handle.h"
 
-#include "runtime/context.h"
+#include "tensor/context.h"
 #include "tensor/stream.h"
 
 #include <stdlib.h>
@@ -13,15 +13,15 @@ static struct tensor *entry_at(const struct handles *handles, uint32_t slot) {
 }
 
 bool handles_open(neap_ctx *ctx) {
-    ctx->handles.scopes = host_allocate(ctx, 1, sizeof(struct scope));
-    if (!ctx->handles.scopes)
+    handles_of(ctx)->scopes = host_allocate(ctx, 1, sizeof(struct scope));
+    if (!handles_of(ctx)->scopes)
         return false;
-    ctx->handles.scopes[0] = (struct scope){.recording = true, .internal = true};
+    handles_of(ctx)->scopes[0] = (struct scope){.recording = true, .internal = true};
     return true;
 }
 
 static void link_to_scope(struct tensor *tensor, int depth) {
-    struct scope *scope = &tensor->ctx->handles.scopes[depth];
+    struct scope *scope = &handles_of(tensor->ctx)->scopes[depth];
     tensor->owner = depth;
     tensor->newer = NULL;
     tensor->older = scope->newest;
@@ -36,7 +36,7 @@ struct tensor *tensor_adopt(struct tensor *tensor) {
     if (tensor->newer)
         tensor->newer->older = tensor->older;
     else
-        tensor->ctx->handles.scopes[tensor->owner].newest = tensor->older;
+        handles_of(tensor->ctx)->scopes[tensor->owner].newest = tensor->older;
     if (tensor->older)
         tensor->older->newer = tensor->newer;
     tensor->owner = OWNER_LIBRARY;
@@ -48,7 +48,7 @@ static void move_to_scope(struct tensor *tensor, int depth) {
 }
 
 static struct tensor *new_entry(neap_ctx *ctx) {
-    struct handles *handles = &ctx->handles;
+    struct handles *handles = handles_of(ctx);
     if (handles->used == UINT32_MAX) {
         fail(ctx, NEAP_ERROR_OVERFLOW, "too many tensors are alive: close scopes or drop them");
         return NULL;
@@ -69,7 +69,7 @@ static struct tensor *new_entry(neap_ctx *ctx) {
 }
 
 struct tensor *handle_take(neap_ctx *ctx) {
-    struct handles *handles = &ctx->handles;
+    struct handles *handles = handles_of(ctx);
     struct tensor *entry = handles->unused;
     if (entry)
         handles->unused = entry->older;
@@ -86,7 +86,7 @@ struct tensor *handle_take(neap_ctx *ctx) {
     entry->ctx = ctx;
     entry->slot = slot;
     entry->generation = generation;
-    entry->is_rehearsed = ctx->rehearsal != NULL;
+    entry->is_sandboxed = ctx->sandbox != NULL;
     link_to_scope(entry, handles->depth);
     return entry;
 }
@@ -99,20 +99,20 @@ void tensor_release(struct tensor *tensor) {
     buffer_release(ctx, tensor->buffer);
     buffer_release(ctx, tensor->row_indices);
     tensor->owner = OWNER_NOBODY;
-    tensor->older = ctx->handles.unused;
-    ctx->handles.unused = tensor;
+    tensor->older = handles_of(ctx)->unused;
+    handles_of(ctx)->unused = tensor;
     origin_release(origin);
 }
 
 struct tensor *tensor_in_slot(const neap_ctx *ctx, uint32_t slot) {
-    struct tensor *entry = entry_at(&ctx->handles, slot);
+    struct tensor *entry = entry_at(handles_of(ctx), slot);
     return entry->owner == OWNER_NOBODY ? NULL : entry;
 }
 
 static struct tensor *find(neap_tensor handle) {
-    if (!handle.ctx || handle.slot >= handle.ctx->handles.used)
+    if (!handle.ctx || handle.slot >= handles_of(handle.ctx)->used)
         return NULL;
-    struct tensor *entry = entry_at(&handle.ctx->handles, handle.slot);
+    struct tensor *entry = entry_at(handles_of(handle.ctx), handle.slot);
     return entry->generation == handle.generation && entry->owner != OWNER_NOBODY ? entry : NULL;
 }
 
@@ -123,9 +123,7 @@ struct tensor *resolve(neap_tensor handle, const char *op) {
              handle.generation == 0
                  ? "the result of a call that failed"
                  : "a stale handle: the tensor was dropped, or its scope has closed",
-             handle.ctx->handles.has_ended_kept
-                 ? "; if it was kept in a dry run, guard neap_keep with neap_is_dry"
-                 : "");
+             handles_of(handle.ctx)->stale_hint ? handles_of(handle.ctx)->stale_hint : "");
     return tensor;
 }
 
@@ -155,12 +153,12 @@ void neap_drop(neap_tensor x) {
     struct tensor *tensor = resolve(x, "drop");
     if (tensor && tensor->owner == OWNER_LIBRARY)
         fail(x.ctx, NEAP_ERROR_HANDLE, "drop got a tensor that belongs to a layer");
-    else if (tensor && (tensor->is_rehearsed || !x.ctx->rehearsal))
+    else if (tensor && (tensor->is_sandboxed || !x.ctx->sandbox))
         tensor_release(tensor);
 }
 
 int scope_open(neap_ctx *ctx, bool recording) {
-    struct handles *handles = &ctx->handles;
+    struct handles *handles = handles_of(ctx);
     if (handles->depth == handles->deepest) {
         size_t count = (size_t)handles->deepest + 1;
         struct scope *scopes = host_grow(ctx, handles->scopes, count, sizeof *scopes);
@@ -180,7 +178,7 @@ static void empty_scope(struct scope *scope) {
 }
 
 void scope_close(neap_ctx *ctx, int depth) {
-    struct handles *handles = &ctx->handles;
+    struct handles *handles = handles_of(ctx);
     for (; depth > 0 && handles->depth >= depth; handles->depth--)
         empty_scope(&handles->scopes[handles->depth]);
 }
@@ -192,14 +190,26 @@ void scope_return(neap_ctx *ctx, int depth, struct tensor *const *results, int c
     scope_close(ctx, depth);
 }
 
+bool release_sandboxed(neap_ctx *ctx) {
+    bool has_found = false;
+    for (struct tensor *tensor = handles_of(ctx)->scopes[0].newest, *older; tensor;
+         tensor = older) {
+        older = tensor->older;
+        has_found |= tensor->is_sandboxed;
+        if (tensor->is_sandboxed)
+            tensor_release(tensor);
+    }
+    return has_found;
+}
+
 bool is_recording(const neap_ctx *ctx) {
-    return ctx->handles.scopes[ctx->handles.depth].recording;
+    return handles_of(ctx)->scopes[handles_of(ctx)->depth].recording;
 }
 
 neap_scope scope_open_public(neap_ctx *ctx, bool recording) {
     if (!ctx || !ctx->opened || !scope_open(ctx, recording && is_recording(ctx)))
         return (neap_scope){.ctx = ctx};
-    struct scope *scope = &ctx->handles.scopes[ctx->handles.depth];
+    struct scope *scope = &handles_of(ctx)->scopes[handles_of(ctx)->depth];
     scope->internal = false;
     return (neap_scope){ctx, scope->id};
 }
@@ -212,7 +222,7 @@ neap_scope neap_scope_open(neap_ctx *ctx) {
 static int depth_of(neap_scope scope) {
     if (!scope.ctx || scope.id == 0)
         return 0;
-    const struct handles *handles = &scope.ctx->handles;
+    const struct handles *handles = handles_of(scope.ctx);
     for (int depth = handles->depth; !handles->scopes[depth].internal; depth--)
         if (handles->scopes[depth].id == scope.id)
             return depth;
@@ -235,7 +245,7 @@ neap_tensor neap_scope_return(neap_scope scope, neap_tensor result) {
 }
 
 void handles_close(neap_ctx *ctx) {
-    struct handles *handles = &ctx->handles;
+    struct handles *handles = handles_of(ctx);
     if (!handles->scopes)
         return;
     scope_close(ctx, 1);

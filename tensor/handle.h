@@ -18,7 +18,7 @@ struct handles {
     struct scope *scopes; /* the first holds what was kept, and never closes */
     int depth, deepest;
     uint64_t scope_count;
-    bool has_ended_kept; /* a rehearsal has ended a tensor that the user meant to keep */
+    const char *stale_hint; /* added to the error for a stale handle; or NULL */
 };
 
 bool handles_open(neap_ctx *ctx);
@@ -52,6 +52,9 @@ int scope_open(neap_ctx *ctx, bool recording);
 /* Closes the scopes from that depth up; 0 does nothing. Results that they own move out first. */
 void scope_close(neap_ctx *ctx, int depth);
 void scope_return(neap_ctx *ctx, int depth, struct tensor *const *results, int count);
+
+/* Ends the tensors that were made in a sandbox and kept. Returns whether there were any. */
+bool release_sandboxed(neap_ctx *ctx);
 
 /* A scope that the user closes. */
 neap_scope scope_open_public(neap_ctx *ctx, bool recording);

@@ -1,8 +1,8 @@
 /* Describes strided tensors to the matrix kernel, copying only those that it cannot address. */
 #include "tensor/product.h"
 
-#include "runtime/context.h"
 #include "tensor/compute.h"
+#include "tensor/context.h"
 #include "tensor/view.h"
 
 /* Whether [batches, rows, columns] is dense along `dense`, and `other` leads to the next line. */

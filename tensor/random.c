@@ -1,36 +1,10 @@
-/* Keys, and random tensors. */
+/* Random tensors. */
 #include "tensor/random.h"
 
 #include "backends/kernels/math/element.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/view.h"
-
-/* SplitMix64's step: a bijection in which every input bit reaches every output bit. */
-static uint64_t mix(uint64_t x) {
-    x += 0x9E3779B97F4A7C15U;
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9U;
-    x = (x ^ x >> 27) * 0x94D049BB133111EBU;
-    return x ^ x >> 31;
-}
-
-uint64_t hash_text(uint64_t hash, const char *text) {
-    for (; *text; text++)
-        hash = mix(hash ^ (unsigned char)*text);
-    return mix(hash);
-}
-
-uint64_t hash_number(uint64_t hash, uint64_t number) {
-    return mix(mix(hash) ^ number);
-}
-
-neap_key neap_make_key(uint64_t seed) {
-    return (neap_key){.stream = mix(seed)};
-}
-
-neap_key neap_fold_key(neap_key key, uint64_t number) {
-    return (neap_key){.stream = mix(mix(key.stream) ^ number), .step = key.step};
-}
 
 neap_key neap_call_key(const neap_ctx *ctx) {
     return ctx ? ctx->frame->key : neap_make_key(0);

@@ -3,11 +3,8 @@
 #define NEAP_TENSOR_RANDOM_H
 
 #include "backends/kernels/kernels.h"
+#include "runtime/hash.h"
 #include "tensor/tensor.h"
-
-/* Extends a hash by a text, to fold names into keys. */
-uint64_t hash_text(uint64_t hash, const char *text);
-uint64_t hash_number(uint64_t hash, uint64_t number);
 
 /* Fills a dense tensor, and returns it. The dtype, count and output of `draw` come from `out`. */
 struct tensor *tensor_draw(struct tensor *out, struct random_args draw);

@@ -1,8 +1,8 @@
 /* Arithmetic on streams. */
 #include "tensor/stream.h"
 
-#include "runtime/context.h"
 #include "tensor/compute.h"
+#include "tensor/context.h"
 #include "tensor/view.h"
 
 struct tensor *stream_storage(const struct tensor *x) {
@@ -59,16 +59,16 @@ void stream_add(const struct tensor *stream, const struct tensor *delta, struct 
 }
 
 /* stream += delta, or -=. A first pass must watch the range, which the kernel does when it adds. A
- * replay must not, since an inverse may wrap on the way and still end right, so it subtracts.
- * Rounding is symmetric, so negating the delta to suit changes nothing. */
+ * recomputation must not, since an inverse may wrap on the way and still end right, so it
+ * subtracts. Rounding is symmetric, so negating the delta to suit changes nothing. */
 static void add_signed(const struct tensor *stream, const struct tensor *delta, bool subtract,
                        struct fault_site site) {
     if (!stream)
         return;
-    bool is_replay = stream->ctx->tape.horizon != 0;
-    struct tensor *negated = subtract == is_replay ? NULL : tensor_scale(delta, -1);
+    bool is_recomputing = stream->ctx->horizon != 0;
+    struct tensor *negated = subtract == is_recomputing ? NULL : tensor_scale(delta, -1);
     struct tensor *stretched = tensor_broadcast(negated ? negated : delta, stream->shape);
-    stream_add(stream, stretched, (struct addition){.is_reversal = is_replay, .site = site});
+    stream_add(stream, stretched, (struct addition){.is_reversal = is_recomputing, .site = site});
     tensor_release(stretched);
     tensor_release(negated);
 }

@@ -1,28 +1,12 @@
 /* Makes tensors and views of them, and answers questions about them. */
 #include "tensor/tensor.h"
 
-#include "capture/graph.h"
+#include "tensor/context.h"
 #include "tensor/digest.h"
-
-static const struct {
-    const char *name;
-    size_t size;
-} dtypes[] = {
-    [NEAP_F32] = {"f32", 4},   [NEAP_F64] = {"f64", 8},  [NEAP_I32] = {"int32", 4},
-    [NEAP_I64] = {"int64", 8}, [NEAP_U8] = {"uint8", 1}, [NEAP_BOOL] = {"bool", 1},
-};
-
-const char *neap_dtype_name(neap_dtype dtype) {
-    return (unsigned)dtype < COUNT_OF(dtypes) ? dtypes[dtype].name : "?";
-}
-
-size_t neap_dtype_size(neap_dtype dtype) {
-    return (unsigned)dtype < COUNT_OF(dtypes) ? dtypes[dtype].size : 0;
-}
 
 /* A dense tensor that has no buffer yet. */
 static struct tensor *outline(neap_ctx *ctx, neap_dtype dtype, neap_shape shape) {
-    if ((unsigned)dtype >= COUNT_OF(dtypes))
+    if (neap_dtype_size(dtype) == 0)
         fail_op(ctx, NEAP_ERROR_DTYPE, "got %d, which is not a dtype", (int)dtype);
     if (!is_healthy(ctx) || !shape_check(ctx, shape))
         return NULL;
@@ -41,7 +25,7 @@ static struct tensor *outline(neap_ctx *ctx, neap_dtype dtype, neap_shape shape)
 }
 
 static size_t dense_bytes(const struct tensor *x) {
-    return x && is_healthy(x->ctx) ? (size_t)x->count * dtypes[storage_dtype(x)].size : 0;
+    return x && is_healthy(x->ctx) ? (size_t)x->count * element_bytes(storage_dtype(x)) : 0;
 }
 
 static struct tensor *with_buffer(struct tensor *tensor, struct buffer *buffer) {
@@ -96,7 +80,7 @@ struct tensor *tensor_view(const struct tensor *x) {
     struct tensor *view = x ? handle_take(x->ctx) : NULL;
     if (!view)
         return NULL;
-    footprint_note_use(x);
+    NOTIFY(x->ctx, used, handle_of(x));
     view->buffer = x->buffer;
     view->buffer->references++;
     view->dtype = x->dtype;
@@ -136,8 +120,8 @@ void origin_release(struct origin *origin) {
 void *tensor_data(const struct tensor *x) {
     if (!x || x->count == 0)
         return NULL;
-    footprint_note_use(x);
-    return x->buffer->data + (size_t)x->offset * dtypes[storage_dtype(x)].size;
+    NOTIFY(x->ctx, used, handle_of(x));
+    return x->buffer->data + (size_t)x->offset * element_bytes(storage_dtype(x));
 }
 
 bool tensor_is_dense(const struct tensor *x) {
@@ -157,21 +141,17 @@ bool tensor_is_exclusive(const struct tensor *x) {
 void tensor_upload(struct tensor *to, const void *host) {
     if (dense_bytes(to) == 0)
         return;
-    struct device *device = to->ctx->device;
     digest_bytes(to->ctx, host, dense_bytes(to));
-    transcribe_upload(to->ctx, tensor_data(to), host, dense_bytes(to));
-    device->backend->upload(device, tensor_data(to), host, dense_bytes(to));
-    device_check(to->ctx);
+    launch_transfer(to->ctx, (struct transfer){tensor_data(to), host, dense_bytes(to), true});
 }
 
 void tensor_download(void *host, const struct tensor *from) {
     if (dense_bytes(from) == 0)
         return;
-    struct device *device = from->ctx->device;
-    if (from->ctx->digest) /* a pass that overflows gives other values */
-        from->ctx->digest->may_differ = true;
-    transcribe_download(from->ctx, host, tensor_data(from), dense_bytes(from));
-    device->backend->download(device, host, tensor_data(from), dense_bytes(from));
+    if (tensor_context_of(from->ctx)->digest) /* a pass that overflows gives other values */
+        tensor_context_of(from->ctx)->digest->may_differ = true;
+    launch_transfer(from->ctx,
+                    (struct transfer){host, tensor_data(from), dense_bytes(from), false});
 }
 
 neap_dtype neap_dtype_of(neap_tensor x) {

@@ -36,11 +36,12 @@ struct tensor {
     struct origin *origin; /* NULL unless a gradient can flow */
     int port;              /* which of the origin's outputs this is */
     bool is_from_gradient; /* computed from neap_grad, through which nothing flows back */
-    bool is_scratch_state; /* a copy that a running stateless call may update, even in a replay */
+    bool is_scratch_state; /* a copy that a running stateless call may update, even in a
+                              recomputation */
 
     uint32_t slot, generation;
     int owner;         /* a scope's depth, or one of the above */
-    bool is_rehearsed; /* made in a rehearsal, with which it ends */
+    bool is_sandboxed; /* made in a sandbox, with which it ends */
     struct tensor *newer, *older;
 };
 

@@ -1,7 +1,6 @@
 /* Users' values into and out of tensors. */
 #include "tensor/values.h"
 
-#include "budget/dry_run.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/sparse.h"
@@ -57,11 +56,7 @@ neap_tensor neap_scalar_like(neap_tensor like, double value) {
 }
 
 bool tensor_to_host(const struct tensor *x, neap_dtype dtype, void *elements) {
-    if (x && x->ctx->transcript)
-        return fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
-                       "cannot read a value inside a capture, because a replay runs only kernels "
-                       "and the host would never see it again: make the tensor an output");
-    if (x && !require_foreseeable(x->ctx, "a value is read"))
+    if (x && !may_cross(x->ctx, CROSSING_READ))
         return false;
     struct tensor *dense = x && x->dtype == dtype ? tensor_dense(x) : tensor_cast(x, dtype);
     if (!dense)

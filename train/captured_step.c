@@ -2,7 +2,7 @@
 #include "capture/capture.h"
 #include "distributed/status.h"
 #include "neap/autodiff.h"
-#include "optim/optim.h"
+#include "train/trainer.h"
 
 neap_capture *neap_capture_step(neap_optim *optim, neap_captured_loss *loss, void *user) {
     neap_ctx *ctx = optim ? optim->ctx : NULL;
@@ -17,7 +17,7 @@ neap_capture *neap_capture_step(neap_optim *optim, neap_captured_loss *loss, voi
 }
 
 struct batch {
-    const neap_capture *capture;
+    neap_capture *capture;
     struct capture_inputs inputs;
 };
 
@@ -29,6 +29,16 @@ static neap_tensor loss_of_batch(void *user) {
     neap_tensor loss = is_healthy(capture->ctx) ? capture->loss(inputs, capture->user) : NEAP_NONE;
     capture_check_inputs(capture->ctx, &batch->inputs);
     return loss;
+}
+
+static void perform(const struct step *step, const struct transaction *transaction) {
+    const struct batch *batch = step->user;
+    neap_ctx *ctx = step->optim->ctx;
+    struct captured_work work = {
+        .transaction = *transaction,
+        .inputs = &batch->inputs,
+        .circumstances = {step->first, step->count, step->total, tape_of(ctx)->gradients_held}};
+    capture_perform(ctx, batch->capture, &work);
 }
 
 /* The copies stay in the caller's scope. */
@@ -57,8 +67,7 @@ double neap_replay_part(neap_capture *capture, const neap_tensor *inputs, int in
     }
     int scope = scope_open(capture->ctx, is_recording(capture->ctx));
     struct batch batch = {.capture = capture};
-    struct step step = {capture->optim, loss_of_batch, &batch,        first, count,
-                        total,          capture,       &batch.inputs, {0}};
+    struct step step = {capture->optim, loss_of_batch, &batch, first, count, total, perform, {0}};
     double loss = take_batch(&batch, inputs, input_count) ? take_step(&step) : NAN;
     scope_close(capture->ctx, scope);
     share_error(capture->ctx);

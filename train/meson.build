@@ -3,6 +3,7 @@ library_sources += files(
   'planning.c',
   'snapshot.c',
   'step.c',
+  'trainer.c',
   'weighting.c',
   'checkpoint/inventory.c',
   'checkpoint/resume.c',

@@ -28,6 +28,6 @@ const neap_plan *neap_plan_step_with(neap_optim *optim, neap_loss_function *loss
     if (!optim || !planner_read_options(optim->ctx, given, &options))
         return NULL;
     struct update update = {optim, loss, options.afterwards, user};
-    return planner_plan(&(struct job){optim->ctx, run_update, run_afterwards, &update, 0},
+    return planner_plan(&(struct planned_work){optim->ctx, run_update, run_afterwards, &update, 0},
                         &options);
 }

@@ -1,8 +1,8 @@
-/* Copies the layers' state to the host and back. The transfers bypass captures, since they belong
- * to the batch and not to a part. */
+/* Copies the layers' state to the host and back. The transfers go straight to the device, since
+ * they belong to the batch and not to a part. */
 #include "train/snapshot.h"
 
-#include "layers/tree/tree.h"
+#include "tensor/context.h"
 
 #include <stdlib.h>
 
@@ -25,36 +25,6 @@ static void upload(const struct saved_state *saved) {
     buffer->version++;
 }
 
-void snapshot_begin_part(neap_ctx *ctx, struct snapshot *snapshot, bool is_first) {
-    if (is_dry(ctx))
-        return;
-    for (size_t i = 0; i < snapshot->count; i++) {
-        const struct saved_state *saved = &snapshot->states[i];
-        /* What was loaded or assigned between parts stands. */
-        if (!snapshot->is_mid_batch || saved->version != saved->state->buffer->version)
-            download(saved);
-        else if (is_first)
-            upload(saved);
-    }
-    device_check(ctx);
-    ctx->tree->snapshot = snapshot;
-}
-
-void snapshot_end_part(neap_ctx *ctx, struct snapshot *snapshot, enum part_outcome outcome) {
-    if (is_dry(ctx))
-        return;
-    ctx->tree->snapshot = NULL;
-    snapshot->is_mid_batch = outcome == BATCH_GOES_ON;
-    if (outcome == BATCH_IS_LOST && snapshot->count > 0) /* a failed part may not have waited */
-        ctx->device->backend->synchronize(ctx->device);
-    for (size_t i = 0; i < snapshot->count; i++) {
-        if (outcome == BATCH_IS_LOST)
-            upload(&snapshot->states[i]);
-        snapshot->states[i].version = snapshot->states[i].state->buffer->version;
-    }
-    device_check(ctx);
-}
-
 /* Steps change their state in the same order each time, so the search starts after the last. */
 static bool has_state(struct snapshot *snapshot, const struct tensor *state) {
     for (size_t i = 0; i < snapshot->count; i++) {
@@ -65,11 +35,11 @@ static bool has_state(struct snapshot *snapshot, const struct tensor *state) {
     return false;
 }
 
-void snapshot_note(struct tensor *state) {
+static void note_state(struct observer *self, const struct backup *backup) {
+    struct snapshot *snapshot = CONTAINER_OF(self, struct snapshot, observer);
+    struct tensor *state = resolve(backup->state, "update_state");
     neap_ctx *ctx = state->ctx;
-    struct snapshot *snapshot = ctx->tree->snapshot;
-    if (!snapshot || is_dry(ctx) || state->is_scratch_state || state->count == 0 ||
-        has_state(snapshot, state))
+    if (lacks_values(ctx) || state->count == 0 || has_state(snapshot, state))
         return;
     struct saved_state *states = host_grow(ctx, snapshot->states, snapshot->count, sizeof *states);
     snapshot->states = states ? states : snapshot->states;
@@ -78,6 +48,37 @@ void snapshot_note(struct tensor *state) {
         return;
     states[snapshot->count] = (struct saved_state){state, bytes, 0};
     download(&states[snapshot->count++]);
+}
+
+void snapshot_begin_part(neap_ctx *ctx, struct snapshot *snapshot, bool is_first) {
+    if (lacks_values(ctx))
+        return;
+    for (size_t i = 0; i < snapshot->count; i++) {
+        const struct saved_state *saved = &snapshot->states[i];
+        /* What was loaded or assigned between parts stands. */
+        if (!snapshot->is_mid_batch || saved->version != saved->state->buffer->version)
+            download(saved);
+        else if (is_first)
+            upload(saved);
+    }
+    device_check(ctx);
+    static const struct observer_type type = {.backup = note_state};
+    observer_add(ctx, &snapshot->observer, &type);
+}
+
+void snapshot_end_part(neap_ctx *ctx, struct snapshot *snapshot, enum part_outcome outcome) {
+    if (lacks_values(ctx))
+        return;
+    observer_remove(ctx, &snapshot->observer);
+    snapshot->is_mid_batch = outcome == BATCH_GOES_ON;
+    if (outcome == BATCH_IS_LOST && snapshot->count > 0) /* a failed part may not have waited */
+        ctx->device->backend->synchronize(ctx->device);
+    for (size_t i = 0; i < snapshot->count; i++) {
+        if (outcome == BATCH_IS_LOST)
+            upload(&snapshot->states[i]);
+        snapshot->states[i].version = snapshot->states[i].state->buffer->version;
+    }
+    device_check(ctx);
 }
 
 void snapshot_free(struct snapshot *snapshot) {

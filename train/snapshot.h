@@ -10,6 +10,7 @@
 
 /* A zeroed one is empty. */
 struct snapshot {
+    struct observer observer; /* during a part */
     struct saved_state *states;
     size_t count, latest; /* the one that was last looked for */
     bool is_mid_batch;
@@ -20,9 +21,6 @@ void snapshot_begin_part(neap_ctx *ctx, struct snapshot *snapshot, bool is_first
 
 enum part_outcome { BATCH_GOES_ON, BATCH_IS_APPLIED, BATCH_IS_LOST };
 void snapshot_end_part(neap_ctx *ctx, struct snapshot *snapshot, enum part_outcome outcome);
-
-/* Called before a state changes. */
-void snapshot_note(struct tensor *state);
 
 void snapshot_free(struct snapshot *snapshot);
 

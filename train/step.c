@@ -1,11 +1,8 @@
 /* The training step: forward, backward and update. It is all or nothing, unless it updates in
  * backward. */
-#include "optim/optim.h"
+#include "train/trainer.h"
 
 #include "budget/planner.h"
-#include "capture/capture.h"
-#include "capture/graph.h"
-#include "distributed/exchange.h"
 #include "distributed/status.h"
 #include "neap/autodiff.h"
 #include "reversible/engine/retry.h"
@@ -17,7 +14,7 @@
 
 /* The examples of the batch that this process trains on. */
 static neap_share share_of(const struct step *step) {
-    return neap_team_share(step->optim->ctx->team, step->total);
+    return neap_team_share(team_of(step->optim->ctx), step->total);
 }
 
 static int64_t end_of_share(const struct step *step) {
@@ -33,7 +30,7 @@ static bool starts_batch(const struct step *step) {
 }
 
 static bool is_whole_batch(const struct step *step) {
-    return step->count == step->total && !step->optim->exchange;
+    return step->count == step->total && !trainer_of(step->optim)->exchange;
 }
 
 /* A loss with a cursor of its own would skip an example each time that it is called again. */
@@ -59,9 +56,9 @@ static neap_tensor call_loss(struct step *step) {
     if (call_begin(&call)) {
         frame.op = NULL; /* the ops inside speak for themselves */
         struct digest digest = {.frame = frame.id};
-        ctx->digest = &digest;
+        tensor_context_of(ctx)->digest = &digest;
         neap_tensor given = step->function(step->user);
-        ctx->digest = NULL;
+        tensor_context_of(ctx)->digest = NULL;
         require_same_data(step, digest);
         loss = tensor_alias(call_optional(&call, given));
         if (!loss)
@@ -77,11 +74,11 @@ static neap_tensor call_loss(struct step *step) {
 
 static void prepare_backward(const struct step *step) {
     neap_optim *optim = step->optim;
-    if (optim->exchange && updates(step))
-        exchange_start(optim, true);
+    if (trainer_of(optim)->exchange && updates(step))
+        exchange_start(trainer_of(optim)->exchange, true);
     else if (optim->options.update_in_backward)
         update_during_backward(optim);
-    set_transcribed_flag(optim->ctx, &optim->has_run_backward, true);
+    set_flag(optim->ctx, &trainer_of(optim)->has_run_backward, true);
 }
 
 /* The gradient of the batch's loss with respect to the part's. */
@@ -97,14 +94,14 @@ static void queue_passes(struct step *step) {
     neap_ctx *ctx = step->optim->ctx;
     int scope = scope_open(ctx, is_recording(ctx));
     struct denominators denominators = {0};
-    ctx->tape.denominators = is_whole_batch(step) ? NULL : &denominators;
+    tape_of(ctx)->denominators = is_whole_batch(step) ? NULL : &denominators;
     neap_tensor loss = call_loss(step);
-    ctx->tape.denominators = NULL;
+    tape_of(ctx)->denominators = NULL;
     const struct tensor *value = is_healthy(ctx) ? resolve(loss, "train_step") : NULL;
     struct tensor *share = value ? share_of_batch(step, value, &denominators) : NULL;
     denominators_free(&denominators);
     if (share) {
-        tensor_download(&step->optim->loss, tensor_cast(value, NEAP_F64));
+        tensor_download(&trainer_of(step->optim)->loss, tensor_cast(value, NEAP_F64));
         prepare_backward(step);
         neap_backward_from(loss, handle_of(share));
     }
@@ -124,8 +121,8 @@ static void queue_step(struct step *step) {
         queue_passes(step);
     else
         queue_empty_part(step);
-    if (updates(step) && step->optim->has_run_backward) {
-        exchange_finish(step->optim);
+    if (updates(step) && trainer_of(step->optim)->has_run_backward) {
+        exchange_finish(trainer_of(step->optim)->exchange);
         update_launch(step->optim);
         update_release(step->optim);
     }
@@ -134,7 +131,7 @@ static void queue_step(struct step *step) {
 static void try_step(void *user) {
     struct step *step = user;
     neap_optim *optim = step->optim;
-    if (optim->has_run_backward && updates(step) && optim->ledger.tally.applied > 0) {
+    if (trainer_of(optim)->has_run_backward && updates(step) && optim->ledger.tally.applied > 0) {
         fail(optim->ctx, NEAP_ERROR_REPLAY,
              "a stream overflowed in a replay, but not in the first pass: a callback is impure");
         return;
@@ -149,8 +146,9 @@ static void run_step(void *user) {
     neap_ctx *ctx = step->optim->ctx;
     /* Repeating the whole step spares a GPU a wait after each stack, but it discards the gradients,
      * and so is only possible while none are waiting, and if none go to other ranks. */
-    if (ctx->device->queued && ctx->tape.gradients_held == 0 && !step->optim->exchange) {
-        attempt(ctx, try_step, step);
+    if (ctx->device->queued && tape_of(ctx)->gradients_held == 0 &&
+        !trainer_of(step->optim)->exchange) {
+        retry_on_overflow(ctx, try_step, step);
     } else {
         try_step(step);
         context_synchronize(ctx);
@@ -159,17 +157,19 @@ static void run_step(void *user) {
 
 /* A failure has discarded the gradients of the parts before it. */
 int64_t examples_done(const neap_optim *optim) {
-    return optim && optim->epoch == optim->ctx->tape.epoch ? optim->examples : 0;
+    return optim && trainer_of(optim)->epoch == tape_of(optim->ctx)->epoch
+               ? trainer_of(optim)->examples
+               : 0;
 }
 
 int64_t equal_parts(const neap_optim *optim) {
-    return optim ? (int64_t)optim->options.accumulate * neap_team_size(optim->ctx->team) : 1;
+    return optim ? (int64_t)optim->options.accumulate * neap_team_size(team_of(optim->ctx)) : 1;
 }
 
 int64_t next_equal_part(const neap_optim *optim) {
-    return optim
-               ? neap_team_share(optim->ctx->team, equal_parts(optim)).first + examples_done(optim)
-               : 0;
+    return optim ? neap_team_share(team_of(optim->ctx), equal_parts(optim)).first +
+                       examples_done(optim)
+                 : 0;
 }
 
 static bool check_part(const struct step *step) {
@@ -178,7 +178,7 @@ static bool check_part(const struct step *step) {
     int64_t first = step->first, count = step->count, total = step->total;
     int64_t next = share.first + examples_done(optim), left = end_of_share(step) - next;
     bool is_good = total > 0 && first == next && count <= left && count >= (share.count > 0);
-    if (!is_good && optim->exchange)
+    if (!is_good && trainer_of(optim)->exchange)
         return fail(optim->ctx, NEAP_ERROR_ARGUMENT,
                     "this rank's share of a batch of %" PRId64 " has %" PRId64
                     " left from example %" PRId64 ", but got %" PRId64 " from example %" PRId64,
@@ -194,30 +194,30 @@ static bool check_part(const struct step *step) {
 }
 
 /* The parts of the batch from this one on, taken to be all of its size. */
-static void rehearse_parts(void *user) {
+static void take_parts(void *user) {
     struct step part = *(const struct step *)user;
     int64_t end = end_of_share(&part);
     for (; part.first < end && is_healthy(part.optim->ctx); part.first += part.count) {
         part.count = part.count < end - part.first ? part.count : end - part.first;
-        part.optim->examples = part.first - share_of(&part).first;
-        part.optim->epoch = part.optim->ctx->tape.epoch;
+        trainer_of(part.optim)->examples = part.first - share_of(&part).first;
+        trainer_of(part.optim)->epoch = tape_of(part.optim->ctx)->epoch;
         take_step(&part);
     }
 }
 
-static void rehearse_forward(void *step) {
+static void take_forward_pass(void *step) {
     call_loss(step);
 }
 
 static void plan(void *user) {
     const struct step *step = user;
     neap_optim *optim = step->optim;
-    bool has_run_backward = optim->has_run_backward;
+    bool has_run_backward = trainer_of(optim)->has_run_backward;
     uint64_t identity = (uintptr_t)optim + (step->count < share_of(step).count);
-    planner_prepare(&(struct job){optim->ctx, rehearse_parts, NULL, user, identity},
-                    rehearse_forward);
-    optim->has_run_backward = has_run_backward;
-    optim->examples = step->first - share_of(step).first;
+    planner_prepare(&(struct planned_work){optim->ctx, take_parts, NULL, user, identity},
+                    take_forward_pass);
+    trainer_of(optim)->has_run_backward = has_run_backward;
+    trainer_of(optim)->examples = step->first - share_of(step).first;
 }
 
 static bool is_applied(void *user) {
@@ -234,23 +234,21 @@ static enum part_outcome outcome_of(const struct step *step) {
 static void run_part(struct step *step) {
     neap_optim *optim = step->optim;
     neap_ctx *ctx = optim->ctx;
-    struct captured_work work = {
-        .prepare = step->count > 0 ? plan : NULL,
-        .run = run_step,
-        .is_kept = is_applied,
-        .user = step,
-        .inputs = step->inputs,
-        .circumstances = {step->first, step->count, step->total, ctx->tape.gradients_held}};
-    /* The journal alone can undo a batch of one part. */
-    bool needs_snapshot = !starts_batch(step) || !updates(step) || optim->snapshot.is_mid_batch;
+    struct transaction work = {step->count > 0 ? plan : NULL, run_step, is_applied, step};
+    /* Its transaction alone can undo a batch of one part. */
+    bool needs_snapshot =
+        !starts_batch(step) || !updates(step) || trainer_of(optim)->snapshot.is_mid_batch;
     if (needs_snapshot)
-        snapshot_begin_part(ctx, &optim->snapshot, starts_batch(step));
-    const void *outer_trainer = ctx->tape.trainer; /* a plan's dry steps are inside a real one */
-    ctx->tape.trainer = optim;
-    capture_perform(ctx, step->count > 0 ? step->capture : NULL, &work);
-    ctx->tape.trainer = outer_trainer;
+        snapshot_begin_part(ctx, &trainer_of(optim)->snapshot, starts_batch(step));
+    const void *outer_trainer = tape_of(ctx)->trainer; /* a plan's steps are inside a real one */
+    tape_of(ctx)->trainer = optim;
+    if (step->perform && step->count > 0)
+        step->perform(step, &work);
+    else if (transaction_prepare(ctx, &work))
+        transaction_run(ctx, &work);
+    tape_of(ctx)->trainer = outer_trainer;
     if (needs_snapshot)
-        snapshot_end_part(ctx, &optim->snapshot, outcome_of(step));
+        snapshot_end_part(ctx, &trainer_of(optim)->snapshot, outcome_of(step));
 }
 
 static double take_part(struct step *step) {
@@ -258,36 +256,37 @@ static double take_part(struct step *step) {
     neap_ctx *ctx = optim->ctx;
     bool is_first = starts_batch(step);
     step->digest = (struct digest){0};
-    optim->examples = step->first - share_of(step).first;
-    optim->has_run_backward = false;
+    trainer_of(optim)->examples = step->first - share_of(step).first;
+    trainer_of(optim)->has_run_backward = false;
     optim->ledger.tally.applied = 0;
-    if (is_first && ctx->tape.gradients_held == 0)
-        start_step(ctx);
+    if (is_first && tape_of(ctx)->gradients_held == 0)
+        ranges_begin_step(ctx);
     if (is_first)
-        agree_on_start(optim, step->total);
+        agree_on_start(trainer_of(optim)->exchange, step->total);
     if (is_healthy(ctx))
         run_part(step);
     if (updates(step))
-        agree_on_end(optim);
+        agree_on_end(trainer_of(optim)->exchange);
     if (!is_healthy(ctx)) {
-        if (optim->has_run_backward || !is_first)
+        if (trainer_of(optim)->has_run_backward || !is_first)
             discard_gradients(ctx);
         if (updates(step))
             update_abandon(optim);
         return NAN;
     }
-    optim->epoch = ctx->tape.epoch;
+    trainer_of(optim)->epoch = tape_of(ctx)->epoch;
     if (!updates(step)) {
-        optim->examples += step->count;
-        return optim->loss;
+        trainer_of(optim)->examples += step->count;
+        return trainer_of(optim)->loss;
     }
-    if (!is_dry(ctx))
-        optim->batch_loss = is_whole_batch(step) ? optim->loss : optim->mean_loss;
-    update_finish(optim);
+    if (!lacks_values(ctx))
+        trainer_of(optim)->batch_loss =
+            is_whole_batch(step) ? trainer_of(optim)->loss : trainer_of(optim)->mean_loss;
+    finish_update(optim);
     update_require_progress(optim);
     if (!is_healthy(ctx))
         return NAN;
-    return is_first && !is_dry(ctx) ? optim->batch_loss : optim->loss;
+    return is_first && !lacks_values(ctx) ? trainer_of(optim)->batch_loss : trainer_of(optim)->loss;
 }
 
 double take_step(struct step *step) {
@@ -302,9 +301,8 @@ double neap_train_part(neap_optim *optim, neap_loss_function *loss, void *user, 
                        int64_t count, int64_t total) {
     if (optim && !loss)
         fail(optim->ctx, NEAP_ERROR_ARGUMENT, "the loss function is NULL");
-    return optim
-               ? take_step(&(struct step){optim, loss, user, first, count, total, NULL, NULL, {0}})
-               : NAN;
+    return optim ? take_step(&(struct step){optim, loss, user, first, count, total, NULL, {0}})
+                 : NAN;
 }
 
 double neap_train_step(neap_optim *optim, neap_loss_function *loss, void *user) {
@@ -312,5 +310,5 @@ double neap_train_step(neap_optim *optim, neap_loss_function *loss, void *user) 
 }
 
 double neap_last_loss(const neap_optim *optim) {
-    return optim ? optim->batch_loss : NAN;
+    return optim ? trainer_of(optim)->batch_loss : NAN;
 }

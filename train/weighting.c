@@ -2,7 +2,6 @@
 #include "train/weighting.h"
 
 #include "autodiff/variable.h"
-#include "distributed/exchange.h"
 #include "layers/tree/tree.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
@@ -118,8 +117,8 @@ static void rescale_layer(neap_layer *layer, void *user) {
 }
 
 static bool has_earlier_gradient(const neap_optim *optim) {
-    for (int i = 0; i < optim->trainee_count; i++) {
-        const struct node *variable = node_of(optim->trainees[i].weight);
+    for (int i = 0; i < optim->parameter_count; i++) {
+        const struct node *variable = node_of(optim->parameters[i].weight);
         if (variable_has_gradient(variable) && variable_trainer(variable) != optim)
             return true;
     }
@@ -134,32 +133,32 @@ static void rescale_gradients(const neap_optim *optim, const struct tensor *fact
     struct rescaling rescaling = {optim,
                                   tensor_reshape(tensor_cast(factor, ctx->dtype), (neap_shape){0})};
     if (is_healthy(ctx))
-        layer_walk(ctx->tree->root, rescale_layer, &rescaling);
+        layer_walk(tree_of(ctx)->root, rescale_layer, &rescaling);
 }
 
 /* Returns the sum of D. */
 static struct tensor *finish_batch(neap_optim *optim, const struct part *part, int count) {
-    struct tensor *sums = optim->sums, *total = places(sums, SUM_OF_DENOMINATORS, 1);
-    exchange_sum(optim->exchange, places(sums, 0, ESTIMATE));
+    struct tensor *sums = trainer_of(optim)->sums, *total = places(sums, SUM_OF_DENOMINATORS, 1);
+    exchange_sum(trainer_of(optim)->exchange, places(sums, 0, ESTIMATE));
     if (count > 1)
         require_proportion(sums, count);
     if (!part->is_first)
         rescale_gradients(optim, over(places(sums, ESTIMATE, 1), total));
     const struct tensor *mean = over(places(sums, SUM_OF_LOSSES, 1), total);
     if (is_healthy(optim->ctx))
-        tensor_download(&optim->mean_loss, mean);
+        tensor_download(&trainer_of(optim)->mean_loss, mean);
     return total;
 }
 
 static struct tensor *weigh(neap_optim *optim, const struct part *part) {
     if (part->is_first)
-        tensor_fill(optim->sums, 0);
+        tensor_fill(trainer_of(optim)->sums, 0);
     const struct tensor *each = part->loss ? denominators_of(part) : NULL;
     if (each)
-        add_part(optim->sums, part, each);
+        add_part(trainer_of(optim)->sums, part, each);
     const struct tensor *total = part->is_last
                                      ? finish_batch(optim, part, each ? (int)each->count : 0)
-                                     : places(optim->sums, ESTIMATE, 1);
+                                     : places(trainer_of(optim)->sums, ESTIMATE, 1);
     const struct tensor *share = over(places(each, 0, 1), total);
     return share ? tensor_reshape(tensor_cast(share, part->loss->dtype), part->loss->shape) : NULL;
 }

@@ -3,12 +3,12 @@
  *
  * The sum of D is known only at the last part. Until then the parts use the sum that they would
  * have with no target ignored, and the last one rescales their gradients. All of this happens on
- * the device, so a GPU is not waited for and a capture replays it. */
+ * the device, so a GPU is not waited for. */
 #ifndef NEAP_TRAIN_WEIGHTING_H
 #define NEAP_TRAIN_WEIGHTING_H
 
 #include "autodiff/denominators.h"
-#include "optim/optim.h"
+#include "train/trainer.h"
 
 /* What an optimizer keeps from part to part. */
 struct tensor *weighting_new_sums(neap_ctx *ctx);
@@ -21,7 +21,7 @@ struct part {
 };
 
 /* Returns the gradient that the part's backward pass starts from, or NULL for an empty part. The
- * last part is a meeting, and downloads the batch's loss to optim->mean_loss. */
+ * last part exchanges a status, and downloads the batch's loss to the trainer's mean_loss. */
 struct tensor *weigh_part(neap_optim *optim, const struct part *part);
 
 #endif

@@ -33,7 +33,7 @@ static bool check_arguments(const struct check *check) {
     if (!(options->perturbation >= 0 && isfinite(options->perturbation)))
         return fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants a finite perturbation of 0 or more, got %g",
                        options->perturbation);
-    if (ctx->tape.probing || ctx->tape.region != 0)
+    if (tape_of(ctx)->probing || tape_of(ctx)->region != 0)
         return fail_op(ctx, NEAP_ERROR_ARGUMENT, "cannot run inside a block or another check");
     return true;
 }
@@ -41,8 +41,9 @@ static bool check_arguments(const struct check *check) {
 bool check_begin(struct check *check, const neap_check_options *options) {
     check->report = (neap_check_report){.size = sizeof check->report, .dtype = NEAP_F64};
     read_check_options(check->call.ctx, options, &check->options);
-    if (is_healthy(check->call.ctx) && is_dry(check->call.ctx))
-        fail(check->call.ctx, NEAP_ERROR_ARGUMENT, "a dry run has no values to check");
+    if (is_healthy(check->call.ctx) && lacks_values(check->call.ctx))
+        fail(check->call.ctx, NEAP_ERROR_ARGUMENT, "%s has no values to check",
+             check->call.ctx->device->stand_in);
     /* Earlier work is settled first, so that a fault in the check cannot discard its gradients. */
     return call_begin(&check->call) && check_arguments(check) &&
            context_synchronize(check->call.ctx);
@@ -107,8 +108,8 @@ bool check_add_targets(struct check *check, const struct target *weights, int co
     check->targets = host_allocate(ctx, total, sizeof *check->targets);
     if (!check->inputs || !check->targets)
         return false;
-    ctx->tape.probing = true;
-    ctx->tape.narrow_op = NULL;
+    tape_of(ctx)->probing = true;
+    tape_of(ctx)->narrow_op = NULL;
     for (int i = 0; i < check->input_count; i++)
         add_input(check, i);
     for (int i = 0; i < check->options.parameter_count; i++)
@@ -124,7 +125,7 @@ bool check_add_targets(struct check *check, const struct target *weights, int co
 
 void check_forget_targets(struct check *check) {
     if (check->targets) {
-        check->call.ctx->tape.probing = false;
+        tape_of(check->call.ctx)->probing = false;
         for (int i = 0; i < check->target_count; i++)
             if (check->targets[i].variable)
                 variable_set_probe(node_of(check->targets[i].variable), NULL);
@@ -176,7 +177,7 @@ neap_dtype check_precision(const struct check *check) {
     for (int i = 0; i < check->target_count; i++)
         if (check->targets[i].variable && check->targets[i].variable->dtype == NEAP_F32)
             return NEAP_F32;
-    return check->call.ctx->tape.narrow_op ? NEAP_F32 : NEAP_F64;
+    return tape_of(check->call.ctx)->narrow_op ? NEAP_F32 : NEAP_F64;
 }
 
 void check_choose_settings(struct check *check, neap_dtype precision) {
@@ -196,8 +197,8 @@ static void state_settings(struct check *check) {
     const neap_ctx *ctx = check->call.ctx;
     report_append(report, ". Checked in %s on %s", neap_dtype_name(report->dtype),
                   ctx->device->name);
-    if (ctx->tape.narrow_op)
-        report_append(report, ", since %s has no f64", ctx->tape.narrow_op);
+    if (tape_of(ctx)->narrow_op)
+        report_append(report, ", since %s has no f64", tape_of(ctx)->narrow_op);
     report_append(report, ", with a step of %g and a tolerance of %g relative plus %g absolute.",
                   report->step, report->relative_tolerance, report->absolute_tolerance);
 }

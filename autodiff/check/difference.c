@@ -28,15 +28,15 @@ neap_tensor join_outputs(neap_ctx *ctx, const neap_tensor *outputs, int count) {
     return floats > 0 && count > 1 ? neap_concatenate(parts, floats, 0) : outputs[0];
 }
 
-/* A frame of its own gives every call the same random keys. Calling it a replay keeps layers' state
- * as it is. */
+/* A frame of its own gives every call the same random keys. Calling it a recomputation keeps
+ * layers' state as it is. */
 static const struct tensor *call_function(const struct subject *subject) {
     neap_ctx *ctx = subject->ctx;
     if (!is_healthy(ctx))
         return NULL;
     struct frame frame;
     frame_enter(ctx, &frame, ctx->frame);
-    frame.replaying = true;
+    frame.recomputing = true;
     frame.precision = NEAP_PRECISION_F32; /* differences would drown in rounding */
     neap_tensor result = subject->function(subject->inputs, subject->user);
     frame_leave(ctx);
@@ -52,7 +52,7 @@ static const struct tensor *call_function(const struct subject *subject) {
 
 static void differentiate(struct subject *subject, const struct tensor *output) {
     neap_ctx *ctx = subject->ctx;
-    if (output->dtype == NEAP_F32 || ctx->tape.narrow_op)
+    if (output->dtype == NEAP_F32 || tape_of(ctx)->narrow_op)
         subject->precision = NEAP_F32;
     subject->output_shape = output->shape;
     subject->weights = host_allocate(ctx, (size_t)output->count, 3 * sizeof(double));

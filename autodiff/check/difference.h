@@ -3,7 +3,7 @@
 #define NEAP_AUTODIFF_CHECK_DIFFERENCE_H
 
 #include "neap/check.h"
-#include "runtime/context.h"
+#include "tensor/context.h"
 
 struct subject {
     neap_ctx *ctx;

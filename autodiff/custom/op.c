@@ -151,7 +151,7 @@ static bool must_narrow(const neap_op *op, const struct tensor *const *inputs, i
     bool has_doubles = false;
     for (int i = 0; i < count; i++)
         has_doubles |= inputs[i]->dtype == NEAP_F64;
-    return has_doubles && op->ctx->tape.probing &&
+    return has_doubles && tape_of(op->ctx)->probing &&
            (op->options.dtypes & NEAP_FLOATS) == NEAP_BIT(NEAP_F32);
 }
 
@@ -159,7 +159,7 @@ static void apply(const neap_op *op, const struct tensor **inputs, int count,
                   struct tensor **outputs) {
     bool is_narrowed = must_narrow(op, inputs, count);
     if (is_narrowed)
-        op->ctx->tape.narrow_op = op->name;
+        tape_of(op->ctx)->narrow_op = op->name;
     for (int i = 0; is_narrowed && i < count; i++)
         inputs[i] = convert(inputs[i], NEAP_F64, NEAP_F32);
     if (is_healthy(op->ctx) && check_dtypes(op, inputs, count))

@@ -2,7 +2,6 @@
 #include "autodiff/custom/op.h"
 
 #include "backends/kernels/math/element.h"
-#include "capture/graph.h"
 #include "runtime/memory/guard.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
@@ -18,52 +17,64 @@ static neap_buffer buffer_of(const struct tensor *x, neap_buffer outline) {
 /* Nobody knows the arithmetic or the bytes of a user's kernel. */
 static const struct kernel_kind custom_kind = {.name = "custom"};
 
+/* A call with all that it points to. The buffers are the inputs, the outputs, and in backward their
+ * gradients. */
 struct callback {
     neap_kernel *kernel;
     neap_kernel_call call;
     struct kernel_site site;
+    int inputs, operands;
+    neap_buffer buffers[4 * NEAP_MAX_OPERANDS];
 };
 
 static void run_callback(struct device *device, const void *args, void *scratch) {
-    struct callback callback = *(const struct callback *)args;
-    callback.kernel(&callback.call);
+    struct callback *callback = (struct callback *)args;
+    neap_kernel_call call = callback->call;
+    call.inputs = callback->buffers;
+    call.outputs = callback->buffers + callback->inputs;
+    if (call.input_gradients) {
+        call.input_gradients = callback->buffers + callback->operands;
+        call.output_gradients = call.input_gradients + callback->inputs;
+    }
+    callback->kernel(&call);
 }
 
-static void call_kernel(struct callback *callback) {
-    neap_ctx *ctx = callback->call.ctx;
-    struct device *device = ctx->device;
-    callback->call.stream = device->backend->stream ? device->backend->stream(device) : NULL;
-    device_check(ctx);
-    if (is_healthy(ctx) && ctx->observer)
-        observe_call(ctx, &(struct device_call){.run = run_callback, .args = callback},
-                     callback->site);
-    else if (is_healthy(ctx))
-        callback->kernel(&callback->call);
-}
-
-/* A callback may do what a graph forbids, so a playback calls it between two graphs. */
 static void call_back(neap_ctx *ctx, void *data) {
     struct callback *callback = data;
+    struct device *device = ctx->device;
     struct frame frame;
     frame_enter(ctx, &frame, ctx->frame);
     frame.path = callback->site.layer;
     frame.op = callback->site.op;
-    call_kernel(callback);
+    callback->call.stream = device->backend->stream ? device->backend->stream(device) : NULL;
+    device_check(ctx);
+    if (is_healthy(ctx) && observer_needs(ctx).timing)
+        time_call(ctx, &(struct device_call){.run = run_callback, .args = callback},
+                  callback->site);
+    else if (is_healthy(ctx))
+        run_callback(device, callback, NULL);
     frame_leave(ctx);
 }
 
-static neap_buffer *kept(neap_ctx *ctx, const neap_buffer *buffers, int count) {
-    return buffers ? transcript_keep(ctx, buffers, (size_t)count * sizeof *buffers) : NULL;
+static int append_buffers(neap_buffer *all, int used, const neap_buffer *buffers, int count) {
+    if (buffers)
+        memcpy(all + used, buffers, (size_t)count * sizeof *all);
+    return buffers ? used + count : used;
 }
 
-static void transcribe_kernel(const neap_op *op, neap_kernel *kernel, neap_kernel_call call) {
-    neap_ctx *ctx = op->ctx;
-    call.inputs = kept(ctx, call.inputs, op->options.inputs);
-    call.outputs = kept(ctx, call.outputs, op->options.outputs);
-    call.input_gradients = kept(ctx, call.input_gradients, op->options.inputs);
-    call.output_gradients = kept(ctx, call.output_gradients, op->options.outputs);
-    struct callback callback = {kernel, call, kernel_site(ctx, &custom_kind)};
-    transcribe_barrier(ctx, call_back, &callback, sizeof callback);
+/* A user's kernel is host code, and may do anything to the device's queue. */
+static void call_kernel(const neap_op *op, neap_kernel *kernel, neap_kernel_call call) {
+    int inputs = op->options.inputs, outputs = op->options.outputs;
+    struct callback callback; /* of which most is never used, and so is not cleared */
+    callback.kernel = kernel;
+    callback.call = call;
+    callback.site = kernel_site(op->ctx, &custom_kind);
+    callback.inputs = append_buffers(callback.buffers, 0, call.inputs, inputs);
+    callback.operands = append_buffers(callback.buffers, inputs, call.outputs, outputs);
+    int used = append_buffers(callback.buffers, callback.operands, call.input_gradients, inputs);
+    used = append_buffers(callback.buffers, used, call.output_gradients, outputs);
+    size_t bytes = offsetof(struct callback, buffers) + (size_t)used * sizeof(neap_buffer);
+    run_effect(op->ctx, (struct effect){call_back, &callback, bytes, .is_barrier = true});
 }
 
 /* Runs a callback, and then looks at the guards of the tensors that it may write, or NULLs. */
@@ -74,9 +85,8 @@ static void run_kernel(const neap_op *op, neap_kernel *kernel, neap_kernel_call 
     if (!scratch)
         return;
     call.scratch = scratch->data;
-    transcribe_kernel(op, kernel, call);
-    if (!is_dry(ctx))
-        call_kernel(&(struct callback){kernel, call, kernel_site(ctx, &custom_kind)});
+    if (!lacks_values(ctx))
+        call_kernel(op, kernel, call);
     for (int i = 0; i < count; i++)
         if (written[i])
             guard_written_buffer(ctx, written[i]->buffer);

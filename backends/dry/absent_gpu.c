@@ -1,117 +1,33 @@
-/* What a plan assumes of a GPU that it cannot ask. Scratch is freed before anything else is placed,
- * so more of it can only raise the peak. tests/backends/cuda holds each bound against the plug-in's
- * own. */
-#include "backends/dry/dry.h"
-#include "backends/kernels/recurrent_bounds.h"
+/* A GPU that cannot be asked. Its scratch is what the kernels' rows state, for the most demanding
+ * GPU. Scratch is freed before anything else is placed, so more of it can only raise the peak. */
+#include "backends/dry/absent_gpu.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    CHUNK_ROWS = 16384,
-    ALIGNMENT = 256,
-    GRANULE = 2 << 20,
-    MARGIN = 1 << 20, /* for tables, a partial result from each block, and rounding */
-    MOST_BLAS_WORKSPACE = 32 << 20,
-    LIBRARY_ALIGNMENT = 16,
-    MOST_LINE_PADDING = 7,
-    /* A reduction keeps at most 16 bytes for every 256 elements, and fewer in each later pass. */
-    ELEMENTS_PER_REDUCTION_BYTE = 7,
-    SORT_BYTES_PER_PICK = 32
-};
+enum { GRANULE = 2 << 20 };
 
-static size_t bytes_of(neap_dtype dtype, int64_t count) {
-    return (size_t)count * neap_dtype_size(dtype);
-}
+static const struct gpu_traits most_demanding = {
+    .most_blocks = GPU_MOST_BLOCKS, .multiplies_bf16 = false, .library_bytes = SIZE_MAX};
 
-/* A library gets a copy of a view that is not aligned for it. */
-static size_t stand_in(const void *data, size_t bytes) {
-    return (uintptr_t)data % LIBRARY_ALIGNMENT == 0 ? 0 : bytes;
-}
-
-static size_t operand_copy(const struct matmul_args *args, struct matrix matrix, int64_t rows,
-                           int64_t columns) {
-    int64_t lines = matrix.transposed ? columns : rows;
-    if (args->precision == NEAP_PRECISION_BF16) { /* padded, and in f32 on an older GPU */
-        int64_t length = (matrix.transposed ? rows : columns) + MOST_LINE_PADDING;
-        return bytes_of(args->dtype, (matrix.batch_stride ? args->batches : 1) * lines * length);
+#define DEFINE_NO_SCRATCH(name, arguments)
+#define DEFINE_SCRATCH(name, arguments)                                                     \
+    static size_t name##_bound(const struct device *device, const struct arguments *args) { \
+        return name##_gpu_scratch(args, most_demanding);                                    \
     }
-    int64_t span = (args->batches - 1) * matrix.batch_stride + lines * matrix.leading;
-    return stand_in(matrix.data, bytes_of(args->dtype, span));
-}
+#define DEFINE_LIBRARY_SCRATCH DEFINE_SCRATCH
+#define DEFINE_ROW(name, arguments, cost, cpu, gpu, traits) DEFINE_##gpu(name, arguments)
+FOR_EACH_KERNEL(DEFINE_ROW)
 
-static size_t matmul_bound(const struct device *device, const struct matmul_args *args) {
-    return MARGIN + MOST_BLAS_WORKSPACE + operand_copy(args, args->a, args->m, args->k) +
-           operand_copy(args, args->b, args->k, args->n) +
-           stand_in(args->bias, bytes_of(args->dtype, args->n)) +
-           stand_in(args->out, bytes_of(args->dtype, args->batches * args->m * args->n));
-}
-
-/* The plug-in takes no algorithm of cuDNN's whose workspace is more than twice the operands. */
-static size_t convolution_bound(const struct device *device, const struct convolution_args *args) {
-    const struct convolution_shape *shape = &args->shape;
-    size_t x = bytes_of(args->dtype, shape->batch * shape->in_channels * in_plane(&shape->sliding));
-    size_t y =
-        bytes_of(args->dtype, shape->batch * shape->out_channels * out_plane(&shape->sliding));
-    size_t weight = bytes_of(args->dtype, shape->out_channels * shape->in_channels / shape->groups *
-                                              tap_count(&shape->sliding));
-    return (size_t)2 * MARGIN + 2 * (x + weight + y) + stand_in(args->x, x) +
-           stand_in(args->dx, x) + stand_in(args->weight, weight) +
-           stand_in(args->dweight, weight) + stand_in(args->y, y) + stand_in(args->dy, y);
-}
-
-static size_t reduce_bound(const struct device *device, const struct reduce_args *args) {
-    return MARGIN +
-           (size_t)(args->outer * args->length * args->inner) / ELEMENTS_PER_REDUCTION_BYTE;
-}
-
-static size_t norm_bound(const struct device *device, const struct norm_args *args) {
-    return MARGIN + (size_t)(args->rows * args->width) / ELEMENTS_PER_REDUCTION_BYTE;
-}
-
-/* Sorts the picks, and keeps one row of sums for every 64 of them. */
-static size_t scatter_bound(const struct device *device, const struct gather_args *args) {
-    int64_t width = args->whole_rows ? args->inner : 1;
-    int64_t picks = args->outer * args->picks * args->inner / width;
-    return MARGIN + (size_t)picks * SORT_BYTES_PER_PICK +
-           bytes_of(args->dtype, (picks / 64 + 1) * width);
-}
-
-static size_t attention_bound(const struct device *device, const struct attention_args *args) {
-    return MARGIN + bytes_of(args->dtype, args->batch * args->heads * args->queries);
-}
-
-static size_t pool_bound(const struct device *device, const struct pool_args *args) {
-    return MARGIN + bytes_of(args->dtype, out_plane(&args->sliding));
-}
-
-static size_t channel_norm_bound(const struct device *device,
-                                 const struct channel_norm_args *args) {
-    return MARGIN + bytes_of(args->dtype, 4 * args->batch * args->channels);
-}
+#define OF_NO_SCRATCH(name) NULL
+#define OF_SCRATCH(name) name##_bound
+#define OF_LIBRARY_SCRATCH OF_SCRATCH
+#define ENTRY(name, arguments, cost, cpu, gpu, traits) .name.scratch = OF_##gpu(name),
 
 static size_t recurrent_reserve_bound(const struct device *device,
                                       const struct recurrent_args *args) {
     return most_recurrent_reserve(args);
-}
-
-static size_t recurrent_bound(const struct device *device, const struct recurrent_args *args) {
-    return most_recurrent_scratch(args);
-}
-
-static size_t stream_add_bound(const struct device *device, const struct stream_add_args *args) {
-    return MARGIN;
-}
-
-static size_t update_bound(const struct device *device, const struct update_args *args) {
-    return MARGIN;
-}
-
-/* Sums along rows, along columns and twice over all, and a mean for each batch. */
-static size_t adafactor_bound(const struct device *device, const struct adafactor_args *args) {
-    return MARGIN + (size_t)args->item.count / ELEMENTS_PER_REDUCTION_BYTE +
-           bytes_of(args->settings.dtype, args->batches);
 }
 
 static void close_absent(struct device *device) {
@@ -130,27 +46,11 @@ static struct device *open_absent(const struct device_request *request,
         return NULL;
     }
     *device = (struct device){.backend = &absent_gpu_backend,
-                              .kernels = {.reduce.scratch = reduce_bound,
-                                          .matmul.scratch = matmul_bound,
-                                          .scatter_add.scratch = scatter_bound,
-                                          .norm_backward.scratch = norm_bound,
-                                          .attention_backward.scratch = attention_bound,
-                                          .stream_add.scratch = stream_add_bound,
-                                          .convolution.scratch = convolution_bound,
-                                          .convolution_backward_input.scratch = convolution_bound,
-                                          .convolution_backward_weight.scratch = convolution_bound,
-                                          .recurrent.scratch = recurrent_bound,
-                                          .recurrent_backward.scratch = recurrent_bound,
-                                          .pool_backward.scratch = pool_bound,
-                                          .channel_norm.scratch = channel_norm_bound,
-                                          .channel_norm_backward.scratch = channel_norm_bound,
-                                          .adafactor.scratch = adafactor_bound,
-                                          .square_sum.scratch = update_bound,
-                                          .update.scratch = update_bound},
+                              .kernels = {FOR_EACH_KERNEL(ENTRY)},
                               .recurrent_reserve = recurrent_reserve_bound,
                               .description = "absent, so planned from upper bounds",
-                              .chunk_rows = CHUNK_ROWS,
-                              .alignment = ALIGNMENT,
+                              .chunk_rows = GPU_CHUNK_ROWS,
+                              .alignment = GPU_ALIGNMENT,
                               .granule = GRANULE,
                               .threads = 1,
                               .queued = true};

@@ -1,8 +1,6 @@
 /* The dry device. */
 #include "backends/dry/dry.h"
 
-#include "backends/kernels/arithmetic.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,8 +19,7 @@ static size_t relay(const struct device *device, size_t bytes) {
 }
 
 struct device *real_device_of(const struct device *device) {
-    return device_is_dry(device) ? ((const struct dry_device *)device)->real
-                                 : (struct device *)device;
+    return device->stand_in ? ((const struct dry_device *)device)->real : (struct device *)device;
 }
 
 static size_t recurrent_reserve(const struct device *device, const struct recurrent_args *args) {
@@ -40,37 +37,15 @@ static void count_kernel(struct device *device, double flops) {
                        dry->most_kernel_calls);
 }
 
-#define DEFINE_DRY_KERNEL(name, arguments)                                                       \
+#define DEFINE_DRY_KERNEL(name, arguments, cost, ...)                                            \
     static size_t name##_scratch(const struct device *device, const struct arguments *args) {    \
         const struct device *real = real_device_of(device);                                      \
         return relay(device, real->kernels.name.scratch(real, args));                            \
     }                                                                                            \
     static void name##_run(struct device *device, const struct arguments *args, void *scratch) { \
-        count_kernel(device, KERNEL_FLOPS(args));                                                \
+        count_kernel(device, cost(args).flops);                                                  \
     }
 FOR_EACH_KERNEL(DEFINE_DRY_KERNEL)
-
-void dry_device_init(struct dry_device *dry, struct device *real) {
-    *dry = (struct dry_device){.device = *real, .real = real, .most_kernel_calls = INT64_MAX};
-    dry->device.backend = &dry_backend;
-    dry->device.recurrent_reserve = real->recurrent_reserve ? recurrent_reserve : NULL;
-    struct kernels *kernels = &dry->device.kernels;
-#define SET_DRY_KERNEL(name, arguments)                                    \
-    kernels->name.scratch = kernels->name.scratch ? name##_scratch : NULL; \
-    kernels->name.run = name##_run;
-    FOR_EACH_KERNEL(SET_DRY_KERNEL)
-}
-
-struct device *dry_device_open(struct device *real, char why[DEVICE_TEXT_BYTES]) {
-    struct dry_device *dry = malloc(sizeof *dry);
-    if (!dry) {
-        (void)snprintf(why, DEVICE_TEXT_BYTES, "the host is out of memory");
-        real->backend->close(real);
-        return NULL;
-    }
-    dry_device_init(dry, real);
-    return &dry->device;
-}
 
 static void dry_close(struct device *device) {
     struct dry_device *dry = (struct dry_device *)device;
@@ -96,9 +71,32 @@ static void dry_download(struct device *device, void *host, const void *from, si
 static void dry_synchronize(struct device *device) {
 }
 
-const struct backend dry_backend = {.close = dry_close,
-                                    .reserve = dry_reserve,
-                                    .commit = dry_commit,
-                                    .upload = dry_upload,
-                                    .download = dry_download,
-                                    .synchronize = dry_synchronize};
+static const struct backend dry_backend = {.close = dry_close,
+                                           .reserve = dry_reserve,
+                                           .commit = dry_commit,
+                                           .upload = dry_upload,
+                                           .download = dry_download,
+                                           .synchronize = dry_synchronize};
+
+void dry_device_init(struct dry_device *dry, struct device *real) {
+    *dry = (struct dry_device){.device = *real, .real = real, .most_kernel_calls = INT64_MAX};
+    dry->device.backend = &dry_backend;
+    dry->device.stand_in = "a dry run";
+    dry->device.recurrent_reserve = real->recurrent_reserve ? recurrent_reserve : NULL;
+    struct kernels *kernels = &dry->device.kernels;
+#define SET_DRY_KERNEL(name, arguments, ...)                               \
+    kernels->name.scratch = kernels->name.scratch ? name##_scratch : NULL; \
+    kernels->name.run = name##_run;
+    FOR_EACH_KERNEL(SET_DRY_KERNEL)
+}
+
+struct device *dry_device_open(struct device *real, char why[DEVICE_TEXT_BYTES]) {
+    struct dry_device *dry = malloc(sizeof *dry);
+    if (!dry) {
+        (void)snprintf(why, DEVICE_TEXT_BYTES, "the host is out of memory");
+        real->backend->close(real);
+        return NULL;
+    }
+    dry_device_init(dry, real);
+    return &dry->device;
+}

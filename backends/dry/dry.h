@@ -13,12 +13,6 @@ struct dry_device {
     int64_t most_kernel_calls; /* after which it fails, so that no dry run takes minutes */
 };
 
-extern const struct backend dry_backend;
-
-static inline bool device_is_dry(const struct device *device) {
-    return device && device->backend == &dry_backend;
-}
-
 /* What a dry device stands in for, and any other device itself. */
 struct device *real_device_of(const struct device *device);
 
@@ -27,9 +21,5 @@ void dry_device_init(struct dry_device *dry, struct device *real);
 
 /* The same on the heap. Closing it closes `real`, and so does a failure, which returns NULL. */
 struct device *dry_device_open(struct device *real, char why[DEVICE_TEXT_BYTES]);
-
-/* For a dry device to stand in for where there is no GPU to ask. Its kernels cannot run, and their
- * scratch is an upper bound on what any GPU wants. */
-extern const struct backend absent_gpu_backend;
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef NEAP_BACKENDS_KERNELS_ATTENTION_H
 #define NEAP_BACKENDS_KERNELS_ATTENTION_H
 
+#include "backends/kernels/gpu_scratch.h"
 #include "backends/kernels/math/portable.h"
 #include "neap/random.h"
 #include "neap/tensor.h"
@@ -77,9 +78,37 @@ KERNEL_INLINE double rotary_frequency(const struct rotary_args *args, int64_t pa
     return args->backwards ? -frequency : frequency;
 }
 
-#define FOR_EACH_ATTENTION_KERNEL(KERNEL)      \
-    KERNEL(attention, attention_args)          \
-    KERNEL(attention_backward, attention_args) \
-    KERNEL(rotary, rotary_args)
+/* The pairs of a query i and a key j with j - i <= bound. */
+HOST_INLINE double pairs_up_to(const struct attention_args *args, int64_t bound) {
+    double queries = (double)args->queries, keys = (double)args->keys, next = (double)bound + 1;
+    double first = fmin(fmax(-next, 0), queries), end = fmin(fmax(keys - next, 0), queries);
+    return (end - first) * (next + (first + end - 1) / 2) + (queries - end) * keys;
+}
+
+/* Two products going forward and five going back, for the keys that each query sees. */
+HOST_INLINE struct cost attention_cost(const struct attention_args *args) {
+    double seen = fmax(pairs_up_to(args, args->highest) - pairs_up_to(args, args->lowest - 1), 0);
+    int64_t steps = args->heads * args->queries + args->key_heads * args->keys;
+    return cost_of(
+        (args->dout.data ? 10 : 4) * seen * (double)(args->batch * args->heads * args->width),
+        (args->dout.data ? 4 : 2) * array_bytes(args->dtype, args->batch * steps * args->width));
+}
+
+HOST_INLINE size_t attention_backward_gpu_scratch(const struct attention_args *args,
+                                                  struct gpu_traits gpu) {
+    return (size_t)(args->batch * args->heads * args->queries) * element_bytes(args->dtype);
+}
+
+HOST_INLINE struct cost rotary_cost(const struct rotary_args *args) {
+    return cost_of(
+        0, 2 * array_bytes(args->dtype, args->batch * args->heads * args->steps * args->width));
+}
+
+#define FOR_EACH_ATTENTION_KERNEL(KERNEL)                                        \
+    KERNEL(attention, attention_args, attention_cost, SCRATCH, NO_SCRATCH,       \
+           KEYED(attention_args, dropout.key))                                   \
+    KERNEL(attention_backward, attention_args, attention_cost, SCRATCH, SCRATCH, \
+           KEYED(attention_args, dropout.key))                                   \
+    KERNEL(rotary, rotary_args, rotary_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)
 
 #endif

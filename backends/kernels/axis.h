@@ -4,6 +4,7 @@
 #define NEAP_BACKENDS_KERNELS_AXIS_H
 
 #include "backends/kernels/math/element.h"
+#include "backends/kernels/row.h"
 
 /* From x [outer, length, inner] to out of the same shape, along the middle axis.
  *   cumsum: the sum of an element and those before it, or those after it if `backwards`. Floats
@@ -57,10 +58,23 @@ struct range_args {
     void *out;
 };
 
-#define FOR_EACH_AXIS_KERNEL(KERNEL) \
-    KERNEL(cumsum, axis_args)        \
-    KERNEL(flip, axis_args)          \
-    KERNEL(top_k, top_k_args)        \
-    KERNEL(range, range_args)
+HOST_INLINE struct cost axis_cost(const struct axis_args *args) {
+    return cost_of(0, 2 * array_bytes(args->dtype, args->outer * args->length * args->inner));
+}
+
+HOST_INLINE struct cost top_k_cost(const struct top_k_args *args) {
+    return cost_of(0, array_bytes(args->dtype, args->rows * args->width) +
+                          array_bytes(NEAP_I64, args->rows * args->k));
+}
+
+HOST_INLINE struct cost range_cost(const struct range_args *args) {
+    return cost_of(0, array_bytes(args->dtype, args->count));
+}
+
+#define FOR_EACH_AXIS_KERNEL(KERNEL)                                     \
+    KERNEL(cumsum, axis_args, axis_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)  \
+    KERNEL(flip, axis_args, axis_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)    \
+    KERNEL(top_k, top_k_args, top_k_cost, NO_SCRATCH, NO_SCRATCH, PLAIN) \
+    KERNEL(range, range_args, range_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)
 
 #endif

@@ -3,6 +3,7 @@
 #define NEAP_BACKENDS_KERNELS_RECURRENT_H
 
 #include "backends/kernels/fault.h"
+#include "backends/kernels/matmul.h"
 #include "neap/tensor.h"
 
 /* With a = input_weight x + input_bias and b = recurrent_weight h + recurrent_bias, a step is
@@ -79,9 +80,47 @@ struct length_mask_args {
     struct fault_target fault;
 };
 
-#define FOR_EACH_RECURRENT_KERNEL(KERNEL)      \
-    KERNEL(recurrent, recurrent_args)          \
-    KERNEL(recurrent_backward, recurrent_args) \
-    KERNEL(length_mask, length_mask_args)
+/* Backward has a product for the state's gradient, and one for each other that is wanted. The
+ * reserve counts as neap's own kernels lay it out. */
+HOST_INLINE struct cost recurrent_cost(const struct recurrent_args *args) {
+    int64_t rows = args->steps * args->batch, gates = gate_count(args->cell) * args->hidden;
+    int of_inputs = args->dh ? present(args->dx) + present(args->dinput_weight) : 1;
+    int of_states = args->dh ? 1 + present(args->drecurrent_weight) : 1;
+    int64_t inputs = (1 + present(args->dx)) * rows * args->in;
+    int64_t outputs = present(args->dh ? args->dy : args->y) * rows * args->hidden;
+    int64_t weights = (1 + 2 * present(args->dinput_weight)) * gates * args->in +
+                      (1 + 2 * present(args->drecurrent_weight)) * gates * args->hidden;
+    return cost_of(
+        2 * (double)(rows * gates) * (double)(of_inputs * args->in + of_states * args->hidden),
+        array_bytes(args->dtype, inputs + outputs + weights + cell_reserve_of(args).count));
+}
+
+/* These two are limits: the plug-in passes over a library that asks for more. */
+HOST_INLINE size_t most_recurrent_reserve(const struct recurrent_args *args) {
+    return (1U << 20) + 2 * cell_reserve_bytes(args);
+}
+
+/* A product's largest workspace, and copies of the weights, the input and their gradients. */
+HOST_INLINE size_t most_recurrent_scratch(const struct recurrent_args *args) {
+    int64_t weights = gate_count(args->cell) * args->hidden * (args->in + args->hidden + 2);
+    size_t copies = 2 * (size_t)(weights + args->steps * args->batch * args->in);
+    return GPU_MOST_MATMUL_WORKSPACE + most_recurrent_reserve(args) +
+           copies * element_bytes(args->dtype);
+}
+
+HOST_INLINE size_t recurrent_gpu_scratch(const struct recurrent_args *args, struct gpu_traits gpu) {
+    return most_recurrent_scratch(args);
+}
+
+#define recurrent_backward_gpu_scratch recurrent_gpu_scratch
+
+HOST_INLINE struct cost length_mask_cost(const struct length_mask_args *args) {
+    return cost_of(0, array_bytes(NEAP_BOOL, args->steps * args->batch));
+}
+
+#define FOR_EACH_RECURRENT_KERNEL(KERNEL)                                                       \
+    KERNEL(recurrent, recurrent_args, recurrent_cost, SCRATCH, LIBRARY_SCRATCH, PLAIN)          \
+    KERNEL(recurrent_backward, recurrent_args, recurrent_cost, SCRATCH, LIBRARY_SCRATCH, PLAIN) \
+    KERNEL(length_mask, length_mask_args, length_mask_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)
 
 #endif

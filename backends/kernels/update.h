@@ -4,6 +4,7 @@
 #define NEAP_BACKENDS_KERNELS_UPDATE_H
 
 #include "backends/kernels/fault.h"
+#include "backends/kernels/gpu_scratch.h"
 #include "backends/kernels/math/moments.h"
 #include "neap/tensor.h"
 
@@ -68,7 +69,7 @@ enum { UPDATE_ITEMS = 256 }; /* which fit in the 32,764 bytes of a GPU kernel's 
 struct update_args {
     struct update_settings settings;
     int item_count;
-    struct update_item items[UPDATE_ITEMS]; /* a transcript keeps only the first item_count */
+    struct update_item items[UPDATE_ITEMS];
 };
 
 /* The same for Adafactor and one parameter [batches, rows, columns] with a dense gradient. Each
@@ -157,10 +158,72 @@ KERNEL_INLINE double adafactor_scale(const struct adafactor_args *args, double o
            fmax(1.0, sqrt(of_u / count) / args->settings.update_clip);
 }
 
-#define FOR_EACH_UPDATE_KERNEL(KERNEL) \
-    KERNEL(square_sum, update_args)    \
-    KERNEL(update, update_args)        \
-    KERNEL(adafactor, adafactor_args)  \
-    KERNEL(find_slots, find_slots_args)
+HOST_INLINE struct cost square_sum_cost(const struct update_args *args) {
+    double bytes = 0;
+    for (int i = 0; i < args->item_count; i++)
+        bytes += array_bytes(args->settings.dtype, args->items[i].count);
+    return cost_of(0, bytes);
+}
+
+HOST_INLINE size_t square_sum_gpu_scratch(const struct update_args *args, struct gpu_traits gpu) {
+    return (size_t)gpu.most_blocks * sizeof(double);
+}
+
+HOST_INLINE struct cost update_cost(const struct update_args *args) {
+    double bytes = 0;
+    for (const struct update_item *item = args->items; item < args->items + args->item_count;
+         item++) {
+        double weight = array_bytes(args->settings.dtype, item->count);
+        double moment = args->settings.format == MOMENTS_PLAIN
+                            ? weight
+                            : (double)packed_bytes(args->settings.format, item->count);
+        bytes +=
+            3 * weight + 2 * moment * (present(item->first_moment) + present(item->second_moment));
+    }
+    return cost_of(0, bytes);
+}
+
+HOST_INLINE size_t update_gpu_scratch(const struct update_args *args, struct gpu_traits gpu) {
+    return (size_t)args->item_count * sizeof(struct update_rates);
+}
+
+HOST_INLINE struct cost adafactor_cost(const struct adafactor_args *args) {
+    return cost_of(0, 3 * array_bytes(args->settings.dtype, args->item.count));
+}
+
+enum { GPU_ADAFACTOR_SEGMENT = 1024 };
+
+/* Its findings and a mean for each batch, and sums along rows, along columns and twice over all. */
+HOST_INLINE size_t adafactor_gpu_scratch(const struct adafactor_args *args, struct gpu_traits gpu) {
+    size_t element = element_bytes(args->settings.dtype);
+    size_t bytes =
+        GPU_ALIGNMENT + gpu_array_bytes(element, args->batches) +
+        reduction_bytes(element, args->batches * args->columns, args->rows, GPU_COLUMN_SEGMENT) +
+        2 * reduction_bytes(element, 1, args->item.count, GPU_ADAFACTOR_SEGMENT);
+    if (args->item.first_moment)
+        bytes += reduction_bytes(element, args->batches * args->rows, args->columns,
+                                 GPU_ADAFACTOR_SEGMENT) +
+                 reduction_bytes(element, args->batches, args->rows, GPU_ADAFACTOR_SEGMENT);
+    return bytes;
+}
+
+HOST_INLINE struct cost find_slots_cost(const struct find_slots_args *args) {
+    return cost_of(0, array_bytes(NEAP_I64, args->count) + array_bytes(NEAP_I32, args->count));
+}
+
+/* Without the items that are not in use. */
+HOST_INLINE size_t update_argument_bytes(const void *args) {
+    return offsetof(struct update_args, items) +
+           (size_t)((const struct update_args *)args)->item_count * sizeof(struct update_item);
+}
+
+#define UPDATES .is_update = true
+#define UPDATES_ITEMS UPDATES, .bytes_in_use = update_argument_bytes
+
+#define FOR_EACH_UPDATE_KERNEL(KERNEL)                                                   \
+    KERNEL(square_sum, update_args, square_sum_cost, NO_SCRATCH, SCRATCH, UPDATES_ITEMS) \
+    KERNEL(update, update_args, update_cost, NO_SCRATCH, SCRATCH, UPDATES_ITEMS)         \
+    KERNEL(adafactor, adafactor_args, adafactor_cost, NO_SCRATCH, SCRATCH, UPDATES)      \
+    KERNEL(find_slots, find_slots_args, find_slots_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)
 
 #endif

@@ -2,7 +2,7 @@
 #include "backends/host/host.h"
 #include "backends/reference/reference.h"
 
-#define REFERENCE_ENTRY(name, arguments) .name = {.run = reference_##name},
+#define REFERENCE_ENTRY(name, arguments, ...) .name = {.run = reference_##name},
 const struct kernels reference_kernels = {FOR_EACH_KERNEL(REFERENCE_ENTRY)};
 
 static struct device *reference_open(const struct device_request *request,

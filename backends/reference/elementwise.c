@@ -21,7 +21,7 @@ static int64_t locate(const struct walk *walk, const struct strided *operand, in
 
 void reference_fill(struct device *device, const struct fill_args *args, void *scratch) {
     char *out = args->out;
-    size_t done = neap_dtype_size(args->dtype), bytes = done * (size_t)args->count;
+    size_t done = element_bytes(args->dtype), bytes = done * (size_t)args->count;
     store_real(args->dtype, out, 0, args->value);
     for (; done < bytes; done *= 2) /* guarded memory fills every tensor, so this must be quick */
         memcpy(out + done, out, done < bytes - done ? done : bytes - done);

@@ -6,7 +6,7 @@
 #include "backends/backend.h"
 #include "backends/kernels/math/element.h"
 
-#define DECLARE_REFERENCE_KERNEL(name, arguments) \
+#define DECLARE_REFERENCE_KERNEL(name, arguments, ...) \
     void reference_##name(struct device *device, const struct arguments *args, void *scratch);
 FOR_EACH_KERNEL(DECLARE_REFERENCE_KERNEL)
 #undef DECLARE_REFERENCE_KERNEL

@@ -3,8 +3,8 @@
 #include "io/arrays/array.h"
 
 #include "io/access.h"
-#include "runtime/context.h"
 #include "runtime/options.h"
+#include "tensor/context.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

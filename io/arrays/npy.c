@@ -6,7 +6,7 @@
 #include "io/arrays/array.h"
 #include "io/pieces.h"
 #include "io/replacement.h"
-#include "runtime/context.h"
+#include "tensor/context.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -218,10 +218,12 @@ static void write_piece(neap_tensor piece, int64_t first, void *user) {
 static bool check_writable(const struct tensor *x, const char *path) {
     if (!path || !path[0])
         return fail(x->ctx, NEAP_ERROR_ARGUMENT, "write_npy wants a path");
-    const char *cause = is_dry(x->ctx)       ? "a dry run has no values to save"
-                        : is_torn(x->buffer) ? "a step that failed is partly applied to it"
-                                             : NULL;
-    return !cause || fail_at(x->ctx, path, NEAP_ERROR_ARGUMENT, "was not written, since %s", cause);
+    if (lacks_values(x->ctx))
+        return fail_at(x->ctx, path, NEAP_ERROR_ARGUMENT,
+                       "was not written, since %s has no values to save", x->ctx->device->stand_in);
+    return !is_torn(x->buffer) ||
+           fail_at(x->ctx, path, NEAP_ERROR_ARGUMENT,
+                   "was not written, since a step that failed is partly applied to it");
 }
 
 neap_status neap_write_npy(neap_tensor x, const char *path) {

@@ -44,7 +44,7 @@ bool dlpack_read_type(neap_ctx *ctx, struct dlpack_type type, neap_dtype *dtype)
 }
 
 struct dlpack_device dlpack_device_of(const neap_ctx *ctx) {
-    const struct device *device = real_device_of(ctx->device);
+    const struct device *device = ctx->device;
     if (!device->queued)
         return (struct dlpack_device){DLPACK_HOST, 0};
     const char *colon = strchr(device->name, ':');
@@ -54,10 +54,7 @@ struct dlpack_device dlpack_device_of(const neap_ctx *ctx) {
 bool dlpack_begin(neap_ctx *ctx, const neap_dlpack_options *given, neap_dlpack_options *options) {
     if (!read_dlpack_options(ctx, given, options))
         return false;
-    return !ctx->transcript ||
-           fail_op(ctx, NEAP_ERROR_ARGUMENT,
-                   "cannot run inside a capture, because a replay runs only kernels: make the "
-                   "tensor an input or an output");
+    return may_cross(ctx, CROSSING_SHARE);
 }
 
 void neap_mark_written(neap_tensor x) {

@@ -54,7 +54,7 @@ struct dlpack_type dlpack_type_of(neap_dtype dtype);
 /* Fails on a type that neap does not have. */
 bool dlpack_read_type(neap_ctx *ctx, struct dlpack_type type, neap_dtype *dtype);
 
-/* What both directions do first. Fails inside a capture. */
+/* What both directions do first. */
 bool dlpack_begin(neap_ctx *ctx, const neap_dlpack_options *given, neap_dlpack_options *options);
 
 #endif

@@ -1,7 +1,6 @@
 /* Lends tensors to other libraries. */
 #include "io/dlpack/dlpack.h"
 
-#include "budget/dry_run.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
 #include "tensor/sparse.h"
@@ -9,7 +8,7 @@
 #include "tensor/values.h"
 
 /* The receiver is given one of the two descriptions, which say the same. */
-struct parcel {
+struct export {
     struct loan loan;
     struct DLManagedTensorVersioned versioned;
     struct DLManagedTensor unversioned;
@@ -25,32 +24,32 @@ static void delete_unversioned(struct DLManagedTensor *managed) {
 }
 
 /* Some receivers ignore byte_offset, so `data` is the first element itself. */
-static struct parcel *wrap(const struct tensor *x, uint64_t flags) {
-    struct parcel *parcel = host_allocate(x->ctx, 1, sizeof *parcel);
-    if (!parcel)
+static struct export *wrap(const struct tensor *x, uint64_t flags) {
+    struct export *export = host_allocate(x->ctx, 1, sizeof *export);
+    if (!export)
         return NULL;
-    loan_open(x->ctx, &parcel->loan, x->buffer);
-    memcpy(parcel->dims, x->shape.dims, sizeof parcel->dims);
-    memcpy(parcel->strides, x->strides, sizeof parcel->strides);
+    loan_open(x->ctx, &export->loan, x->buffer);
+    memcpy(export->dims, x->shape.dims, sizeof export->dims);
+    memcpy(export->strides, x->strides, sizeof export->strides);
     struct dlpack_array array = {.data = tensor_data(x),
                                  .device = dlpack_device_of(x->ctx),
                                  .rank = x->shape.rank,
                                  .type = dlpack_type_of(x->dtype),
-                                 .dims = parcel->dims,
-                                 .strides = parcel->strides};
-    parcel->versioned = (struct DLManagedTensorVersioned){
-        DLPACK_MAJOR, DLPACK_MINOR, &parcel->loan, delete_versioned, flags, array};
-    parcel->unversioned = (struct DLManagedTensor){array, &parcel->loan, delete_unversioned};
-    return parcel;
+                                 .dims = export->dims,
+                                 .strides = export->strides};
+    export->versioned = (struct DLManagedTensorVersioned){
+        DLPACK_MAJOR, DLPACK_MINOR, &export->loan, delete_versioned, flags, array};
+    export->unversioned = (struct DLManagedTensor){array, &export->loan, delete_unversioned};
+    return export;
 }
 
 static bool require_values(neap_ctx *ctx) {
-    return require_foreseeable(ctx, "a tensor is lent") &&
-           (!is_dry(ctx) ||
-            fail_op(ctx, NEAP_ERROR_ARGUMENT, "has no memory to lend in a dry run"));
+    return may_cross(ctx, CROSSING_LEND) &&
+           (!lacks_values(ctx) || fail_op(ctx, NEAP_ERROR_ARGUMENT, "has no memory to lend in %s",
+                                          ctx->device->stand_in));
 }
 
-static struct parcel *lend(struct tensor *x, const neap_dlpack_options *given) {
+static struct export *lend(struct tensor *x, const neap_dlpack_options *given) {
     neap_ctx *ctx = x->ctx;
     neap_dlpack_options options;
     if (!dlpack_begin(ctx, given, &options) || !require_values(ctx))
@@ -70,22 +69,22 @@ static struct parcel *lend(struct tensor *x, const neap_dlpack_options *given) {
     return wrap(x, shares_writing ? 0 : DLPACK_READ_ONLY);
 }
 
-static struct parcel *to_parcel(neap_tensor x, const neap_dlpack_options *options) {
+static struct export *to_export(neap_tensor x, const neap_dlpack_options *options) {
     struct call call = {.op = "to_dlpack"};
     struct tensor *tensor = call_sparse_operand(&call, x);
-    struct parcel *parcel = call_begin(&call) ? lend(tensor, options) : NULL;
+    struct export *export = call_begin(&call) ? lend(tensor, options) : NULL;
     call_end_status(&call);
-    return parcel;
+    return export;
 }
 
 struct DLManagedTensorVersioned *neap_to_dlpack_with(neap_tensor x,
                                                      const neap_dlpack_options *options) {
-    struct parcel *parcel = to_parcel(x, options);
-    return parcel ? &parcel->versioned : NULL;
+    struct export *export = to_export(x, options);
+    return export ? &export->versioned : NULL;
 }
 
 struct DLManagedTensor *neap_to_dlpack_unversioned_with(neap_tensor x,
                                                         const neap_dlpack_options *options) {
-    struct parcel *parcel = to_parcel(x, options);
-    return parcel ? &parcel->unversioned : NULL;
+    struct export *export = to_export(x, options);
+    return export ? &export->unversioned : NULL;
 }

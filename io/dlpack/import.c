@@ -169,7 +169,7 @@ static void gather(char *dense, const struct foreign *x) {
 
 static struct tensor *upload(neap_ctx *ctx, const struct foreign *x) {
     struct tensor *tensor = tensor_new(ctx, x->dtype, x->shape);
-    if (!tensor || is_dry(ctx))
+    if (!tensor || lacks_values(ctx))
         return tensor;
     if (x->is_dense) {
         tensor_upload(tensor, x->first);

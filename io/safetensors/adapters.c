@@ -45,7 +45,6 @@ struct reading {
 static void set_scale(const struct change *change) {
     neap_layer *layer = change->subject;
     linear_of(layer)->adapter.scale = change->number;
-    layer->ctx->revision++;
 }
 
 static void adopt_scale(struct changes *changes, neap_layer *layer, const char *name,

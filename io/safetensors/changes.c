@@ -1,7 +1,7 @@
 /* A list of changes, to be made all at once. */
 #include "io/safetensors/changes.h"
 
-#include "runtime/context.h"
+#include "tensor/context.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 
 #include "io/pieces.h"
 #include "io/safetensors/reader.h"
-#include "runtime/context.h"
+#include "tensor/context.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -120,8 +120,9 @@ bool neap_file_equal(neap_file *file, const char *name, const char *other_name) 
         return false;
     const struct entry *a = find_readable(&file->reader, name);
     const struct entry *b = find_readable(&file->reader, other_name);
-    if (is_dry(file->reader.header.ctx))
-        return FAIL_ARGUMENT(&file->reader.header, "has no values to compare in a dry run");
+    if (lacks_values(file->reader.header.ctx))
+        return FAIL_ARGUMENT(&file->reader.header, "has no values to compare in %s",
+                             file->reader.header.ctx->device->stand_in);
     return a && b && a->type->dtype == b->type->dtype && shape_equal(a->shape, b->shape) &&
            have_same_bits(&file->reader, a, b);
 }

@@ -138,7 +138,7 @@ static void check_file(struct load *load, neap_layer *layer) {
     check_names(load);
     settings_read(&load->changes, layer);
     adapter_scales_read(&load->changes, layer, find_source, load);
-    if (is_healthy(ctx) && !is_dry(ctx))
+    if (is_healthy(ctx) && !lacks_values(ctx))
         neap_visit(layer, check_values, load);
     neap_synchronize(ctx);
 }

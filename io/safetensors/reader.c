@@ -4,7 +4,7 @@
 #include "io/pieces.h"
 #include "io/safetensors/checksum.h"
 #include "io/safetensors/json.h"
-#include "runtime/context.h"
+#include "tensor/context.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -177,7 +177,7 @@ static bool check_checksum(struct reader *reader, int64_t file_bytes) {
     const char *saved = header_note(header, "", CHECKSUM_KEY);
     if (!saved && header_note(header, "", VERSION_KEY))
         return FAIL_FILE(header, "is damaged: it has lost its checksum" IF_EDITED);
-    return !saved || is_dry(header->ctx) || compare_checksum(reader, file_bytes, saved);
+    return !saved || lacks_values(header->ctx) || compare_checksum(reader, file_bytes, saved);
 }
 
 bool reader_open(struct reader *reader, neap_ctx *ctx, const char *path) {
@@ -222,7 +222,7 @@ bool reader_check_type(const struct reader *reader, const struct entry *entry) {
 
 bool reader_fetch(struct reader *reader, const struct entry *entry, int64_t first, int64_t count) {
     const struct stored_type *type = entry->type;
-    if (is_dry(reader->header.ctx)) /* which uploads nothing */
+    if (lacks_values(reader->header.ctx)) /* which uploads nothing */
         return true;
     int64_t offset = reader->data_start + entry->begin + first * type->bytes;
     if (!read_at(reader, reader->piece, count * type->bytes, offset))

@@ -70,7 +70,7 @@ neap_status neap_save_tensors_with(neap_ctx *ctx, const char *path,
 
 neap_status neap_check_save_path(neap_ctx *ctx, const char *path) {
     if (can_use_path(ctx, path))
-        replacement_rehearse(ctx, path, FOLLOW_LINK, 0);
+        replacement_check(ctx, path, FOLLOW_LINK, 0);
     return neap_error(ctx);
 }
 

@@ -6,7 +6,9 @@
 #define SETTING_KEY_PREFIX OWN_KEY_PREFIX "setting."
 
 static void add_setting(const char *name, struct setting *setting, void *header) {
-    header_add_note(header, SETTING_KEY_PREFIX, name, integer_note(setting->value).text);
+    header_add_note(
+        header, SETTING_KEY_PREFIX, name,
+        integer_note(tracked_get(((struct header *)header)->ctx, &setting->value)).text);
 }
 
 void settings_add(struct header *header, neap_layer *layer) {
@@ -14,7 +16,7 @@ void settings_add(struct header *header, neap_layer *layer) {
 }
 
 static void set_setting(const struct change *change) {
-    ((struct setting *)change->subject)->value = (int)change->count;
+    ((struct setting *)change->subject)->value = (struct tracked){change->count};
 }
 
 static void read_setting(const char *name, struct setting *setting, void *user) {

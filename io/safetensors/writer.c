@@ -20,8 +20,9 @@ bool writer_begin(struct writer *writer, neap_ctx *ctx, const char *path) {
     struct header *header = &writer->header;
     if (!can_use_path(ctx, path))
         return false;
-    if (is_dry(ctx))
-        return FAIL_ARGUMENT(header, "was not written, since a dry run has no values to save");
+    if (lacks_values(ctx))
+        return FAIL_ARGUMENT(header, "was not written, since %s has no values to save",
+                             ctx->device->stand_in);
     /* Hugging Face's loaders look for "format", which says whose layouts the weights have. */
     return neap_synchronize(ctx) == NEAP_OK &&
            header_add_note(header, "", CHECKSUM_KEY, BLANK_CHECKSUM) &&
@@ -206,7 +207,7 @@ neap_status writer_finish(struct writer *writer, enum link_rule rule) {
 neap_status writer_check(struct writer *writer, enum link_rule rule) {
     struct output output = {.header = &writer->header, .values = writer->values};
     if (lay_out(&output))
-        replacement_rehearse(writer->header.ctx, writer->header.path, rule,
-                             LENGTH_BYTES + (int64_t)padded_length(&output) + output.data_bytes);
+        replacement_check(writer->header.ctx, writer->header.path, rule,
+                          LENGTH_BYTES + (int64_t)padded_length(&output) + output.data_bytes);
     return writer_free(writer);
 }

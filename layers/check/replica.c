@@ -72,11 +72,9 @@ bool replica_open(struct replica *replica, struct check *check) {
     neap_ctx *ctx = check->call.ctx;
     const neap_layer *model = check->options.model;
     replica->check = check;
+    replica->undo_mark = undo_begin(ctx);
     if (model && model->ctx != ctx)
         return fail_op(ctx, NEAP_ERROR_HANDLE, "got a layer from another context");
-    replica->has_journal = ctx->tree != NULL;
-    if (replica->has_journal)
-        replica->journal_mark = journal_open(ctx);
 
     size_t count = 0;
     neap_visit(model, count_weight, &count);
@@ -91,8 +89,7 @@ void replica_close(struct replica *replica) {
     if (!replica->check)
         return;
     check_forget_targets(replica->check);
-    if (replica->has_journal)
-        journal_close(replica->check->call.ctx, replica->journal_mark, false);
+    undo_end(replica->check->call.ctx, replica->undo_mark, false);
     for (int i = 0; i < replica->exchange_count; i++) {
         exchange_contents(&replica->exchanges[i]);
         free(replica->exchanges[i].name);

@@ -11,8 +11,7 @@ struct replica {
     struct exchange *exchanges;
     struct target *targets; /* the trainable parameters */
     int exchange_count, target_count;
-    bool has_journal;
-    size_t journal_mark;
+    size_t undo_mark;
 };
 
 /* Puts copies in place of the weights at or below the check's model, if it has one, and gives the

@@ -102,7 +102,8 @@ static void heads_forward(neap_layer *layer, const neap_tensor *inputs, int coun
     outputs[0] = mix(mixing, layer->ctx, parts[0], seen, bias);
 }
 
-static const struct layer_type heads_type = {"heads", sizeof(struct mixing), heads_forward, NULL};
+static const struct layer_type heads_type = {
+    .name = "heads", .data_bytes = sizeof(struct mixing), .forward = heads_forward};
 
 static void self_forward(neap_layer *layer, const neap_tensor *inputs, int count,
                          neap_tensor *outputs) {
@@ -110,7 +111,8 @@ static void self_forward(neap_layer *layer, const neap_tensor *inputs, int count
         sequential_forward(layer, inputs, count, outputs);
 }
 
-static const struct layer_type self_type = {"attention", 0, self_forward, sequential_signature};
+static const struct layer_type self_type = {
+    .name = "attention", .forward = self_forward, .derive_signature = sequential_signature};
 
 struct cross {
     struct mixing mixing;
@@ -154,8 +156,8 @@ static void cross_forward(neap_layer *layer, const neap_tensor *inputs, int coun
     outputs[0] = branch_call_after(cross->key_value, neap_scope_return(scope, mixed));
 }
 
-static const struct layer_type cross_type = {"cross_attention", sizeof(struct cross), cross_forward,
-                                             NULL};
+static const struct layer_type cross_type = {
+    .name = "cross_attention", .data_bytes = sizeof(struct cross), .forward = cross_forward};
 
 static const char *senseless_option(const struct mixing *mixing, bool is_cross) {
     const neap_attention_options *options = &mixing->options;

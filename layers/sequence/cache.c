@@ -2,8 +2,6 @@
  * stack may run the layer in chunks, and again after an overflow. */
 #include "layers/sequence/cache.h"
 
-#include "budget/dry_run.h"
-#include "capture/graph.h"
 #include "layers/sequence/cache_store.h"
 #include "layers/tree/tree.h"
 #include "runtime/options.h"
@@ -19,24 +17,25 @@ DEFINE_OPTIONS(cache, NEAP_CACHE_OPTIONS)
 struct entry {
     const neap_layer *layer;
     int slot;
-    uint64_t call, key; /* of its latest use: the cache's call, and the layer's within that */
+    uint64_t call, key; /* of its latest use: the cache's change, and the layer's within that */
     struct store store;
 };
 
 struct contents {
     struct entry *entries;
     size_t count;
-    int64_t length, batch;
+    struct tracked length;
+    int64_t batch;
 };
 
 struct neap_cache {
     struct resource resource;
     neap_layer *layer;
-    struct contents now, before_dry_run;
+    struct contents now, before_sandbox;
     int64_t capacity;
     int64_t first_row; /* of the running call, in the global batch */
-    uint64_t calls;
-    bool is_running, is_dry;
+    struct tracked changes;
+    bool is_running, is_sandboxed;
     bool has_user_steps; /* the running call has used neap_cache_append */
 };
 
@@ -77,23 +76,23 @@ static struct entry *add_entry(neap_ctx *ctx, struct contents *contents, struct 
     return &entries[contents->count++];
 }
 
-static void end_dry_run(void *subject) {
-    neap_cache *cache = subject;
+static void leave_sandbox(neap_ctx *ctx, const struct undo *undo) {
+    neap_cache *cache = undo->subject;
     empty(&cache->now);
-    cache->now = cache->before_dry_run;
-    cache->is_dry = false;
+    cache->now = cache->before_sandbox;
+    cache->is_sandboxed = false;
 }
 
-/* A dry run works on other views of the same tensors. It runs no kernel, so their values stay. */
-static bool begin_dry_run(neap_cache *cache) {
+/* A sandbox works on other views of the same tensors. It runs no kernel, so their values stay. */
+static bool enter_sandbox(neap_cache *cache) {
     neap_ctx *ctx = cache->layer->ctx;
     if (is_healthy(ctx))
-        rehearsal_defer(ctx, end_dry_run, cache);
+        sandbox_add(ctx, (struct undo){.revert = leave_sandbox, .subject = cache});
     if (!is_healthy(ctx))
         return false;
-    const struct contents real = cache->before_dry_run = cache->now;
+    const struct contents real = cache->before_sandbox = cache->now;
     cache->now = (struct contents){.length = real.length, .batch = real.batch};
-    cache->is_dry = true;
+    cache->is_sandboxed = true;
     for (size_t i = 0; i < real.count && is_healthy(ctx); i++) {
         struct entry *entry = add_entry(ctx, &cache->now, real.entries[i]);
         if (entry)
@@ -107,8 +106,8 @@ static bool begin_change(neap_cache *cache) {
     if (cache->is_running)
         return fail(ctx, NEAP_ERROR_ARGUMENT,
                     "a cache cannot be called or changed during its own call");
-    transcript_spoil(ctx); /* the length lives on the host, where no replay would advance it */
-    return !ctx->rehearsal || cache->is_dry || begin_dry_run(cache);
+    tracked_set(ctx, &cache->changes, tracked_get(ctx, &cache->changes) + 1);
+    return !ctx->sandbox || cache->is_sandboxed || enter_sandbox(cache);
 }
 
 void neap_cache_clear(neap_cache *cache) {
@@ -117,11 +116,11 @@ void neap_cache_clear(neap_cache *cache) {
 }
 
 int64_t neap_cache_length(const neap_cache *cache) {
-    return cache ? cache->now.length : 0;
+    return cache ? tracked_get(cache->layer->ctx, &cache->now.length) : 0;
 }
 
 static neap_cache *running_cache(const neap_ctx *ctx) {
-    return ctx && ctx->tree ? ctx->tree->cache : NULL;
+    return ctx && tree_of(ctx) ? tree_of(ctx)->cache : NULL;
 }
 
 bool is_cached_call(const neap_ctx *ctx) {
@@ -134,7 +133,8 @@ int64_t neap_cache_position(const neap_ctx *ctx) {
 
 /* The chunks and the repeats of one layer call share its key, and no other call has it. */
 static struct store *find_store(neap_cache *cache, const neap_layer *layer, int slot) {
-    const struct entry fresh = {layer, slot, cache->calls, layer->ctx->frame->key.stream, {0}};
+    const struct entry fresh = {
+        layer, slot, (uint64_t)tracked_peek(&cache->changes), layer->ctx->frame->key.stream, {0}};
     for (size_t i = 0; i < cache->now.count; i++) {
         struct entry *entry = &cache->now.entries[i];
         if (entry->layer != layer || entry->slot != slot ||
@@ -173,7 +173,7 @@ neap_tensor neap_cache_append(neap_layer *self, int slot, neap_tensor x, int axi
 
 void cache_check_window(const neap_layer *layer, neap_tensor x, neap_shape window) {
     const neap_cache *cache = running_cache(layer->ctx);
-    if (cache && cache->now.length > 0 && !cache->has_user_steps && window.rank == 1 &&
+    if (cache && neap_cache_length(cache) > 0 && !cache->has_user_steps && window.rank == 1 &&
         window.dims[0] > 1 && neap_shape_of(x).dims[0] == layer->ctx->frame->window.count)
         fail(layer->ctx, NEAP_ERROR_ARGUMENT,
              "%s would see only the new steps of a cached call: join the earlier ones to its "
@@ -195,7 +195,7 @@ static bool check_input(const neap_cache *cache, neap_shape shape) {
         return fail_at(layer->ctx, layer->path, NEAP_ERROR_SHAPE,
                        "a cached call wants [batch, steps, ..] with a sequence or more, got %s",
                        SHAPE_TEXT(shape));
-    if (cache->now.length > 0 && shape.dims[0] != cache->now.batch)
+    if (neap_cache_length(cache) > 0 && shape.dims[0] != cache->now.batch)
         return fail_at(layer->ctx, layer->path, NEAP_ERROR_SHAPE,
                        "the cache holds a batch of %" PRId64 ", got %s: reorder or clear it first",
                        cache->now.batch, SHAPE_TEXT(shape));
@@ -221,27 +221,27 @@ neap_status neap_cache_call_many(neap_cache *cache, const neap_tensor *inputs, i
     neap_shape shape = ctx && inputs && input_count > 0 ? neap_shape_of(inputs[0]) : NEAP_SCALAR;
     if (!cache || !ctx || !begin_change(cache) || !check_input(cache, shape))
         return neap_call_many(layer, inputs, input_count, outputs, output_count); /* which fails */
-    if (cache->now.length == 0)
+    if (neap_cache_length(cache) == 0)
         empty(&cache->now);
     cache->now.batch = shape.dims[0];
-    cache->calls++;
     cache->has_user_steps = false;
 
     /* The same window, counted in sequences, so that a chunk's tells its rows. */
     struct window outer_window = ctx->frame->window;
-    neap_cache *outer_cache = ctx->tree->cache;
+    neap_cache *outer_cache = tree_of(ctx)->cache;
     cache->first_row = (int64_t)window_offset(outer_window, cache->now.batch);
     ctx->frame->window = (struct window){cache->first_row, cache->now.batch};
-    ctx->tree->cache = cache;
+    tree_of(ctx)->cache = cache;
     cache->is_running = true;
     bool succeeded = call_unrecorded(layer, inputs, input_count, outputs, output_count);
     cache->is_running = false;
-    ctx->tree->cache = outer_cache;
+    tree_of(ctx)->cache = outer_cache;
     ctx->frame->window = outer_window;
 
     for (size_t i = 0; i < cache->now.count; i++)
         store_settle(&cache->now.entries[i].store, succeeded);
-    cache->now.length += succeeded ? shape.dims[1] : 0;
+    if (succeeded)
+        tracked_set(ctx, &cache->now.length, neap_cache_length(cache) + shape.dims[1]);
     return neap_error(ctx);
 }
 

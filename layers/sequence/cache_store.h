@@ -4,7 +4,7 @@
 #ifndef NEAP_LAYERS_SEQUENCE_CACHE_STORE_H
 #define NEAP_LAYERS_SEQUENCE_CACHE_STORE_H
 
-#include "runtime/context.h"
+#include "tensor/context.h"
 
 /* All zeros is an empty one. */
 struct store {

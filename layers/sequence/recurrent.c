@@ -62,19 +62,20 @@ static bool check_call(struct run *run, neap_tensor input) {
 static void start_from_carried(struct run *run) {
     struct recurrent *self = run->layer->data;
     neap_ctx *ctx = run->layer->ctx;
-    bool replaying = ctx->frame->replaying, may_be_replayed = !replaying && ctx->tape.region != 0;
-    if (replaying && self->earlier_call != ctx->frame->key.stream)
+    bool recomputing = ctx->frame->recomputing,
+         may_be_recomputeed = !recomputing && tape_of(ctx)->region != 0;
+    if (recomputing && self->earlier_call != ctx->frame->key.stream)
         fail(ctx, NEAP_ERROR_REPLAY,
              "a stateful %s in a block can replay only its latest call: run backward after each "
              "call, or pass the state to neap_recur",
              run->layer->type->name);
-    if (may_be_replayed)
+    if (may_be_recomputeed)
         self->earlier_call = ctx->frame->key.stream;
     for (int part = 0; part < self->parts; part++) {
-        if (may_be_replayed)
+        if (may_be_recomputeed)
             tensor_copy_into(self->earlier[part], resolve(self->carried[part], "state"));
         if (neap_is_none(run->state[part]))
-            run->state[part] = replaying ? handle_of(self->earlier[part]) : self->carried[part];
+            run->state[part] = recomputing ? handle_of(self->earlier[part]) : self->carried[part];
     }
 }
 
@@ -153,12 +154,13 @@ static neap_tensor final_state(const struct run *run, int part) {
                         state_shape(self, run->batch));
 }
 
-/* A replayed block is about to run backward, so one segment is better kept than replayed again. */
+/* A recomputed block is about to run backward, so one segment is better kept than recomputed again.
+ */
 static bool should_recompute(const struct run *run) {
     const struct recurrent *self = run->layer->data;
     neap_policy policy = layer_policy(run->layer);
     return policy != NEAP_POLICY_STORE && policy != NEAP_POLICY_INHERIT &&
-           !(run->layer->ctx->frame->replaying && run->steps <= self->options.segment_steps);
+           !(run->layer->ctx->frame->recomputing && run->steps <= self->options.segment_steps);
 }
 
 /* The final state follows the result in `outputs`, if it is wanted. */

@@ -15,8 +15,8 @@ struct recurrent {
     enum cell cell;
     int64_t in, hidden;
     int directions, parts;
-    /* For a stateful layer. Since a replay must start where its first pass did, `earlier` holds
-     * what the last call inside a block started from. */
+    /* For a stateful layer. Since a recomputation must start where its first pass did, `earlier`
+     * holds what the last call inside a block started from. */
     neap_tensor carried[MOST_PARTS];
     struct tensor *earlier[MOST_PARTS];
     uint64_t earlier_call;

@@ -88,6 +88,7 @@ static neap_layer *build(enum cell cell, neap_layer *parent, const char *name, i
     /* It declares no independence: chunks of a few sequences would each read all of the weights. */
     layer->signature.side_inputs = 1;
     *(struct recurrent *)layer->data = self;
+    layer->settings_bytes = offsetof(struct recurrent, earlier_call);
     neap_scope scope = neap_scope_open(layer->ctx);
     for (int unit = 0; unit < unit_count(&self); unit++)
         add_unit(layer, unit);

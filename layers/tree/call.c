@@ -2,7 +2,7 @@
 #include "layers/tree/layer.h"
 
 #include "layers/tree/hooks.h"
-#include "layers/tree/policy.h"
+#include "layers/tree/tree.h"
 #include "tensor/call.h"
 
 /* A callback that calls itself without end gets an error, not a stack overflow. */
@@ -45,7 +45,6 @@ void neap_route(neap_layer *layer, const int *sides, int count) {
     for (int i = 0; i < count; i++)
         layer->route[i] = sides[i];
     layer->route_count = count;
-    ctx->revision++;
 }
 
 static const char *plural(int count) {
@@ -76,13 +75,14 @@ static struct callee callee_for(neap_layer *layer, bool is_inverse) {
     if (!layer)
         return (struct callee){0};
     struct signature signature = layer_signature(layer);
-    layer_function *forward = layer->run_as_block ? layer->run_as_block : layer->type->forward;
+    layer_function *forward =
+        layer->wrapper.forward ? layer->wrapper.forward : layer->type->forward;
     if (!is_inverse)
         return (struct callee){layer, forward, signature, false};
     struct signature reversed = {.inputs = signature.outputs,
                                  .outputs = signature.inputs,
                                  .side_inputs = signature.side_inputs};
-    return (struct callee){layer, layer->inverse, reversed, true};
+    return (struct callee){layer, layer->type->inverse, reversed, true};
 }
 
 static bool check_counts(const struct callee *callee, int inputs, int outputs) {
@@ -116,7 +116,8 @@ static struct tensor *take(const struct callee *callee, struct call *call, neap_
                            bool is_side) {
     if (is_side)
         return call_optional(call, handle);
-    return callee->layer->inverse ? call_stream_operand(call, handle) : call_operand(call, handle);
+    return callee->layer->type->inverse ? call_stream_operand(call, handle)
+                                        : call_operand(call, handle);
 }
 
 /* Each result is a new handle, since a layer may return its input, a parameter, or one tensor
@@ -167,12 +168,15 @@ static neap_status invoke(struct callee callee, const neap_tensor *inputs, int i
     layer_enter(layer, &frame);
     struct call call = {.op = layer->type->name, .ctx = layer->ctx};
     struct tensor *results[NEAP_MAX_PORTS] = {0};
-    survey_begin_call(layer);
+    struct call_listener *listener = tree_of(layer->ctx)->listener;
+    if (listener)
+        listener->begin(listener, layer);
     if (check_counts(&callee, input_count, output_count) && call_begin(&call))
         run(&callee, &call, given, input_count, results, output_count);
     call.reads_gradient = false; /* to a layer a gradient is data, as in an adversarial example */
     neap_status status = call_end_many(&call, results, output_count, outputs);
-    survey_end_call(layer, results, output_count);
+    if (listener)
+        listener->end(listener, layer, results, output_count);
     frame_leave(layer->ctx);
     return status;
 }

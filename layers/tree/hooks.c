@@ -2,7 +2,6 @@
 #include "layers/tree/hooks.h"
 
 #include "autodiff/backward.h"
-#include "capture/graph.h"
 #include "layers/tree/tree.h"
 
 struct tap {
@@ -13,9 +12,9 @@ struct tap {
 static void show(struct tap tap, neap_hook_event event, const struct tensor *value) {
     neap_layer *layer = tap.layer;
     neap_ctx *ctx = layer->ctx;
-    if (!layer->hook || !is_healthy(ctx) || is_dry(ctx))
+    if (!layer->hook || !is_healthy(ctx) || lacks_values(ctx))
         return;
-    transcript_spoil(ctx); /* a playback would leave the hook out */
+    NOTIFY(ctx, host_access, layer->hook_user);
     struct frame frame;
     frame_enter(ctx, &frame, ctx->frame);
     int scope = scope_open(ctx, false);
@@ -35,14 +34,14 @@ static const struct node_type tap_type = {"hook", 0, sizeof(struct tap), tap_bac
 
 void hooks_see_results(neap_layer *layer, struct tensor **results, int count) {
     neap_ctx *ctx = layer->ctx;
-    if (ctx->tree->is_summarising) {
+    if (tree_of(ctx)->is_summarising) {
         if (is_healthy(ctx))
             layer->summarised_output = results[0]->shape;
         return;
     }
     for (int i = 0; layer->hook && i < count && is_healthy(ctx); i++) {
         struct tap tap = {layer, i};
-        if (!ctx->frame->replaying)
+        if (!ctx->frame->recomputing)
             show(tap, NEAP_HOOK_ACTIVATION, results[i]);
         struct tensor *tapped = tensor_view(results[i]);
         struct node *node = RECORD(&tap_type, tapped, results[i]);
@@ -56,7 +55,7 @@ void neap_watch(neap_layer *layer, neap_hook *hook, void *user) {
     neap_ctx *ctx = layer_healthy_context(layer);
     if (!ctx)
         return;
-    if (hook && (layer->inverse || !layer->type->forward)) {
+    if (hook && (layer->type->inverse || !layer->type->forward)) {
         fail_at(ctx, layer->path, NEAP_ERROR_ARGUMENT,
                 "a %s has no outputs of its own to watch: watch the layers inside or around it",
                 layer->type->name);
@@ -64,12 +63,9 @@ void neap_watch(neap_layer *layer, neap_hook *hook, void *user) {
     }
     layer->hook = hook;
     layer->hook_user = user;
-    ctx->revision++;
 }
 
 void neap_set_nan_detection(neap_ctx *ctx, bool is_on) {
-    if (!ctx)
-        return;
-    ctx->detect_nan = is_on;
-    ctx->revision++;
+    if (ctx)
+        ctx->settings.detect_nan = is_on;
 }

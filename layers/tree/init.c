@@ -2,8 +2,8 @@
 #include "layers/tree/init.h"
 
 #include "backends/kernels/math/philox.h"
-#include "runtime/context.h"
 #include "tensor/compute.h"
+#include "tensor/context.h"
 #include "tensor/random.h"
 #include "tensor/values.h"
 #include "tensor/view.h"
@@ -50,7 +50,7 @@ static void draw_orthogonal(struct tensor *x, neap_key key, double gain, int64_t
     if (!rows)
         return;
     struct random_args draw = {.distribution = DISTRIBUTION_NORMAL, .key = key, .scale = 1};
-    if (!is_dry(x->ctx)) {
+    if (!lacks_values(x->ctx)) {
         for (int64_t i = 0; i < x->count; i += PHILOX_WORDS)
             random_values(&draw, (uint64_t)i / PHILOX_WORDS, rows + i);
         orthonormalise(rows, count, length);

@@ -2,10 +2,10 @@
 #ifndef NEAP_LAYERS_TREE_LAYER_H
 #define NEAP_LAYERS_TREE_LAYER_H
 
+#include "autodiff/tape.h"
 #include "neap/blocks.h"
 #include "neap/inspect.h"
 #include "neap/layers.h"
-#include "runtime/context.h"
 
 /* What a layer takes and gives. */
 struct signature {
@@ -23,6 +23,7 @@ struct layer_type {
     layer_function *forward; /* NULL for a layer that cannot be called */
     /* For containers, whose signature follows from their children. Others set layer->signature. */
     struct signature (*derive_signature)(const neap_layer *layer);
+    layer_function *inverse; /* only a layer that has one is given streams */
 };
 
 struct member {
@@ -34,42 +35,42 @@ struct member {
 /* A number on the host that is saved with the weights, as metadata. */
 struct setting {
     const char *name; /* NULL if the layer has none */
-    int value, low, high;
+    struct tracked value;
+    int low, high;
 };
 
-/* What the latest dry run found out about a layer. */
-struct survey {
-    neap_policy policy; /* what it did as a block, or NEAP_POLICY_INHERIT if it was none */
-    double flops;       /* of its forward calls */
-    int64_t bytes;      /* that they left in use, besides their outputs */
+/* Takes the place of a type's forward for one layer, with a number of its own. */
+struct wrapper {
+    layer_function *forward; /* or NULL */
+    int64_t option;
 };
 
+/* Every field before `setting` counts as a setting, and so does `data` up to `settings_bytes`. */
 struct neap_layer {
     neap_ctx *ctx;
     const struct layer_type *type;
     void *data;
+    size_t settings_bytes;
+    size_t number; /* in the order of making, for tables about layers */
     neap_layer *parent, **children;
     struct member *members;
     int child_count, member_count, nesting;
-    void *children_by_name, *member_names; /* trees of search.h */
     char *path;
     const char *name; /* the end of the path */
     uint64_t path_hash;
     struct signature signature;
-    layer_function *inverse; /* set for reversible layers, which alone are given streams */
-    struct setting setting;
-    layer_function *run_as_block; /* takes the place of the type's forward once it is marked */
-    int64_t chunk_rows;           /* of that block, or 0 */
+    struct wrapper wrapper;
     neap_policy policy;
-    bool is_planned_stored; /* should its policy be auto */
-    struct survey survey;
     int route[NEAP_MAX_PORTS], route_count; /* -1 without a route */
     neap_hook *hook;
     void *hook_user;
-    neap_shape summarised_output;
+    bool has_statistics;  /* its state describes all the data, and not each row of a batch */
+    bool is_builtin_part; /* takes no more children */
+
+    struct setting setting;
     struct call_counter calls;
-    bool has_common_state; /* that the ranks of a team all hold, unlike a state for each row */
-    bool is_builtin_part;  /* takes no more children */
+    neap_shape summarised_output;
+    void *children_by_name, *member_names; /* trees of search.h */
 };
 
 /* The context of a layer that may be NULL, or NULL unless it is healthy. */
@@ -111,7 +112,7 @@ void layer_enter(neap_layer *layer, struct frame *frame);
 neap_status layer_call_as(neap_layer *layer, layer_function *function, struct signature signature,
                           const neap_tensor *inputs, neap_tensor *outputs);
 
-/* neap_call_many for a reversible layer's inverse. */
+/* neap_call_many for a layer's inverse. */
 neap_status layer_invert(neap_layer *layer, const neap_tensor *given, int given_count,
                          neap_tensor *rebuilt, int rebuilt_count);
 

@@ -43,8 +43,7 @@ static struct tensor *add_member(neap_layer *layer, const char *name, struct ten
         return NULL;
     }
     members[layer->member_count++] = (struct member){copy, tensor_adopt(tensor), is_parameter};
-    layer->ctx->tree->parameters_made += is_parameter;
-    layer->ctx->revision++;
+    tree_of(layer->ctx)->parameters_made += is_parameter;
     return tensor;
 }
 

@@ -1,13 +1,12 @@
-/* Finds the policy that a layer follows, and keeps the planner's survey of it. */
+/* Finds the policy that a layer follows. */
 #include "layers/tree/policy.h"
 
-#include "budget/dry_run.h"
 #include "layers/tree/tree.h"
 
 neap_policy layer_chosen_policy(const neap_layer *layer) {
     const neap_ctx *ctx = layer->ctx;
-    if (ctx->tree->forced_policy != NEAP_POLICY_INHERIT)
-        return ctx->tree->forced_policy;
+    if (tree_of(ctx)->forced_policy != NEAP_POLICY_INHERIT)
+        return tree_of(ctx)->forced_policy;
     while (layer->parent && layer->policy == NEAP_POLICY_INHERIT)
         layer = layer->parent;
     if (layer->policy == NEAP_POLICY_INHERIT && ctx->budget != NEAP_NO_BUDGET)
@@ -15,42 +14,16 @@ neap_policy layer_chosen_policy(const neap_layer *layer) {
     return layer->policy;
 }
 
-neap_policy layer_policy(neap_layer *layer) {
+neap_policy layer_policy(const neap_layer *layer) {
+    const struct tree *tree = tree_of(layer->ctx);
     neap_policy policy = layer_chosen_policy(layer);
-    if (policy == NEAP_POLICY_AUTO && layer->is_planned_stored)
+    if (policy == NEAP_POLICY_AUTO && tree->chooser && tree->chooser->stores(tree->chooser, layer))
         policy = NEAP_POLICY_STORE;
     bool is_stored = policy == NEAP_POLICY_STORE || policy == NEAP_POLICY_INHERIT;
-    if (layer->survey.policy == NEAP_POLICY_INHERIT) /* or its stack has said more exactly */
-        survey_policy(layer, is_stored ? NEAP_POLICY_STORE : NEAP_POLICY_RECOMPUTE);
+    if (tree->listener)
+        tree->listener->decided(tree->listener, layer,
+                                is_stored ? NEAP_POLICY_STORE : NEAP_POLICY_RECOMPUTE, false);
     return policy;
-}
-
-static bool is_surveyed(const neap_ctx *ctx) {
-    return ctx->tree->is_surveyed && is_recording(ctx);
-}
-
-void survey_policy(neap_layer *layer, neap_policy policy) {
-    if (is_surveyed(layer->ctx))
-        layer->survey.policy = policy;
-}
-
-/* Subtracts the running totals before a call, and adds them after it. */
-static void tally(neap_layer *layer, int sign) {
-    layer->survey.flops += sign * layer->ctx->rehearsal->dry.flops;
-    layer->survey.bytes += sign * layer->ctx->arena.live[NEAP_MEMORY_WORKING];
-}
-
-void survey_begin_call(neap_layer *layer) {
-    if (is_surveyed(layer->ctx))
-        tally(layer, -1);
-}
-
-void survey_end_call(neap_layer *layer, struct tensor *const *outputs, int count) {
-    if (!is_surveyed(layer->ctx))
-        return;
-    tally(layer, 1);
-    for (int i = 0; is_healthy(layer->ctx) && i < count; i++)
-        layer->survey.bytes -= outputs[i]->count * (int64_t)neap_dtype_size(outputs[i]->dtype);
 }
 
 void neap_set_policy(neap_layer *layer, neap_policy policy) {
@@ -60,8 +33,7 @@ void neap_set_policy(neap_layer *layer, neap_policy policy) {
         fail_at(layer->ctx, layer->path, NEAP_ERROR_ARGUMENT, "%d is not a policy", (int)policy);
         return;
     }
-    layer->ctx->revision += layer->policy != policy;
-    layer->ctx->tree->has_auto |= policy == NEAP_POLICY_AUTO;
+    tree_of(layer->ctx)->has_auto |= policy == NEAP_POLICY_AUTO;
     layer->policy = policy;
 }
 

@@ -1,6 +1,7 @@
 /* Stateless calls. Layers and callbacks hold handles to their weights, so the handles stay and what
  * lies behind them is exchanged for stand-ins. The call is one node of the tape, which exchanges
- * them again around its derivative, so that blocks replay with the weights that they first saw. */
+ * them again around its derivative, so that blocks recompute with the weights that they first saw.
+ */
 #include "neap/stateless.h"
 
 #include "autodiff/backward.h"
@@ -123,7 +124,7 @@ static const struct node_type stateless_type = {.name = "stateless call",
                                                 .backward = stateless_backward,
                                                 .release = stateless_release};
 
-struct job {
+struct stateless_request {
     struct call call;
     neap_layer *layer;
     neap_stateless_options options;
@@ -134,12 +135,12 @@ struct job {
 };
 
 /* NULL for the layer's own, or on failure. */
-static struct tensor *given_for(struct job *job, const neap_tensor *array, int index,
-                                const struct tensor *weight, const char *name) {
-    struct tensor *given = array ? call_optional(&job->call, array[index]) : NULL;
+static struct tensor *given_for(struct stateless_request *request, const neap_tensor *array,
+                                int index, const struct tensor *weight, const char *name) {
+    struct tensor *given = array ? call_optional(&request->call, array[index]) : NULL;
     if (!given || (given->dtype == weight->dtype && shape_equal(given->shape, weight->shape)))
         return given;
-    fail_at(weight->ctx, job->layer->path,
+    fail_at(weight->ctx, request->layer->path,
             given->dtype == weight->dtype ? NEAP_ERROR_SHAPE : NEAP_ERROR_DTYPE,
             "a stateless call wants %s %s for '%s', got %s %s", neap_dtype_name(weight->dtype),
             SHAPE_TEXT(weight->shape), name, neap_dtype_name(given->dtype),
@@ -147,34 +148,37 @@ static struct tensor *given_for(struct job *job, const neap_tensor *array, int i
     return NULL;
 }
 
-static void bind_parameter(struct job *job, struct tensor *weight, const char *name) {
-    int index = job->parameters_bound++;
-    const struct tensor *given = given_for(job, job->options.parameters, index, weight, name);
+static void bind_parameter(struct stateless_request *request, struct tensor *weight,
+                           const char *name) {
+    int index = request->parameters_bound++;
+    const struct tensor *given =
+        given_for(request, request->options.parameters, index, weight, name);
     struct tensor *stand_in = tensor_dense(given), *probe = NULL;
     neap_ctx *ctx = weight->ctx;
     if (needs_gradient(given) && is_recording(ctx) &&
         variable_make(stand_in, NEAP_MEMORY_ACTIVATIONS)) {
         variable_inherit_sparsity(node_of(stand_in), node_of(given));
-        probe = ctx->tape.probing ? tensor_full(ctx, weight->dtype, weight->shape, 0) : NULL;
+        probe = tape_of(ctx)->probing ? tensor_full(ctx, weight->dtype, weight->shape, 0) : NULL;
         variable_set_probe(node_of(stand_in), probe);
     }
-    job->operands[job->self.input_count + index] = tensor_alias(given);
-    job->self.bindings[index] =
+    request->operands[request->self.input_count + index] = tensor_alias(given);
+    request->self.bindings[index] =
         (struct binding){weight, tensor_adopt(stand_in), tensor_adopt(probe)};
 }
 
-static void bind_state(struct job *job, struct tensor *weight, const char *name) {
-    int index = job->states_bound++;
-    const struct tensor *given = given_for(job, job->options.state, index, weight, name);
+static void bind_state(struct stateless_request *request, struct tensor *weight, const char *name) {
+    int index = request->states_bound++;
+    const struct tensor *given = given_for(request, request->options.state, index, weight, name);
     struct tensor *stand_in = tensor_adopt(tensor_copy(given ? given : weight));
     if (stand_in)
         stand_in->is_scratch_state = true;
-    job->self.bindings[job->self.parameter_count + index] =
+    request->self.bindings[request->self.parameter_count + index] =
         (struct binding){weight, stand_in, NULL};
 }
 
-static void bind_weight(const char *name, neap_tensor handle, bool is_parameter, void *job) {
-    (is_parameter ? bind_parameter : bind_state)(job, resolve(handle, stateless_type.name), name);
+static void bind_weight(const char *name, neap_tensor handle, bool is_parameter, void *request) {
+    (is_parameter ? bind_parameter : bind_state)(request, resolve(handle, stateless_type.name),
+                                                 name);
 }
 
 static bool check_list(const neap_layer *layer, bool is_given, int given, int count,
@@ -186,90 +190,91 @@ static bool check_list(const neap_layer *layer, bool is_given, int given, int co
                    count, what, is_given ? "one" : "NULL", given);
 }
 
-static bool prepare(struct job *job, const neap_tensor *inputs) {
-    neap_ctx *ctx = job->call.ctx;
-    const neap_stateless_options *options = &job->options;
-    struct stateless *self = &job->self;
-    self->parameter_count = neap_list_parameters(job->layer, NULL, 0);
-    self->state_count = neap_list_state(job->layer, NULL, 0);
-    if (!check_list(job->layer, options->parameters != NULL, options->parameter_count,
+static bool prepare(struct stateless_request *request, const neap_tensor *inputs) {
+    neap_ctx *ctx = request->call.ctx;
+    const neap_stateless_options *options = &request->options;
+    struct stateless *self = &request->self;
+    self->parameter_count = neap_list_parameters(request->layer, NULL, 0);
+    self->state_count = neap_list_state(request->layer, NULL, 0);
+    if (!check_list(request->layer, options->parameters != NULL, options->parameter_count,
                     self->parameter_count, "parameters") ||
-        !check_list(job->layer, options->state || options->new_state, options->state_count,
+        !check_list(request->layer, options->state || options->new_state, options->state_count,
                     self->state_count, "state"))
         return false;
     size_t room = (size_t)self->parameter_count + (size_t)self->state_count + NEAP_MAX_PORTS;
     self->bindings = host_allocate(ctx, room, sizeof *self->bindings);
-    job->operands = host_allocate(ctx, room, sizeof(struct tensor *));
-    job->results = host_allocate(ctx, room, sizeof(struct tensor *));
+    request->operands = host_allocate(ctx, room, sizeof(struct tensor *));
+    request->results = host_allocate(ctx, room, sizeof(struct tensor *));
     if (!is_healthy(ctx))
         return false;
     /* Aliases, since an operand may be one of the very weights that are about to be exchanged. */
     for (int i = 0; i < self->input_count; i++)
-        job->operands[i] = tensor_alias(call_optional(&job->call, inputs[i]));
-    neap_visit(job->layer, bind_weight, job);
+        request->operands[i] = tensor_alias(call_optional(&request->call, inputs[i]));
+    neap_visit(request->layer, bind_weight, request);
     return is_healthy(ctx);
 }
 
-static void call_exchanged(struct job *job) {
-    neap_ctx *ctx = job->call.ctx;
-    struct stateless *self = &job->self;
+static void call_exchanged(struct stateless_request *request) {
+    neap_ctx *ctx = request->call.ctx;
+    struct stateless *self = &request->self;
     struct tensor *inputs[NEAP_MAX_PORTS];
     neap_tensor handles[NEAP_MAX_PORTS];
     bool wanted[NEAP_MAX_PORTS];
     for (int i = 0; i < self->input_count; i++) {
-        inputs[i] = tensor_view(job->operands[i]);
-        wanted[i] = inputs[i] && needs_gradient(job->operands[i]) && is_recording(ctx);
+        inputs[i] = tensor_view(request->operands[i]);
+        wanted[i] = inputs[i] && needs_gradient(request->operands[i]) && is_recording(ctx);
         handles[i] = handle_of(inputs[i]);
     }
     const struct tensor *outputs[NEAP_MAX_PORTS] = {0};
     exchange(self);
     subtape_begin(ctx, &self->subtape, inputs, wanted, self->input_count);
-    neap_call_many(job->layer, handles, self->input_count, handles, job->output_count);
-    for (int i = 0; i < job->output_count && is_healthy(ctx); i++)
-        outputs[i] = call_operand(&job->call, handles[i]);
-    subtape_end(ctx, &self->subtape, outputs, is_recording(ctx) ? job->output_count : 0);
+    neap_call_many(request->layer, handles, self->input_count, handles, request->output_count);
+    for (int i = 0; i < request->output_count && is_healthy(ctx); i++)
+        outputs[i] = call_operand(&request->call, handles[i]);
+    subtape_end(ctx, &self->subtape, outputs, is_recording(ctx) ? request->output_count : 0);
     exchange(self);
 
-    for (int i = 0; i < job->output_count; i++)
-        job->results[i] = tensor_view(outputs[i]);
+    for (int i = 0; i < request->output_count; i++)
+        request->results[i] = tensor_view(outputs[i]);
     for (int i = 0; i < self->state_count; i++) {
         struct tensor *state = self->bindings[self->parameter_count + i].other;
-        state->is_scratch_state = false; /* its own blocks' replays must not update it again */
-        job->results[job->output_count + i] = tensor_view(state);
+        state->is_scratch_state = false; /* recomputing its own blocks must not update it again */
+        request->results[request->output_count + i] = tensor_view(state);
     }
 }
 
 /* Hands the stand-ins over to the tape, if backward will need them. */
-static void record_call(struct job *job) {
-    struct stateless *self = &job->self;
+static void record_call(struct stateless_request *request) {
+    struct stateless *self = &request->self;
     struct node *root = self->subtape.root, *node = NULL;
-    if (root && is_healthy(job->call.ctx))
-        node = node_new(job->call.ctx, &stateless_type, job->operands,
-                        self->input_count + self->parameter_count, job->output_count);
+    if (root && is_healthy(request->call.ctx))
+        node = node_new(request->call.ctx, &stateless_type, request->operands,
+                        self->input_count + self->parameter_count, request->output_count);
     if (!node) {
         stateless_free(self);
         return;
     }
     save_data(node, self);
-    for (int i = 0; i < job->output_count; i++)
+    for (int i = 0; i < request->output_count; i++)
         if (root->inputs[i].node)
-            node_attach(node, i, job->results[i]);
+            node_attach(node, i, request->results[i]);
     node_release(node);
 }
 
 /* The new state leaves the call's scope together with the outputs. */
-static neap_status end_job(struct job *job, neap_tensor *outputs) {
-    neap_ctx *ctx = job->call.ctx;
-    int state_count = job->options.new_state ? job->options.state_count : 0;
+static neap_status end_job(struct stateless_request *request, neap_tensor *outputs) {
+    neap_ctx *ctx = request->call.ctx;
+    int state_count = request->options.new_state ? request->options.state_count : 0;
     bool succeeded = is_healthy(ctx);
-    for (int i = 0; i < job->output_count; i++)
-        outputs[i] = succeeded ? handle_of(job->results[i]) : failed_handle(ctx);
+    for (int i = 0; i < request->output_count; i++)
+        outputs[i] = succeeded ? handle_of(request->results[i]) : failed_handle(ctx);
     for (int i = 0; i < state_count; i++)
-        job->options.new_state[i] =
-            succeeded ? handle_of(job->results[job->output_count + i]) : failed_handle(ctx);
-    call_end_keeping(&job->call, job->results, succeeded ? job->output_count + state_count : 0);
-    free(job->operands);
-    free(job->results);
+        request->options.new_state[i] =
+            succeeded ? handle_of(request->results[request->output_count + i]) : failed_handle(ctx);
+    call_end_keeping(&request->call, request->results,
+                     succeeded ? request->output_count + state_count : 0);
+    free(request->operands);
+    free(request->results);
     return neap_error(ctx);
 }
 
@@ -279,19 +284,19 @@ neap_status neap_call_many_stateless_with(neap_layer *layer, const neap_tensor *
     if (!layer) /* the ordinary call knows how to say so */
         return neap_call_many(NULL, inputs, input_count, outputs, output_count);
     neap_ctx *ctx = layer->ctx;
-    struct job job = {.call = {.op = stateless_type.name, .ctx = ctx},
-                      .layer = layer,
-                      .self.input_count = inputs ? input_count : 0,
-                      .output_count = outputs ? output_count : 0};
+    struct stateless_request request = {.call = {.op = stateless_type.name, .ctx = ctx},
+                                        .layer = layer,
+                                        .self.input_count = inputs ? input_count : 0,
+                                        .output_count = outputs ? output_count : 0};
     if ((unsigned)input_count > NEAP_MAX_PORTS || (unsigned)output_count > NEAP_MAX_PORTS)
         fail_at(ctx, layer->path, NEAP_ERROR_SHAPE,
                 "a call has at most %d inputs and as many outputs, but this has %d and %d",
                 NEAP_MAX_PORTS, input_count, output_count);
-    if (read_stateless_options(ctx, options, &job.options) && call_begin(&job.call) &&
-        prepare(&job, inputs))
-        call_exchanged(&job);
-    record_call(&job);
-    return end_job(&job, outputs);
+    if (read_stateless_options(ctx, options, &request.options) && call_begin(&request.call) &&
+        prepare(&request, inputs))
+        call_exchanged(&request);
+    record_call(&request);
+    return end_job(&request, outputs);
 }
 
 neap_tensor neap_call_stateless_with(neap_layer *layer, neap_tensor x,

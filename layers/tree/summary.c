@@ -20,12 +20,12 @@ static void find_shapes(neap_layer *layer, const neap_tensor *inputs, int count)
     frame_enter(ctx, &frame, ctx->frame);
     frame.training = false;
     int scope = scope_open(ctx, false);
-    size_t mark = journal_open(ctx);
-    ctx->tree->is_summarising = true;
+    size_t mark = undo_begin(ctx);
+    tree_of(ctx)->is_summarising = true;
     neap_tensor outputs[NEAP_MAX_PORTS];
     neap_call_many(layer, inputs, count, outputs, layer_signature(layer).outputs);
-    ctx->tree->is_summarising = false;
-    journal_close(ctx, mark, false);
+    tree_of(ctx)->is_summarising = false;
+    undo_end(ctx, mark, false);
     scope_close(ctx, scope);
     frame_leave(ctx);
 }

@@ -1,7 +1,8 @@
 /* Builds and frees the tree of layers, and finds layers in it. */
 #include "layers/tree/tree.h"
 
-#include "tensor/random.h"
+#include "autodiff/variable.h"
+#include "runtime/hash.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -52,6 +53,7 @@ static neap_layer *layer_allocate(neap_ctx *ctx, const char *parent_path, const 
     *layer = (neap_layer){.ctx = ctx,
                           .type = type,
                           .data = layer + 1,
+                          .settings_bytes = type->data_bytes,
                           .path = path,
                           .name = path + length - strlen(name),
                           .path_hash = hash_text(0, path),
@@ -67,13 +69,27 @@ static void tree_destroy(struct resource *resource) {
         next = layer->parent;
         layer_free(layer);
     }
-    free(tree->journal.entries);
     free(tree);
 }
 
+static void hash_layer(neap_layer *layer, void *user) {
+    uint64_t *hash = user;
+    *hash = hash_bytes(*hash, layer, offsetof(neap_layer, setting));
+    *hash = hash_bytes(*hash, layer->data, layer->settings_bytes);
+    for (int i = 0; i < layer->member_count; i++) {
+        struct variable_settings settings = variable_settings_of(layer->members[i].tensor);
+        *hash = hash_bytes(*hash, &settings, sizeof settings);
+    }
+}
+
+static uint64_t hash_tree(const struct resource *resource, uint64_t hash) {
+    layer_walk(CONTAINER_OF(resource, struct tree, resource)->root, hash_layer, &hash);
+    return hash;
+}
+
 neap_layer *neap_root(neap_ctx *ctx) {
-    if (ctx && ctx->tree)
-        return ctx->tree->root;
+    if (ctx && tree_of(ctx))
+        return tree_of(ctx)->root;
     struct tree *tree = is_healthy(ctx) ? host_allocate(ctx, 1, sizeof *tree) : NULL;
     neap_layer *root = tree ? layer_allocate(ctx, "", "", &module_type) : NULL;
     if (!root) {
@@ -81,8 +97,10 @@ neap_layer *neap_root(neap_ctx *ctx) {
         return NULL;
     }
     tree->root = root;
-    ctx->tree = tree;
+    tree->layers_made = 1;
+    ((struct layer_context *)ctx)->tree = tree;
     context_own(ctx, &tree->resource, tree_destroy);
+    tree->resource.hash_settings = hash_tree;
     return root;
 }
 
@@ -176,9 +194,9 @@ neap_layer *layer_new(neap_layer *parent, const char *name, const struct layer_t
         return NULL;
     }
     layer->parent = parent;
+    layer->number = tree_of(ctx)->layers_made++;
     layer->nesting = parent->nesting + 1;
     children[parent->child_count++] = layer;
-    ctx->revision++;
     return layer;
 }
 
@@ -199,9 +217,8 @@ void layer_retire(neap_layer *layer) {
             parent->children[kept++] = parent->children[i];
     parent->child_count = kept;
     forget_name(layer);
-    layer->parent = layer->ctx->tree->retired;
-    layer->ctx->tree->retired = layer;
-    layer->ctx->revision++;
+    layer->parent = tree_of(layer->ctx)->retired;
+    tree_of(layer->ctx)->retired = layer;
 }
 
 neap_layer *neap_module(neap_layer *parent, const char *name) {

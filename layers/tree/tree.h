@@ -2,23 +2,32 @@
 #ifndef NEAP_LAYERS_TREE_TREE_H
 #define NEAP_LAYERS_TREE_TREE_H
 
-#include "layers/tree/layer.h"
-#include "layers/tree/state.h"
+#include "layers/tree/policy.h"
 
 struct tree {
     struct resource resource;
     neap_layer *root;
     neap_layer *retired; /* a list, linked by `parent` */
-    struct journal journal;
-    struct snapshot *snapshot; /* that the running step adds to, or NULL */
-    struct watcher *watchers;
+    size_t layers_made;
     int64_t parameters_made;
     bool is_summarising;       /* layers note their output's shape, and nothing runs in chunks */
     struct neap_cache *cache;  /* whose call is running, or NULL */
     neap_policy forced_policy; /* overrides every layer's, unless NEAP_POLICY_INHERIT */
     bool has_auto;             /* some layer was given NEAP_POLICY_AUTO */
-    bool is_surveyed;          /* by a dry run, which fills in the layers' surveys */
+    struct policy_chooser *chooser; /* or NULL */
+    struct call_listener *listener; /* or NULL */
 };
+
+/* This folder's part of a context. */
+struct layer_context {
+    struct tape_context base;
+    struct tree *tree;
+};
+
+/* NULL until the root is made. */
+static inline struct tree *tree_of(const neap_ctx *ctx) {
+    return ((const struct layer_context *)ctx)->tree;
+}
 
 bool has_member(const neap_layer *layer, const char *name);
 

@@ -31,7 +31,8 @@ static void crop(neap_layer *layer, const neap_tensor *inputs, int count, neap_t
 
 neap_layer *neap_random_crop(neap_layer *parent, const char *name, neap_shape size,
                              int64_t padding) {
-    static const struct layer_type type = {"random_crop", sizeof(struct change), crop, NULL};
+    static const struct layer_type type = {
+        .name = "random_crop", .data_bytes = sizeof(struct change), .forward = crop};
     struct complaint complaint = check_crop(size, padding);
     if (complaint.text[0])
         return layer_refuse(parent, name, "%s %s", type.name, complaint.text);
@@ -46,7 +47,8 @@ static void flip(neap_layer *layer, const neap_tensor *inputs, int count, neap_t
 }
 
 neap_layer *neap_random_flip(neap_layer *parent, const char *name, int axis) {
-    static const struct layer_type type = {"random_flip", sizeof(struct change), flip, NULL};
+    static const struct layer_type type = {
+        .name = "random_flip", .data_bytes = sizeof(struct change), .forward = flip};
     return change_new(parent, name, &type, (struct change){.axis = axis});
 }
 
@@ -58,7 +60,8 @@ static void drop(neap_layer *layer, const neap_tensor *inputs, int count, neap_t
 }
 
 neap_layer *neap_drop_path(neap_layer *parent, const char *name, double rate) {
-    static const struct layer_type type = {"drop_path", sizeof(struct change), drop, NULL};
+    static const struct layer_type type = {
+        .name = "drop_path", .data_bytes = sizeof(struct change), .forward = drop};
     if (!(rate >= 0 && rate <= 1))
         return layer_refuse(parent, name, "the drop-path rate must be from 0 to 1, got %g", rate);
     return change_new(parent, name, &type, (struct change){.rate = rate});

@@ -74,8 +74,8 @@ static void batch_norm(neap_layer *layer, const neap_tensor *inputs, int count,
                                            .variance = self->variance);
 }
 
-static const struct layer_type batch_norm_type = {"batch_norm", sizeof(struct channel_norm),
-                                                  batch_norm, NULL};
+static const struct layer_type batch_norm_type = {
+    .name = "batch_norm", .data_bytes = sizeof(struct channel_norm), .forward = batch_norm};
 
 static void add_running_statistics(neap_layer *layer) {
     struct channel_norm *self = layer->data;
@@ -86,7 +86,7 @@ static void add_running_statistics(neap_layer *layer) {
     self->variance = neap_state(layer, "running_var", neap_ones(ctx, ctx->dtype, shape));
     self->batches = neap_state(layer, "num_batches_tracked", neap_scalar(ctx, NEAP_I64, 0));
     neap_scope_close(scope);
-    layer->has_common_state = true;
+    layer->has_statistics = true;
 }
 
 neap_layer *neap_batch_norm_with(neap_layer *parent, const char *name, int64_t channels,
@@ -115,8 +115,8 @@ static void group_norm(neap_layer *layer, const neap_tensor *inputs, int count,
         neap_apply_group_norm(inputs[0], self->groups, self->scale, self->shift, self->eps);
 }
 
-static const struct layer_type group_norm_type = {"group_norm", sizeof(struct channel_norm),
-                                                  group_norm, NULL};
+static const struct layer_type group_norm_type = {
+    .name = "group_norm", .data_bytes = sizeof(struct channel_norm), .forward = group_norm};
 
 neap_layer *neap_group_norm_with(neap_layer *parent, const char *name, int64_t groups,
                                  int64_t channels, const neap_norm_options *given) {

@@ -36,10 +36,11 @@ static void convolve_transposed(neap_layer *layer, const neap_tensor *inputs, in
         .output_padding = self->sliding.output_padding, .groups = self->groups);
 }
 
-static const struct layer_type convolution_type = {"convolution", sizeof(struct convolution),
-                                                   convolve, NULL};
-static const struct layer_type transposed_type = {
-    "transposed_convolution", sizeof(struct convolution), convolve_transposed, NULL};
+static const struct layer_type convolution_type = {
+    .name = "convolution", .data_bytes = sizeof(struct convolution), .forward = convolve};
+static const struct layer_type transposed_type = {.name = "transposed_convolution",
+                                                  .data_bytes = sizeof(struct convolution),
+                                                  .forward = convolve_transposed};
 
 /* The transpose's options cover both layers. */
 static void add_weights(neap_layer *layer, int64_t in, int64_t out, neap_shape window,

@@ -27,9 +27,10 @@ static void pool(neap_layer *layer, const neap_tensor *inputs, int count, neap_t
                      : neap_apply_average_pool_with(inputs[0], self->window, &self->options);
 }
 
-static const struct layer_type max_pool_type = {"max_pool", sizeof(struct pool), pool, NULL};
-static const struct layer_type average_pool_type = {"average_pool", sizeof(struct pool), pool,
-                                                    NULL};
+static const struct layer_type max_pool_type = {
+    .name = "max_pool", .data_bytes = sizeof(struct pool), .forward = pool};
+static const struct layer_type average_pool_type = {
+    .name = "average_pool", .data_bytes = sizeof(struct pool), .forward = pool};
 
 static neap_layer *build_pool(const struct layer_type *type, neap_layer *parent, const char *name,
                               neap_shape window, const neap_pool_options *given) {
@@ -61,7 +62,7 @@ static void global_max(neap_layer *layer, const neap_tensor *inputs, int count,
 }
 
 neap_layer *neap_global_max_pool(neap_layer *parent, const char *name) {
-    static const struct layer_type type = {"global_max_pool", 0, global_max, NULL};
+    static const struct layer_type type = {.name = "global_max_pool", .forward = global_max};
     return new_per_example(parent, name, &type);
 }
 
@@ -71,7 +72,8 @@ static void global_average(neap_layer *layer, const neap_tensor *inputs, int cou
 }
 
 neap_layer *neap_global_average_pool(neap_layer *parent, const char *name) {
-    static const struct layer_type type = {"global_average_pool", 0, global_average, NULL};
+    static const struct layer_type type = {.name = "global_average_pool",
+                                           .forward = global_average};
     return new_per_example(parent, name, &type);
 }
 
@@ -82,7 +84,8 @@ static void upsample(neap_layer *layer, const neap_tensor *inputs, int count,
 
 neap_layer *neap_upsample_with(neap_layer *parent, const char *name,
                                const neap_upsample_options *given) {
-    static const struct layer_type type = {"upsample", sizeof *given, upsample, NULL};
+    static const struct layer_type type = {
+        .name = "upsample", .data_bytes = sizeof *given, .forward = upsample};
     neap_upsample_options options = *NEAP_UPSAMPLE_OPTIONS();
     options_overlay(neap_layer_context(parent), "neap_upsample_options", &options, given);
     struct complaint complaint = check_upsampling(&options);
@@ -104,6 +107,6 @@ static void flatten(neap_layer *layer, const neap_tensor *inputs, int count, nea
 }
 
 neap_layer *neap_flatten(neap_layer *parent, const char *name) {
-    static const struct layer_type type = {"flatten", 0, flatten, NULL};
+    static const struct layer_type type = {.name = "flatten", .forward = flatten};
     return new_per_example(parent, name, &type);
 }

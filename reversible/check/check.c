@@ -14,7 +14,7 @@ struct trial {
     neap_layer *layer;
     struct stack_call stack;
     bool is_stack; /* or a single layer, which gets a range of its own */
-    struct range range;
+    struct stream_range range;
     struct setting bits;
 };
 
@@ -25,7 +25,7 @@ static neap_tensor run_stack(const neap_tensor *inputs, void *user) {
     struct signature signature = layer_signature(trial->layer);
     neap_tensor outputs[NEAP_MAX_PORTS] = {0};
     ctx->frame->path = trial->layer->path;
-    ctx->frame->replaying = false;
+    ctx->frame->recomputing = false;
     ctx->frame->retrying = true;
     pass_run(&trial->stack, inputs, trial->check->input_count, outputs);
     return join_outputs(ctx, outputs, signature.outputs + signature.side_outputs);
@@ -53,11 +53,11 @@ static double *find_gradients(struct trial *trial, neap_policy policy, bool igno
                               .user = trial,
                               .may_give_f32 = true};
     trial->stack.ignores_one_pass = ignores_one_pass;
-    ctx->tree->forced_policy = policy;
-    size_t mark = journal_open(ctx);
+    tree_of(ctx)->forced_policy = policy;
+    size_t mark = undo_begin(ctx);
     subject_open(&subject);
-    journal_close(ctx, mark, false);
-    ctx->tree->forced_policy = NEAP_POLICY_INHERIT;
+    undo_end(ctx, mark, false);
+    tree_of(ctx)->forced_policy = NEAP_POLICY_INHERIT;
     subject_close(&subject);
     return read_gradients(trial->check);
 }
@@ -111,8 +111,8 @@ static void check_gradients_agree(struct trial *trial) {
     free(reversed);
 }
 
-/* A replay that the stack itself refuses is a finding, and no failure of the check. */
-static void judge_failed_replay(struct check *check) {
+/* A recomputation that the stack itself refuses is a finding, and no failure of the check. */
+static void judge_failed_recompute(struct check *check) {
     neap_ctx *ctx = check->call.ctx;
     if (ctx->status != NEAP_ERROR_REPLAY)
         return;
@@ -133,7 +133,7 @@ static bool check_subject(struct trial *trial) {
     if (!layer || layer->ctx != ctx)
         return fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants a layer of this context");
     trial->is_stack = stack_call_of(layer, &trial->stack);
-    if (!trial->is_stack && !layer->inverse)
+    if (!trial->is_stack && !layer->type->inverse)
         return fail_at(ctx, layer->path, NEAP_ERROR_ARGUMENT,
                        "%s wants a reversible layer or a stack, and this is a %s", check->call.op,
                        layer->type->name);
@@ -171,7 +171,7 @@ static void run(struct trial *trial) {
         check_gradients_agree(trial);
     if (!trial->is_stack)
         range_close(&trial->range);
-    judge_failed_replay(check);
+    judge_failed_recompute(check);
     if (check->verdict == NEAP_CHECK_PASSED && check->report.error == 0) {
         check->report.text[0] = '\0';
         report_append(&check->report, "%.255s: passed; all %" PRId64 " values compared are equal",

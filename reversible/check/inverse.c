@@ -3,22 +3,23 @@
 
 #include "backends/kernels/math/element.h"
 #include "layers/sequential.h"
+#include "reversible/engine/retry.h"
 #include "reversible/layers/skip.h"
 #include "tensor/values.h"
 
 #include <stdlib.h>
 
 static bool only_runs_children(const neap_layer *layer) {
-    return layer->inverse == sequential_inverse || skipped_streams(layer) > 0;
+    return layer->type->inverse == sequential_inverse || skipped_streams(layer) > 0;
 }
 
 static double own_tolerance(neap_layer *layer) {
-    if (!layer->inverse || only_runs_children(layer))
+    if (!layer->type->inverse || only_runs_children(layer))
         return 0;
-    struct plan plan = {.ctx = layer->ctx, .width = layer_signature(layer).inputs};
-    plan_layers(&plan, &layer, 1, &(struct placement){0});
-    double tolerance = plan.count > 0 ? plan.blocks[0].own_tolerance : 0;
-    free(plan.blocks);
+    struct block_list list = {.ctx = layer->ctx, .width = layer_signature(layer).inputs};
+    block_list_add_layers(&list, &layer, 1, &(struct placement){0});
+    double tolerance = list.count > 0 ? list.blocks[0].own_tolerance : 0;
+    free(list.blocks);
     return tolerance;
 }
 
@@ -69,7 +70,7 @@ static void go_through(const struct tour *tour, neap_layer *layer, bool is_inver
 
     struct frame frame;
     frame_enter(ctx, &frame, ctx->frame);
-    frame.replaying = true;
+    frame.recomputing = true;
     (is_inverse ? layer_invert : neap_call_many)(layer, handles, count, handles, width);
     frame_leave(ctx);
 
@@ -77,7 +78,7 @@ static void go_through(const struct tour *tour, neap_layer *layer, bool is_inver
     for (int i = 0; i < width; i++)
         results[i] = resolve(handles[i], "the layer");
     flow_set(values, results, width);
-    if (layer->inverse && is_healthy(ctx))
+    if (layer->type->inverse && is_healthy(ctx))
         flow_to_streams(values, tour->format, (struct fault_site){layer->path, "a result"});
     scope_close(ctx, scope);
 }
@@ -131,7 +132,7 @@ static void compare_flows(struct tour *tour, const struct flow *actual, const st
 
 static void go_and_return(struct tour *tour, neap_layer *layer, const struct side_list *sides) {
     struct flow before = {0}, again = {0};
-    if (layer->inverse)
+    if (layer->type->inverse)
         flow_to_streams(&tour->values, tour->format, (struct fault_site){layer->path, "an input"});
     if (!is_healthy(layer->ctx))
         return;
@@ -146,7 +147,7 @@ static void go_and_return(struct tour *tour, neap_layer *layer, const struct sid
                                    .actual = "a second call gives",
                                    .expected = "the first gave",
                                    .tensor = -1});
-    if (layer->inverse && is_healthy(layer->ctx)) {
+    if (layer->type->inverse && is_healthy(layer->ctx)) {
         go_through(tour, layer, true, sides, &again);
         compare_flows(tour, &again, &before, own_tolerance(layer),
                       (struct wording){.subject = layer->path,
@@ -205,7 +206,7 @@ static void try_tour(void *user) {
 
 void check_inverses(struct check *check, const struct stack_call *stack) {
     struct tour tour = {.check = check, .stack = stack};
-    attempt(check->call.ctx, try_tour, &tour);
+    retry_on_overflow(check->call.ctx, try_tour, &tour);
     check->verdict = tour.worst.verdict;
     check->report.comparisons = tour.worst.comparisons;
 }

@@ -21,9 +21,9 @@ static struct chunks plan_chunks(const struct pass *pass, const struct block *bl
     return block_plan_chunks(pass, block, streams, count + 1);
 }
 
-/* Adds one chunk of the branch to the target stream, or in a replay takes it out again. */
-static void run_chunk(struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
-                      struct subtape *subtape, struct flow *gathered) {
+/* Adds one chunk of the branch to the target stream, or in a recomputation takes it out again. */
+static void run_chunk(struct pass *pass, const struct block *block, int64_t chunk,
+                      bool is_recomputing, struct subtape *subtape, struct flow *gathered) {
     int scope = scope_open(pass->ctx, pass->is_recording);
     struct tensor *inputs[NEAP_MAX_PORTS];
     const struct tensor *results[NEAP_MAX_PORTS], *whole = pass->values.at[block->target];
@@ -32,15 +32,15 @@ static void run_chunk(struct pass *pass, const struct block *block, int64_t chun
             chunk_of(&block->chunks, chunk, pass->values.at[block->first_source + i]));
     const struct tensor *target = chunk_of(&block->chunks, chunk, whole);
 
-    if (block_call(pass, block, chunk, is_replay, inputs, subtape, results) &&
+    if (block_call(pass, block, chunk, is_recomputing, inputs, subtape, results) &&
         check_branch_output(block->layer, results[0], target)) {
-        enum witness_time time = is_replay ? WITNESS_BACKWARD : WITNESS_FORWARD;
+        enum checksum_time time = is_recomputing ? CHECKSUM_BACKWARD : CHECKSUM_FORWARD;
         stream_add(target, results[0],
-                   (struct addition){.is_reversal = is_replay,
-                                     .checksum = witness_checksum(&block->input_witness, time),
+                   (struct addition){.is_reversal = is_recomputing,
+                                     .checksum = checksum_word(&block->input_checksum, time),
                                      .first = target->offset - whole->offset,
                                      .site = {block->layer->path, "the branch's output"}});
-        if (!is_replay)
+        if (!is_recomputing)
             pass_add_side_outputs(pass, block, results + 1);
     }
     scope_close(pass->ctx, scope);
@@ -62,9 +62,9 @@ static const struct chunk_routines routines = {run_chunk, differentiate_chunk};
 
 /* A checksum needs no pass of its own: the adding kernel takes it. */
 static void take_sample(const struct pass *pass, const struct block *block,
-                        enum witness_time time) {
-    if (block->input_witness.tolerance > 0)
-        witness_take(&block->input_witness, time, flow_tensors(&pass->values) + block->target, 1);
+                        enum checksum_time time) {
+    if (block->input_checksum.tolerance > 0)
+        checksum_take(&block->input_checksum, time, flow_tensors(&pass->values) + block->target, 1);
 }
 
 static void keep_for_backward(struct pass *pass, struct block *block) {
@@ -74,14 +74,14 @@ static void keep_for_backward(struct pass *pass, struct block *block) {
         return;
     }
     block->needs_outputs = true;
-    block->input_witness =
-        block_witness(pass, block, flow_tensors(&pass->values) + block->target, 1);
-    take_sample(pass, block, WITNESS_FORWARD);
+    block->input_checksum =
+        block_checksum(pass, block, flow_tensors(&pass->values) + block->target, 1);
+    take_sample(pass, block, CHECKSUM_FORWARD);
     if (block->policy == NEAP_POLICY_RECOMPUTE)
         block_keep(pass->ctx, &block->before, &(struct flow){1, {pass->values.at[block->target]}});
 }
 
-bool half_forward(struct pass *pass, struct block *block) {
+static bool forward(struct pass *pass, struct block *block) {
     block->chunks = plan_chunks(pass, block);
     block->needs = pass->needs >> block->first_source;
     if (pass->is_recording)
@@ -107,13 +107,15 @@ static void prepare_gradients(struct pass *pass, const struct block *block) {
 }
 
 /* One evaluation of the branch serves both its reversal and its gradient. */
-void half_backward(struct pass *pass, struct block *block) {
+static void backward(struct pass *pass, struct block *block) {
     if (!block->subtapes)
         prepare_streams(pass, block);
     prepare_gradients(pass, block);
     block_backward_chunks(pass, block, &routines, NULL);
-    take_sample(pass, block, WITNESS_BACKWARD);
-    witness_verify(&block->input_witness, block->layer->path, REPLAY_COMPLAINT);
+    take_sample(pass, block, CHECKSUM_BACKWARD);
+    checksum_verify(&block->input_checksum, block->layer->path, MISMATCH_COMPLAINT);
     if (block->before)
         flow_put(&pass->values, block->target, tensor_view(block->before->at[0]));
 }
+
+const struct block_type additive_block = {forward, backward, .is_reversible = true, .checksums = 1};

@@ -9,25 +9,25 @@
 #include <stdlib.h>
 
 void visit_begin(struct visit *visit, const struct pass *pass, const struct block *block,
-                 int64_t chunk, bool is_replay) {
+                 int64_t chunk, bool is_recomputing) {
     neap_ctx *ctx = pass->ctx;
     frame_enter(ctx, &visit->frame, &pass->frame);
     visit->frame.path = block->layer->path;
     visit->frame.key = block->placement.key;
     visit->frame.window = chunk_window(&block->chunks, chunk, pass->frame.window);
-    visit->frame.replaying |= is_replay;
-    visit->outer_horizon = ctx->tape.horizon;
-    if (is_replay)
-        ctx->tape.horizon = pass->time;
+    visit->frame.recomputing |= is_recomputing;
+    visit->outer_horizon = ctx->horizon;
+    if (is_recomputing)
+        ctx->horizon = pass->time;
 }
 
 void visit_end(const struct visit *visit, neap_ctx *ctx) {
-    ctx->tape.horizon = visit->outer_horizon;
+    ctx->horizon = visit->outer_horizon;
     frame_leave(ctx);
 }
 
 /* Every policy records the call, which tells whether it needs a gradient and refuses the same
- * mistakes. Those that replay it just free the recording at once. */
+ * mistakes. Those that recompute it just free the recording at once. */
 bool block_forward_chunks(struct pass *pass, const struct block *block,
                           const struct chunk_routines *routines, struct flow *gathered) {
     bool is_differentiable = false;
@@ -44,7 +44,7 @@ bool block_forward_chunks(struct pass *pass, const struct block *block,
 void block_backward_chunks(struct pass *pass, const struct block *block,
                            const struct chunk_routines *routines, struct flow *gathered) {
     for (int64_t i = 0; i < block->chunks.count && is_healthy(pass->ctx); i++) {
-        struct subtape replayed, *subtape = block->subtapes ? &block->subtapes[i] : &replayed;
+        struct subtape recomputed, *subtape = block->subtapes ? &block->subtapes[i] : &recomputed;
         if (!block->subtapes)
             routines->run(pass, block, i, true, subtape, gathered);
         routines->differentiate(pass, block, i, subtape, gathered);
@@ -80,8 +80,8 @@ int block_add_sides(const struct pass *pass, const struct block *block, int64_t 
     return count;
 }
 
-bool block_call(const struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
-                struct tensor *inputs[NEAP_MAX_PORTS], struct subtape *subtape,
+bool block_call(const struct pass *pass, const struct block *block, int64_t chunk,
+                bool is_recomputing, struct tensor *inputs[NEAP_MAX_PORTS], struct subtape *subtape,
                 const struct tensor *results[NEAP_MAX_PORTS]) {
     neap_ctx *ctx = pass->ctx;
     int own = block->signature.inputs, count = block_add_sides(pass, block, chunk, inputs, own);
@@ -96,7 +96,7 @@ bool block_call(const struct pass *pass, const struct block *block, int64_t chun
     }
 
     struct visit visit;
-    visit_begin(&visit, pass, block, chunk, is_replay);
+    visit_begin(&visit, pass, block, chunk, is_recomputing);
     subtape_begin(ctx, subtape, inputs, wanted, count);
     if (!block->forward)
         neap_call_many(block->layer, handles, count, outputs, result_count);
@@ -145,13 +145,13 @@ void block_note_inputs(const struct pass *pass, struct block *block) {
         block->ports[i] = (struct port){pass->values.at[i]->dtype, pass->values.at[i]->shape, NULL};
 }
 
-struct witness block_witness(const struct pass *pass, const struct block *block,
-                             const struct tensor *const *tensors, int count) {
+struct block_checksum block_checksum(const struct pass *pass, const struct block *block,
+                                     const struct tensor *const *tensors, int count) {
     double tolerance = block->own_tolerance + block->drift;
     for (int i = 0; i < count; i++)
         if (tensors[i]->dtype == NEAP_F64)
             tolerance = fmax(tolerance, F64_TOLERANCE);
-    return witness_open(pass->checksums, block->first_checksum, tolerance, count);
+    return checksum_open(pass->checksums, block->first_checksum, tolerance, count);
 }
 
 void block_keep(neap_ctx *ctx, struct flow **kept, const struct flow *values) {
@@ -176,6 +176,6 @@ void block_release(struct block *block) {
     block->ports = NULL;
     release_kept(&block->before);
     release_kept(&block->after);
-    witness_close(&block->input_witness);
-    witness_close(&block->output_witness);
+    checksum_close(&block->input_checksum);
+    checksum_close(&block->output_checksum);
 }

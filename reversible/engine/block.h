@@ -25,13 +25,29 @@ struct placement {
     int8_t sides[NEAP_MAX_PORTS]; /* which of the pass's side inputs, or -1 */
 };
 
-enum block_kind {
-    BLOCK_HALF,      /* stream += branch(other streams), in chunks and in place */
-    BLOCK_REARRANGE, /* moves elements only, so its sub-tape holds no memory and is always kept */
-    BLOCK_CUSTOM,    /* has an inverse to call */
-    BLOCK_ORDINARY,  /* has none */
-    BLOCK_MARKED     /* a pass of its own, outside any stack, in chunks */
+struct block;
+
+/* A kind of block. */
+struct block_type {
+    /* Moves pass->values and pass->needs past the block, and returns whether any of its outputs
+     * needs a gradient. */
+    bool (*forward)(struct pass *pass, struct block *block);
+    /* Moves pass->gradients back over it, and pass->values too unless the block was stored. */
+    void (*backward)(struct pass *pass, struct block *block);
+    bool is_reversible; /* it works on streams, and can rebuild its inputs */
+    bool only_moves;    /* so its sub-tape holds no memory, and is always kept */
+    int checksums;      /* that it takes unless it is stored */
 };
+
+/* stream += branch(other streams), in chunks and in place. */
+extern const struct block_type additive_block;
+
+/* These call a layer on whole streams: one that only moves elements, one that has an inverse to
+ * call, and one that has none. */
+extern const struct block_type rearranging_block, invertible_block, ordinary_block;
+
+/* A pass of its own, outside any stack, in chunks. */
+extern const struct block_type marked_block;
 
 /* Runs a layer's neap_one_pass. */
 typedef void one_pass_function(neap_layer *layer, const neap_tensor *outputs,
@@ -39,20 +55,20 @@ typedef void one_pass_function(neap_layer *layer, const neap_tensor *outputs,
                                neap_tensor *input_gradients);
 
 struct block {
-    enum block_kind kind;
-    neap_layer *layer;           /* the one to call: for a half, its branch */
+    const struct block_type *type;
+    neap_layer *layer;           /* the one to call: for an additive block, its branch */
     struct signature signature;  /* of that call */
     struct placement placement;  /* with the key of its caller */
     neap_policy policy;          /* what the block will really do */
     double own_tolerance, drift; /* drift: how far off later blocks may leave its outputs */
     int64_t first_checksum;
 
-    int target, first_source;          /* half */
+    int target, first_source;          /* of an additive block */
     layer_function *forward, *inverse; /* rearrange; a marked block has the first */
     one_pass_function *one_pass;       /* custom, optional */
 
     /* What the first pass leaves for backward. */
-    uint64_t time;      /* when it began, on the tape's clock */
+    uint64_t time;      /* when it began, on the context's clock */
     unsigned needs;     /* bit i: the i-th input of the call needs a gradient */
     bool needs_outputs; /* backward must have the values that followed the block */
     struct chunks chunks;
@@ -60,28 +76,18 @@ struct block {
     struct port *ports;       /* the `width` tensors that came in, and then its side outputs */
     struct subtape *subtapes; /* one per chunk, if stored */
     struct flow *before, *after;
-    struct witness input_witness, output_witness;
+    struct block_checksum input_checksum, output_checksum;
 };
 
-/* Why a replay may differ, for witnesses. */
+/* Why a recomputation may differ, for checksums. */
 #define IMPURITY \
     "a callback is impure, or something that it reads changed between forward and backward"
-#define REPLAY_COMPLAINT "the replay does not match the first pass: " IMPURITY
-
-/* Each kind's two routines. Forward moves pass->values and pass->needs past the block, and returns
- * whether any of its outputs needs a gradient. Backward moves pass->gradients back over it, and
- * pass->values too unless the block was stored. */
-bool half_forward(struct pass *pass, struct block *block);
-void half_backward(struct pass *pass, struct block *block);
-bool whole_forward(struct pass *pass, struct block *block);
-void whole_backward(struct pass *pass, struct block *block);
-bool marked_forward(struct pass *pass, struct block *block);
-void marked_backward(struct pass *pass, struct block *block);
+#define MISMATCH_COMPLAINT "the replay does not match the first pass: " IMPURITY
 
 /* What a kind of block that runs in chunks does with each. `gathered` is for a kind that joins its
  * chunks' results: their outputs in the first pass, and their inputs' gradients in backward. */
 struct chunk_routines {
-    void (*run)(struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
+    void (*run)(struct pass *pass, const struct block *block, int64_t chunk, bool is_recomputing,
                 struct subtape *subtape, struct flow *gathered);
     void (*differentiate)(struct pass *pass, const struct block *block, int64_t chunk,
                           struct subtape *subtape, struct flow *gathered);
@@ -91,7 +97,7 @@ struct chunk_routines {
 bool block_forward_chunks(struct pass *pass, const struct block *block,
                           const struct chunk_routines *routines, struct flow *gathered);
 
-/* Differentiates every chunk, each just after its replay unless the block was stored. */
+/* Differentiates every chunk, each just after its recomputation unless the block was stored. */
 void block_backward_chunks(struct pass *pass, const struct block *block,
                            const struct chunk_routines *routines, struct flow *gathered);
 
@@ -103,14 +109,14 @@ struct chunks block_plan_chunks(const struct pass *pass, const struct block *blo
                                 const struct tensor *const *tensors, int count);
 
 /* A visit is the frame in which a block's layer runs. It is the same in the first pass and in the
- * replay, and for every chunk but for its window. */
+ * recomputation, and for every chunk but for its window. */
 struct visit {
     struct frame frame;
     uint64_t outer_horizon;
 };
 
 void visit_begin(struct visit *visit, const struct pass *pass, const struct block *block,
-                 int64_t chunk, bool is_replay);
+                 int64_t chunk, bool is_recomputing);
 void visit_end(const struct visit *visit, neap_ctx *ctx);
 
 /* Appends views of the block's side inputs to `count` tensors, and returns the new count. */
@@ -119,8 +125,8 @@ int block_add_sides(const struct pass *pass, const struct block *block, int64_t 
 
 /* Calls the layer on `inputs`, which are fresh views, recording to `subtape`. The results are its
  * outputs and then its side outputs, in the current scope. False on failure. */
-bool block_call(const struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
-                struct tensor *inputs[NEAP_MAX_PORTS], struct subtape *subtape,
+bool block_call(const struct pass *pass, const struct block *block, int64_t chunk,
+                bool is_recomputing, struct tensor *inputs[NEAP_MAX_PORTS], struct subtape *subtape,
                 const struct tensor *results[NEAP_MAX_PORTS]);
 
 /* Runs the sub-tape backward from one gradient per output, and hands on the side inputs' share. */
@@ -134,9 +140,9 @@ void block_give_side(struct pass *pass, const struct block *block, int64_t chunk
 /* Notes the dtypes and shapes of pass->values as the block's inputs. */
 void block_note_inputs(const struct pass *pass, struct block *block);
 
-/* A witness of inputs that backward will rebuild, and that may therefore be a little off. */
-struct witness block_witness(const struct pass *pass, const struct block *block,
-                             const struct tensor *const *tensors, int count);
+/* A checksum of inputs that backward will rebuild, and that may therefore be a little off. */
+struct block_checksum block_checksum(const struct pass *pass, const struct block *block,
+                                     const struct tensor *const *tensors, int count);
 
 /* Keeps views of the values in a new flow. */
 void block_keep(neap_ctx *ctx, struct flow **kept, const struct flow *values);

@@ -2,15 +2,7 @@
 #include "reversible/engine/block_list.h"
 
 #include "layers/sequential.h"
-#include "layers/tree/policy.h"
-
-neap_layer *reversible_new(neap_layer *parent, const char *name,
-                           const struct reversible_type *type) {
-    neap_layer *layer = layer_new(parent, name, &type->base);
-    if (layer)
-        layer->inverse = type->inverse;
-    return layer;
-}
+#include "layers/tree/tree.h"
 
 /* The caller's key, with the layer's share of its side inputs. */
 static struct placement place(const neap_layer *layer, struct signature signature,
@@ -31,38 +23,38 @@ struct placement placement_inside(const neap_layer *container, const struct plac
     return own;
 }
 
-static struct block *append(struct plan *plan, struct block block) {
-    struct block *blocks = is_healthy(plan->ctx) ? host_grow(plan->ctx, plan->blocks,
-                                                             (size_t)plan->count, sizeof block)
+static struct block *append(struct block_list *list, struct block block) {
+    struct block *blocks = is_healthy(list->ctx) ? host_grow(list->ctx, list->blocks,
+                                                             (size_t)list->count, sizeof block)
                                                  : NULL;
     if (!blocks)
         return NULL;
-    plan->blocks = blocks;
+    list->blocks = blocks;
     block.chunks = ONE_CHUNK;
-    blocks[plan->count] = block;
-    return &blocks[plan->count++];
+    blocks[list->count] = block;
+    return &blocks[list->count++];
 }
 
-struct block *plan_block(struct plan *plan, enum block_kind kind, neap_layer *layer,
-                         const struct placement *caller) {
+struct block *block_list_add(struct block_list *list, const struct block_type *type,
+                             neap_layer *layer, const struct placement *caller) {
     struct signature signature = layer_signature(layer);
     if (signature.outputs + signature.side_outputs > NEAP_MAX_PORTS)
-        fail_at(plan->ctx, layer->path, NEAP_ERROR_SHAPE,
+        fail_at(list->ctx, layer->path, NEAP_ERROR_SHAPE,
                 "a call has at most %d outputs, side outputs included", NEAP_MAX_PORTS);
-    bool has_inverse = kind == BLOCK_HALF || kind == BLOCK_CUSTOM;
     neap_policy policy = layer_policy(layer);
     if (policy != NEAP_POLICY_STORE && policy != NEAP_POLICY_RECOMPUTE)
-        policy = has_inverse ? NEAP_POLICY_REVERSE : NEAP_POLICY_RECOMPUTE;
-    return append(plan, (struct block){.kind = kind,
+        policy = type->is_reversible ? NEAP_POLICY_REVERSE : NEAP_POLICY_RECOMPUTE;
+    return append(list, (struct block){.type = type,
                                        .layer = layer,
                                        .signature = signature,
                                        .placement = place(layer, signature, caller),
                                        .policy = policy});
 }
 
-void plan_rearrangement(struct plan *plan, neap_layer *layer, layer_function *forward,
-                        layer_function *inverse, int inputs, int outputs) {
-    append(plan, (struct block){.kind = BLOCK_REARRANGE,
+void block_list_add_rearrangement(struct block_list *list, neap_layer *layer,
+                                  layer_function *forward, layer_function *inverse, int inputs,
+                                  int outputs) {
+    append(list, (struct block){.type = &rearranging_block,
                                 .layer = layer,
                                 .signature = {.inputs = inputs, .outputs = outputs},
                                 .policy = NEAP_POLICY_STORE,
@@ -70,9 +62,10 @@ void plan_rearrangement(struct plan *plan, neap_layer *layer, layer_function *fo
                                 .inverse = inverse});
 }
 
-void plan_custom(struct plan *plan, neap_layer *layer, const struct placement *caller,
-                 double tolerance, one_pass_function *one_pass) {
-    struct block *block = plan_block(plan, BLOCK_CUSTOM, layer, caller);
+void block_list_add_custom(struct block_list *list, neap_layer *layer,
+                           const struct placement *caller, double tolerance,
+                           one_pass_function *one_pass) {
+    struct block *block = block_list_add(list, &invertible_block, layer, caller);
     if (!block)
         return;
     block->own_tolerance = tolerance;
@@ -84,42 +77,44 @@ void plan_custom(struct plan *plan, neap_layer *layer, const struct placement *c
         block->policy = NEAP_POLICY_RECOMPUTE;
 }
 
-void plan_marked(struct plan *plan, neap_layer *layer, const struct placement *own) {
-    struct block *block = plan_block(plan, BLOCK_MARKED, layer, own);
+void block_list_add_marked(struct block_list *list, neap_layer *layer,
+                           const struct placement *own) {
+    struct block *block = block_list_add(list, &marked_block, layer, own);
     if (!block)
         return;
     /* The layer's call is under way, so it has its key and its side inputs already. */
     block->placement = *own;
     block->forward = layer->type->forward;
-    plan->width = block->signature.outputs;
+    list->width = block->signature.outputs;
 }
 
-void plan_layers(struct plan *plan, neap_layer *const *layers, int count,
-                 const struct placement *caller) {
-    for (int i = 0; i < count && is_healthy(plan->ctx); i++) {
+void block_list_add_layers(struct block_list *list, neap_layer *const *layers, int count,
+                           const struct placement *caller) {
+    for (int i = 0; i < count && is_healthy(list->ctx); i++) {
         neap_layer *layer = layers[i];
         struct signature signature = layer_signature(layer);
-        if (!child_check_width(layer, signature.inputs, plan->width))
+        if (!child_check_width(layer, signature.inputs, list->width))
             return;
-        if (layer->inverse)
-            ((const struct reversible_type *)layer->type)->plan(plan, layer, caller);
+        if (layer->type->inverse)
+            ((const struct reversible_type *)layer->type)->list(list, layer, caller);
         else
-            plan_block(plan, BLOCK_ORDINARY, layer, caller);
-        plan->width = signature.outputs;
+            block_list_add(list, &ordinary_block, layer, caller);
+        list->width = signature.outputs;
     }
 }
 
-void plan_finish(struct plan *plan) {
+void block_list_finish(struct block_list *list) {
+    struct call_listener *listener = tree_of(list->ctx)->listener;
     double drift = 0;
-    for (int64_t i = plan->count - 1; i >= 0; i--) {
-        struct block *block = &plan->blocks[i];
+    for (int64_t i = list->count - 1; i >= 0; i--) {
+        struct block *block = &list->blocks[i];
         block->drift = drift;
         if (block->policy == NEAP_POLICY_REVERSE)
             drift += block->own_tolerance;
-        if (block->kind != BLOCK_REARRANGE)
-            survey_policy(block->layer, block->policy);
-        block->first_checksum = plan->checksum_count;
+        if (listener && !block->type->only_moves)
+            listener->decided(listener, block->layer, block->policy, true);
+        block->first_checksum = list->checksum_count;
         if (block->policy != NEAP_POLICY_STORE)
-            plan->checksum_count += block->kind == BLOCK_HALF ? 1 : 2;
+            list->checksum_count += block->type->checksums;
     }
 }

@@ -4,7 +4,7 @@
 
 #include "reversible/engine/block.h"
 
-struct plan {
+struct block_list {
     neap_ctx *ctx;
     struct block *blocks;
     int64_t count, checksum_count;
@@ -15,36 +15,34 @@ struct plan {
 /* The type of every layer that has an inverse. */
 struct reversible_type {
     struct layer_type base;
-    layer_function *inverse;
     /* Adds the layer's blocks. `caller` is the placement of the container that holds it. */
-    void (*plan)(struct plan *plan, neap_layer *layer, const struct placement *caller);
+    void (*list)(struct block_list *list, neap_layer *layer, const struct placement *caller);
 };
 
-neap_layer *reversible_new(neap_layer *parent, const char *name,
-                           const struct reversible_type *type);
-
-void plan_layers(struct plan *plan, neap_layer *const *layers, int count,
-                 const struct placement *caller);
+void block_list_add_layers(struct block_list *list, neap_layer *const *layers, int count,
+                           const struct placement *caller);
 
 /* Adds the one block of a marked layer, whose own placement that is. */
-void plan_marked(struct plan *plan, neap_layer *layer, const struct placement *own);
+void block_list_add_marked(struct block_list *list, neap_layer *layer, const struct placement *own);
 
 /* Settles what depends on later blocks. */
-void plan_finish(struct plan *plan);
+void block_list_finish(struct block_list *list);
 
 /* The placement of a container that the pass skips, for its children. */
 struct placement placement_inside(const neap_layer *container, const struct placement *caller);
 
 /* Adds a block that calls the layer, for the caller to complete. NULL on failure. */
-struct block *plan_block(struct plan *plan, enum block_kind kind, neap_layer *layer,
-                         const struct placement *caller);
+struct block *block_list_add(struct block_list *list, const struct block_type *type,
+                             neap_layer *layer, const struct placement *caller);
 
 /* Adds a block that moves elements by these two functions, from `inputs` streams to `outputs`. */
-void plan_rearrangement(struct plan *plan, neap_layer *layer, layer_function *forward,
-                        layer_function *inverse, int inputs, int outputs);
+void block_list_add_rearrangement(struct block_list *list, neap_layer *layer,
+                                  layer_function *forward, layer_function *inverse, int inputs,
+                                  int outputs);
 
 /* Adds a custom block. One with a tolerance is reversed only if the user has said so. */
-void plan_custom(struct plan *plan, neap_layer *layer, const struct placement *caller,
-                 double tolerance, one_pass_function *one_pass);
+void block_list_add_custom(struct block_list *list, neap_layer *layer,
+                           const struct placement *caller, double tolerance,
+                           one_pass_function *one_pass);
 
 #endif

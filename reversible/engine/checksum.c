@@ -8,25 +8,25 @@
 
 enum { SAMPLE_SIZE = 8 };
 
-struct witness witness_open(const struct tensor *checksums, int64_t row, double tolerance,
-                            int tensor_count) {
+struct block_checksum checksum_open(const struct tensor *checksums, int64_t row, double tolerance,
+                                    int tensor_count) {
     if (!checksums)
-        return (struct witness){0};
+        return (struct block_checksum){0};
     struct tensor *traces =
         tolerance > 0 ? tensor_full(checksums->ctx, NEAP_F64,
                                     NEAP_SHAPE(2, (int64_t)tensor_count * SAMPLE_SIZE), 0)
                       : tensor_reshape(tensor_slice(checksums, 0, row, 1), NEAP_SHAPE(2, 1));
-    return (struct witness){tensor_adopt(traces), tolerance};
+    return (struct block_checksum){tensor_adopt(traces), tolerance};
 }
 
-void witness_close(struct witness *witness) {
-    tensor_release(witness->traces);
-    *witness = (struct witness){0};
+void checksum_close(struct block_checksum *checksum) {
+    tensor_release(checksum->traces);
+    *checksum = (struct block_checksum){0};
 }
 
-uint32_t *witness_checksum(const struct witness *witness, enum witness_time time) {
-    uint32_t *sums = tensor_data(witness->traces);
-    return sums && witness->tolerance == 0 ? sums + time : NULL;
+uint32_t *checksum_word(const struct block_checksum *checksum, enum checksum_time time) {
+    uint32_t *sums = tensor_data(checksum->traces);
+    return sums && checksum->tolerance == 0 ? sums + time : NULL;
 }
 
 static void take_sample(const struct tensor *x, const struct tensor *trace, int64_t first) {
@@ -39,12 +39,12 @@ static void take_sample(const struct tensor *x, const struct tensor *trace, int6
                      is_stream(sample) ? stream_values(sample) : sample);
 }
 
-void witness_take(const struct witness *witness, enum witness_time time,
-                  const struct tensor *const *tensors, int count) {
-    if (!witness->traces)
+void checksum_take(const struct block_checksum *checksum, enum checksum_time time,
+                   const struct tensor *const *tensors, int count) {
+    if (!checksum->traces)
         return;
-    neap_ctx *ctx = witness->traces->ctx;
-    struct checksum_args args = {.sum = witness_checksum(witness, time)};
+    neap_ctx *ctx = checksum->traces->ctx;
+    struct checksum_args args = {.sum = checksum_word(checksum, time)};
     for (int i = 0; i < count && is_healthy(ctx); i++) {
         const struct tensor *x = tensors[i];
         if (x->count == 0 || !is_float(x->dtype))
@@ -57,14 +57,15 @@ void witness_take(const struct witness *witness, enum witness_time time,
             args.words = tensor_data(tensor_dense(x));
             launch_checksum(ctx, &args);
         } else {
-            take_sample(x, tensor_slice(witness->traces, 0, time, 1), (int64_t)i * SAMPLE_SIZE);
+            take_sample(x, tensor_slice(checksum->traces, 0, time, 1), (int64_t)i * SAMPLE_SIZE);
         }
         scope_close(ctx, scope);
     }
 }
 
-void witness_verify(const struct witness *witness, const char *path, const char *complaint) {
-    const struct tensor *traces = witness->traces;
+void checksum_verify(const struct block_checksum *checksum, const char *path,
+                     const char *complaint) {
+    const struct tensor *traces = checksum->traces;
     if (!traces)
         return;
     const char *expected = tensor_data(traces);
@@ -74,7 +75,7 @@ void witness_verify(const struct witness *witness, const char *path, const char 
         &(struct verify_args){.code = FAULT_MISMATCH,
                               .dtype = traces->dtype,
                               .count = count,
-                              .tolerance = witness->tolerance,
+                              .tolerance = checksum->tolerance,
                               .expected = expected,
                               .actual = expected + (size_t)count * neap_dtype_size(traces->dtype),
                               .fault = {fault_target(traces->ctx).record, {path, complaint}}});

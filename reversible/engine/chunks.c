@@ -34,7 +34,7 @@ struct chunks chunks_plan(neap_independence independent, int64_t chunk_rows,
         independent = weaker(independent, stream_allows(shape, streams[i]->shape));
     for (int i = 0; i < side_count; i++)
         independent = weaker(independent, side_allows(shape, sides[i]));
-    if (independent == NEAP_INDEPENDENT_NOTHING || streams[0]->ctx->tree->is_summarising)
+    if (independent == NEAP_INDEPENDENT_NOTHING || tree_of(streams[0]->ctx)->is_summarising)
         return ONE_CHUNK;
     int64_t rows = shape_span(shape, 0, shape.rank - 1);
     int64_t total = independent == NEAP_INDEPENDENT_ROWS ? rows : shape.dims[0];

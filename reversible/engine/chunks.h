@@ -4,7 +4,7 @@
 #define NEAP_REVERSIBLE_ENGINE_CHUNKS_H
 
 #include "neap/layers.h"
-#include "runtime/context.h"
+#include "tensor/context.h"
 
 /* `count` chunks of `size` examples or rows, the last perhaps shorter, out of `total`. */
 struct chunks {

@@ -2,8 +2,8 @@
 #include "reversible/engine/flow.h"
 
 #include "backends/kernels/math/element.h"
-#include "runtime/context.h"
 #include "tensor/compute.h"
+#include "tensor/context.h"
 
 void flow_clear(struct flow *flow) {
     for (int i = 0; i < flow->count; i++)

@@ -59,20 +59,20 @@ static void gather_output(const struct block *block, int64_t chunk, neap_shape d
              SHAPE_TEXT(part->shape));
 }
 
-static void run_chunk(struct pass *pass, const struct block *block, int64_t chunk, bool is_replay,
-                      struct subtape *subtape, struct flow *gathered) {
+static void run_chunk(struct pass *pass, const struct block *block, int64_t chunk,
+                      bool is_recomputing, struct subtape *subtape, struct flow *gathered) {
     int scope = scope_open(pass->ctx, pass->is_recording), count = block->signature.outputs;
     struct tensor *inputs[NEAP_MAX_PORTS];
     const struct tensor *results[NEAP_MAX_PORTS];
     for (int i = 0; i < pass->values.count; i++)
         inputs[i] = chunk_of(&block->chunks, chunk, pass->values.at[i]);
-    if (block_call(pass, block, chunk, is_replay, inputs, subtape, results)) {
-        witness_take(&block->output_witness, is_replay ? WITNESS_BACKWARD : WITNESS_FORWARD,
-                     results, count);
-        for (int i = 0; !is_replay && i < count; i++)
+    if (block_call(pass, block, chunk, is_recomputing, inputs, subtape, results)) {
+        checksum_take(&block->output_checksum,
+                      is_recomputing ? CHECKSUM_BACKWARD : CHECKSUM_FORWARD, results, count);
+        for (int i = 0; !is_recomputing && i < count; i++)
             gather_output(block, chunk, divided_axes(block, pass->values.at[0]->shape), gathered, i,
                           results[i]);
-        if (!is_replay)
+        if (!is_recomputing)
             pass_add_side_outputs(pass, block, results + count);
     }
     scope_close(pass->ctx, scope);
@@ -109,10 +109,10 @@ static void keep_for_backward(struct pass *pass, struct block *block) {
         return;
     }
     block_keep(pass->ctx, &block->before, &pass->values);
-    block->output_witness = witness_open(pass->checksums, block->first_checksum, 0, 0);
+    block->output_checksum = checksum_open(pass->checksums, block->first_checksum, 0, 0);
 }
 
-bool marked_forward(struct pass *pass, struct block *block) {
+static bool forward(struct pass *pass, struct block *block) {
     block->chunks = block_plan_chunks(pass, block, flow_tensors(&pass->values), pass->values.count);
     block->needs = pass->needs;
     for (int i = 0; block->chunks.count > 1 && i < pass->values.count; i++)
@@ -127,7 +127,7 @@ bool marked_forward(struct pass *pass, struct block *block) {
     return is_differentiable;
 }
 
-void marked_backward(struct pass *pass, struct block *block) {
+static void backward(struct pass *pass, struct block *block) {
     if (block->before)
         flow_copy(&pass->values, block->before);
     for (int i = 0; block->chunks.count > 1 && i < pass->gradients.count; i++)
@@ -135,10 +135,12 @@ void marked_backward(struct pass *pass, struct block *block) {
 
     struct flow gathered = {.count = block->width};
     block_backward_chunks(pass, block, &routines, &gathered);
-    witness_verify(&block->output_witness, block->layer->path, REPLAY_COMPLAINT);
+    checksum_verify(&block->output_checksum, block->layer->path, MISMATCH_COMPLAINT);
     flow_clear(&pass->gradients);
     pass->gradients = gathered;
 }
+
+const struct block_type marked_block = {forward, backward, .checksums = 2};
 
 /* Streams come from a custom reversible layer, whose block this call is then part of. */
 static void run_as_block(neap_layer *layer, const neap_tensor *inputs, int count,
@@ -147,7 +149,7 @@ static void run_as_block(neap_layer *layer, const neap_tensor *inputs, int count
         layer->type->forward(layer, inputs, count, outputs);
         return;
     }
-    int64_t rows = layer->chunk_rows ? layer->chunk_rows : layer->ctx->device->chunk_rows;
+    int64_t rows = layer->wrapper.option ? layer->wrapper.option : layer->ctx->device->chunk_rows;
     pass_run(&(struct stack_call){.layers = &layer, .layer_count = 1, .chunk_rows = rows}, inputs,
              count, outputs);
 }
@@ -165,8 +167,6 @@ neap_layer *neap_mark_block_with(neap_layer *layer, const neap_block_options *gi
                 "chunk_rows cannot be negative, got %" PRId64, options.chunk_rows);
     if (!is_healthy(ctx))
         return NULL;
-    layer->run_as_block = run_as_block;
-    layer->chunk_rows = options.chunk_rows;
-    ctx->revision++;
+    layer->wrapper = (struct wrapper){run_as_block, options.chunk_rows};
     return layer;
 }

@@ -22,17 +22,17 @@ static bool has_room(const struct block *block, const struct flow *values) {
 
 /* Moves `values` past the block. */
 static void call_on(struct pass *pass, const struct block *block, struct flow *values,
-                    bool is_replay, struct subtape *subtape) {
+                    bool is_recomputing, struct subtape *subtape) {
     int scope = scope_open(pass->ctx, pass->is_recording);
     struct tensor *inputs[NEAP_MAX_PORTS];
     const struct tensor *results[NEAP_MAX_PORTS];
     int taken = block->signature.inputs, given = block->signature.outputs;
     for (int i = 0; i < taken; i++)
         inputs[i] = tensor_view(values->at[i]);
-    if (block_call(pass, block, 0, is_replay, inputs, subtape, results) &&
+    if (block_call(pass, block, 0, is_recomputing, inputs, subtape, results) &&
         has_room(block, values)) {
         flow_splice(values, taken, results, given);
-        if (!is_replay) {
+        if (!is_recomputing) {
             pass->needs = pass->needs >> taken << given;
             for (int i = 0; pass->is_recording && i < given; i++)
                 pass->needs |= (unsigned)needs_gradient(results[i]) << i;
@@ -40,7 +40,7 @@ static void call_on(struct pass *pass, const struct block *block, struct flow *v
         }
     }
     scope_close(pass->ctx, scope);
-    if (block->kind == BLOCK_CUSTOM)
+    if (block->type->is_reversible)
         flow_to_streams(values, pass->format, site_of(block, "the layer's output"));
 }
 
@@ -51,9 +51,9 @@ static bool is_inverted(const struct block *block) {
 static void keep_inputs(struct pass *pass, struct block *block) {
     const struct flow *values = &pass->values;
     block_note_inputs(pass, block);
-    if (block->kind == BLOCK_REARRANGE || block->policy == NEAP_POLICY_STORE) {
+    if (block->type->only_moves || block->policy == NEAP_POLICY_STORE) {
         block_store(pass->ctx, block);
-        block->needs_outputs = block->kind == BLOCK_REARRANGE && pass->last_needs_outputs;
+        block->needs_outputs = block->type->only_moves && pass->last_needs_outputs;
         return;
     }
     if (block->policy == NEAP_POLICY_RECOMPUTE)
@@ -61,15 +61,15 @@ static void keep_inputs(struct pass *pass, struct block *block) {
     if (is_inverted(block)) {
         block->needs_outputs = true;
         int taken = block->signature.inputs;
-        block->input_witness = block_witness(pass, block, flow_tensors(values), taken);
-        witness_take(&block->input_witness, WITNESS_FORWARD, flow_tensors(values), taken);
+        block->input_checksum = block_checksum(pass, block, flow_tensors(values), taken);
+        checksum_take(&block->input_checksum, CHECKSUM_FORWARD, flow_tensors(values), taken);
     }
-    /* A replay from inputs that are exactly right must give exactly the same outputs. */
-    if (!block->one_pass && block->input_witness.tolerance == 0)
-        block->output_witness = witness_open(pass->checksums, block->first_checksum + 1, 0, 0);
+    /* A recomputation from inputs that are exactly right must give exactly the same outputs. */
+    if (!block->one_pass && block->input_checksum.tolerance == 0)
+        block->output_checksum = checksum_open(pass->checksums, block->first_checksum + 1, 0, 0);
 }
 
-bool whole_forward(struct pass *pass, struct block *block) {
+static bool forward(struct pass *pass, struct block *block) {
     block->needs = pass->needs;
     if (pass->is_recording)
         keep_inputs(pass, block);
@@ -78,8 +78,8 @@ bool whole_forward(struct pass *pass, struct block *block) {
     bool is_differentiable = subtape->root != NULL;
     if (!block->subtapes)
         subtape_free(subtape);
-    witness_take(&block->output_witness, WITNESS_FORWARD, flow_tensors(&pass->values),
-                 block->signature.outputs);
+    checksum_take(&block->output_checksum, CHECKSUM_FORWARD, flow_tensors(&pass->values),
+                  block->signature.outputs);
     return is_differentiable;
 }
 
@@ -172,27 +172,27 @@ static void invert(struct pass *pass, const struct block *block) {
     visit_end(&visit, ctx);
     scope_close(ctx, scope);
 
-    witness_take(&block->input_witness, WITNESS_BACKWARD, flow_tensors(&pass->values), taken);
-    witness_verify(
-        &block->input_witness, block->layer->path,
-        block->input_witness.tolerance > 0
+    checksum_take(&block->input_checksum, CHECKSUM_BACKWARD, flow_tensors(&pass->values), taken);
+    checksum_verify(
+        &block->input_checksum, block->layer->path,
+        block->input_checksum.tolerance > 0
             ? "the inverse does not give the inputs back to within the tolerance: it is "
               "wrong, or " IMPURITY
             : "the inverse does not give the inputs back exactly: it is wrong, or needs a "
               "tolerance, or " IMPURITY);
 }
 
-static void replay(struct pass *pass, const struct block *block, struct subtape *subtape) {
+static void recompute(struct pass *pass, const struct block *block, struct subtape *subtape) {
     struct flow outputs = {0};
     flow_copy(&outputs, &pass->values);
     call_on(pass, block, &outputs, true, subtape);
-    witness_take(&block->output_witness, WITNESS_BACKWARD, flow_tensors(&outputs),
-                 block->signature.outputs);
-    witness_verify(&block->output_witness, block->layer->path, REPLAY_COMPLAINT);
+    checksum_take(&block->output_checksum, CHECKSUM_BACKWARD, flow_tensors(&outputs),
+                  block->signature.outputs);
+    checksum_verify(&block->output_checksum, block->layer->path, MISMATCH_COMPLAINT);
     flow_clear(&outputs);
 }
 
-void whole_backward(struct pass *pass, struct block *block) {
+static void backward(struct pass *pass, struct block *block) {
     if (block->needs_outputs)
         invert(pass, block);
     if (block->before)
@@ -200,9 +200,9 @@ void whole_backward(struct pass *pass, struct block *block) {
     if (block->one_pass || !is_healthy(pass->ctx))
         return;
 
-    struct subtape replayed, *subtape = block->subtapes ? block->subtapes : &replayed;
+    struct subtape recomputed, *subtape = block->subtapes ? block->subtapes : &recomputed;
     if (!block->subtapes)
-        replay(pass, block, subtape);
+        recompute(pass, block, subtape);
     block_differentiate(pass, block, 0, subtape, flow_tensors(&pass->gradients));
     const struct tensor *gradients[NEAP_MAX_PORTS];
     for (int i = 0; i < block->signature.inputs; i++)
@@ -210,3 +210,8 @@ void whole_backward(struct pass *pass, struct block *block) {
     flow_splice(&pass->gradients, block->signature.outputs, gradients, block->signature.inputs);
     subtape_free(subtape);
 }
+
+const struct block_type rearranging_block = {forward, backward, .only_moves = true};
+const struct block_type invertible_block = {forward, backward, .is_reversible = true,
+                                            .checksums = 2};
+const struct block_type ordinary_block = {forward, backward, .checksums = 2};

@@ -3,28 +3,18 @@
 
 #include "autodiff/backward.h"
 #include "backends/kernels/math/element.h"
+#include "reversible/engine/retry.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
 
 #include <stdlib.h>
 
-static const struct {
-    bool (*forward)(struct pass *pass, struct block *block);
-    void (*backward)(struct pass *pass, struct block *block);
-} routines[] = {
-    [BLOCK_HALF] = {half_forward, half_backward},
-    [BLOCK_REARRANGE] = {whole_forward, whole_backward},
-    [BLOCK_CUSTOM] = {whole_forward, whole_backward},
-    [BLOCK_ORDINARY] = {whole_forward, whole_backward},
-    [BLOCK_MARKED] = {marked_forward, marked_backward},
-};
-
 static void pass_release(struct pass *pass) {
     if (pass->ctx)
-        pass->ctx->tape.live_passes--;
-    for (int64_t i = 0; i < pass->plan.count; i++)
-        block_release(&pass->plan.blocks[i]);
-    free(pass->plan.blocks);
+        tape_of(pass->ctx)->live_passes--;
+    for (int64_t i = 0; i < pass->list.count; i++)
+        block_release(&pass->list.blocks[i]);
+    free(pass->list.blocks);
     tensor_release(pass->checksums);
     flow_clear(&pass->sides);
     flow_clear(&pass->side_outputs);
@@ -38,7 +28,7 @@ const struct tensor *pass_side_gradient(const struct pass *pass, int index) {
 }
 
 static void take_gradients(struct pass *pass) {
-    int scope = scope_open(pass->ctx, false), width = pass->plan.width;
+    int scope = scope_open(pass->ctx, false), width = pass->list.width;
     const struct tensor *gradients[NEAP_MAX_PORTS];
     const struct tensor *share =
         pass->is_averaged ? tensor_scale(output_gradient(pass->node, 0), 1.0 / width) : NULL;
@@ -58,7 +48,7 @@ static void unwind(struct pass *pass, struct block *block) {
     } else if (!block->needs_outputs) {
         flow_clear(&pass->values);
     }
-    routines[block->kind].backward(pass, block);
+    block->type->backward(pass, block);
     block_release(block);
     scope_close(pass->ctx, scope);
     backward_reached(pass->ctx, block->time);
@@ -68,8 +58,8 @@ static void pass_backward(struct node *node) {
     struct pass *pass = node->data;
     pass->node = node;
     take_gradients(pass);
-    for (int64_t i = pass->plan.count - 1; i >= pass->first_unwound && is_healthy(pass->ctx); i--)
-        unwind(pass, &pass->plan.blocks[i]);
+    for (int64_t i = pass->list.count - 1; i >= pass->first_unwound && is_healthy(pass->ctx); i--)
+        unwind(pass, &pass->list.blocks[i]);
     flow_clear(&pass->values);
     /* Stopped anywhere else, the gradients are those of some block, and need not be as many. */
     if (pass->first_unwound != 0 || !is_healthy(pass->ctx))
@@ -114,9 +104,9 @@ void pass_add_side_outputs(struct pass *pass, const struct block *block,
 }
 
 static void advance(struct pass *pass, int64_t index) {
-    struct block *block = &pass->plan.blocks[index];
-    block->time = ++pass->ctx->tape.clock;
-    if (block->kind == BLOCK_HALF || block->kind == BLOCK_CUSTOM) {
+    struct block *block = &pass->list.blocks[index];
+    block->time = ++pass->ctx->clock;
+    if (block->type->is_reversible) {
         struct fault_site site = {index == 0 ? pass->frame.path : block->layer->path,
                                   index == 0 ? "the stack's input" : "an incoming stream"};
         flow_to_streams(&pass->values, pass->format, site);
@@ -124,12 +114,11 @@ static void advance(struct pass *pass, int64_t index) {
     if (!is_healthy(pass->ctx))
         return;
     /* Backward will come to the block before with no values in hand. */
-    if (pass->last_needs_outputs && block->kind != BLOCK_REARRANGE &&
-        block->policy == NEAP_POLICY_STORE)
-        block_keep(pass->ctx, &pass->plan.blocks[index - 1].after, &pass->values);
+    if (pass->last_needs_outputs && !block->type->only_moves && block->policy == NEAP_POLICY_STORE)
+        block_keep(pass->ctx, &pass->list.blocks[index - 1].after, &pass->values);
 
     int scope = scope_open(pass->ctx, false);
-    bool is_differentiable = routines[block->kind].forward(pass, block);
+    bool is_differentiable = block->type->forward(pass, block);
     scope_close(pass->ctx, scope);
     if (is_differentiable && index < pass->first_unwound)
         pass->first_unwound = index;
@@ -159,7 +148,7 @@ static struct tensor *average(const struct flow *values) {
                                                        : tensor_scale(sum, 1.0 / values->count);
 }
 
-struct job {
+struct pass_request {
     neap_ctx *ctx;
     const struct stack_call *stack;
     const struct tensor *inputs[NEAP_MAX_PORTS];
@@ -168,52 +157,52 @@ struct job {
     struct flow results;
 };
 
-static bool begin_pass(const struct job *job, struct pass *pass) {
-    const struct stack_call *stack = job->stack;
-    neap_ctx *ctx = job->ctx;
+static bool begin_pass(const struct pass_request *request, struct pass *pass) {
+    const struct stack_call *stack = request->stack;
+    neap_ctx *ctx = request->ctx;
     *pass = (struct pass){.ctx = ctx,
                           .frame = *ctx->frame,
-                          .time = ctx->tape.horizon ? ctx->tape.horizon : ++ctx->tape.clock,
+                          .time = ctx->horizon ? ctx->horizon : ++ctx->clock,
                           .is_recording = is_recording(ctx),
                           .is_averaged = stack->is_averaged,
-                          .input_count = job->input_count};
+                          .input_count = request->input_count};
     if (stack->range)
         pass->format = range_begin_pass(stack->range);
-    if (ctx->tape.live_passes++ == 0)
-        ctx->tape.passes_since = pass->time;
-    struct placement top = {ctx->frame->key, stack->chunk_rows, job->side_count, {0}};
-    flow_set(&pass->sides, job->inputs + job->input_count, job->side_count);
-    for (int i = 0; i < job->side_count; i++) {
+    if (tape_of(ctx)->live_passes++ == 0)
+        tape_of(ctx)->passes_since = pass->time;
+    struct placement top = {ctx->frame->key, stack->chunk_rows, request->side_count, {0}};
+    flow_set(&pass->sides, request->inputs + request->input_count, request->side_count);
+    for (int i = 0; i < request->side_count; i++) {
         top.sides[i] = (int8_t)i;
-        pass->side_needs |=
-            (unsigned)(pass->is_recording && needs_gradient(job->inputs[job->input_count + i]))
-            << i;
+        pass->side_needs |= (unsigned)(pass->is_recording &&
+                                       needs_gradient(request->inputs[request->input_count + i]))
+                            << i;
     }
     int width = stack->layer_count > 0 ? layer_signature(stack->layers[0]).inputs : 1;
     for (int i = 0; i < width; i++) {
-        const struct tensor *input = job->inputs[stack->is_averaged ? 0 : i];
+        const struct tensor *input = request->inputs[stack->is_averaged ? 0 : i];
         pass->values.at[pass->values.count++] = tensor_hold(input);
         pass->needs |= (unsigned)(pass->is_recording && needs_gradient(input)) << i;
     }
 
-    pass->plan =
-        (struct plan){.ctx = ctx, .width = width, .ignores_one_pass = stack->ignores_one_pass};
+    pass->list = (struct block_list){
+        .ctx = ctx, .width = width, .ignores_one_pass = stack->ignores_one_pass};
     if (stack->range)
-        plan_layers(&pass->plan, stack->layers, stack->layer_count, &top);
+        block_list_add_layers(&pass->list, stack->layers, stack->layer_count, &top);
     else
-        plan_marked(&pass->plan, stack->layers[0], &top);
-    plan_finish(&pass->plan);
-    pass->output_count = stack->is_averaged ? 1 : pass->plan.width;
+        block_list_add_marked(&pass->list, stack->layers[0], &top);
+    block_list_finish(&pass->list);
+    pass->output_count = stack->is_averaged ? 1 : pass->list.width;
     pass->first_unwound = pass->needs ? 0 : INT64_MAX;
     if (pass->is_recording)
         pass->checksums =
-            tensor_adopt(tensor_full(ctx, NEAP_I32, NEAP_SHAPE(pass->plan.checksum_count, 2), 0));
+            tensor_adopt(tensor_full(ctx, NEAP_I32, NEAP_SHAPE(pass->list.checksum_count, 2), 0));
     return is_healthy(ctx);
 }
 
 static void end_pass(struct pass *pass, struct flow *results) {
     if (pass->last_needs_outputs)
-        block_keep(pass->ctx, &pass->plan.blocks[pass->plan.count - 1].after, &pass->values);
+        block_keep(pass->ctx, &pass->list.blocks[pass->list.count - 1].after, &pass->values);
     int scope = scope_open(pass->ctx, false);
     const struct tensor *tensors[NEAP_MAX_PORTS];
     for (int i = 0; i < pass->output_count; i++)
@@ -227,30 +216,30 @@ static void end_pass(struct pass *pass, struct flow *results) {
 }
 
 static void try_pass(void *user) {
-    struct job *job = user;
-    struct pass *pass = &job->pass;
+    struct pass_request *request = user;
+    struct pass *pass = &request->pass;
     pass_release(pass);
-    flow_clear(&job->results);
-    if (!begin_pass(job, pass))
+    flow_clear(&request->results);
+    if (!begin_pass(request, pass))
         return;
-    for (int64_t i = 0; i < pass->plan.count && is_healthy(pass->ctx); i++)
+    for (int64_t i = 0; i < pass->list.count && is_healthy(pass->ctx); i++)
         advance(pass, i);
     if (is_healthy(pass->ctx))
-        end_pass(pass, &job->results);
+        end_pass(pass, &request->results);
 }
 
 /* Hands the pass over to the tape, if backward will have anything to do. */
-static void record_pass(struct job *job, struct tensor *const *outputs) {
+static void record_pass(struct pass_request *request, struct tensor *const *outputs) {
     struct node *node = NULL;
-    if (is_healthy(job->pass.ctx) && job->pass.first_unwound != INT64_MAX)
-        node = node_new(job->pass.ctx, &pass_type, job->inputs, job->input_count + job->side_count,
-                        job->results.count);
+    if (is_healthy(request->pass.ctx) && request->pass.first_unwound != INT64_MAX)
+        node = node_new(request->pass.ctx, &pass_type, request->inputs,
+                        request->input_count + request->side_count, request->results.count);
     if (!node) {
-        pass_release(&job->pass);
+        pass_release(&request->pass);
         return;
     }
-    save_data(node, &job->pass);
-    for (int i = 0; i < job->results.count; i++)
+    save_data(node, &request->pass);
+    for (int i = 0; i < request->results.count; i++)
         if (outputs[i] && is_float(outputs[i]->dtype))
             node_attach(node, i, outputs[i]);
     node_release(node);
@@ -266,26 +255,28 @@ bool has_streams(const neap_tensor *tensors, int count) {
 void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int count,
               neap_tensor *outputs) {
     bool takes_one = stack->is_averaged || stack->layer_count == 0;
-    struct job job = {.ctx = stack->range ? stack->range->ctx : stack->layers[0]->ctx,
-                      .stack = stack,
-                      .input_count = takes_one ? 1 : layer_signature(stack->layers[0]).inputs};
-    job.side_count = count - job.input_count;
-    struct call call = {.op = stack->range ? "reversible" : "block", .ctx = job.ctx};
+    struct pass_request request = {.ctx = stack->range ? stack->range->ctx : stack->layers[0]->ctx,
+                                   .stack = stack,
+                                   .input_count =
+                                       takes_one ? 1 : layer_signature(stack->layers[0]).inputs};
+    request.side_count = count - request.input_count;
+    struct call call = {.op = stack->range ? "reversible" : "block", .ctx = request.ctx};
     for (int i = 0; i < count; i++)
-        job.inputs[i] = (i < job.input_count ? call_operand : call_optional)(&call, inputs[i]);
+        request.inputs[i] =
+            (i < request.input_count ? call_operand : call_optional)(&call, inputs[i]);
 
     struct tensor *results[NEAP_MAX_PORTS] = {0};
     if (call_begin(&call)) {
         for (int i = 0; i < count; i++) /* a callback may drop the caller's handles */
-            job.inputs[i] = tensor_alias(job.inputs[i]);
+            request.inputs[i] = tensor_alias(request.inputs[i]);
         if (stack->range)
-            attempt(call.ctx, try_pass, &job);
+            retry_on_overflow(call.ctx, try_pass, &request);
         else
-            try_pass(&job);
-        for (int i = 0; i < job.results.count; i++)
-            results[i] = tensor_view(job.results.at[i]);
-        record_pass(&job, results);
+            try_pass(&request);
+        for (int i = 0; i < request.results.count; i++)
+            results[i] = tensor_view(request.results.at[i]);
+        record_pass(&request, results);
     }
-    call_end_many(&call, results, job.results.count, outputs);
-    flow_clear(&job.results);
+    call_end_many(&call, results, request.results.count, outputs);
+    flow_clear(&request.results);
 }

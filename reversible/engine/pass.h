@@ -8,9 +8,9 @@
 
 struct pass {
     neap_ctx *ctx;
-    struct plan plan;
+    struct block_list list;
     struct frame frame;
-    uint64_t time; /* of the first pass, if this one is part of a replay */
+    uint64_t time; /* of the first pass, if this one is part of a recomputation */
     struct stream_format format;
     bool is_recording, is_averaged;
     int input_count, output_count; /* without the side ones */
@@ -31,7 +31,8 @@ struct pass {
 struct stack_call {
     neap_layer *const *layers;
     int layer_count;
-    struct range *range; /* NULL for a marked layer, which is the only one and has no streams */
+    struct stream_range
+        *range; /* NULL for a marked layer, which is the only one and has no streams */
     int64_t chunk_rows;
     bool ignores_one_pass;
     bool is_averaged; /* one input is copied to every stream, and the output is their mean */

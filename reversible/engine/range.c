@@ -2,8 +2,6 @@
 #include "reversible/engine/range.h"
 
 #include "backends/kernels/math/fixed_point.h"
-#include "capture/graph.h"
-#include "layers/tree/state.h"
 
 #include <stdlib.h>
 
@@ -18,9 +16,12 @@ enum { BLIND_STEP_BITS = 8 }; /* given up at a time while the peak is not known 
 
 enum { NO_PEAK = -1 }; /* the stack has not trained in this step */
 
-int range_bits(const struct range *range) {
-    int saved = range->bits->value;
-    return range->pinned || saved > range->finest ? range->finest : saved;
+static int within_limits(const struct stream_range *range, int64_t saved) {
+    return range->pinned || saved > range->finest ? range->finest : (int)saved;
+}
+
+int range_bits(const struct stream_range *range) {
+    return within_limits(range, tracked_get(range->ctx, &range->bits->value));
 }
 
 /* The least n for which the peak is below 2^n. */
@@ -38,20 +39,25 @@ static int bits_for(uint32_t peak, int fewest) {
     return at_least(CHOSEN_BITS - integer_bits(peak), fewest);
 }
 
-static int pass_bits(const struct range *range) {
-    return range->is_retrying ? range->retry_bits : range_bits(range);
+/* range_begin_pass makes them a condition of what it launches. */
+static int remembered_bits(const struct stream_range *range) {
+    return within_limits(range, tracked_peek(&range->bits->value));
+}
+
+static int pass_bits(const struct stream_range *range) {
+    return range->is_retrying ? range->retry_bits : remembered_bits(range);
 }
 
 static bool holds(int bits, uint32_t peak) {
     return peak_fault(peak, stream_units(bits + LOWER_WORD_BITS)) == FAULT_NONE;
 }
 
-static void retry_with(struct range *range, int bits) {
+static void retry_with(struct stream_range *range, int bits) {
     range->retry_bits = bits;
     range->is_retrying = true;
 }
 
-static void widen(struct range *range) {
+static void widen(struct stream_range *range) {
     int bits = pass_bits(range), fewest = range->pinned ? bits : FEWEST_BITS;
     struct fault_site site = range->overflowed_at = range->ctx->sync.fault.site;
     /* The same layer may have gone on to read wrapped values, so a larger peak may be false. */
@@ -67,7 +73,7 @@ static void widen(struct range *range) {
 }
 
 /* Bits that earlier steps gave up are tried once. Those that this pass gave up, it needs. */
-static void refine(struct range *range) {
+static void refine(struct stream_range *range) {
     int bits = pass_bits(range);
     struct fault_site site = range->ctx->sync.fault.site;
     double least = ldexp(LEAST_PEAK, -bits - LOWER_WORD_BITS);
@@ -84,112 +90,113 @@ static void refine(struct range *range) {
         retry_with(range, range->finest);
 }
 
-static void end_attempt(struct watcher *watcher, enum attempt_outcome outcome) {
-    struct range *range = CONTAINER_OF(watcher, struct range, watcher);
-    bool was_used = range->is_in_attempt;
-    range->is_in_attempt = false;
-    if (outcome != ATTEMPT_REPEATS)
+void range_end_try(struct stream_range *range, enum try_outcome outcome) {
+    bool was_used = range->is_in_try;
+    range->is_in_try = false;
+    if (outcome != TRY_REPEATS)
         range->is_retrying = false;
     if (!was_used || !is_healthy(range->ctx))
         return;
-    if (outcome == ATTEMPT_REPEATS && !holds(pass_bits(range), range->seen.peak))
+    if (outcome == TRY_REPEATS && !holds(pass_bits(range), range->seen.peak))
         widen(range);
-    else if (outcome == ATTEMPT_REPEATS && range->seen.is_swamped)
+    else if (outcome == TRY_REPEATS && range->seen.is_swamped)
         refine(range);
-    else if (outcome == ATTEMPT_SUCCEEDED && range->is_training &&
-             (int)range->seen.peak > range->step_peak.value)
-        journal_set(range->ctx, &range->step_peak, (int)range->seen.peak);
+    else if (outcome == TRY_SUCCEEDED && range->is_training &&
+             range->seen.peak > tracked_get(range->ctx, &range->step_peak))
+        undoably_set(range->ctx, &range->step_peak, range->seen.peak);
 }
 
-static void begin_step(struct watcher *watcher) {
-    CONTAINER_OF(watcher, struct range, watcher)->step_peak.value = NO_PEAK;
+void ranges_begin_step(neap_ctx *ctx) {
+    for (struct stream_range *range = *ranges_of(ctx); range; range = range->next)
+        undoably_set(ctx, &range->step_peak, NO_PEAK);
 }
 
-static void end_step(struct watcher *watcher) {
-    struct range *range = CONTAINER_OF(watcher, struct range, watcher);
-    int peak = range->step_peak.value;
-    range->step_peak.value = NO_PEAK;
+static void end_step(struct stream_range *range) {
+    neap_ctx *ctx = range->ctx;
+    int64_t peak = tracked_get(ctx, &range->step_peak);
+    tracked_set(ctx, &range->step_peak, NO_PEAK);
     if (peak == NO_PEAK || range->pinned)
         return;
     int bits = range_bits(range), used = integer_bits((uint32_t)peak) + bits;
     if (used > CROWDED_BITS && peak > 0)
-        range->bits->value = bits_for((uint32_t)peak, 0);
+        tracked_set(ctx, &range->bits->value, bits_for((uint32_t)peak, 0));
     else if (used <= SPARSE_BITS && bits < range->finest)
-        range->bits->value = bits + 1;
+        tracked_set(ctx, &range->bits->value, bits + 1);
 }
 
-/* The ranks take the fewest bits that any has needed, and the highest peak that any has seen. */
-static void offer(const struct watcher *watcher, int64_t figures[WATCHER_FIGURES]) {
-    const struct range *range = CONTAINER_OF(watcher, struct range, watcher);
-    figures[0] = -range->bits->value;
-    figures[1] = range->step_peak.value;
+void ranges_end_step(neap_ctx *ctx) {
+    for (struct stream_range *range = *ranges_of(ctx); range; range = range->next)
+        end_step(range);
 }
 
-static void adopt(struct watcher *watcher, const int64_t figures[WATCHER_FIGURES]) {
-    struct range *range = CONTAINER_OF(watcher, struct range, watcher);
-    range->bits->value = (int)-figures[0];
-    range->step_peak.value = (int)figures[1];
+/* All take the fewest bits that any has needed, and the highest peak that any has seen. */
+void range_offer(const struct stream_range *range, int64_t figures[RANGE_FIGURES]) {
+    figures[0] = -tracked_get(range->ctx, &range->bits->value);
+    figures[1] = tracked_get(range->ctx, &range->step_peak);
 }
 
-static void free_spells(struct resource *resource) {
-    free(CONTAINER_OF(resource, struct range, resource)->spells);
+void range_adopt(struct stream_range *range, const int64_t figures[RANGE_FIGURES]) {
+    tracked_set(range->ctx, &range->bits->value, -figures[0]);
+    tracked_set(range->ctx, &range->step_peak, figures[1]);
 }
 
-void range_open(struct range *range, neap_ctx *ctx, struct setting *bits, int finest, bool pinned) {
-    *range = (struct range){.watcher = {.end_attempt = end_attempt,
-                                        .begin_step = begin_step,
-                                        .end_step = end_step,
-                                        .offer = offer,
-                                        .adopt = adopt},
-                            .ctx = ctx,
-                            .bits = bits,
-                            .finest = finest,
-                            .pinned = pinned,
-                            .step_peak = {.value = NO_PEAK}};
+static void free_periods(struct resource *resource) {
+    free(CONTAINER_OF(resource, struct stream_range, resource)->periods);
+}
+
+void range_open(struct stream_range *range, neap_ctx *ctx, struct setting *bits, int finest,
+                bool pinned) {
+    *range = (struct stream_range){
+        .ctx = ctx, .bits = bits, .finest = finest, .pinned = pinned, .step_peak = {NO_PEAK}};
     *bits = (struct setting){
-        .name = "fraction_bits", .value = finest, .low = 0, .high = NEAP_MAX_FRACTION_BITS};
+        .name = "fraction_bits", .value = {finest}, .low = 0, .high = NEAP_MAX_FRACTION_BITS};
     if (!mirror_open(ctx, &range->mirror, &range->seen, sizeof range->seen))
         return;
-    watcher_add(ctx, &range->watcher);
-    context_own(ctx, &range->resource, free_spells);
+    range->next = *ranges_of(ctx);
+    *ranges_of(ctx) = range;
+    context_own(ctx, &range->resource, free_periods);
 }
 
-void range_close(struct range *range) {
-    watcher_remove(range->ctx, &range->watcher);
+void range_close(struct stream_range *range) {
+    struct stream_range **link = ranges_of(range->ctx);
+    while (*link && *link != range)
+        link = &(*link)->next;
+    if (*link)
+        *link = range->next;
     mirror_close(range->ctx, &range->mirror);
     if (range->resource.destroy)
         context_destroy(range->ctx, &range->resource);
 }
 
 /* What a stack inside another's branch had when the outer one first ran. */
-static int bits_at(const struct range *range, uint64_t time) {
-    int bits = range_bits(range);
-    for (size_t i = range->spell_count; i > 0 && range->spells[i - 1].last_used >= time; i--)
-        bits = range->spells[i - 1].bits;
+static int bits_at(const struct stream_range *range, uint64_t time) {
+    int bits = remembered_bits(range);
+    for (size_t i = range->period_count; i > 0 && range->periods[i - 1].last_used >= time; i--)
+        bits = range->periods[i - 1].bits;
     return bits;
 }
 
-static void note_use(struct range *range) {
-    const struct tape *tape = &range->ctx->tape;
+static void note_use(struct stream_range *range) {
+    const struct tape *tape = tape_of(range->ctx);
     if (tape->live_passes == 0) /* it is in no other block */
         return;
-    struct spell now = {pass_bits(range), tape->clock};
-    size_t count = range->spell_count;
-    if (count > 0 && range->spells[count - 1].last_used < tape->passes_since)
-        count = range->spell_count = 0; /* no replay can ask about them */
-    if (count == 0 || range->spells[count - 1].bits != now.bits) {
-        struct spell *grown = host_grow(range->ctx, range->spells, count, sizeof now);
+    struct period now = {pass_bits(range), range->ctx->clock};
+    size_t count = range->period_count;
+    if (count > 0 && range->periods[count - 1].last_used < tape->passes_since)
+        count = range->period_count = 0; /* no recomputation can ask about them */
+    if (count == 0 || range->periods[count - 1].bits != now.bits) {
+        struct period *grown = host_grow(range->ctx, range->periods, count, sizeof now);
         if (!grown)
             return;
-        range->spells = grown;
-        range->spell_count++;
+        range->periods = grown;
+        range->period_count++;
     }
-    range->spells[range->spell_count - 1] = now;
+    range->periods[range->period_count - 1] = now;
 }
 
-/* The start of a pass, as a playback repeats it. */
+/* The start of a pass. */
 struct use {
-    struct range *range;
+    struct stream_range *range;
     int bits;
     bool is_training;
 };
@@ -201,28 +208,27 @@ static bool has_same_bits(const neap_ctx *ctx, const void *data) {
 
 static void watch(neap_ctx *ctx, void *data) {
     const struct use *use = data;
-    struct range *range = use->range;
+    struct stream_range *range = use->range;
     note_use(range);
-    range->is_training = use->is_training || (range->is_in_attempt && range->is_training);
-    range->is_in_attempt = true;
+    range->is_training = use->is_training || (range->is_in_try && range->is_training);
+    range->is_in_try = true;
 }
 
-static struct stream_format format_with(const struct range *range, int bits) {
+static struct stream_format format_with(const struct stream_range *range, int bits) {
     return (struct stream_format){(void *)range->mirror.buffer->data, bits + LOWER_WORD_BITS,
                                   range->finest + LOWER_WORD_BITS};
 }
 
-struct stream_format range_begin_pass(struct range *range) {
+struct stream_format range_begin_pass(struct stream_range *range) {
     neap_ctx *ctx = range->ctx;
-    if (ctx->tape.horizon != 0)
-        return format_with(range, bits_at(range, ctx->tape.horizon));
-    if (!range->is_in_attempt)
+    if (ctx->horizon != 0)
+        return format_with(range, bits_at(range, ctx->horizon));
+    if (!range->is_in_try)
         mirror_clear(ctx, &range->mirror);
     struct use use = {range, pass_bits(range),
-                      ctx->frame->training && is_recording(ctx) && !ctx->frame->replaying &&
-                          !ctx->tape.probing};
-    watch(ctx, &use);
-    transcribe_cue(ctx, watch, &use, sizeof use);
-    transcribe_condition(ctx, has_same_bits, &use, sizeof use);
+                      ctx->frame->training && is_recording(ctx) && !ctx->frame->recomputing &&
+                          !tape_of(ctx)->probing};
+    RUN_EFFECT(ctx, watch, use);
+    depend_on(ctx, (struct condition){.holds = has_same_bits, .data = &use, .bytes = sizeof use});
     return format_with(range, use.bits);
 }

@@ -50,14 +50,17 @@ static void affine_inverse(neap_layer *layer, const neap_tensor *inputs, int cou
     run_affine(layer, true, inputs, count, outputs);
 }
 
-static void plan_affine(struct plan *plan, neap_layer *layer, const struct placement *caller) {
-    plan_custom(plan, layer, caller, *(const double *)layer->data, NULL);
+static void list_affine(struct block_list *list, neap_layer *layer,
+                        const struct placement *caller) {
+    block_list_add_custom(list, layer, caller, *(const double *)layer->data, NULL);
 }
 
-static const struct reversible_type affine_type = {
-    {"affine_coupling", sizeof(double), affine_forward, affine_signature},
-    affine_inverse,
-    plan_affine};
+static const struct reversible_type affine_type = {{.name = "affine_coupling",
+                                                    .data_bytes = sizeof(double),
+                                                    .forward = affine_forward,
+                                                    .derive_signature = affine_signature,
+                                                    .inverse = affine_inverse},
+                                                   list_affine};
 
 neap_layer *neap_affine_coupling_with(neap_layer *parent, const char *name,
                                       const neap_affine_coupling_options *given) {
@@ -68,7 +71,7 @@ neap_layer *neap_affine_coupling_with(neap_layer *parent, const char *name,
                             "an affine coupling is not exact, so its tolerance must be finite and "
                             "above 0, got %g",
                             options.tolerance);
-    neap_layer *layer = reversible_new(parent, name, &affine_type);
+    neap_layer *layer = layer_new(parent, name, &affine_type.base);
     if (layer)
         *(double *)layer->data = options.tolerance;
     return layer;

@@ -1,5 +1,5 @@
 /* The exact layers that add branches to streams: the half-residual and the coupling. In a stack
- * they become half blocks. Their functions here serve everywhere else. */
+ * they become additive blocks. Their functions here serve everywhere else. */
 #include "neap/ops.h"
 #include "reversible/engine/block_list.h"
 #include "reversible/layers/branches.h"
@@ -9,9 +9,9 @@
 DEFINE_OPTIONS(half_residual, NEAP_HALF_RESIDUAL_OPTIONS)
 DEFINE_OPTIONS(coupling, NEAP_COUPLING_OPTIONS)
 
-static void plan_half(struct plan *plan, neap_layer *branch, const struct placement *inside,
+static void list_half(struct block_list *list, neap_layer *branch, const struct placement *inside,
                       int target, int first_source) {
-    struct block *block = plan_block(plan, BLOCK_HALF, branch, inside);
+    struct block *block = block_list_add(list, &additive_block, branch, inside);
     if (block) {
         block->target = target;
         block->first_source = first_source;
@@ -53,17 +53,20 @@ static void half_residual_inverse(neap_layer *layer, const neap_tensor *inputs, 
     run_half_residual(layer, true, inputs, count, outputs);
 }
 
-static void plan_half_residual(struct plan *plan, neap_layer *layer,
+static void list_half_residual(struct block_list *list, neap_layer *layer,
                                const struct placement *caller) {
     struct placement inside = placement_inside(layer, caller);
     if (check_half_residual(layer))
-        plan_half(plan, layer->children[0], &inside, A, B);
+        list_half(list, layer->children[0], &inside, A, B);
 }
 
 static const struct reversible_type half_residual_type = {
-    {"half_residual", sizeof(int), half_residual_forward, half_residual_signature},
-    half_residual_inverse,
-    plan_half_residual};
+    {.name = "half_residual",
+     .data_bytes = sizeof(int),
+     .forward = half_residual_forward,
+     .derive_signature = half_residual_signature,
+     .inverse = half_residual_inverse},
+    list_half_residual};
 
 neap_layer *neap_half_residual_with(neap_layer *parent, const char *name,
                                     const neap_half_residual_options *given) {
@@ -72,7 +75,7 @@ neap_layer *neap_half_residual_with(neap_layer *parent, const char *name,
     if (options.streams != 0 && (options.streams < PAIR || options.streams > NEAP_MAX_PORTS))
         return layer_refuse(parent, name, "a half-residual has 2 to %d streams, got %d",
                             NEAP_MAX_PORTS, options.streams);
-    neap_layer *layer = reversible_new(parent, name, &half_residual_type);
+    neap_layer *layer = layer_new(parent, name, &half_residual_type.base);
     if (layer)
         *(int *)layer->data = options.streams;
     return layer;
@@ -138,37 +141,40 @@ static void coupling_inverse(neap_layer *layer, const neap_tensor *inputs, int c
 }
 
 /* A run of couplings along one axis splits once and joins once. */
-static void plan_split(struct plan *plan, neap_layer *layer) {
-    const struct block *last = plan->count > 0 ? &plan->blocks[plan->count - 1] : NULL;
+static void list_split(struct block_list *list, neap_layer *layer) {
+    const struct block *last = list->count > 0 ? &list->blocks[list->count - 1] : NULL;
     if (last && last->forward == join_halves && split_axis_of(last->layer) == split_axis_of(layer))
-        plan->count--;
+        list->count--;
     else
-        plan_rearrangement(plan, layer, split_halves, join_halves, 1, PAIR);
+        block_list_add_rearrangement(list, layer, split_halves, join_halves, 1, PAIR);
 }
 
-static void plan_coupling(struct plan *plan, neap_layer *layer, const struct placement *caller) {
+static void list_coupling(struct block_list *list, neap_layer *layer,
+                          const struct placement *caller) {
     if (!check_coupling(layer))
         return;
     struct placement inside = placement_inside(layer, caller);
     bool splits = split_axis_of(layer) != NEAP_NO_AXIS;
     if (splits)
-        plan_split(plan, layer);
-    plan_half(plan, layer->children[0], &inside, A, B);
-    plan_half(plan, layer->children[1], &inside, B, A);
+        list_split(list, layer);
+    list_half(list, layer->children[0], &inside, A, B);
+    list_half(list, layer->children[1], &inside, B, A);
     if (splits)
-        plan_rearrangement(plan, layer, join_halves, split_halves, PAIR, 1);
+        block_list_add_rearrangement(list, layer, join_halves, split_halves, PAIR, 1);
 }
 
-static const struct reversible_type coupling_type = {
-    {"coupling", sizeof(int), coupling_forward, coupling_signature},
-    coupling_inverse,
-    plan_coupling};
+static const struct reversible_type coupling_type = {{.name = "coupling",
+                                                      .data_bytes = sizeof(int),
+                                                      .forward = coupling_forward,
+                                                      .derive_signature = coupling_signature,
+                                                      .inverse = coupling_inverse},
+                                                     list_coupling};
 
 neap_layer *neap_coupling_with(neap_layer *parent, const char *name,
                                const neap_coupling_options *given) {
     neap_coupling_options options;
     read_coupling_options(neap_layer_context(parent), given, &options);
-    neap_layer *layer = reversible_new(parent, name, &coupling_type);
+    neap_layer *layer = layer_new(parent, name, &coupling_type.base);
     if (layer)
         *(int *)layer->data = options.split_axis;
     return layer;

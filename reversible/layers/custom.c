@@ -45,17 +45,19 @@ static void custom_one_pass(neap_layer *layer, const neap_tensor *outputs,
     frame_leave(layer->ctx);
 }
 
-static void plan_callback(struct plan *plan, neap_layer *layer, const struct placement *caller) {
+static void list_callback(struct block_list *list, neap_layer *layer,
+                          const struct placement *caller) {
     const struct custom *custom = layer->data;
-    bool has_one_pass = custom->options.one_pass && !plan->ignores_one_pass;
-    plan_custom(plan, layer, caller, custom->options.tolerance,
-                has_one_pass ? custom_one_pass : NULL);
+    bool has_one_pass = custom->options.one_pass && !list->ignores_one_pass;
+    block_list_add_custom(list, layer, caller, custom->options.tolerance,
+                          has_one_pass ? custom_one_pass : NULL);
 }
 
-static const struct reversible_type custom_type = {
-    {"reversible_callback", sizeof(struct custom), custom_forward, NULL},
-    custom_inverse,
-    plan_callback};
+static const struct reversible_type custom_type = {{.name = "reversible_callback",
+                                                    .data_bytes = sizeof(struct custom),
+                                                    .forward = custom_forward,
+                                                    .inverse = custom_inverse},
+                                                   list_callback};
 
 neap_layer *neap_reversible_callback_with(neap_layer *parent, const char *name,
                                           neap_forward *forward, neap_forward *inverse,
@@ -75,9 +77,10 @@ neap_layer *neap_reversible_callback_with(neap_layer *parent, const char *name,
         options.outputs + options.side_inputs > NEAP_MAX_PORTS)
         return layer_refuse(parent, name, "outputs and side inputs together may number at most %d",
                             NEAP_MAX_PORTS);
-    neap_layer *layer = reversible_new(parent, name, &custom_type);
+    neap_layer *layer = layer_new(parent, name, &custom_type.base);
     if (layer) {
         layer->signature = signature;
+        layer->settings_bytes = offsetof(struct custom, repeats);
         *(struct custom *)layer->data =
             (struct custom){.forward = forward, .inverse = inverse, .options = options};
     }

@@ -7,9 +7,10 @@ neap_independence independence_along(int axis) {
     return axis > 0 ? NEAP_INDEPENDENT_EXAMPLES : NEAP_INDEPENDENT_NOTHING;
 }
 
-void plan_rearranging_layer(struct plan *plan, neap_layer *layer, const struct placement *caller) {
-    plan_rearrangement(plan, layer, layer->type->forward, layer->inverse, layer->signature.inputs,
-                       layer->signature.outputs);
+void list_rearranging_layer(struct block_list *list, neap_layer *layer,
+                            const struct placement *caller) {
+    block_list_add_rearrangement(list, layer, layer->type->forward, layer->type->inverse,
+                                 layer->signature.inputs, layer->signature.outputs);
 }
 
 neap_layer *rearranging_new(neap_layer *parent, const char *name,
@@ -17,7 +18,7 @@ neap_layer *rearranging_new(neap_layer *parent, const char *name,
                             neap_independence independent) {
     struct signature signature = {.inputs = inputs, .outputs = outputs, .independent = independent};
     layer_check_ports(parent, name, signature, 1);
-    neap_layer *layer = reversible_new(parent, name, type);
+    neap_layer *layer = layer_new(parent, name, &type->base);
     if (layer) {
         layer->signature = signature;
         layer->is_builtin_part = true;

@@ -8,7 +8,8 @@
 neap_independence independence_along(int axis);
 
 /* The `plan` of such a layer's type. */
-void plan_rearranging_layer(struct plan *plan, neap_layer *layer, const struct placement *caller);
+void list_rearranging_layer(struct block_list *list, neap_layer *layer,
+                            const struct placement *caller);
 
 /* A layer of that type with those counts, or NULL. */
 neap_layer *rearranging_new(neap_layer *parent, const char *name,

@@ -29,8 +29,8 @@ static void move_inverse(neap_layer *layer, const neap_tensor *inputs, int count
         outputs[i] = move->apply(layer, inputs[i], true);
 }
 
-#define MOVE_TYPE(name) \
-    { {name, sizeof(struct move), move_forward, NULL}, move_inverse, plan_rearranging_layer }
+#define MOVE_TYPE(title) \
+    { {title, sizeof(struct move), move_forward, .inverse = move_inverse}, list_rearranging_layer }
 static const struct reversible_type reshape_type = MOVE_TYPE("reshape"),
                                     permute_type = MOVE_TYPE("permute"),
                                     space_to_depth_type = MOVE_TYPE("space_to_depth"),

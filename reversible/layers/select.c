@@ -24,10 +24,11 @@ static void select_inverse(neap_layer *layer, const neap_tensor *inputs, int cou
         outputs[selection->indices[i]] = inputs[i];
 }
 
-static const struct reversible_type select_type = {
-    {"select", sizeof(struct selection), select_forward, NULL},
-    select_inverse,
-    plan_rearranging_layer};
+static const struct reversible_type select_type = {{.name = "select",
+                                                    .data_bytes = sizeof(struct selection),
+                                                    .forward = select_forward,
+                                                    .inverse = select_inverse},
+                                                   list_rearranging_layer};
 
 neap_layer *neap_select(neap_layer *parent, const char *name, int inputs, const int *indices,
                         int count) {
@@ -84,9 +85,11 @@ static void join(neap_layer *layer, const neap_tensor *inputs, int count, neap_t
 }
 
 static const struct reversible_type split_type = {
-    {"split", sizeof(struct cut), cut_apart, NULL}, join, plan_rearranging_layer};
+    {.name = "split", .data_bytes = sizeof(struct cut), .forward = cut_apart, .inverse = join},
+    list_rearranging_layer};
 static const struct reversible_type merge_type = {
-    {"merge", sizeof(struct cut), join, NULL}, cut_apart, plan_rearranging_layer};
+    {.name = "merge", .data_bytes = sizeof(struct cut), .forward = join, .inverse = cut_apart},
+    list_rearranging_layer};
 
 static neap_layer *cutting_new(neap_layer *parent, const char *name, bool splits, int axis,
                                const int64_t *sizes, int count) {

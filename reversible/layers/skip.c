@@ -36,14 +36,18 @@ static void skip_inverse(neap_layer *layer, const neap_tensor *inputs, int count
     run_skip(layer, true, inputs, count, outputs);
 }
 
-static void plan_skip(struct plan *plan, neap_layer *layer, const struct placement *caller) {
+static void list_skip(struct block_list *list, neap_layer *layer, const struct placement *caller) {
     struct placement inside = placement_inside(layer, caller);
-    plan->width -= skipped_streams(layer);
-    plan_layers(plan, layer->children, layer->child_count, &inside);
+    list->width -= skipped_streams(layer);
+    block_list_add_layers(list, layer->children, layer->child_count, &inside);
 }
 
-static const struct reversible_type skip_type = {
-    {"skip", sizeof(int), skip_forward, skip_signature}, skip_inverse, plan_skip};
+static const struct reversible_type skip_type = {{.name = "skip",
+                                                  .data_bytes = sizeof(int),
+                                                  .forward = skip_forward,
+                                                  .derive_signature = skip_signature,
+                                                  .inverse = skip_inverse},
+                                                 list_skip};
 
 int skipped_streams(const neap_layer *layer) {
     return layer->type == &skip_type.base ? *(const int *)layer->data : 0;
@@ -53,7 +57,7 @@ neap_layer *neap_skip(neap_layer *parent, const char *name, int streams) {
     if (streams < 1 || streams >= NEAP_MAX_PORTS)
         return layer_refuse(parent, name, "skip carries 1 to %d streams, got %d",
                             NEAP_MAX_PORTS - 1, streams);
-    neap_layer *layer = reversible_new(parent, name, &skip_type);
+    neap_layer *layer = layer_new(parent, name, &skip_type.base);
     if (layer)
         *(int *)layer->data = streams;
     return layer;

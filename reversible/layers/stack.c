@@ -9,7 +9,7 @@
 DEFINE_OPTIONS(reversible, NEAP_REVERSIBLE_OPTIONS)
 
 struct stack {
-    struct range range;
+    struct stream_range range;
     int64_t chunk_rows; /* or 0 */
 };
 
@@ -43,8 +43,10 @@ static struct signature averaged_signature(const neap_layer *layer) {
     return signature;
 }
 
-static const struct layer_type averaged_type = {"reversible", sizeof(struct stack),
-                                                averaged_forward, averaged_signature};
+static const struct layer_type averaged_type = {.name = "reversible",
+                                                .data_bytes = sizeof(struct stack),
+                                                .forward = averaged_forward,
+                                                .derive_signature = averaged_signature};
 
 /* Streams come from a custom layer, whose block the series is then part of. */
 static void series_forward(neap_layer *layer, const neap_tensor *inputs, int count,
@@ -55,17 +57,20 @@ static void series_forward(neap_layer *layer, const neap_tensor *inputs, int cou
         run(layer, false, inputs, count, outputs);
 }
 
-static void plan_series(struct plan *plan, neap_layer *layer, const struct placement *caller) {
+static void list_series(struct block_list *list, neap_layer *layer,
+                        const struct placement *caller) {
     const struct stack *stack = layer->data;
     struct placement inside = placement_inside(layer, caller);
     inside.chunk_rows = stack->chunk_rows ? stack->chunk_rows : inside.chunk_rows;
-    plan_layers(plan, layer->children, layer->child_count, &inside);
+    block_list_add_layers(list, layer->children, layer->child_count, &inside);
 }
 
-static const struct reversible_type series_type = {
-    {"series", sizeof(struct stack), series_forward, sequential_signature},
-    sequential_inverse,
-    plan_series};
+static const struct reversible_type series_type = {{.name = "series",
+                                                    .data_bytes = sizeof(struct stack),
+                                                    .forward = series_forward,
+                                                    .derive_signature = sequential_signature,
+                                                    .inverse = sequential_inverse},
+                                                   list_series};
 
 static bool read_options(const neap_layer *parent, const char *name,
                          const neap_reversible_options *given, neap_reversible_options *options) {
@@ -84,6 +89,7 @@ static neap_layer *open_stack(neap_layer *layer, const neap_reversible_options *
         return NULL;
     struct stack *stack = layer->data;
     stack->chunk_rows = options->chunk_rows;
+    layer->settings_bytes = offsetof(struct stack, range);
     range_open(&stack->range, layer->ctx, &layer->setting, options->fraction_bits, options->pinned);
     return layer_finish(layer);
 }
@@ -100,7 +106,7 @@ neap_layer *neap_series_with(neap_layer *parent, const char *name,
                              const neap_reversible_options *given) {
     neap_reversible_options options;
     return read_options(parent, name, given, &options)
-               ? open_stack(reversible_new(parent, name, &series_type), &options)
+               ? open_stack(layer_new(parent, name, &series_type.base), &options)
                : NULL;
 }
 
@@ -134,7 +140,7 @@ void neap_set_fraction_bits(neap_layer *stack, int bits) {
         fail_at(stack->ctx, stack->path, NEAP_ERROR_ARGUMENT, "wants 0 to %d fraction bits, got %d",
                 finest, bits);
     else
-        stack->setting.value = bits;
+        tracked_set(stack->ctx, &stack->setting.value, bits);
 }
 
 neap_status neap_invert(neap_layer *layer, const neap_tensor *outputs, int output_count,

@@ -15,7 +15,7 @@ static const struct plugin_kind cuda_plugin = {
     .remedy = "build neap with the CUDA toolkit's nvcc on PATH",
     .interface_bytes = sizeof(struct device)};
 
-static bool names_backend(const char *name, const char *backend) {
+bool names_backend(const char *name, const char *backend) {
     size_t length = strlen(backend);
     return strncmp(name, backend, length) == 0 && (name[length] == '\0' || name[length] == ':');
 }
@@ -34,7 +34,7 @@ static const struct backend *find_backend(const char *name, void **plugin,
     return NULL;
 }
 
-static struct device *open_on(const struct backend *backend, const char *name,
+struct device *device_open_on(const struct backend *backend, const char *name,
                               struct device_request request, char why[DEVICE_TEXT_BYTES]) {
     const char *colon = strchr(name, ':');
     request.variant = colon ? colon + 1 : NULL;
@@ -43,15 +43,7 @@ static struct device *open_on(const struct backend *backend, const char *name,
 
 struct device *device_open(const char *name, struct device_request request, void **plugin,
                            char why[DEVICE_TEXT_BYTES]) {
-    return open_on(find_backend(name, plugin, why), name, request, why);
-}
-
-struct device *device_open_dry(const char *name, struct device_request request, void **plugin,
-                               char why[DEVICE_TEXT_BYTES]) {
-    struct device *real = device_open(name, request, plugin, why);
-    if (!real && names_backend(name, "cuda"))
-        real = open_on(&absent_gpu_backend, name, request, why);
-    return real ? dry_device_open(real, why) : NULL;
+    return device_open_on(find_backend(name, plugin, why), name, request, why);
 }
 
 void device_close(struct device *device, void *plugin) {

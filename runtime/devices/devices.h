@@ -8,9 +8,12 @@
 struct device *device_open(const char *name, struct device_request request, void **plugin,
                            char why[DEVICE_TEXT_BYTES]);
 
-/* The dry device that stands in for it, or for a GPU that does not open. */
-struct device *device_open_dry(const char *name, struct device_request request, void **plugin,
-                               char why[DEVICE_TEXT_BYTES]);
+/* The same on a given back end, which may be NULL. */
+struct device *device_open_on(const struct backend *backend, const char *name,
+                              struct device_request request, char why[DEVICE_TEXT_BYTES]);
+
+/* Whether a device's name, such as "cuda:1", is one of that back end's. */
+bool names_backend(const char *name, const char *backend);
 
 /* Accepts NULL for either. */
 void device_close(struct device *device, void *plugin);

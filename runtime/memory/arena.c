@@ -1,9 +1,6 @@
 /* The arena's best-fit allocator. */
 #include "runtime/memory/arena.h"
 
-#include "backends/dry/dry.h"
-#include "tensor/random.h"
-
 #include <stdlib.h>
 
 #ifdef __has_feature
@@ -23,7 +20,7 @@ enum { MOST_CANDIDATES = 32 };
 
 /* Queued kernels run after their extents were freed. */
 static bool is_host_memory(const struct arena *arena) {
-    return !arena->device->queued && !device_is_dry(arena->device);
+    return !arena->device->queued && !arena->device->stand_in;
 }
 
 /* Lets AddressSanitizer see the extents. */
@@ -159,11 +156,6 @@ static void tally(struct arena *arena, neap_memory_kind kind, int64_t change) {
         tally_one(arena, NEAP_MEMORY_WORKING, change);
 }
 
-static void remember(struct arena *arena, uint64_t request) {
-    if (device_is_dry(arena->device))
-        arena->history = hash_number(arena->history, request);
-}
-
 struct extent *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kind kind,
                               size_t *needed) {
     *needed = 0;
@@ -179,7 +171,6 @@ struct extent *arena_allocate(struct arena *arena, size_t bytes, neap_memory_kin
         free(extent);
         return NULL;
     }
-    remember(arena, bytes);
     unpoison(arena, extent->offset, bytes);
     tally(arena, kind, (int64_t)bytes);
     return extent;
@@ -264,7 +255,6 @@ static void absorb_if_gap(struct arena *arena, struct extent *extent, struct ext
 
 void arena_free(struct arena *arena, struct extent *extent) {
     tally(arena, extent->kind, -(int64_t)extent->requested);
-    remember(arena, ~extent->offset);
     poison(arena, extent->offset, extent->bytes);
     absorb_if_gap(arena, extent, extent->below);
     absorb_if_gap(arena, extent, extent->above);

@@ -26,7 +26,6 @@ struct arena {
     struct extent *bins[ARENA_BINS]; /* gaps, by the logarithm of their size */
     uint64_t filled_bins;            /* a bit for each that has a gap */
     int64_t live[ARENA_TALLIES], peak[ARENA_TALLIES];
-    uint64_t history; /* a hash of a dry run's requests, by which it knows shapes that it has met */
 };
 
 /* Reserves up to `limit` bytes. False if the device has no addresses to give. */

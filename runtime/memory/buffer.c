@@ -1,8 +1,7 @@
 /* Places buffers in the arena, and frees them. */
 #include "runtime/memory/buffer.h"
 
-#include "budget/dry_run.h"
-#include "capture/footprint.h"
+#include "runtime/context.h"
 #include "runtime/memory/guard.h"
 
 #include <inttypes.h>
@@ -10,8 +9,9 @@
 
 static void refuse(neap_ctx *ctx, size_t bytes, size_t needed) {
     device_check(ctx);
-    if (ctx->rehearsal && needed > 0 && is_healthy(ctx))
-        ctx->rehearsal->overflowed = true;
+    if (needed > 0 && is_healthy(ctx)) {
+        NOTIFY(ctx, exhausted, needed);
+    }
     if (needed == 0)
         fail(ctx, NEAP_ERROR_MEMORY, "the host is out of memory");
     else if (needed > (size_t)ctx->budget)
@@ -38,7 +38,7 @@ static struct buffer *unplaced(neap_ctx *ctx, size_t bytes) {
 static void place(neap_ctx *ctx, struct buffer *buffer, struct extent *extent) {
     buffer->extent = extent;
     buffer->data = ctx->arena.base + extent->offset + guard_bytes(ctx);
-    footprint_note_extent(ctx, extent);
+    NOTIFY(ctx, allocated, extent);
 }
 
 struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind) {
@@ -88,6 +88,7 @@ void buffer_release(neap_ctx *ctx, struct buffer *buffer) {
         return;
     if (buffer->extent) {
         guard_freed_buffer(ctx, buffer);
+        NOTIFY(ctx, freed, buffer->extent);
         arena_free(&ctx->arena, buffer->extent);
     } else if (buffer->keeper) {
         buffer_give_back(ctx, buffer);

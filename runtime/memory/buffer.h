@@ -11,7 +11,7 @@ struct buffer {
     int64_t references;
     uint64_t version;      /* rises when the user or an optimizer overwrites it */
     uint64_t torn_version; /* the one that a partly applied step left, or 0 */
-    uint64_t first_read;   /* on the tape's clock, for watch_first_read in autodiff/backward.h */
+    uint64_t first_read;   /* on the context's clock; UINT64_MAX asks for it to be noted */
     uint64_t made_in;      /* the newest frame's id at the time */
     struct keeper *keeper; /* of memory that is borrowed (loan.h), or NULL */
     const char *applier;   /* the path of the layer that first used it as a weight, or NULL */
@@ -28,7 +28,7 @@ static inline bool is_torn(const struct buffer *buffer) {
 struct buffer *buffer_new(neap_ctx *ctx, size_t bytes, neap_memory_kind kind);
 void buffer_release(neap_ctx *ctx, struct buffer *buffer);
 
-/* A buffer for activations that a playback has left, guards and all, in the extent at `offset`. */
+/* A buffer for activations that kernels have left, guards and all, in the extent at `offset`. */
 struct buffer *buffer_new_at(neap_ctx *ctx, size_t bytes, size_t offset);
 
 /* Copies the buffer to another extent of its size, and returns the one that it had. */

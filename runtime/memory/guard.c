@@ -63,7 +63,7 @@ void guards_inspect(neap_ctx *ctx) {
 }
 
 static void wait_and_inspect(neap_ctx *ctx) {
-    if (!ctx->guards || ctx->guards->count == 0 || is_dry(ctx))
+    if (!ctx->guards || ctx->guards->count == 0 || lacks_values(ctx))
         return;
     ctx->device->backend->synchronize(ctx->device);
     device_check(ctx);
@@ -71,7 +71,7 @@ static void wait_and_inspect(neap_ctx *ctx) {
 }
 
 static void copy_guards(neap_ctx *ctx, const struct extent *extent, const char *writer) {
-    if (!ctx->guards || !extent || !is_healthy(ctx) || is_dry(ctx))
+    if (!ctx->guards || !extent || !is_healthy(ctx) || lacks_values(ctx))
         return;
     struct device *device = ctx->device;
     const char *start = ctx->arena.base + extent->offset;

@@ -37,7 +37,7 @@ void loan_return(struct loan *loan) {
 }
 
 void loans_collect(neap_ctx *ctx) {
-    if (!atomic_load(&ctx->lender.returned) || ctx->rehearsal || ctx->transcript)
+    if (!atomic_load(&ctx->lender.returned) || observer_needs(ctx).still_arena)
         return;
     struct loan *loan = atomic_exchange(&ctx->lender.returned, NULL);
     while (loan) {

@@ -33,8 +33,7 @@ void loan_open(neap_ctx *ctx, struct loan *loan, struct buffer *buffer);
 /* For any thread, also while another uses the context, and after that has closed. */
 void loan_return(struct loan *loan);
 
-/* Gives the memory of returned loans back to the arena, unless a rehearsal or a transcript is
- * following what the arena does. */
+/* Gives the memory of returned loans back to the arena, unless an observer needs it still. */
 void loans_collect(neap_ctx *ctx);
 
 /* A buffer outside the arena, which holds `keeper` until it ends. NULL on failure. */

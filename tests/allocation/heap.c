@@ -1,7 +1,6 @@
 /* The linker sends the library's calls of each function F to __wrap_F. */
 #include "tests/allocation/heap.h"
 
-#include "backends/dry/dry.h"
 #include "runtime/memory/arena.h"
 
 #include <errno.h>
@@ -104,7 +103,7 @@ DIVERT(int, mprotect, (void *at, size_t bytes, int access)) {
 /* As if the budget were used up. A dry run has no budget. */
 DIVERT(struct extent *, arena_allocate,
        (struct arena * arena, size_t bytes, neap_memory_kind kind, size_t *needed)) {
-    if (device_is_dry(arena->device) || may_allocate())
+    if (arena->device->stand_in || may_allocate())
         return __real_arena_allocate(arena, bytes, kind, needed);
     *needed = arena->capacity + bytes;
     return NULL;

@@ -7,6 +7,7 @@
 #include "layers/average.h"
 #include "layers/tree/tree.h"
 #include "runtime/options.h"
+#include "train/trainer.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -168,7 +169,7 @@ static void visit_optimizer_terms(struct inventory *inventory, int index, const 
         [NEAP_STATE_F32] = "f32", [NEAP_STATE_BF16] = "bf16", [NEAP_STATE_INT8] = "int8"};
     const neap_optim_options *options = &optim->options;
     const struct term terms[] = {
-        {"parameters", integer_note(optim->trainee_count)},
+        {"parameters", integer_note(optim->parameter_count)},
         {"accumulate", integer_note(options->accumulate)},
         {"lr", number_note(optim->first_lr)},
         {"weight_decay", number_note(options->weight_decay)},
@@ -195,35 +196,35 @@ static void visit_optimizer_terms(struct inventory *inventory, int index, const 
                                terms[i].value.text, "0");
 }
 
-static const char *state_name(struct inventory *inventory, int index, const struct trainee *trainee,
-                              int part) {
+static const char *state_name(struct inventory *inventory, int index,
+                              const struct parameter_state *parameter, int part) {
     static const char *const parts[] = {[STATE_UPDATES] = "updates",
                                         [STATE_FIRST] = "first_moment",
                                         [STATE_SECOND] = "second_moment"};
-    return key_for(inventory, OPTIMIZER_KEY "%s.%s", index, trainee->name, parts[part]);
+    return key_for(inventory, OPTIMIZER_KEY "%s.%s", index, parameter->name, parts[part]);
 }
 
 static void set_history(const struct change *change) {
-    struct trainee *trainee = change->subject;
+    struct parameter_state *parameter = change->subject;
     if (change->count)
-        trainee->has_history = true;
+        parameter->has_history = true;
     else
-        trainee_clear_state(trainee);
+        parameter_clear_state(parameter);
 }
 
 /* A parameter has all its state or none, which stands for zeros. Any state has a count. */
-static void visit_state(struct inventory *inventory, int index, struct trainee *trainee) {
+static void visit_state(struct inventory *inventory, int index, struct parameter_state *parameter) {
     const struct clerk *clerk = inventory->clerk;
-    bool has_state =
-        clerk->has_state(inventory, state_name(inventory, index, trainee, STATE_UPDATES), trainee);
+    bool has_state = clerk->has_state(
+        inventory, state_name(inventory, index, parameter, STATE_UPDATES), parameter);
     if (has_state && inventory->changes)
-        trainee_reserve_state(inventory->options.optims[index], trainee);
+        parameter_reserve_state(inventory->options.optims[index], parameter);
     for (int part = 0; has_state && part < STATE_PARTS; part++)
-        if (trainee->state[part])
-            clerk->state(inventory, state_name(inventory, index, trainee, part),
-                         trainee->state[part]);
+        if (parameter->state[part])
+            clerk->state(inventory, state_name(inventory, index, parameter, part),
+                         parameter->state[part]);
     changes_add(inventory->changes,
-                (struct change){.make = set_history, .subject = trainee, .count = has_state});
+                (struct change){.make = set_history, .subject = parameter, .count = has_state});
 }
 
 static void visit_optimizer(struct inventory *inventory, int index) {
@@ -239,19 +240,21 @@ static void visit_optimizer(struct inventory *inventory, int index) {
     if (!optim)
         return;
     visit_optimizer_terms(inventory, index, optim);
-    visit_count(inventory, key_for(inventory, OPTIMIZER_KEY "applied", index), &optim->applied);
-    visit_count(inventory, key_for(inventory, OPTIMIZER_KEY "skipped", index), &optim->skipped);
+    visit_count(inventory, key_for(inventory, OPTIMIZER_KEY "applied", index),
+                &optim->applied.hidden);
+    visit_count(inventory, key_for(inventory, OPTIMIZER_KEY "skipped", index),
+                &optim->skipped.hidden);
     visit_number(inventory, key_for(inventory, OPTIMIZER_KEY "current_lr", index),
                  &optim->options.lr, optim->first_lr);
-    for (int i = 0; i < optim->trainee_count && is_healthy(optim->ctx); i++) {
-        struct trainee *trainee = &optim->trainees[i];
+    for (int i = 0; i < optim->parameter_count && is_healthy(optim->ctx); i++) {
+        struct parameter_state *parameter = &optim->parameters[i];
         visit_number(inventory,
-                     key_for(inventory, OPTIMIZER_KEY "%s.lr_scale", index, trainee->name),
-                     &trainee->lr_scale, 1);
+                     key_for(inventory, OPTIMIZER_KEY "%s.lr_scale", index, parameter->name),
+                     &parameter->lr_scale, 1);
         visit_number(inventory,
-                     key_for(inventory, OPTIMIZER_KEY "%s.weight_decay", index, trainee->name),
-                     &trainee->weight_decay, optim->options.weight_decay);
-        visit_state(inventory, index, trainee);
+                     key_for(inventory, OPTIMIZER_KEY "%s.weight_decay", index, parameter->name),
+                     &parameter->weight_decay, optim->options.weight_decay);
+        visit_state(inventory, index, parameter);
     }
 }
 

@@ -23,7 +23,8 @@ struct clerk {
     /* A weight with its adapter added, for those who read only the weights. May be NULL. */
     void (*merged_weight)(struct inventory *, const char *name, const struct linear *linear);
     /* Whether the file has or gets a parameter's state, of which `name` is one part. */
-    bool (*has_state)(struct inventory *, const char *name, const struct trainee *trainee);
+    bool (*has_state)(struct inventory *, const char *name,
+                      const struct parameter_state *parameter);
     void (*state)(struct inventory *, const char *name, struct tensor *part);
 };
 

@@ -102,7 +102,7 @@ static void claim_merged_weight(struct inventory *inventory, const char *name,
 }
 
 static bool is_in_file(struct inventory *inventory, const char *name,
-                       const struct trainee *trainee) {
+                       const struct parameter_state *parameter) {
     return reader_find(&resuming_of(inventory)->reader, name) != NULL;
 }
 
@@ -141,7 +141,6 @@ neap_status neap_resume_with(neap_layer *layer, const char *path,
     if (reader_open(&resuming.reader, ctx, path) &&
         inventory_begin(&resuming.inventory, header, layer, options) && check_file(&resuming)) {
         discard_gradients(ctx);
-        ctx->revision++;
     }
     changes_finish(&resuming.changes);
     reader_close(&resuming.reader);

@@ -2,6 +2,7 @@
 #include "io/safetensors/settings.h"
 #include "io/safetensors/writer.h"
 #include "train/checkpoint/inventory.h"
+#include "train/trainer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -46,9 +47,9 @@ static void add_merged_weight(struct inventory *inventory, const char *name,
 
 /* State that no update has touched is all zeros. */
 static bool has_history(struct inventory *inventory, const char *name,
-                        const struct trainee *trainee) {
+                        const struct parameter_state *parameter) {
     bool only_checks = CONTAINER_OF(inventory, struct saving, inventory)->only_checks;
-    return trainee->has_history || (only_checks && trainee->state[STATE_UPDATES]);
+    return parameter->has_history || (only_checks && parameter->state[STATE_UPDATES]);
 }
 
 static void add_state(struct inventory *inventory, const char *name, struct tensor *part) {

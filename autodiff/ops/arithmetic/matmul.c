@@ -8,7 +8,7 @@
 enum { LEFT, RIGHT, SAVED_COUNT };
 
 /* The kernel sees [.., m, k] and [.., k, n] with equal leading axes. */
-struct plan {
+struct product_shape {
     neap_shape left, right, product, result;
     bool is_folded; /* one matrix on the right, so the left's batches count as more rows */
 };
@@ -18,7 +18,7 @@ static struct tensor *flipped(const struct tensor *x) {
 }
 
 static void matmul_backward(struct node *node) {
-    const struct plan *plan = node->data;
+    const struct product_shape *plan = node->data;
     const struct tensor *g = tensor_reshape(output_gradient(node, 0), plan->product);
     if (wants(node, LEFT)) {
         const struct tensor *dleft = tensor_product(g, flipped(saved(node, RIGHT)), NULL);
@@ -36,7 +36,7 @@ static void matmul_backward(struct node *node) {
 
 static const struct node_type matmul_type = {.name = "matmul",
                                              .saved_count = SAVED_COUNT,
-                                             .data_bytes = sizeof(struct plan),
+                                             .data_bytes = sizeof(struct product_shape),
                                              .backward = matmul_backward};
 
 static neap_shape appended(neap_shape shape, int64_t dim) {
@@ -44,7 +44,7 @@ static neap_shape appended(neap_shape shape, int64_t dim) {
     return shape;
 }
 
-static bool make_plan(neap_ctx *ctx, neap_shape x, neap_shape y, struct plan *plan) {
+static bool make_plan(neap_ctx *ctx, neap_shape x, neap_shape y, struct product_shape *plan) {
     if (x.rank == 0 || y.rank == 0 || shape_last(x) != y.dims[y.rank > 1 ? y.rank - 2 : 0])
         return fail_op(ctx, NEAP_ERROR_SHAPE, "wants [.., m, k] and [.., k, n], got %s and %s",
                        SHAPE_TEXT(x), SHAPE_TEXT(y));
@@ -68,7 +68,7 @@ static bool make_plan(neap_ctx *ctx, neap_shape x, neap_shape y, struct plan *pl
 }
 
 static struct tensor *matmul(const struct tensor *x, const struct tensor *y) {
-    struct plan plan = {0};
+    struct product_shape plan = {0};
     if (!require_float(x) || !require_same_dtype(x, y) ||
         !make_plan(x->ctx, x->shape, y->shape, &plan))
         return NULL;

@@ -159,8 +159,8 @@ static void run_segment(const struct pass *pass, struct segment segment,
     deliver(part, staged);
 }
 
-static void replay_segment(const struct pass *pass, struct segment segment,
-                           struct recurrent_args args) {
+static void recompute_segment(const struct pass *pass, struct segment segment,
+                              struct recurrent_args args) {
     args.h = tensor_data(tensor_copy(checkpoint(pass, 0, segment)));
     args.c = tensor_data(tensor_copy(checkpoint(pass, 1, segment)));
     launch_recurrent(pass->ctx, &args);
@@ -173,7 +173,7 @@ static void unwind_segment(const struct pass *pass, struct segment segment, cons
     args.x = tensor_data(input_of(pass, segment));
     args.reserve = reserve_for(pass, segment);
     if (pass->layout.recompute)
-        replay_segment(pass, segment, args);
+        recompute_segment(pass, segment, args);
     struct tensor *part = steps_of(gradients[X], segment), *staged = stage(part);
     args.dy = tensor_data(tensor_dense(steps_of(dy, segment)));
     args.dx = tensor_data(staged);

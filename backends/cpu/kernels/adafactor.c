@@ -3,7 +3,7 @@
 
 #include "neap/context.h"
 
-struct job {
+struct adafactor_job {
     const struct adafactor_args *args;
     struct update_rates rates;
     double *sums; /* one for each task */
@@ -20,13 +20,13 @@ static inline floats square_term(const void *row, int64_t column, int64_t count)
 }
 
 /* What turns a sum of so many squares of the gradient into their mean after clipping. */
-static float mean_factor(const struct job *job, int64_t count) {
+static float mean_factor(const struct adafactor_job *job, int64_t count) {
     return (float)(job->rates.clip * job->rates.clip / (double)count);
 }
 
 /* Advances the first moment, and sums the squares of the weight. */
 static void rows_task(const void *shared, struct task task) {
-    const struct job *job = shared;
+    const struct adafactor_job *job = shared;
     const struct update_item *item = &job->args->item;
     const float *weights = item->weight, *gradients = item->gradient;
     float *moment = item->first_moment;
@@ -60,7 +60,7 @@ static void sum_strip(const float *gradients, int64_t rows, int64_t columns, int
 }
 
 static void columns_task(const void *shared, struct task task) {
-    const struct job *job = shared;
+    const struct adafactor_job *job = shared;
     const struct adafactor_args *args = job->args;
     int64_t columns = args->columns, across = divide_up(columns, STRIP);
     float share = (float)job->rates.fresh_share, factor = mean_factor(job, args->rows);
@@ -103,7 +103,7 @@ struct cursor {
     float mean;
 };
 
-static struct line line_at(const struct job *job, struct cursor *cursor, int64_t index) {
+static struct line line_at(const struct adafactor_job *job, struct cursor *cursor, int64_t index) {
     const struct adafactor_args *args = job->args;
     const float *first_moment = args->item.first_moment;
     int64_t rows = args->rows, batch = index / rows;
@@ -122,7 +122,7 @@ static struct line line_at(const struct job *job, struct cursor *cursor, int64_t
 }
 
 static void measure_task(const void *shared, struct task task) {
-    const struct job *job = shared;
+    const struct adafactor_job *job = shared;
     struct range lines = lines_of(job->args, task);
     struct cursor cursor = {.batch = -1};
     double sum = 0;
@@ -134,7 +134,7 @@ static void measure_task(const void *shared, struct task task) {
 }
 
 static void move_task(const void *shared, struct task task) {
-    const struct job *job = shared;
+    const struct adafactor_job *job = shared;
     struct range lines = lines_of(job->args, task);
     struct cursor cursor = {.batch = -1};
     float keep = (float)job->rates.keep, rate = job->rate;
@@ -149,7 +149,7 @@ static void move_task(const void *shared, struct task task) {
 }
 
 static double run_and_sum(const struct device *device, int tasks, task_function *function,
-                          const struct job *job) {
+                          const struct adafactor_job *job) {
     run_tasks(device, tasks, function, job);
     double total = 0;
     for (int task = 0; task < tasks; task++)
@@ -165,7 +165,7 @@ void TUNED(adafactor)(struct device *device, const struct adafactor_args *args, 
     if (!may_update(&args->settings))
         return;
     double sums[NEAP_MAX_THREADS];
-    struct job job = {args, take_rates(&args->settings, &args->item), sums, 0};
+    struct adafactor_job job = {args, take_rates(&args->settings, &args->item), sums, 0};
     int tasks = tasks_for(device, args->batches * args->rows, args->columns);
     double of_weight = run_and_sum(device, tasks, rows_task, &job);
     run_tasks(device, tasks, columns_task, &job);

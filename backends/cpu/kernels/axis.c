@@ -40,7 +40,7 @@ void TUNED(cumsum)(struct device *device, const struct axis_args *args, void *sc
 }
 
 VECTOR_INLINE void flip_slabs(neap_dtype dtype, const struct axis_args *args, struct range slabs) {
-    int64_t length = args->length, row_bytes = args->inner * bytes_of(dtype);
+    int64_t length = args->length, row_bytes = args->inner * (int64_t)element_bytes(dtype);
     for (int64_t slab = slabs.first; slab < slabs.end; slab++) {
         const char *restrict x = (const char *)args->x + slab * length * row_bytes;
         char *restrict out = (char *)args->out + slab * length * row_bytes;

@@ -30,7 +30,8 @@ VECTOR_INLINE void convert_to(neap_dtype to, neap_dtype from, struct block block
 __attribute__((flatten)) static void copy_block(const void *job, const struct block *block) {
     const struct copy_args *args = job;
     if (args->out_dtype == args->x_dtype && args->x_dtype != NEAP_BOOL)
-        memcpy(block->out, block->inputs[0], (size_t)(block->count * bytes_of(args->x_dtype)));
+        memcpy(block->out, block->inputs[0],
+               (size_t)(block->count * (int64_t)element_bytes(args->x_dtype)));
     else
         WITH_CONSTANT_DTYPE(convert_to, args->out_dtype, args->x_dtype, *block);
 }
@@ -40,8 +41,9 @@ enum { SQUARE = 64 };
 
 static bool is_transposition(const struct copy_args *args) {
     int last = args->walk.rank - 1;
-    return args->out_dtype == args->x_dtype && bytes_of(args->x_dtype) == sizeof(float) &&
-           last > 0 && args->out.strides[last] == 1 && args->x.strides[last - 1] == 1 &&
+    return args->out_dtype == args->x_dtype &&
+           (int64_t)element_bytes(args->x_dtype) == sizeof(float) && last > 0 &&
+           args->out.strides[last] == 1 && args->x.strides[last - 1] == 1 &&
            args->x.strides[last] > 1 && args->walk.dims[last] >= LANES &&
            args->walk.dims[last - 1] >= 4;
 }

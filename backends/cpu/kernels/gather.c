@@ -23,7 +23,7 @@ static int64_t table_row(const struct gather_args *args, int64_t pick, int64_t i
 
 VECTOR_INLINE void gather_picks(neap_dtype dtype, const struct gather_args *args,
                                 struct range picks) {
-    int64_t inner = args->inner, row_bytes = inner * bytes_of(dtype);
+    int64_t inner = args->inner, row_bytes = inner * (int64_t)element_bytes(dtype);
     for (int64_t pick = picks.first; pick < picks.end; pick++) {
         const char *table = (const char *)args->table + table_row(args, pick, 0) * row_bytes;
         char *picked = (char *)args->picked + pick * row_bytes;

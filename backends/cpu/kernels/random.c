@@ -183,7 +183,7 @@ static void reference_random_task(const void *job, struct task task) {
     struct range share = share_of(task, part.count, CACHE_LINE);
     part.count = share.end - share.first;
     part.first += (uint64_t)share.first;
-    part.out = (char *)part.out + share.first * bytes_of(part.dtype);
+    part.out = (char *)part.out + share.first * (int64_t)element_bytes(part.dtype);
     reference_random(NULL, &part, NULL);
 }
 

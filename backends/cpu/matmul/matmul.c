@@ -21,7 +21,7 @@ enum { PACKED_COLUMNS = 256, PACKED_COLUMNS_IN_ALL = 4096 };
 enum { SMALL_PRODUCT = 1 << 16, THIN_SIDE = 4, COLLIDING_STRIDE = 256 };
 
 /* Each product is cut into a grid of `down` by `across` pieces. */
-struct plan {
+struct partition {
     int tasks, down, across;
     int64_t packed_columns, scratch_floats; /* for each task */
     bool onednn;
@@ -38,7 +38,7 @@ static int64_t cost_of_piece(const struct matmul_args *args, int64_t rows, int64
     return (rows + ROWS_PER_PACKING) * (columns + reading);
 }
 
-static void choose_grid(struct plan *plan, const struct matmul_args *args) {
+static void choose_grid(struct partition *plan, const struct matmul_args *args) {
     /* A few products are all cut alike, so that their pieces divide evenly among the tasks. */
     int pieces = 1;
     while (args->batches < 8 * (int64_t)plan->tasks && args->batches * pieces % plan->tasks != 0)
@@ -64,10 +64,10 @@ static bool suits_onednn(const struct matmul_args *args) {
     return thin || !rows_collide;
 }
 
-static struct plan make_plan(const struct device *device, const struct matmul_args *args) {
+static struct partition make_plan(const struct device *device, const struct matmul_args *args) {
     /* With few rows or columns, the time goes into reading the other operand. */
     int64_t outputs = args->batches * (args->m + ROWS_PER_PACKING) * round_up(args->n, LANES);
-    struct plan plan = {
+    struct partition plan = {
         .tasks = tasks_for(device, outputs, divide_up(args->k, MULTIPLY_ADDS_PER_ELEMENT)),
         .down = 1,
         .across = 1};
@@ -88,20 +88,20 @@ static struct plan make_plan(const struct device *device, const struct matmul_ar
 }
 
 size_t TUNED(matmul_scratch)(const struct device *device, const struct matmul_args *args) {
-    struct plan plan = make_plan(device, args);
+    struct partition plan = make_plan(device, args);
     return (size_t)(plan.tasks * plan.scratch_floats) * sizeof(float);
 }
 
 static struct matrix part_of(struct matrix matrix, neap_dtype dtype, int64_t batch, int64_t row,
                              int64_t column) {
     int64_t offset = batch * matrix.batch_stride + offset_in(&matrix, row, column);
-    matrix.data = (const char *)matrix.data + offset * bytes_of(dtype);
+    matrix.data = (const char *)matrix.data + offset * (int64_t)element_bytes(dtype);
     return matrix;
 }
 
 static struct piece piece_of(const struct matmul_args *args, int64_t batch, struct range rows,
                              struct range columns) {
-    int64_t bytes = bytes_of(args->dtype);
+    int64_t bytes = (int64_t)element_bytes(args->dtype);
     int64_t first = (batch * args->m + rows.first) * args->n + columns.first;
     return (struct piece){
         .m = rows.end - rows.first,
@@ -117,7 +117,7 @@ static struct piece piece_of(const struct matmul_args *args, int64_t batch, stru
 }
 
 /* Returns why it failed, or NULL. */
-static const char *multiply_piece(const struct matmul_args *args, const struct plan *plan,
+static const char *multiply_piece(const struct matmul_args *args, const struct partition *plan,
                                   const struct piece *piece, float *scratch) {
     if (args->precision == NEAP_PRECISION_BF16)
         return TUNED(multiply_bf16)(&plan->bf16, piece, scratch);
@@ -133,7 +133,7 @@ static const char *multiply_piece(const struct matmul_args *args, const struct p
 
 struct matmul {
     const struct matmul_args *args;
-    struct plan plan;
+    struct partition plan;
     float *scratch;
     const char **failures; /* one for each task */
 };
@@ -141,7 +141,7 @@ struct matmul {
 static void matmul_task(const void *matmul, struct task task) {
     const struct matmul *job = matmul;
     const struct matmul_args *args = job->args;
-    struct plan plan = job->plan;
+    struct partition plan = job->plan;
     int pieces = plan.down * plan.across;
     const char *failure = NULL;
     struct range share = share_of(task, args->batches * pieces, 1);
@@ -160,7 +160,7 @@ static void matmul_task(const void *matmul, struct task task) {
 }
 
 static void note_plan(struct device *device, const struct matmul_args *args,
-                      const struct plan *plan) {
+                      const struct partition *plan) {
     if (plan->onednn || plan->bf16.primitive)
         note_provider(device, plan->onednn ? "oneDNN" : "oneDNN in bf16", NULL);
     else if (args->precision != NEAP_PRECISION_BF16)

@@ -3,7 +3,7 @@
 
 #include "backends/cpu/simd/tuned.h"
 
-#define RUN_ENTRY(name, arguments) .name.run = TUNED(name),
-#define SCRATCH_ENTRY(name, arguments) .name.scratch = TUNED(name##_scratch),
-const struct kernels TUNED(kernels) = {FOR_EACH_KERNEL(RUN_ENTRY)
-                                           FOR_EACH_KERNEL_WITH_SCRATCH(SCRATCH_ENTRY)};
+#define OF_NO_SCRATCH(name) NULL
+#define OF_SCRATCH(name) TUNED(name##_scratch)
+#define ENTRY(name, arguments, cost, cpu, ...) .name = {OF_##cpu(name), TUNED(name)},
+const struct kernels TUNED(kernels) = {FOR_EACH_KERNEL(ENTRY)};

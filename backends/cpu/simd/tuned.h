@@ -13,32 +13,16 @@
 #define PREFIXED(prefix, name) JOIN_NAMES(prefix, name)
 #define TUNED(name) PREFIXED(INSTRUCTION_SET, name)
 
-#define DECLARE_TUNED_KERNEL(name, arguments) \
+#define DECLARE_TUNED_KERNEL(name, arguments, ...) \
     void TUNED(name)(struct device * device, const struct arguments *args, void *scratch);
 FOR_EACH_KERNEL(DECLARE_TUNED_KERNEL)
 #undef DECLARE_TUNED_KERNEL
 
-#define FOR_EACH_KERNEL_WITH_SCRATCH(KERNEL)              \
-    KERNEL(reduce, reduce_args)                           \
-    KERNEL(matmul, matmul_args)                           \
-    KERNEL(norm_backward, norm_args)                      \
-    KERNEL(convolution, convolution_args)                 \
-    KERNEL(convolution_backward_input, convolution_args)  \
-    KERNEL(convolution_backward_weight, convolution_args) \
-    KERNEL(pool, pool_args)                               \
-    KERNEL(recurrent, recurrent_args)                     \
-    KERNEL(recurrent_backward, recurrent_args)            \
-    KERNEL(pool_backward, pool_args)                      \
-    KERNEL(resample, resample_args)                       \
-    KERNEL(resample_backward, resample_args)              \
-    KERNEL(channel_norm_backward, channel_norm_args)      \
-    KERNEL(attention, attention_args)                     \
-    KERNEL(attention_backward, attention_args)
-
+#define DECLARE_NO_SCRATCH(name, arguments)
 #define DECLARE_SCRATCH(name, arguments) \
     size_t TUNED(name##_scratch)(const struct device *device, const struct arguments *args);
-FOR_EACH_KERNEL_WITH_SCRATCH(DECLARE_SCRATCH)
-#undef DECLARE_SCRATCH
+#define DECLARE_ROW(name, arguments, cost, cpu, ...) DECLARE_##cpu(name, arguments)
+FOR_EACH_KERNEL(DECLARE_ROW)
 
 /* Tasks' shares of an array or of scratch begin a multiple of this many floats apart, so that two
  * threads seldom write to one cache line. */
@@ -58,19 +42,9 @@ enum { CACHE_LINE = 16 };
         }                                                        \
     } while (0)
 
-static inline int64_t bytes_of(neap_dtype dtype) {
-    switch (dtype) {
-    case NEAP_F64:
-    case NEAP_I64: return 8;
-    case NEAP_F32:
-    case NEAP_I32: return 4;
-    default: return 1;
-    }
-}
-
 VECTOR_INLINE void move_element(neap_dtype dtype, void *to, int64_t to_index, const void *from,
                                 int64_t from_index) {
-    int64_t bytes = bytes_of(dtype);
+    int64_t bytes = (int64_t)element_bytes(dtype);
     memcpy((char *)to + to_index * bytes, (const char *)from + from_index * bytes, (size_t)bytes);
 }
 

@@ -38,7 +38,7 @@ static char *address(const struct walk *walk, struct operand operand,
     int64_t offset = 0;
     for (int axis = 0; axis < walk->rank; axis++)
         offset += position->index[axis] * operand.array->strides[axis];
-    return (char *)operand.array->data + offset * bytes_of(operand.dtype);
+    return (char *)operand.array->data + offset * (int64_t)element_bytes(operand.dtype);
 }
 
 /* Whether the `count` elements from `position` on are neighbours in memory. */
@@ -75,7 +75,7 @@ static void move_block(const struct walk *walk, struct operand operand, struct p
             WITH_CONSTANT_DTYPE(move_line, operand.dtype, buffer, 1, line, stride, length);
         else
             WITH_CONSTANT_DTYPE(move_line, operand.dtype, line, stride, buffer, 1, length);
-        buffer += length * bytes_of(operand.dtype);
+        buffer += length * (int64_t)element_bytes(operand.dtype);
         count -= length;
     }
 }

@@ -189,10 +189,6 @@ void attend_backward(gpu *gpu, const attention_args &args, void *scratch) {
 
 } // namespace
 
-size_t attention_backward_scratch(const gpu *gpu, const attention_args &args) {
-    return size_t(args.batch * args.heads * args.queries) * element_bytes(args.dtype);
-}
-
 void run_attention_backward(gpu *gpu, const attention_args &args, void *scratch) {
     note_attention(gpu, args);
     FOR_TILES(attend_backward, gpu, args)(gpu, args, scratch);

@@ -59,7 +59,7 @@ void launch(gpu *gpu, void (*kernel)(Parameters...), grid shape, const Arguments
     config.gridDim = dim3(unsigned(shape.blocks));
     config.blockDim = dim3(unsigned(shape.threads));
     config.stream = gpu->stream;
-    if (CALL(gpu, cudaLaunchKernelEx, &config, kernel, arguments...) && gpu->capturing)
+    if (CALL(gpu, cudaLaunchKernelEx, &config, kernel, arguments...) && gpu->building)
         graph_note_kernel(gpu);
 }
 

@@ -60,7 +60,7 @@ template <typename Rule> struct reduction_pass {
 
 /* Each lane takes a column, so that a warp's loads are neighbours, and the warps take turns along
  * the segment. */
-constexpr int COLUMN_SEGMENT = 256;
+constexpr int COLUMN_SEGMENT = GPU_COLUMN_SEGMENT;
 constexpr reduction_tiling COLUMN_TILING = {COLUMN_SEGMENT, WARP};
 
 template <typename Rule> ROOMY_KERNEL reduce_columns(IN_PLACE reduction_pass<Rule> pass) {
@@ -100,13 +100,6 @@ void for_each_pass(const Rule &rule, reduction_shape shape, reduction_tiling til
         visit(pass);
         pass.shape.length = pass.segments;
     } while (pass.segments > 1);
-}
-
-template <typename Rule>
-size_t reduction_scratch(const Rule &rule, reduction_shape shape, reduction_tiling tiling) {
-    scratch_layout layout;
-    for_each_pass(rule, shape, tiling, layout, [](const reduction_pass<Rule> &) {});
-    return layout.bytes;
 }
 
 template <typename Rule>

@@ -11,8 +11,6 @@
 namespace neap_cuda {
 namespace {
 
-/* Enough rows for a transformer's products to fill the largest GPUs several times over. */
-constexpr int64_t CHUNK_ROWS = 16384;
 constexpr int BLOCKS_PER_MULTIPROCESSOR = 32;
 
 /* The runtime takes any driver of its major version, but 12.0's would refuse the first update,
@@ -36,12 +34,20 @@ size_t scratch_entry(const device *base, const Arguments *args) {
     return SCRATCH(static_cast<const gpu *>(base), *args);
 }
 
+template <typename Arguments, size_t (*SCRATCH)(const Arguments *, gpu_traits)>
+size_t stated_scratch(const device *base, const Arguments *args) {
+    return SCRATCH(args, traits_of(static_cast<const gpu *>(base)));
+}
+
+#define OF_NO_SCRATCH(name, arguments) nullptr
+#define OF_SCRATCH(name, arguments) stated_scratch<arguments, name##_gpu_scratch>
+#define OF_LIBRARY_SCRATCH(name, arguments) scratch_entry<arguments, name##_scratch>
+#define SET_ENTRY(name, arguments, cost, cpu, gpu, traits) \
+    table.name = {OF_##gpu(name, arguments), run_entry<arguments, run_##name>};
+
 kernels kernel_table() {
     kernels table = {};
-#define SET_RUN(name, arguments) table.name.run = run_entry<arguments, run_##name>;
-#define SET_SCRATCH(name, arguments) table.name.scratch = scratch_entry<arguments, name##_scratch>;
-    FOR_EACH_KERNEL(SET_RUN)
-    FOR_EACH_KERNEL_WITH_SCRATCH(SET_SCRATCH)
+    FOR_EACH_KERNEL(SET_ENTRY)
     return table;
 }
 
@@ -129,7 +135,8 @@ bool describe(gpu *gpu) {
     if (properties.major >= 8) /* older tensor cores take only f16 */
         gpu->fast_precisions = NEAP_BIT(NEAP_PRECISION_TF32) | NEAP_BIT(NEAP_PRECISION_BF16);
     gpu->memory_bytes = int64_t(properties.totalGlobalMem);
-    gpu->most_blocks = int64_t(properties.multiProcessorCount) * BLOCKS_PER_MULTIPROCESSOR;
+    gpu->most_blocks = smaller<int64_t>(
+        int64_t(properties.multiProcessorCount) * BLOCKS_PER_MULTIPROCESSOR, GPU_MOST_BLOCKS);
     return find_code(gpu, properties);
 }
 
@@ -221,8 +228,8 @@ device *open_gpu(const device_request *request, char why[DEVICE_TEXT_BYTES]) {
     self->backend = &cuda_backend;
     self->kernels = kernel_table();
     self->recurrent_reserve = scratch_entry<recurrent_args, neap_cuda::recurrent_reserve>;
-    self->chunk_rows = CHUNK_ROWS;
-    self->alignment = ARENA_ALIGNMENT;
+    self->chunk_rows = GPU_CHUNK_ROWS;
+    self->alignment = GPU_ALIGNMENT;
     self->threads = 1;
     self->queued = true;
     if (read_ordinal(self, request->variant) && find_gpu(self, request) && enter(self) &&

@@ -12,8 +12,6 @@
 
 namespace neap_cuda {
 
-constexpr size_t ARENA_ALIGNMENT = 256;
-
 /* Fetched through the runtime, so that the plug-in loads on a machine without a driver. */
 struct driver_calls {
     PFN_cuGetErrorString_v6000 cuGetErrorString;
@@ -48,7 +46,7 @@ struct gpu : device {
     driver_calls driver;
     address_range range;
     staging_area staging;
-    graph *capturing; /* what the stream's work goes to instead of running, or NULL */
+    graph *building; /* what the stream's work goes to instead of running, or NULL */
     cublasLtHandle_t blas;
     struct plan_cache *plans;
     struct dnn_state *dnn; /* NULL until cuDNN is first needed */
@@ -84,10 +82,8 @@ constexpr size_t round_up(size_t bytes, size_t multiple) {
     return (bytes + multiple - 1) / multiple * multiple;
 }
 
-constexpr size_t element_bytes(neap_dtype dtype) {
-    if (dtype == NEAP_U8 || dtype == NEAP_BOOL)
-        return 1;
-    return dtype == NEAP_F64 || dtype == NEAP_I64 ? 8 : 4;
+inline gpu_traits traits_of(const gpu *gpu, size_t library_bytes = 0) {
+    return {gpu->most_blocks, has_tensor_cores_for(gpu, NEAP_PRECISION_BF16), library_bytes};
 }
 
 /* Cuts scratch into aligned arrays. Without a base it only adds up their sizes, so one function
@@ -98,7 +94,7 @@ struct scratch_layout {
 
     template <typename T> T *take(int64_t count) {
         T *array = base ? reinterpret_cast<T *>(static_cast<char *>(base) + bytes) : nullptr;
-        bytes += round_up(size_t(count) * sizeof(T), ARENA_ALIGNMENT);
+        bytes += round_up(size_t(count) * sizeof(T), GPU_ALIGNMENT);
         return array;
     }
 };
@@ -134,7 +130,7 @@ void copy_on_device(gpu *gpu, void *to, const void *from, size_t bytes); /* unle
 void synchronize(gpu *gpu);
 void transfers_close(gpu *gpu);
 
-/* graph.cpp. The last two are for use during a capture: after launching a kernel, and for the
+/* graph.cpp. The last two are for use while one is built: after launching a kernel, and for the
  * pinned end of a copy, which is a download if it has a `host` to go to. */
 graph *graph_open(gpu *gpu, const device_call *calls, size_t count);
 void graph_launch(gpu *gpu, graph *graph);
@@ -148,34 +144,17 @@ cudaError_t probe_kernels(cudaFuncAttributes *attributes);
 /* recurrent.cu. As device::recurrent_reserve. */
 size_t recurrent_reserve(const gpu *gpu, const recurrent_args &args);
 
-#define DECLARE_KERNEL(name, arguments) \
+#define DECLARE_KERNEL(name, arguments, ...) \
     void run_##name(gpu *gpu, const arguments &args, void *scratch);
 FOR_EACH_KERNEL(DECLARE_KERNEL)
 #undef DECLARE_KERNEL
 
-#define FOR_EACH_KERNEL_WITH_SCRATCH(KERNEL)              \
-    KERNEL(reduce, reduce_args)                           \
-    KERNEL(matmul, matmul_args)                           \
-    KERNEL(scatter_add, gather_args)                      \
-    KERNEL(norm_backward, norm_args)                      \
-    KERNEL(attention_backward, attention_args)            \
-    KERNEL(stream_add, stream_add_args)                   \
-    KERNEL(convolution, convolution_args)                 \
-    KERNEL(convolution_backward_input, convolution_args)  \
-    KERNEL(convolution_backward_weight, convolution_args) \
-    KERNEL(recurrent, recurrent_args)                     \
-    KERNEL(recurrent_backward, recurrent_args)            \
-    KERNEL(pool_backward, pool_args)                      \
-    KERNEL(channel_norm, channel_norm_args)               \
-    KERNEL(channel_norm_backward, channel_norm_args)      \
-    KERNEL(adafactor, adafactor_args)                     \
-    KERNEL(square_sum, update_args)                       \
-    KERNEL(update, update_args)
-
-#define DECLARE_SCRATCH(name, arguments) \
+#define DECLARE_NO_SCRATCH(name, arguments)
+#define DECLARE_SCRATCH(name, arguments)
+#define DECLARE_LIBRARY_SCRATCH(name, arguments) \
     size_t name##_scratch(const gpu *gpu, const arguments &args);
-FOR_EACH_KERNEL_WITH_SCRATCH(DECLARE_SCRATCH)
-#undef DECLARE_SCRATCH
+#define DECLARE_ROW(name, arguments, cost, cpu, gpu, traits) DECLARE_##gpu(name, arguments)
+FOR_EACH_KERNEL(DECLARE_ROW)
 
 } // namespace neap_cuda
 

@@ -97,14 +97,14 @@ cudaGraphNode_t newest_node(gpu *gpu) {
 cudaGraph_t capture_calls(gpu *gpu, graph *graph) {
     if (!CALL(gpu, cudaStreamBeginCapture, gpu->stream, cudaStreamCaptureModeThreadLocal))
         return nullptr;
-    gpu->capturing = graph;
+    gpu->building = graph;
     for (size_t i = 0; i < graph->call_count && !has_failed(gpu); i++) {
         const device_call &call = graph->calls[i];
         graph->is_in_varying_call = call.varies;
         if (call.varies || !graph->executable)
             call.run(gpu, call.args, call.scratch);
     }
-    gpu->capturing = nullptr;
+    gpu->building = nullptr;
     cudaGraph_t nodes = nullptr;
     CALL(gpu, cudaStreamEndCapture, gpu->stream, &nodes);
     return nodes;
@@ -141,7 +141,7 @@ void add_varying(gpu *gpu, graph *graph, cudaGraphNode_t node) {
 } // namespace
 
 void graph_note_kernel(gpu *gpu) {
-    graph *graph = gpu->capturing;
+    graph *graph = gpu->building;
     if (!graph->is_in_varying_call)
         return;
     if (!graph->executable)
@@ -151,7 +151,7 @@ void graph_note_kernel(gpu *gpu) {
 }
 
 void *graph_pin(gpu *gpu, void *host, size_t bytes) {
-    graph *graph = gpu->capturing;
+    graph *graph = gpu->building;
     if (graph->is_in_varying_call) {
         fail(gpu, "a kernel with a random key cannot copy to or from the host in a graph");
         return nullptr;

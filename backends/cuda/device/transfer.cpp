@@ -70,7 +70,7 @@ bool copy_to_pinned(gpu *gpu, void *pinned, const void *from, size_t bytes) {
 }
 
 bool download_piece(gpu *gpu, void *host, const void *from, size_t bytes) {
-    if (gpu->capturing)
+    if (gpu->building)
         return copy_to_pinned(gpu, graph_pin(gpu, host, bytes), from, bytes);
     auto *place = static_cast<delivery *>(stage(gpu, sizeof(delivery) + bytes));
     if (!place || !copy_to_pinned(gpu, place + 1, from, bytes))
@@ -82,7 +82,7 @@ bool download_piece(gpu *gpu, void *host, const void *from, size_t bytes) {
 } // namespace
 
 void *begin_upload(gpu *gpu, size_t bytes) {
-    return gpu->capturing ? graph_pin(gpu, nullptr, bytes) : stage(gpu, bytes);
+    return gpu->building ? graph_pin(gpu, nullptr, bytes) : stage(gpu, bytes);
 }
 
 void end_upload(gpu *gpu, void *to, const void *staged, size_t bytes) {

@@ -10,6 +10,8 @@ struct findings {
     double of_weight, of_u; /* sums of squares */
 };
 
+static_assert(sizeof(findings) <= GPU_ALIGNMENT);
+
 enum stage { ROWS, COLUMNS, MEANS_OF_ROWS, WEIGHT_SQUARES, U_SQUARES, STAGES };
 
 /* One rule for all the stages, which keeps the reducing kernels to one instance each. */
@@ -88,7 +90,7 @@ template <typename T> KERNEL move_kernel(IN_PLACE adafactor_rule<T> rule) {
 }
 
 /* For a dense axis: a warp takes one segment of one line. */
-constexpr int LINE_SEGMENT = 32 * WARP;
+constexpr int LINE_SEGMENT = GPU_ADAFACTOR_SEGMENT;
 constexpr reduction_tiling LINE_TILING = {LINE_SEGMENT, 1};
 
 template <typename Rule> ROOMY_KERNEL reduce_lines(IN_PLACE reduction_pass<Rule> pass) {
@@ -136,16 +138,6 @@ template <typename T> void run(gpu *gpu, const adafactor_args &args, void *scrat
 }
 
 } // namespace
-
-size_t adafactor_scratch(const gpu *gpu, const adafactor_args &args) {
-    scratch_layout layout;
-    auto nothing = [](const auto &) {};
-    if (args.settings.dtype == NEAP_F32)
-        plan<float>(args, layout, nothing);
-    else
-        plan<double>(args, layout, nothing);
-    return layout.bytes;
-}
 
 void run_adafactor(gpu *gpu, const adafactor_args &args, void *scratch) {
     (args.settings.dtype == NEAP_F32 ? run<float> : run<double>)(gpu, args, scratch);

@@ -67,7 +67,7 @@ KERNEL label_kernel(IN_PLACE picks picks, pairs labels) {
 /* One run can be most of a batch, as the spaces in a text are, so the sorted picks are summed in
  * stretches of a fixed length. A run adds to the table from the stretch in which it starts. What
  * later stretches hold of it goes to their carries, which a second kernel adds. */
-constexpr int STRETCH = 64;
+constexpr int STRETCH = GPU_PICK_STRETCH;
 
 struct sorted_picks {
     picks of;
@@ -159,9 +159,10 @@ void run_gather(gpu *gpu, const gather_args &args, void *scratch) {
 size_t scatter_add_scratch(const gpu *gpu, const gather_args &args) {
     picks all(args);
     scratch_layout layout;
-    if (all.count <= MOST_PICKS)
-        plan_scatter(gpu, all, layout);
-    return layout.bytes;
+    if (all.count > MOST_PICKS)
+        return 0;
+    size_t sort_bytes = plan_scatter(gpu, all, layout).sort.workspace_bytes;
+    return scatter_add_gpu_scratch(&args, traits_of(gpu, sort_bytes));
 }
 
 void run_scatter_add(gpu *gpu, const gather_args &args, void *scratch) {

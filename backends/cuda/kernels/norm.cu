@@ -141,12 +141,6 @@ void run_norm(gpu *gpu, const norm_args &args, void *scratch) {
     launch(gpu, FOR_FLOAT(norm_kernel, args.dtype), grid_of_rows(gpu, args.rows, args.width), args);
 }
 
-size_t norm_backward_scratch(const gpu *gpu, const norm_args &args) {
-    if (args.dtype == NEAP_F32)
-        return reduction_scratch(parameter_rule<float>{args}, shape_of(args), COLUMN_TILING);
-    return reduction_scratch(parameter_rule<double>{args}, shape_of(args), COLUMN_TILING);
-}
-
 void run_norm_backward(gpu *gpu, const norm_args &args, void *scratch) {
     if (args.dx)
         launch(gpu, FOR_FLOAT(input_gradient_kernel, args.dtype),

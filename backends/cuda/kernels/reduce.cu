@@ -67,7 +67,8 @@ struct extreme_rule {
 };
 
 /* For a dense axis: a block takes one segment of one line. */
-constexpr int LINE_SEGMENT = 32 * BLOCK_THREADS, SHORTEST_LINE = 64;
+static_assert(sizeof(extreme_rule::partial) == GPU_EXTREME_BYTES);
+constexpr int LINE_SEGMENT = GPU_LINE_SEGMENT;
 constexpr reduction_tiling LINE_TILING = {LINE_SEGMENT, 1};
 
 template <typename Rule> KERNEL reduce_lines(IN_PLACE reduction_pass<Rule> pass) {
@@ -84,12 +85,8 @@ template <typename Rule> KERNEL reduce_lines(IN_PLACE reduction_pass<Rule> pass)
     }
 }
 
-bool takes_lines(const reduce_args &args) {
-    return args.inner == 1 && args.length >= SHORTEST_LINE;
-}
-
 reduction_tiling tiling_of(const reduce_args &args) {
-    return takes_lines(args) ? LINE_TILING : COLUMN_TILING;
+    return gpu_reduces_lines(&args) ? LINE_TILING : COLUMN_TILING;
 }
 
 reduction_shape shape_of(const reduce_args &args) {
@@ -107,20 +104,14 @@ template <typename Use> auto with_rule(const reduce_args &args, Use use) {
 }
 
 template <typename Rule> void reduce_by(gpu *gpu, const Rule &rule, void *scratch) {
-    run_reduction(gpu, takes_lines(rule.args) ? &reduce_lines<Rule> : &reduce_columns<Rule>, rule,
-                  shape_of(rule.args), tiling_of(rule.args), scratch);
+    run_reduction(gpu, gpu_reduces_lines(&rule.args) ? &reduce_lines<Rule> : &reduce_columns<Rule>,
+                  rule, shape_of(rule.args), tiling_of(rule.args), scratch);
 }
 
 } // namespace
 
-size_t reduce_scratch(const gpu *gpu, const reduce_args &args) {
-    return with_rule(args, [&](const auto &rule) {
-        return reduction_scratch(rule, shape_of(args), tiling_of(args));
-    });
-}
-
 void run_reduce(gpu *gpu, const reduce_args &args, void *scratch) {
-    note_provider(gpu, takes_lines(args) ? OWN_KERNELS " with CUB" : OWN_KERNELS, nullptr);
+    note_provider(gpu, gpu_reduces_lines(&args) ? OWN_KERNELS " with CUB" : OWN_KERNELS, nullptr);
     with_rule(args, [&](const auto &rule) { reduce_by(gpu, rule, scratch); });
 }
 

@@ -83,12 +83,6 @@ KERNEL verify_kernel(IN_PLACE verify_args args) {
 
 } // namespace
 
-size_t stream_add_scratch(const gpu *gpu, const stream_add_args &args) {
-    return args.dtype == NEAP_F64
-               ? 0
-               : size_t(grid_of_packs(gpu, args.count).blocks) * sizeof(stream_tally);
-}
-
 void run_stream_add(gpu *gpu, const stream_add_args &args, void *scratch) {
     if (args.dtype == NEAP_F64) {
         launch(gpu, &add_doubles_kernel, grid_of_threads(gpu, args.count), args);

@@ -242,20 +242,12 @@ KERNEL find_slots_kernel(find_slots_args args) {
 
 } // namespace
 
-size_t square_sum_scratch(const gpu *gpu, const update_args &args) {
-    return size_t(gpu->most_blocks) * sizeof(double);
-}
-
 void run_square_sum(gpu *gpu, const update_args &args, void *scratch) {
     table all(args);
     auto *of_blocks = static_cast<double *>(scratch);
     grid shape = grid_of_blocks(gpu, all.tiles());
     launch(gpu, FOR_FLOAT(square_kernel, args.settings.dtype), shape, all, of_blocks);
     launch(gpu, &total_kernel, grid{1, WARP}, of_blocks, shape.blocks, args.settings.tally);
-}
-
-size_t update_scratch(const gpu *gpu, const update_args &args) {
-    return size_t(args.item_count) * sizeof(update_rates);
 }
 
 void run_update(gpu *gpu, const update_args &args, void *scratch) {

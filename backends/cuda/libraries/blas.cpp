@@ -100,7 +100,7 @@ bool uses_tensor_cores(const cublasLtMatmulAlgo_t &algorithm) {
 bool make_plan(gpu *gpu, const blas_problem &problem, plan *made) {
     /* The heuristic judges a bias by its address, which it does not read. Show it the worst. */
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): it points at nothing */
-    const char *least_aligned = reinterpret_cast<const char *>(ARENA_ALIGNMENT + BLAS_ALIGNMENT);
+    const char *least_aligned = reinterpret_cast<const char *>(GPU_ALIGNMENT + BLAS_ALIGNMENT);
     descriptors of;
     cublasLtMatmulPreferenceOpaque_t limits;
     if (!describe(gpu, problem, least_aligned, &of) || !describe_limits(gpu, problem, &limits))

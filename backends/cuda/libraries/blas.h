@@ -7,7 +7,7 @@
 namespace neap_cuda {
 
 /* Every pointer of a product has this alignment, so that addresses never choose the algorithm. */
-constexpr size_t BLAS_ALIGNMENT = 16;
+constexpr size_t BLAS_ALIGNMENT = GPU_MATMUL_ALIGNMENT;
 
 struct blas_layout {
     int64_t rows, columns, leading, batch_stride;

@@ -92,12 +92,6 @@ bool describe(gpu *gpu, const dnn_problem &problem) {
                 dnn_math(problem.dtype, problem.allows_tf32));
 }
 
-size_t most_workspace(const dnn_problem &problem) {
-    constexpr size_t always_allowed = 1 << 20;
-    return always_allowed +
-           2 * (problem.bytes(DNN_X) + problem.bytes(DNN_WEIGHT) + problem.bytes(DNN_Y));
-}
-
 template <typename Function> struct named {
     const char *name;
     Function call;
@@ -128,8 +122,10 @@ bool choose(gpu *gpu, dnn_plan *plan, named<List> list, named<Measure> measure,
         if (!check(gpu, measure.name, status))
             return false;
         plan->algorithm = candidate.algo;
-        plan->passed_over =
-            plan->workspace_bytes > most_workspace(plan->problem) ? DNN_TOO_GREEDY : nullptr;
+        plan->passed_over = plan->workspace_bytes > most_convolution_workspace(&plan->problem.shape,
+                                                                               plan->problem.dtype)
+                                ? DNN_TOO_GREEDY
+                                : nullptr;
         if (!plan->passed_over)
             break;
     }

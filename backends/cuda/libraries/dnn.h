@@ -27,7 +27,7 @@ template <typename Plan> struct dnn_choice {
 #define DNN_TOO_GREEDY "cuDNN: it wants too much workspace for this shape"
 
 /* Every operand has this alignment, so that addresses never choose the code that runs. */
-constexpr size_t DNN_ALIGNMENT = 32;
+constexpr size_t DNN_ALIGNMENT = GPU_CONVOLUTION_ALIGNMENT;
 
 /* Each stands for the tensor or for its gradient. */
 enum dnn_operand : int32_t { DNN_X, DNN_WEIGHT, DNN_Y, DNN_OPERANDS };

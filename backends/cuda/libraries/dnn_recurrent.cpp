@@ -19,7 +19,7 @@ struct recurrent_problem {
 };
 
 /* Its descriptors never change and are never evicted: cuDNN takes the lengths from them, so a
- * captured graph may point into them. */
+ * graph may point into them. */
 struct recurrent_plan : dnn_recurrence {
     recurrent_plan *next;
     recurrent_problem problem;

@@ -6,22 +6,12 @@
 namespace neap_cuda {
 namespace {
 
-constexpr int64_t LEAST_WORKSPACE = 64 << 10, MOST_WORKSPACE = 32 << 20; /* NVIDIA's for Hopper */
-constexpr int64_t SHORTEST_SPLIT = 128;
 constexpr int64_t MOST_BATCHES = 32768; /* at a time: a grid has only 65,535 layers */
 
 blas_layout layout_of(const matrix &matrix, int64_t rows, int64_t columns) {
     if (matrix.transposed)
         return {rows, columns, matrix.leading, matrix.batch_stride};
     return {columns, rows, matrix.leading, matrix.batch_stride};
-}
-
-/* A workspace is mostly for splitting k, with one copy of the output for each part. */
-size_t workspace_bytes(const matmul_args &args) {
-    int64_t output = args.batches * args.m * args.n * int64_t(element_bytes(args.dtype));
-    int64_t parts = smaller(args.k / SHORTEST_SPLIT, MOST_WORKSPACE);
-    return size_t(
-        smaller(LEAST_WORKSPACE + smaller(output, MOST_WORKSPACE) * parts, MOST_WORKSPACE));
 }
 
 blas_arithmetic arithmetic_of(const gpu *gpu, const matmul_args &args) {
@@ -37,7 +27,7 @@ blas_problem problem_of(const gpu *gpu, const matmul_args &args) {
     problem.a = layout_of(args.b, args.k, args.n);
     problem.b = layout_of(args.a, args.m, args.k);
     problem.out = {args.n, args.m, args.n, args.m * args.n};
-    problem.workspace_bytes = workspace_bytes(args);
+    problem.workspace_bytes = matmul_gpu_workspace(&args);
     problem.arithmetic = arithmetic_of(gpu, args);
     problem.transposes_a = args.b.transposed;
     problem.transposes_b = args.a.transposed;
@@ -133,13 +123,6 @@ matmul_args as_multiplied(const gpu *gpu, scratch_layout &scratch, const matmul_
 }
 
 } // namespace
-
-size_t matmul_scratch(const gpu *gpu, const matmul_args &given) {
-    scratch_layout layout;
-    matmul_args args = as_multiplied(gpu, layout, given);
-    place_all(layout, args, problem_of(gpu, args));
-    return layout.bytes;
-}
 
 void run_matmul(gpu *gpu, const matmul_args &given, void *scratch) {
     scratch_layout layout = {scratch};

@@ -7,7 +7,7 @@
 namespace neap_cuda {
 namespace {
 
-constexpr int64_t LINE_ALIGNMENT = 8; /* elements, which are 16 bytes in bf16 */
+constexpr int64_t LINE_ALIGNMENT = GPU_ROUNDED_LINE; /* elements, which are 16 bytes in bf16 */
 
 /* An operand as it lies in memory. A matrix that all batches share is rounded once. */
 struct rounding {

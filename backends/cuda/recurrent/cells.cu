@@ -115,6 +115,10 @@ KERNEL length_mask_kernel(IN_PLACE length_mask_args args) {
     });
 }
 
+size_t matmul_scratch(const gpu *gpu, const matmul_args &args) {
+    return matmul_gpu_scratch(&args, traits_of(gpu));
+}
+
 /* Takes its output from the scratch, and leaves the rest to the product. */
 matmul_args state_product(const recurrent_args &args, scratch_layout &scratch) {
     void *b =
@@ -131,7 +135,7 @@ matmul_args state_gradient_product(const recurrent_args &args, int64_t step) {
 }
 
 size_t side_scratch(const gpu *gpu, const side_gradients &side) {
-    return larger(side.bias.out ? reduce_scratch(gpu, side.bias) : 0,
+    return larger(side.bias.out ? reduce_gpu_scratch(&side.bias, traits_of(gpu)) : 0,
                   larger(side.weight.out ? matmul_scratch(gpu, side.weight) : 0,
                          side.source.out ? matmul_scratch(gpu, side.source) : 0));
 }

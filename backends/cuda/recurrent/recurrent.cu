@@ -6,7 +6,6 @@
 #include "backends/cuda/common/kernel.cuh"
 #include "backends/cuda/libraries/dnn_recurrent.h"
 #include "backends/cuda/recurrent/cells.h"
-#include "backends/kernels/recurrent_bounds.h"
 
 namespace neap_cuda {
 namespace {
@@ -196,7 +195,7 @@ size_t reserve_for(const recurrent_args &args, const dnn_recurrence &plan) {
  */
 dnn_choice<dnn_recurrence> choose(const gpu *base, const recurrent_args &args) {
     auto *self = const_cast<gpu *>(base);
-    if (args.mask) /* reading them there would stall the GPU and break a capture */
+    if (args.mask) /* reading them there would stall the GPU and break a graph */
         return {nullptr, "cuDNN: it wants the lengths on the host"};
     if (!CALL(self, cudaSetDevice, self->ordinal))
         return {};

@@ -180,12 +180,6 @@ template <typename T> norm_job<T> job_of(const channel_norm_args &args, scratch_
     return job;
 }
 
-template <typename T> size_t scratch_bytes(const channel_norm_args &args) {
-    scratch_layout layout;
-    job_of<T>(args, layout);
-    return layout.bytes;
-}
-
 template <typename T>
 void forward(gpu *gpu, const channel_norm_args &args, scratch_layout scratch) {
     norm_job<T> job = job_of<T>(args, scratch);
@@ -211,14 +205,6 @@ void backward(gpu *gpu, const channel_norm_args &args, scratch_layout scratch) {
 }
 
 } // namespace
-
-size_t channel_norm_scratch(const gpu *gpu, const channel_norm_args &args) {
-    return FOR_FLOAT(scratch_bytes, args.dtype)(args);
-}
-
-size_t channel_norm_backward_scratch(const gpu *gpu, const channel_norm_args &args) {
-    return channel_norm_scratch(gpu, args);
-}
 
 void run_channel_norm(gpu *gpu, const channel_norm_args &args, void *scratch) {
     FOR_FLOAT(forward, args.dtype)(gpu, args, {scratch});

@@ -121,15 +121,13 @@ dnn_problem problem_of(const convolution_args &args, dnn_operand result) {
     return {args.shape, args.dtype, result, args.precision != NEAP_PRECISION_F32};
 }
 
-/* Planning is a cache that asks the GPU's library. What goes wrong here stops the run that follows.
- */
-size_t scratch_for(const gpu *base, const convolution_args &args, dnn_operand result) {
+/* Planning is a cache that asks the library. What goes wrong here stops the run that follows. */
+size_t scratch_for(const gpu *base, const convolution_args &args, dnn_operand result,
+                   size_t (*stated)(const convolution_args *, gpu_traits)) {
     auto *self = const_cast<gpu *>(base);
     CALL(self, cudaSetDevice, self->ordinal);
-    scratch_layout layout;
-    if (const dnn_plan *plan = dnn_find_plan(self, problem_of(args, result)).plan)
-        place(layout, args, *plan);
-    return layout.bytes;
+    const dnn_plan *plan = dnn_find_plan(self, problem_of(args, result)).plan;
+    return plan ? stated(&args, traits_of(base, plan->workspace_bytes)) : 0;
 }
 
 void convolve(gpu *gpu, const convolution_args &args, dnn_operand result, scratch_layout scratch) {
@@ -151,15 +149,15 @@ void convolve(gpu *gpu, const convolution_args &args, dnn_operand result, scratc
 } // namespace
 
 size_t convolution_scratch(const gpu *gpu, const convolution_args &args) {
-    return scratch_for(gpu, args, DNN_Y);
+    return scratch_for(gpu, args, DNN_Y, convolution_gpu_scratch);
 }
 
 size_t convolution_backward_input_scratch(const gpu *gpu, const convolution_args &args) {
-    return scratch_for(gpu, args, DNN_X);
+    return scratch_for(gpu, args, DNN_X, convolution_backward_input_gpu_scratch);
 }
 
 size_t convolution_backward_weight_scratch(const gpu *gpu, const convolution_args &args) {
-    return scratch_for(gpu, args, DNN_WEIGHT);
+    return scratch_for(gpu, args, DNN_WEIGHT, convolution_backward_weight_gpu_scratch);
 }
 
 void run_convolution(gpu *gpu, const convolution_args &args, void *scratch) {

@@ -87,11 +87,6 @@ void run_pool(gpu *gpu, const pool_args &args, void *scratch) {
            grid_of_threads(gpu, args.planes * out_plane(&args.sliding)), args);
 }
 
-size_t pool_backward_scratch(const gpu *gpu, const pool_args &args) {
-    return args.pooling == POOL_MAX ? 0
-                                    : size_t(out_plane(&args.sliding)) * element_bytes(args.dtype);
-}
-
 void run_pool_backward(gpu *gpu, const pool_args &args, void *scratch) {
     FOR_FLOAT(backward, args.dtype)(gpu, args, scratch);
 }

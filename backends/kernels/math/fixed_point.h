@@ -77,12 +77,6 @@ KERNEL_INLINE struct small_band small_band_of(const struct stream_add_args *args
     return band;
 }
 
-/* What a launch, or a part of one, has found. */
-struct stream_tally {
-    uint32_t checksum, peak;
-    int64_t small;
-};
-
 KERNEL_INLINE struct stream_tally join_tallies(struct stream_tally a, struct stream_tally b) {
     struct stream_tally both = {a.checksum + b.checksum, a.peak > b.peak ? a.peak : b.peak,
                                 a.small + b.small};

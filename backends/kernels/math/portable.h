@@ -12,4 +12,11 @@
 #define KERNEL_INLINE static inline
 #endif
 
+/* For one that only the host calls. */
+#ifdef __cplusplus
+#define HOST_INLINE inline
+#else
+#define HOST_INLINE static inline
+#endif
+
 #endif

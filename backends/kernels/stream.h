@@ -1,0 +1,96 @@
+/* The kernels of a reversible stack's streams, and those that check a reversal. */
+#ifndef NEAP_BACKENDS_KERNELS_STREAM_H
+#define NEAP_BACKENDS_KERNELS_STREAM_H
+
+#include "backends/kernels/fault.h"
+#include "backends/kernels/gpu_scratch.h"
+
+/* What the additions to a stack's streams have seen. */
+struct stream_watch {
+    uint32_t peak, is_swamped;
+};
+
+/* Adds delta to a stream in place, or takes it out again. fixed_point.h has the arithmetic.
+ *
+ * With f32 deltas the stream is int64. Each element goes through stream_add_element, and the launch
+ * ends with stream_add_report, which raises FAULT_RANGE for values too large or too small for the
+ * bits. *checksum, unless NULL, gains the terms of the values without the delta.
+ *
+ * With f64 deltas the stream is f64, and a sum that is not finite raises FAULT_NOT_FINITE. */
+struct stream_add_args {
+    neap_dtype dtype;
+    bool subtract;
+    int fraction_bits, finest_bits;
+    int64_t count, first;
+    const void *delta;
+    void *stream;
+    uint32_t *checksum;
+    struct stream_watch *watch;
+    struct fault_target fault;
+};
+
+/* What a launch, or a part of one, has found. */
+struct stream_tally {
+    uint32_t checksum, peak;
+    int64_t small;
+};
+
+HOST_INLINE struct cost stream_add_cost(const struct stream_add_args *args) {
+    return cost_of(0,
+                   array_bytes(args->dtype, args->count) + 2 * array_bytes(NEAP_I64, args->count));
+}
+
+HOST_INLINE size_t stream_add_gpu_scratch(const struct stream_add_args *args,
+                                          struct gpu_traits gpu) {
+    int64_t blocks = args->count < gpu.most_blocks ? args->count : gpu.most_blocks;
+    return args->dtype == NEAP_F64 ? 0 : (size_t)blocks * sizeof(struct stream_tally);
+}
+
+/* out = scale * (stream + other), each converted to `dtype` first, perhaps by way of f64. `other`
+ * may be NULL. Streams are int64 for f32, and f64 for f64. */
+struct stream_read_args {
+    neap_dtype dtype;
+    int64_t count;
+    double scale;
+    const void *stream, *other;
+    void *out;
+};
+
+HOST_INLINE struct cost stream_read_cost(const struct stream_read_args *args) {
+    return cost_of(0, array_bytes(args->dtype, args->count) +
+                          (1 + present(args->other)) * array_bytes(NEAP_I64, args->count));
+}
+
+/* *sum gains checksum_term(first + i, words[i]) for every i. */
+struct checksum_args {
+    int64_t count, first;
+    const uint32_t *words;
+    uint32_t *sum;
+};
+
+HOST_INLINE struct cost checksum_cost(const struct checksum_args *args) {
+    return cost_of(0, array_bytes(NEAP_I32, args->count));
+}
+
+/* Raises `code` unless |actual - expected| <= tolerance * (1 + |expected|) for each of a
+ * few elements, which are int32 or f64. */
+struct verify_args {
+    enum fault_code code;
+    neap_dtype dtype;
+    int64_t count;
+    double tolerance;
+    const void *expected, *actual;
+    struct fault_target fault;
+};
+
+HOST_INLINE struct cost verify_cost(const struct verify_args *args) {
+    return cost_of(0, 2 * array_bytes(args->dtype, args->count));
+}
+
+#define FOR_EACH_STREAM_KERNEL(KERNEL)                                                     \
+    KERNEL(stream_add, stream_add_args, stream_add_cost, NO_SCRATCH, SCRATCH, PLAIN)       \
+    KERNEL(stream_read, stream_read_args, stream_read_cost, NO_SCRATCH, NO_SCRATCH, PLAIN) \
+    KERNEL(checksum, checksum_args, checksum_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)          \
+    KERNEL(verify, verify_args, verify_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)
+
+#endif
