@@ -1,7 +1,6 @@
 /* neap check: runs the device's self-test, and prints its results as they come. */
 #include "command.h"
 #include "output/output.h"
-#include "output/text.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -43,7 +42,7 @@ static void catch_crashes(void) {
 
 static void print_field(const char *before, const char *name, const char *text) {
     printf("%s\"%s\": ", before, name);
-    print_json_string(stdout, text, strlen(text));
+    neap_print_json_string(stdout, text, strlen(text));
 }
 
 static void print_json_result(const neap_device_test *test, void *user) {

@@ -1,7 +1,6 @@
 /* neap devices: lists what --device takes, and says why a device cannot be used. */
 #include "command.h"
 #include "output/output.h"
-#include "output/text.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -20,9 +19,9 @@ static void print_fast_precisions(const neap_device_info *device, const char *op
 
 static void print_as_json(const neap_device_info *device) {
     printf("{\"name\": ");
-    print_json_string(stdout, device->name, strlen(device->name));
+    neap_print_json_string(stdout, device->name, strlen(device->name));
     printf(", \"available\": %s, \"description\": ", device->available ? "true" : "false");
-    print_json_string(stdout, device->description, strlen(device->description));
+    neap_print_json_string(stdout, device->description, strlen(device->description));
     printf(", \"memory_bytes\": %" PRId64 ", \"threads\": %d, \"fast_precisions\": [",
            device->memory_bytes, device->threads);
     print_fast_precisions(device, "", "\"");

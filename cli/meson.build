@@ -19,19 +19,6 @@ endforeach
 # Its files include each other from here, so that the library's private headers stay out of reach.
 command_include = include_directories('.')
 
-# Built even where it goes unused, so that the compiler and the linter always see it.
-gpt2_config_absent = static_library(
-  'gpt2_config_absent',
-  'lm/gpt2_config_absent.c',
-  include_directories: command_include,
-  dependencies: neap,
-)
-if jansson.found()
-  gpt2_config = declare_dependency(sources: 'lm/gpt2_config.c', dependencies: jansson)
-else
-  gpt2_config = declare_dependency(link_with: gpt2_config_absent)
-endif
-
 neap_command = executable(
   'neap',
   'check.c',
@@ -43,6 +30,7 @@ neap_command = executable(
   'images/train.c',
   'lm/corpus.c',
   'lm/gpt2.c',
+  'lm/gpt2_config.c',
   'lm/gpt2_folder.c',
   'lm/gpt2_saving.c',
   'lm/lm.c',
@@ -55,7 +43,6 @@ neap_command = executable(
   'options/spelling.c',
   'output/output.c',
   'output/progress.c',
-  'output/text.c',
   'planning/block_list.c',
   'planning/forecast.c',
   'planning/plan.c',
@@ -77,7 +64,7 @@ neap_command = executable(
   'training/train.c',
   'training/workload.c',
   include_directories: command_include,
-  dependencies: [neap, gpt2_config],
+  dependencies: [neap, jansson, utf8proc],
   install: true,
   install_rpath: library_path,
 )

@@ -12,8 +12,6 @@
 DEFINE_OPTIONS(symbols, NEAP_SYMBOLS_OPTIONS)
 DEFINE_OPTIONS(from_text, NEAP_FROM_TEXT_OPTIONS)
 
-enum { REPLACEMENT_CHARACTER = 0xFFFD };
-
 struct neap_symbols {
     struct resource resource;
     neap_ctx *ctx;

@@ -7,10 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#if HAVE_ZLIB
 #include <zlib.h>
-#endif
 
 enum { BUFFER_BYTES = 1 << 16 };
 
@@ -19,10 +16,8 @@ struct source {
     const char *path;
     int descriptor;
     bool is_gzip;
-#if HAVE_ZLIB
     z_stream stream;
     bool in_member; /* a gzip file is one or more members, each with a checksum at its end */
-#endif
     size_t used, filled;
     unsigned char buffer[BUFFER_BYTES];
 };
@@ -52,8 +47,6 @@ static int64_t pass_on(struct source *source, void *to, size_t bytes) {
     source->used += bytes;
     return (int64_t)bytes;
 }
-
-#if HAVE_ZLIB
 
 static bool fail_zlib(const struct source *source, int status) {
     if (status == Z_MEM_ERROR)
@@ -100,26 +93,6 @@ static int64_t unpack(struct source *source, void *to, size_t bytes) {
     return (int64_t)(bytes - stream->avail_out);
 }
 
-static void end_unpacking(struct source *source) {
-    (void)inflateEnd(&source->stream);
-}
-
-#else
-
-static bool begin_unpacking(struct source *source) {
-    return FAIL_FILE(source, "is gzipped, and this build has no zlib: unpack it with gunzip, or "
-                             "install zlib (zlib1g-dev) and build neap again");
-}
-
-static int64_t unpack(struct source *source, void *to, size_t bytes) {
-    return -1;
-}
-
-static void end_unpacking(struct source *source) {
-}
-
-#endif
-
 /* A pipe may deliver even the first two bytes apart. */
 static bool begin(struct source *source) {
     static const char gzip[] = "\x1F\x8B";
@@ -157,7 +130,7 @@ struct source *source_open(neap_ctx *ctx, const char *path) {
 
 void source_close(struct source *source) {
     if (source->is_gzip)
-        end_unpacking(source);
+        (void)inflateEnd(&source->stream);
     close(source->descriptor);
     free(source);
 }

@@ -2,13 +2,14 @@
 #include "neap/trace.h"
 
 #include "io/replacement.h"
-#include "io/text/utf8.h"
+#include "io/text/escape.h"
 #include "runtime/context.h"
 #include "runtime/observer.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { BUFFER_BYTES = 64 << 10, LONGEST_PIECE = 256, PHASE_TRACK = 1, OP_TRACK };
 
@@ -47,22 +48,12 @@ __attribute__((format(printf, 2, 3))) static void put(struct trace *trace, const
     va_end(values);
 }
 
-/* Users name layers and ops, with bytes that need not be UTF-8. */
+static void put_piece(const char *bytes, size_t count, void *trace) {
+    put(trace, "%.*s", (int)count, bytes);
+}
+
 static void put_string(struct trace *trace, const char *text) {
-    put(trace, "\"");
-    while (*text) {
-        const char *start = text;
-        uint32_t code_point;
-        if (!utf8_next(&text, &code_point)) {
-            put(trace, "\\ufffd");
-            text = start + 1;
-        } else if (code_point < ' ' || code_point == '"' || code_point == '\\') {
-            put(trace, "\\u%04" PRIx32, code_point);
-        } else {
-            put(trace, "%.*s", (int)(text - start), start);
-        }
-    }
-    put(trace, "\"");
+    write_json_string(text, strlen(text), put_piece, trace);
 }
 
 /* In microseconds, and without the locale's decimal comma. */

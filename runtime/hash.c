@@ -1,6 +1,7 @@
 /* Hashes, and the random keys that are made of them. */
 #include "runtime/hash.h"
 
+#include "neap/checkpoint.h"
 #include "neap/random.h"
 
 #define XXH_INLINE_ALL
@@ -34,4 +35,8 @@ neap_key neap_fold_key(neap_key key, uint64_t number) {
 
 uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t count) {
     return XXH64(bytes, count, hash);
+}
+
+uint64_t neap_fingerprint(uint64_t earlier, const void *bytes, size_t count) {
+    return hash_bytes(earlier, bytes, bytes ? count : 0);
 }

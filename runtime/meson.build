@@ -23,3 +23,6 @@ library_dependencies += dependency('dl')
 installation = configuration_data()
 installation.set_quoted('INSTALLED_LIBRARY_FOLDER', get_option('prefix') / get_option('libdir'))
 configure_file(output: 'installation.h', configuration: installation)
+
+# It is compiled in, so programs do not link it.
+cc.has_header('xxhash.h', required: true)

@@ -9,11 +9,6 @@ if not criterion.found()
 endif
 summary('tests', 'yes')
 
-optional_parts = [
-  '-DHAS_JANSSON=@0@'.format(jansson.found().to_int()),
-  '-DHAS_ZLIB=@0@'.format(zlib.found().to_int()),
-]
-
 # What a suite links: the library, Criterion and all of tests/support.
 test_support = declare_dependency(
   link_with: static_library(
@@ -22,13 +17,13 @@ test_support = declare_dependency(
       'support/expect.c', 'support/folder.c', 'support/harness.c', 'support/run.c',
       'support/values.c',
     ),
-    c_args: optional_parts + '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
+    c_args: '-DCOMMAND_PATH="@0@"'.format(neap_command.full_path()),
     include_directories: private_include,
     link_with: op_cases,
     dependencies: [neap, criterion],
     build_by_default: false,
   ),
-  compile_args: optional_parts + [
+  compile_args: [
     '-DINCLUDE_FOLDER="@0@"'.format(meson.project_source_root() / 'include'),
     '-DSAMPLE_FOLDER="@0@/../shared/data/formats"'.format(meson.project_source_root()),
   ],

@@ -2,7 +2,6 @@
 #include "command.h"
 #include "lm/lm.h"
 #include "output/output.h"
-#include "output/text.h"
 #include "paths.h"
 #include "training/checks.h"
 
@@ -11,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 /* Logits this far below the best have a probability of exactly 0. */
 #define NEVER (-1e4)
@@ -84,10 +84,20 @@ static void add_byte(struct sample *sample) {
     sample->text[sample->length++] = (char)byte;
 }
 
+/* The length without a last character that more bytes could still complete. */
+static size_t settled_length(const char *bytes, size_t length) {
+    for (size_t tail = 1; tail < 4 && tail <= length; tail++) {
+        size_t announced = (size_t)utf8proc_utf8class[(unsigned char)bytes[length - tail]];
+        if (announced > 0)
+            return announced > tail ? length - tail : length;
+    }
+    return length;
+}
+
 /* A terminal gets harmless text, and a file or a pipe gets the model's own bytes. */
 static int print_up_to(struct sample *sample, size_t end) {
     if (sample->is_terminal)
-        print_harmless(stdout, sample->text + sample->printed, end - sample->printed);
+        neap_print_text(stdout, sample->text + sample->printed, end - sample->printed);
     else
         (void)fwrite(sample->text + sample->printed, 1, end - sample->printed, stdout);
     sample->printed = end;
@@ -96,11 +106,11 @@ static int print_up_to(struct sample *sample, size_t end) {
 
 static void print_as_json(const struct sample *sample) {
     printf("{\"done\": true, \"prompt\": ");
-    print_json_string(stdout, sample->text + sample->prompt_start,
-                      sample->prompt_end - sample->prompt_start);
+    neap_print_json_string(stdout, sample->text + sample->prompt_start,
+                           sample->prompt_end - sample->prompt_start);
     printf(", \"text\": ");
-    print_json_string(stdout, sample->text + sample->prompt_end,
-                      sample->length - sample->prompt_end);
+    neap_print_json_string(stdout, sample->text + sample->prompt_end,
+                           sample->length - sample->prompt_end);
     printf(", \"bytes\": %zu}\n", sample->length - sample->prompt_end);
 }
 

@@ -1,12 +1,11 @@
 /* Writes messages and figures for people. */
 #include "output/output.h"
 
-#include "output/text.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <locale.h>
 #include <math.h>
+#include <neap.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <string.h>
@@ -59,7 +58,7 @@ __attribute__((format(printf, 2, 0))) static void say(const char *kind, const ch
     if (muted)
         return;
     (void)fprintf(stderr, "neap: %s", kind);
-    print_harmless(stderr, text, strlen(text));
+    neap_print_text(stderr, text, strlen(text));
     (void)fputc('\n', stderr);
 }
 

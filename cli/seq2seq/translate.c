@@ -1,7 +1,6 @@
 /* neap translate: decodes each text on the command line with a trained seq2seq model. */
 #include "command.h"
 #include "output/output.h"
-#include "output/text.h"
 #include "seq2seq/seq2seq.h"
 
 #include <ctype.h>
@@ -72,16 +71,16 @@ static int print_translation(struct translator *translator, const char *text) {
         warning("a translation has not ended, and is cut off at --max-length");
     if (translator->settings->json) {
         printf("{\"source\": ");
-        print_json_string(stdout, text, strlen(text));
+        neap_print_json_string(stdout, text, strlen(text));
         printf(", \"translation\": ");
-        print_json_string(stdout, translation, length);
+        neap_print_json_string(stdout, translation, length);
         if (unknown)
             printf(", \"unknown\": \"U+%04" PRIX32 "\"", unknown);
         if (is_cut_off)
             printf(", \"cut_off\": true");
         printf(", \"log_probability\": %.9g}\n", log_probability);
     } else {
-        print_harmless(stdout, translation, length);
+        neap_print_text(stdout, translation, length);
         putchar('\n');
     }
     return flush_output();

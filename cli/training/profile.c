@@ -2,8 +2,6 @@
  * the only one. */
 #include "training/profile.h"
 
-#include "output/text.h"
-
 #include <inttypes.h>
 #include <string.h>
 
@@ -21,7 +19,7 @@ static void print_text(const char *name, const char *text) {
     if (!text)
         return;
     printf(", \"%s\": ", name);
-    print_json_string(stdout, text, strlen(text));
+    neap_print_json_string(stdout, text, strlen(text));
 }
 
 static void print_json_row(const char *view, const neap_profile_row *row, double steps,

@@ -3,7 +3,6 @@
 
 #include "output/output.h"
 #include "output/progress.h"
-#include "output/text.h"
 #include "training/interrupt.h"
 
 #include <inttypes.h>
@@ -214,7 +213,7 @@ void report_end(struct report *report, const struct score *score, const char *sa
            bytes_figure((double)working).text);
     if (saved) {
         printf("saved ");
-        print_harmless(stdout, saved, strlen(saved));
+        neap_print_text(stdout, saved, strlen(saved));
         putchar('\n');
     }
 }

@@ -1,7 +1,6 @@
 /* Weights and tensors in safetensors files, which PyTorch reads and writes too. A file holds
  * nothing of the time, the device or the memory policy, so equal weights give equal bytes. Values
- * move in small pieces, and add little to the peak. In a build without Jansson, every call that
- * takes a path fails. docs/files.md has the format and its limits. */
+ * move in small pieces, and add little to the peak. docs/files.md has the format and its limits. */
 #ifndef NEAP_FILES_H
 #define NEAP_FILES_H
 

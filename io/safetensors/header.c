@@ -1,7 +1,6 @@
 /* Builds, searches and frees headers, and checks what a call on a safetensors file is given. */
 #include "io/safetensors/header.h"
 
-#include "io/safetensors/json.h"
 #include "runtime/context.h"
 
 #include <errno.h>
@@ -166,5 +165,5 @@ bool can_use_path(neap_ctx *ctx, const char *path) {
     if (!path || !*path)
         return fail(ctx, NEAP_ERROR_ARGUMENT, "a file's path cannot be %s",
                     path ? "empty" : "NULL");
-    return check_json_support(ctx, path);
+    return true;
 }

@@ -1,10 +1,8 @@
-/* Between a header and its JSON text. The build takes json_jansson.c, or else json_absent.c. */
+/* Between a header and its JSON text. */
 #ifndef NEAP_IO_SAFETENSORS_JSON_H
 #define NEAP_IO_SAFETENSORS_JSON_H
 
 #include "io/safetensors/header.h"
-
-bool check_json_support(neap_ctx *ctx, const char *path);
 
 /* Adds what the text describes to the header, and may change the text. Checks each entry's form,
  * but not that it agrees with itself or with the others. */

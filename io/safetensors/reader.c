@@ -156,18 +156,20 @@ static bool check_layout(struct header *header, int64_t data_bytes) {
 #define IF_EDITED "; a program that edits it must drop " CHECKSUM_KEY " and " VERSION_KEY
 
 static bool compare_checksum(struct reader *reader, int64_t file_bytes, const char *saved) {
-    struct checksum sum = checksum_begin(0);
+    XXH64_state_t sum;
+    XXH64_reset(&sum, 0);
     for (int64_t done = 0; done < file_bytes; done += PIECE_BYTES) {
         int64_t count = file_bytes - done < PIECE_BYTES ? file_bytes - done : PIECE_BYTES;
         if (!read_at(reader, reader->piece, count, done))
             return false;
         if (done == 0)
             memset((char *)reader->piece + CHECKSUM_OFFSET, '0', CHECKSUM_DIGITS);
-        checksum_add(&sum, reader->piece, (size_t)count);
+        XXH64_update(&sum, reader->piece, (size_t)count);
     }
-    return strcmp(checksum_digits(&sum).text, saved) == 0 ||
+    struct checksum_digits found = checksum_digits(XXH64_digest(&sum));
+    return strcmp(found.text, saved) == 0 ||
            FAIL_FILE(&reader->header, "is damaged: its checksum is %s, not %.32s" IF_EDITED,
-                     checksum_digits(&sum).text, saved);
+                     found.text, saved);
 }
 
 /* A file has both keys or neither, so that damage to one cannot switch the check off. A dry run

@@ -72,7 +72,7 @@ struct output {
     char *piece;
     size_t buffered; /* of that JSON, in the piece */
     struct merging merging;
-    struct checksum sum;
+    XXH64_state_t sum;
     struct replacement *file; /* NULL while the bytes are only summed */
 };
 
@@ -96,7 +96,7 @@ static void place_entry(struct output *output) {
 }
 
 static bool emit(struct output *output, const void *bytes, size_t count) {
-    checksum_add(&output->sum, bytes, count);
+    XXH64_update(&output->sum, bytes, count);
     return !output->file || replacement_write(output->file, bytes, count);
 }
 
@@ -149,11 +149,11 @@ static uint64_t padded_length(const struct output *output) {
 static struct checksum_digits emit_file(struct output *output, struct replacement *file) {
     uint64_t padded = padded_length(output);
     output->file = file;
-    output->sum = checksum_begin(0);
+    XXH64_reset(&output->sum, 0);
     if (emit(output, &padded, LENGTH_BYTES) && encode_header(output->header, emit_text, output) &&
         emit_text("        ", padded - output->text_bytes, output) && emit_buffered(output))
         visit_in_file_order(output, emit_entry);
-    return checksum_digits(&output->sum);
+    return checksum_digits(XXH64_digest(&output->sum));
 }
 
 /* The checksum is filled in last. A pipe cannot go back for that, and so takes two passes. */

@@ -3,9 +3,14 @@
 #define NEAP_IO_TEXT_UTF8_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-enum { UTF8_MAX_BYTES = 4, CODE_POINT_COUNT = 0x110000 };
+enum { UTF8_MAX_BYTES = 4, CODE_POINT_COUNT = 0x110000, REPLACEMENT_CHARACTER = 0xFFFD };
+
+/* Reads the first character and returns its length. Where there is none, that is 0 and the
+ * character is U+FFFD. */
+int utf8_decode(const char *bytes, size_t count, uint32_t *code_point);
 
 /* Reads a character and moves past it. False, without moving, at the text's end and at bytes that
  * are not UTF-8, so the byte at *text tells which. */

@@ -1,7 +1,8 @@
 # What the project's scripts share: the lists of packages, installing them, and configuring a build.
 # shellcheck shell=bash disable=SC2034  # the variables are for the scripts that source this file
 
-BUILD_PACKAGES=(gcc libc6-dev ninja-build pkg-config libdnnl-dev libjansson-dev zlib1g-dev libcsv-dev)
+REQUIRED_LIBRARIES=(libcsv-dev libjansson-dev libutf8proc-dev libxxhash-dev zlib1g-dev)
+BUILD_PACKAGES=(gcc libc6-dev ninja-build pkg-config libdnnl-dev "${REQUIRED_LIBRARIES[@]}")
 TEST_PACKAGES=(libcriterion-dev libdlpack-dev)
 # Large, so scripts/test skips the tests of teams without them. CI installs them.
 MPI_PACKAGES=(libopenmpi-dev openmpi-bin)
@@ -117,8 +118,7 @@ configure() {
     local folder=$1 again=()
     shift
     [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
-    quietly meson setup "${again[@]}" "$folder" "$ROOT" \
-        -Donednn=enabled -Djansson=enabled -Dzlib=enabled -Dcuda=disabled "$@"
+    quietly meson setup "${again[@]}" "$folder" "$ROOT" -Donednn=enabled -Dcuda=disabled "$@"
 }
 
 # copy_sources FOLDER copies there every file of the checkout that git does not ignore.

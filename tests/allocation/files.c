@@ -37,11 +37,6 @@ static void see_file(struct scene *scene) {
         (void)fclose(file);
 }
 
-static void require_jansson(void) {
-    if (!HAS_JANSSON)
-        cr_skip_test("this build has no Jansson");
-}
-
 /* Its names are long enough for Jansson's buffers to grow. */
 static void build(struct scene *scene) {
     scene->net = neap_sequential(neap_root(scene->ctx), "net");
@@ -80,7 +75,6 @@ static void read_tensor(struct scene *scene) {
 }
 
 Test(files, weights_are_saved_and_loaded_whole_or_not_at_all) {
-    require_jansson();
     fail_each_allocation(
         (struct story){.set_up = build, .acts = {save, make_optimizer, step, load, read_tensor}});
 }
@@ -100,7 +94,6 @@ static void save_checkpoint(struct scene *scene) {
 }
 
 Test(files, a_checkpoint_is_saved_whole_or_not_at_all) {
-    require_jansson();
     fail_each_allocation((struct story){.set_up = build_run, .acts = {save_checkpoint}});
 }
 
@@ -124,7 +117,6 @@ static void resume(struct scene *scene) {
 }
 
 Test(files, a_run_is_resumed_whole_or_not_at_all) {
-    require_jansson();
     fail_each_allocation(
         (struct story){.set_up = go_past_a_checkpoint, .acts = {resume, step, step}});
 }
@@ -159,8 +151,6 @@ static void read_gzipped_idx(struct scene *scene) {
 }
 
 Test(files, a_gzipped_array_is_read) {
-    if (!HAS_ZLIB)
-        cr_skip_test("this build has no zlib");
     fail_each_allocation((struct story){.acts = {read_gzipped_idx}});
 }
 

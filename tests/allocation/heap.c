@@ -5,17 +5,12 @@
 
 #include <errno.h>
 #include <iconv.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#if HAS_JANSSON
-#include <jansson.h>
-#endif
-#if HAS_ZLIB
 #include <zlib.h>
-#endif
 
 static struct {
     long chosen, until_failure; /* negative for never */
@@ -109,7 +104,6 @@ DIVERT(struct extent *, arena_allocate,
     return NULL;
 }
 
-#if HAS_ZLIB
 static void *allocate_for_zlib(void *user, unsigned count, unsigned size) {
     return __wrap_calloc(count, size);
 }
@@ -123,13 +117,20 @@ DIVERT(int, inflateInit2_, (z_stream * stream, int window, const char *version, 
     stream->zfree = free_for_zlib;
     return __real_inflateInit2_(stream, window, version, size);
 }
-#endif
 
-#if HAS_JANSSON
+/* As one allocation: Jansson's parser runs off its buffer if only that one fails to grow. */
+DIVERT(json_t *, json_loadb, (const char *text, size_t length, size_t flags, json_error_t *error)) {
+    if (!may_allocate())
+        return NULL;
+    long left = pause_failing();
+    json_t *value = __real_json_loadb(text, length, flags, error);
+    resume_failing(left);
+    return value;
+}
+
 __attribute__((constructor)) static void divert_jansson(void) {
     json_set_alloc_funcs(__wrap_malloc, __wrap_free);
 }
-#endif
 /* NOLINTEND(bugprone-reserved-identifier, performance-no-int-to-ptr) */
 
 /* Descriptors are dealt from the lowest, so a leaked one is near the lowest that is free. */

@@ -15,7 +15,6 @@ static void expect_refusal(const char *workload, double least) {
 }
 
 void expect_budgets_to_hold(const char *workload, int count) {
-    require_files();
     const char *stored =
         output_of(text("neap train %s --json --memory store --overwrite --save stored", workload));
     double most = last(stored, "peak_bytes"), extra = INFINITY;

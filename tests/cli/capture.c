@@ -2,7 +2,6 @@
 #include "tests/cli/capture.h"
 
 void expect_capture_to_change_nothing(const char *workload, int replays) {
-    require_files();
     const char *plan = output_of(text("neap plan %s --json --capture", workload));
     const char *plain = output_of(text("neap train %s --json --overwrite --save plain", workload));
     const char *captured =

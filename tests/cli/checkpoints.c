@@ -22,7 +22,6 @@ TEST(checkpoints, ten_steps_equal_five_a_save_a_new_process_and_five_more) {
 }
 
 TEST(checkpoints, a_run_resumes_from_no_steps_and_within_its_least_budget) {
-    require_files();
     output_of(LM SIZES "--lora 2 --steps 2 --save whole");
     output_of(LM SIZES "--lora 2 --steps 0 --save parts && " LM
                        "--resume parts --steps 1 --save parts");
@@ -44,14 +43,12 @@ static void enlarge_embedding(neap_ctx *ctx, const char *name) {
 }
 
 TEST(checkpoints, an_evaluation_that_outgrows_the_range_leaves_no_trace) {
-    require_files();
     output_of(TINY "--steps 0 --save start && printf Z123456789 >>text");
     enlarge_embedding(ctx, "start");
     expect_resuming_to_change_nothing((struct resumption){LM, SIZES "--init start", .half = 1});
 }
 
 TEST(checkpoints, what_does_not_fit_is_refused_with_both_values) {
-    require_files();
     output_of(TINY "--no-shuffle --save run && cp run kept");
     EXPECT_EXIT(1, LM "--resume run --batch 5", "run", "with --batch 4", "with --batch 5");
     EXPECT_EXIT(1, LM "--resume run --width 32", "with --width 16", "with --width 32");
@@ -71,7 +68,6 @@ TEST(checkpoints, what_does_not_fit_is_refused_with_both_values) {
 }
 
 TEST(checkpoints, a_damaged_file_is_refused_by_every_command) {
-    require_files();
     output_of(TINY "--save run");
     struct bytes file = read_bytes(path_of("run"));
     write_bytes("cut", (struct bytes){file.at, file.length - 1});
@@ -85,7 +81,6 @@ TEST(checkpoints, a_damaged_file_is_refused_by_every_command) {
 }
 
 TEST(checkpoints, changes_that_cost_the_unbroken_bits_get_a_warning) {
-    require_files();
     output_of(TINY "--schedule cosine --warmup 0 --save run");
     struct outcome longer = run(LM "--resume run --steps 4 --accumulate 2");
     cr_expect(longer.status == 0 && count_lines(longer.err) == 2, "%s", longer.err);
@@ -95,7 +90,6 @@ TEST(checkpoints, changes_that_cost_the_unbroken_bits_get_a_warning) {
 }
 
 TEST(checkpoints, a_finished_run_is_only_evaluated_and_saved_again) {
-    require_files();
     const char *first = output_of(TINY "--json --save run");
     struct outcome again = run(LM "--json --resume run --save again");
     cr_expect(again.status == 0 && count_lines(again.out) == 1, "%s", again.out);
@@ -106,7 +100,6 @@ TEST(checkpoints, a_finished_run_is_only_evaluated_and_saved_again) {
 
 /* fixtures/README.md says how it was made, and where these losses come from. */
 TEST(checkpoints, the_fixture_of_format_1_opens_whole_and_resumes) {
-    require_files();
     const char *path = write_bytes("old", read_bytes(FIXTURE_FOLDER "/format-1.safetensors"));
     const char *line = "seq 300 >numbers; neap train lm --data numbers --json --resume old";
     output_of(text("%s --save again", line));
@@ -124,7 +117,6 @@ TEST(checkpoints, the_fixture_of_format_1_opens_whole_and_resumes) {
 }
 
 TEST(checkpoints, the_fixtures_with_int8_state_resume_from_both_formats) {
-    require_files();
     static const char *const names[] = {"format-1-int8", "format-2"};
     for (int i = 0; i < LENGTH(names); i++) {
         write_bytes("old", read_bytes(text(FIXTURE_FOLDER "/%s.safetensors", names[i])));

@@ -21,7 +21,6 @@ static void write_config(const char *json) {
 
 /* The ids 0 to 199, and a folder that has no weights yet. */
 static void write_files(neap_ctx *ctx) {
-    require_files();
     cr_assert(mkdir(path_of("gpt2"), S_IRWXU) == 0);
     write_config("{'model_type': 'gpt2', " SIZES "}");
     write_safetensors("gpt2/model.safetensors", "{}", LITERAL(""));
@@ -163,15 +162,13 @@ TEST(gpt2, the_byte_model_takes_ids_too) {
     neap_tensor ids = neap_from_array(ctx, NEAP_U8, NEAP_SHAPE((int64_t)bytes.length), bytes.at);
     neap_write_npy(neap_cast(ids, NEAP_I64), path_of("ids.npy"));
     EXPECT_SAME_BITS(field(output_of(TINY "--json --data ids.npy"), "loss"), losses);
-    if (HAS_ZLIB)
-        EXPECT_SAME_BITS(
-            field(output_of("gzip -k ids.npy; " TINY "--json --data ids.npy.gz"), "loss"), losses);
+    EXPECT_SAME_BITS(field(output_of("gzip -k ids.npy; " TINY "--json --data ids.npy.gz"), "loss"),
+                     losses);
     neap_write_npy(VECTOR(ctx, NEAP_I32, 256), path_of("ids.npy"));
     EXPECT_EXIT(1, TINY "--data ids.npy", "token id 256", "256 tokens");
 }
 
 TEST(fine_tuning, what_is_missing_or_left_over_is_named_once) {
-    require_files();
     output_of(TINY "--save two");
     struct outcome deeper = run(TRAIN "--init two --depth 3 --allow-missing --budget 1MiB");
     cr_expect(deeper.status == 0 && count_lines(deeper.err) == 12, "%s", deeper.err);
@@ -182,7 +179,6 @@ TEST(fine_tuning, what_is_missing_or_left_over_is_named_once) {
 }
 
 TEST(fine_tuning, lora_saves_a_file_that_loads_without_it) {
-    require_files();
     const char *tuned = output_of(TINY "--json --lora 2 --lr 0.1 --warmup 0 --save merged");
     const char *loaded = output_of(TRAIN "--json --init merged --steps 0");
     expect_close(HERE, field(loaded, "val_loss"), field(tuned, "val_loss"), 0, 1e-4);

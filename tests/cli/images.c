@@ -57,7 +57,6 @@ TEST(images, patterns_are_learnt) {
 }
 
 TEST(images, every_policy_saves_the_same_bytes_and_each_step_is_tracked_once) {
-    require_files();
     write_data();
     static const char *const policies[] = {"store", "recompute", "reverse"};
     for (int i = 0; i < LENGTH(policies); i++) {
@@ -71,7 +70,6 @@ TEST(images, every_policy_saves_the_same_bytes_and_each_step_is_tracked_once) {
 }
 
 TEST(images, a_saved_file_gives_its_depth_and_scores_the_same) {
-    require_files();
     write_data();
     struct values loss = run_for("--depth 2 --steps 2 --save net", "val_loss");
     const char *json =
@@ -108,7 +106,6 @@ TEST(images, a_val_fraction_takes_the_place_of_the_test_files) {
 }
 
 TEST(images, gzipped_and_dotted_names_read_like_plain_ones) {
-    require_zlib();
     write_data();
     struct values plain = run_for("--steps 2", "val_loss");
     output_of("gzip train-* && mv t10k-images-idx3-ubyte t10k-images.idx3-ubyte");
@@ -139,7 +136,6 @@ TEST(images, bad_data_is_refused_with_the_files_name) {
 }
 
 TEST(images, saving_never_overwrites_the_data) {
-    require_files();
     write_data();
     EXPECT_EXIT(2, IMAGES "--overwrite --save t10k-labels-idx1-ubyte", "would overwrite");
 }

@@ -6,7 +6,6 @@ FOLDER_SUITE(optimizer);
 #define JOB TINY "--json --warmup 0 --lr 0.01 --dropout 0.25 --batch 7 "
 
 TEST(optimizer, updating_in_backward_saves_the_same_file_in_less_memory) {
-    require_files();
     const char *usual = output_of(JOB "--optimizer-state int8 --save usual");
     const char *early = output_of(JOB "--optimizer-state int8 --save early --update-in-backward");
     cr_expect(same_files("usual", "early"));

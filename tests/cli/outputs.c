@@ -6,7 +6,6 @@
 FOLDER_SUITE(outputs);
 
 TEST(outputs, replace_nothing_unless_they_are_told_to) {
-    require_files();
     output_of(TINY "--save model && cp model kept && echo mine >notes && : >empty");
     static const char *const lines[] = {"--save model",  "--init model --save model",
                                         "--trace model", "--save notes",
@@ -20,13 +19,11 @@ TEST(outputs, replace_nothing_unless_they_are_told_to) {
 }
 
 TEST(outputs, never_replace_the_data_even_on_standard_input) {
-    require_files();
     EXPECT_EXIT(2, TINY "--data - --overwrite --save text <text", "--save would overwrite text");
     EXPECT_EXIT(2, TINY "--data - --overwrite --trace text <text", "--trace would overwrite text");
 }
 
 TEST(outputs, a_link_to_the_starting_weights_is_replaced_and_any_other_is_followed) {
-    require_files();
     output_of(TINY "--save cached && cp cached kept && ln -s cached link && ln -s cached latest");
     output_of(TINY "--init link --save link --overwrite && test ! -L link");
     cr_expect(same_files("cached", "kept") && !same_files("link", "kept"));
@@ -38,7 +35,6 @@ TEST(outputs, a_link_to_the_starting_weights_is_replaced_and_any_other_is_follow
     TRAIN "--depth 3000 --width 4 --heads 1 --context 2 --batch 1 --steps 1 --val-fraction 0 "
 
 TEST(outputs, a_deep_model_is_saved_under_a_limit_on_addresses_and_in_little_memory) {
-    require_files();
     if (heavy(false, true))
         skip_test("sanitizers need more addresses and memory");
     struct rusage unsaved, saved;

@@ -11,7 +11,6 @@ static struct outcome train(const char *options) {
 }
 
 TEST(precision, every_policy_saves_the_same_bits_in_bf16_and_not_those_of_f32) {
-    require_files();
     struct values exact = field(train("--save f32").out, "loss");
     struct values rounded =
         field(train("--precision bf16 --memory store --save store").out, "loss");

@@ -11,7 +11,6 @@ static const char *line_with(const char *json, const char *fragment) {
 }
 
 TEST(profile, changes_no_bits_and_is_json_before_the_closing_line) {
-    require_files();
     static const char *const companions[] = {"", "--capture", "--trace trace"};
     const char *plain = output_of(TINY "--json --dropout 0.1 --save plain");
     for (int i = 0; i < LENGTH(companions); i++) {

@@ -2,7 +2,6 @@
 #include "tests/cli/resume.h"
 
 void expect_resuming_to_change_nothing(struct resumption run) {
-    require_files();
     const char *begun = text("%s %s --json", run.start, run.options);
     const char *whole =
         output_of(text("%s --steps %d --overwrite --save whole", begun, 2 * run.half));

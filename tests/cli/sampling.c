@@ -9,7 +9,6 @@ FOLDER_SUITE(sampling);
 /* Writes "model", and "bare" as PyTorch would, without metadata. Whatever it has read, it predicts
  * each of `bytes` at half the probability of the one before, and nothing else. */
 static void write_fixed_model(neap_ctx *ctx, const char *bytes) {
-    require_files();
     output_of(TINY "--steps 0 --val-fraction 0 --save model");
     struct values bias = new_values(256);
     for (int i = 0; bytes[i]; i++)
@@ -35,7 +34,6 @@ static double share_of(char byte, const char *options) {
 }
 
 TEST(sampling, a_trained_model_continues_its_sentence_past_the_context) {
-    require_files();
     output_of(TINY "--steps 300 --batch 8 --lr 0.01 --schedule cosine --save model");
     cr_expect_str_eq(output_of(SAMPLE "--prompt 'the quick br' --length 20 --temperature 0"),
                      "the quick brown fox jumps over a\n");

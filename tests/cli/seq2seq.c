@@ -26,7 +26,6 @@ TEST(seq2seq, the_defaults_are_ten_epochs_with_short_batches_and_a_fifth_held_ou
 }
 
 TEST(seq2seq, a_saved_file_translates_with_no_further_option) {
-    require_files();
     write_pairs();
     const char *const cells[] = {"lstm", "gru"}, *expected = "Va !\n\u00C7a\n\"Non\"\n";
     for (int i = 0; i < LENGTH(cells); i++) {
@@ -54,7 +53,6 @@ static struct values saved(neap_ctx *ctx, const char *name) {
 }
 
 TEST(seq2seq, weights_start_as_in_keras_and_all_train_but_an_lstms_second_bias) {
-    require_files();
     write_pairs();
     output_of(SEQ2SEQ "--hidden 2 --steps 0 --save model && cp model start");
     EXPECT_SAME_BITS(saved(ctx, "decoder.bias_ih_l0"), LIST(0, 0, 1, 1, 0, 0, 0, 0));
@@ -74,7 +72,6 @@ TEST(seq2seq, weights_start_as_in_keras_and_all_train_but_an_lstms_second_bias) 
 }
 
 TEST(seq2seq, every_policy_saves_the_same_file) {
-    require_files();
     output_of("printf 'a\\t%070d\\nb\\tc\\n' 1 >pairs"); /* two segments of time */
     output_of(SEQ2SEQ "--steps 2 --dropout 0.2 --save store");
     output_of(SEQ2SEQ "--steps 2 --dropout 0.2 --save recompute --memory recompute");
@@ -95,7 +92,6 @@ TEST(seq2seq, it_keeps_to_every_budget) {
 }
 
 TEST(seq2seq, chosen_columns_give_the_clean_files_run_and_are_resumed) {
-    require_files();
     write_pairs();
     output_of("awk -F '\\t' '{ print NR FS $1 FS NR + 9 FS $2 }' pairs >export");
     EXPECT_EXIT(1, SEQ2SEQ "--data export", "export: has 4 columns", "--columns, as in 2,4");
@@ -134,7 +130,6 @@ static void save_again(neap_ctx *ctx, const char *source_symbols) {
 }
 
 TEST(seq2seq, a_file_that_does_not_fit_is_named) {
-    require_files();
     write_pairs();
     output_of(SEQ2SEQ "--steps 0 --save model && " TINY "--steps 0 --save lm");
     EXPECT_EXIT(1, SEQ2SEQ "--init model --cell gru", "model: holds an LSTM", "--cell");

@@ -26,7 +26,6 @@ static void expect_unbroken_bits(neap_ctx *ctx) {
 }
 
 TEST(stopping, a_run_that_is_killed_at_twenty_random_moments_ends_with_the_unbroken_bits) {
-    require_files();
     output_of("neap " OPTIONS "--steps 0 --save run");
     int files = count_files();
     uint64_t random = 9;
@@ -46,7 +45,6 @@ TEST(stopping, a_run_that_is_killed_at_twenty_random_moments_ends_with_the_unbro
 }
 
 TEST(stopping, a_signal_to_stop_finishes_the_step_and_saves) {
-    require_files();
     const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1};
     const char *const names[] = {"SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"};
     (void)signal(SIGHUP, SIG_DFL); /* as the tests may run under nohup */
@@ -66,7 +64,6 @@ TEST(stopping, a_signal_to_stop_finishes_the_step_and_saves) {
 }
 
 TEST(stopping, a_new_run_is_refused_while_another_runs_and_after_that_was_killed) {
-    require_files();
     struct process process = launch(ENDLESS "--save run --save-every 1");
     next_line(process);
     EXPECT_EXIT(1, TINY "--overwrite --save ./run", text("another run, process %d,", process.id));
@@ -77,7 +74,6 @@ TEST(stopping, a_new_run_is_refused_while_another_runs_and_after_that_was_killed
 }
 
 TEST(stopping, a_run_whose_output_closes_is_saved) {
-    require_files();
     struct outcome outcome = run("{ neap " ENDLESS "--save run; echo $? >status; } | head -n 1");
     EXPECT_HAS(outcome.err, "cannot write to standard output");
     cr_expect_str_eq(read_bytes(path_of("status")).at, "1\n");
@@ -85,7 +81,6 @@ TEST(stopping, a_run_whose_output_closes_is_saved) {
 }
 
 TEST(stopping, a_run_whose_evaluation_fails_is_saved) {
-    require_files();
     struct outcome outcome = run(TINY "--lr 1e30 --warmup 0 --steps 1 --save run");
     cr_expect(outcome.status == 1 && !strstr(outcome.err, "diverged"), "%s", outcome.err);
     EXPECT_HAS(outcome.err, "the evaluation failed");
@@ -94,7 +89,6 @@ TEST(stopping, a_run_whose_evaluation_fails_is_saved) {
 }
 
 TEST(stopping, ctrl_c_saves_although_it_also_ended_the_reader_of_the_output) {
-    require_files();
     struct process process = launch(ENDLESS "--save run");
     next_line(process);
     usleep(10000); /* so that it is stopped inside a step, with a line yet to print */
@@ -109,7 +103,6 @@ TEST(stopping, ctrl_c_saves_although_it_also_ended_the_reader_of_the_output) {
 
 /* Saving to a pipe that nobody reads never ends. */
 TEST(stopping, a_second_ctrl_c_ends_at_once) {
-    require_files();
     cr_assert(mkfifo(path_of("stuck"), S_IRWXU) == 0);
     struct process process = launch(ENDLESS "--save stuck");
     next_line(process);
@@ -126,7 +119,6 @@ TEST(stopping, a_second_ctrl_c_ends_at_once) {
 }
 
 TEST(stopping, a_full_disk_ends_the_run_and_keeps_the_last_checkpoint) {
-    require_files();
     output_of(TINY "--save run && cp run kept");
     int files = count_files();
     EXPECT_EXIT(1, "ulimit -f 100; " TINY "--json --resume run --steps 9 --save run --save-every 4",

@@ -118,7 +118,6 @@ TEST(training, working_memory_is_flat_in_depth_and_evaluation_adds_nothing) {
 }
 
 TEST(training, the_three_policies_save_the_same_file) {
-    require_files();
     output_of("for policy in store recompute reverse; do " TINY
               "--dropout 0.2 --chunk-rows 16 --memory $policy --save $policy || exit; done");
     output_of(TINY "--steps 0 --save untrained");
@@ -127,7 +126,6 @@ TEST(training, the_three_policies_save_the_same_file) {
 }
 
 TEST(training, init_takes_its_sizes_and_weights_from_the_file) {
-    require_files();
     const char *first = output_of(TINY "--json --save first");
     const char *again = output_of(TRAIN "--json --init first --steps 0 --seed 9 --save again");
     EXPECT_SAME_BITS(field(again, "val_loss"), field(first, "val_loss"));
@@ -142,7 +140,6 @@ TEST(training, init_takes_its_sizes_and_weights_from_the_file) {
 }
 
 TEST(training, an_init_file_that_is_no_lm_is_named) {
-    require_files();
     write_safetensors("other", "{}", LITERAL(""));
     EXPECT_EXIT(1, TRAIN "--init other", "other", "tokens.weight");
     EXPECT_EXIT(1, TRAIN "--init text", "text", "not a safetensors file");
@@ -156,7 +153,6 @@ TEST(training, a_save_path_that_cannot_be_used_fails_before_training) {
 }
 
 TEST(training, a_run_that_diverges_says_so_and_keeps_the_old_file) {
-    require_files();
     const char *path = write_bytes("model", LITERAL("old"));
     struct outcome outcome = run(TINY "--json --lr 1e30 --overwrite --save model --steps 20");
     cr_expect_eq(outcome.status, 1);
@@ -189,7 +185,6 @@ TEST(training, data_that_cannot_be_read_is_named) {
 }
 
 TEST(training, a_text_with_a_mark_or_in_gzip_trains_as_the_clean_one) {
-    require_zlib();
     struct values clean = field(output_of(TINY "--json"), "loss");
     static const char *const forms[] = {"iconv -t UTF-16 text",
                                         "printf '\\357\\273\\277' | cat - text", "gzip <text",
@@ -219,7 +214,6 @@ TEST(training, a_captured_run_saves_the_same_file_within_its_least_budget) {
 }
 
 TEST(training, a_larger_vocabulary_takes_token_ids_and_is_read_from_the_weights) {
-    require_files();
     output_of(
         "{ printf '\\223NUMPY\\1\\0\\166\\0%-117s\\n' \"{'descr': '<i4', 'fortran_order': False, "
         "'shape': (200,)}\"; for i in $(seq 200); do printf '\\53\\1\\0\\0'; done; } > ids");

@@ -188,7 +188,6 @@ TEST(pairs, a_whole_text_is_decoded_as_its_mark_or_gzip_declares) {
                    FILE, "text: is compressed with xz");
     EXPECT_REFUSED(text_of(ctx, LITERAL("BZh61AY&SY")), FILE, "bzip2");
     EXPECT_REFUSED(text_of(ctx, LITERAL("PK\3\4")), FILE, "zip archive");
-    require_zlib();
     cr_expect_str_eq(text_of(ctx, LITERAL(GZIPPED_HI)), "hi");
     cr_expect_str_eq(text_of(ctx, LITERAL(GZIPPED_HI GZIPPED_HI "\0\0\0\0\0")), "hihi");
     EXPECT_REFUSED(text_of(ctx, LITERAL(GZIPPED_HI "\0junk")), FILE, "damaged");

@@ -62,7 +62,6 @@ TEST(mpirun, two_ranks_on_images_are_two_micro_batches) {
 /* The shell is rank 1 until it becomes the command, and signals itself once a checkpoint exists. */
 TEST(mpirun, a_signal_to_one_rank_stops_all_and_they_resume_to_the_same_bits) {
     require_mpi();
-    require_files();
     write_bytes("signalled",
                 LITERAL("(until [ -e part ]; do sleep 0.01; done; kill $$) &\nexec \"$@\"\n"));
 #define RUN LM "--dropout 0.1 --val-fraction 0 "
@@ -97,7 +96,6 @@ TEST(mpirun, a_failure_later_ends_all_with_its_message) {
     require_mpi();
     expect_job_failure(MPIRUN "-n 2" NEAP LM "--optimizer sgd --lr 1e30",
                        "training diverged at step");
-    require_files();
     write_bytes("limited", LITERAL("exec \"$@\" >/dev/full\n"));
     expect_job_failure(MPIRUN "-n 1 sh limited" NEAP LM ": -n 1" NEAP LM, "cannot write");
     write_bytes("doomed", LITERAL("mkdir folder\n(until [ -e folder/x ]; do sleep 0.01; done; mv "

@@ -91,7 +91,6 @@ TEST(models, run_in_exactly_what_they_need_and_are_refused_too_little) {
 }
 
 TEST(models, reversible_ones_save_the_same_bits_stored_and_reversed) {
-    require_files();
     FOR_EACH_MODEL(model) {
         if (!model->is_reversible)
             continue;
@@ -160,7 +159,6 @@ TEST(models, the_lstm_translator_learns_to_read_its_source) {
 
 TEST(models, the_lstm_translator_replays_its_steps_to_fit_a_budget_and_saves_the_same_bits) {
     require_host();
-    require_files();
     const char *line = line_for(&models[0], "--width 16 --batch 9");
     double stored =
         number_after(output_of(text("%s --memory store --save stored", line)), "all memory: ");

@@ -24,9 +24,7 @@ static void mend_checksum(uint8_t *bytes, size_t count) {
         memcmp(bytes + LENGTH_BYTES, CHECKSUM_OPENING, strlen(CHECKSUM_OPENING)) != 0)
         return;
     memset(bytes + CHECKSUM_OFFSET, '0', CHECKSUM_DIGITS);
-    struct checksum sum = checksum_begin(0);
-    checksum_add(&sum, bytes, count);
-    memcpy(bytes + CHECKSUM_OFFSET, checksum_digits(&sum).text, CHECKSUM_DIGITS);
+    memcpy(bytes + CHECKSUM_OFFSET, checksum_digits(XXH64(bytes, count, 0)).text, CHECKSUM_DIGITS);
 }
 
 const char *as_mended_file(struct input input) {

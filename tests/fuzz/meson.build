@@ -1,7 +1,7 @@
 fuzz_sources = files('arguments.c', 'arrays.c', 'checkpoint.c', 'fuzz.c', 'mending.c', 'pairs.c', 'safetensors.c')
 
 # scripts/fuzz builds this. It has its own copy of the library, so any folder of clang's will do.
-if cc.get_id() != 'clang' or not jansson.found() or not zlib.found()
+if cc.get_id() != 'clang'
   # Never built, but the linter needs the commands.
   static_library(
     'fuzz',
@@ -32,7 +32,6 @@ parser_sources += files(
   '../../cli/options/options.c',
   '../../cli/options/spelling.c',
   '../../cli/output/output.c',
-  '../../cli/output/text.c',
   '../../cli/training/optimizer.c',
   '../../cli/training/record.c',
 )

@@ -63,7 +63,6 @@ TEST(average, a_swap_or_an_update_that_fails_changes_nothing) {
 }
 
 TEST(average, goes_on_from_a_file_with_the_same_bits) {
-    require_files();
     neap_ctx *later = OPEN(.guard_memory = true);
     struct averaged model = build(ctx, 0.9), loaded = build(later, 0.9);
     average_after(&model, 8);

@@ -62,10 +62,6 @@ TEST(idx, a_released_array_is_empty) {
 }
 
 TEST(idx, gzip_is_known_by_its_contents_and_may_have_several_members) {
-    if (!HAS_ZLIB) {
-        EXPECT_DAMAGED(LITERAL(packed), "no zlib");
-        return;
-    }
     EXPECT_VALUES(tensor_from(ctx, LITERAL(packed)), 1, 2, 3, 4, 5, 255);
     EXPECT_VALUES(
         tensor_from(ctx, LITERAL("\x1F\x8B\x08\x00\x00\x00\x00\x00\x00\x03\x63\x60\xE0\x60\x62\x60"
@@ -84,7 +80,6 @@ TEST(idx, a_file_cut_anywhere_is_refused) {
 }
 
 TEST(idx, gzip_that_is_cut_or_changed_anywhere_is_refused) {
-    require_zlib();
     enum { LENGTH = sizeof packed - 1, UNCHECKED_HEADER = 10 };
     for (size_t length = 1; length < LENGTH; length++)
         EXPECT_DAMAGED(PACKED(length), "cut off");

@@ -13,7 +13,6 @@ static neap_layer *make_stack(neap_ctx *ctx) {
 
 /* "weight" [1, 2], "bias" [1] and the int32 state "count" [1]. */
 static neap_layer *make_small(neap_ctx *ctx) {
-    require_files();
     neap_layer *layer = neap_linear(neap_root(ctx), NULL, 2, 1);
     neap_state(layer, "count", VECTOR(ctx, NEAP_I32, 3));
     return layer;
@@ -33,7 +32,6 @@ static const char *save_small(neap_tensor weight, neap_tensor bias, neap_tensor 
 }
 
 TEST(loading, a_tree_comes_back_under_pytorchs_names) {
-    require_files();
     neap_ctx *other = OPEN(.seed = 99);
     make_stack(ctx);
     make_stack(other);
@@ -49,7 +47,6 @@ TEST(loading, a_tree_comes_back_under_pytorchs_names) {
 }
 
 TEST(loading, a_stacks_fraction_bits_travel_as_metadata) {
-    require_files();
     neap_layer *stack = make_stack(ctx);
     neap_optim *sgd = neap_sgd(stack);
     neap_backward(neap_mean(neap_call(stack, neap_full(ctx, NEAP_F32, NEAP_SHAPE(1, 4), 1e6))));
@@ -69,7 +66,6 @@ TEST(loading, a_stacks_fraction_bits_travel_as_metadata) {
 }
 
 TEST(loading, a_setting_is_optional_but_must_make_sense) {
-    require_files();
     neap_layer *stack = make_stack(ctx);
     neap_load(stack, write_safetensors("none", "{}", LITERAL("")), .allow_missing = true);
     cr_expect_eq(neap_fraction_bits(stack), 20);
@@ -137,7 +133,6 @@ TEST(loading, missing_and_extra_tensors_can_each_be_allowed) {
 }
 
 TEST(loading, state_may_hold_infinities) {
-    require_files();
     neap_tensor mask = neap_state(neap_root(ctx), "mask", VECTOR(ctx, NEAP_F32, 0, -INFINITY));
     neap_save(neap_root(ctx), path_of("mask"));
     neap_assign(mask, neap_scalar_like(mask, 1));
@@ -146,7 +141,6 @@ TEST(loading, state_may_hold_infinities) {
 }
 
 TEST(loading, a_large_weight_loads_in_a_small_part_of_its_size) {
-    require_files();
     neap_layer *layer = neap_linear(neap_root(ctx), "wide", 700, 700);
     struct values saved = weights_of(layer);
     neap_save(layer, path_of("wide"));
@@ -159,7 +153,6 @@ TEST(loading, a_large_weight_loads_in_a_small_part_of_its_size) {
 }
 
 TEST(loading, converting_takes_no_room_in_the_budget) {
-    require_files();
     neap_ctx *tight = OPEN(.seed = 5, .budget = NEAP_KIB(128));
     neap_ctx *wide = OPEN(.dtype = NEAP_F64), *both[] = {wide, tight};
     for (int i = 0; i < 2; i++) {
@@ -225,7 +218,6 @@ TEST(loading, adapters_alone_can_be_saved_and_loaded) {
 }
 
 TEST(loading, an_extra_tensor_of_a_narrow_type_is_passed_over) {
-    require_files();
     neap_parameter(neap_root(ctx), "w", NEAP_SCALAR, NEAP_CONSTANT(0));
     static const char *const extras[] = {"'F8_E4M3FNUZ','shape':[3]", "'F8_E5M2FNUZ','shape':[3]",
                                          "'F4','shape':[2,3]", "'F6_E2M3','shape':[4]",
@@ -245,7 +237,6 @@ TEST(loading, an_extra_tensor_of_a_narrow_type_is_passed_over) {
 }
 
 TEST(loading, a_null_character_in_metadata_is_read_as_the_replacement_character) {
-    require_files();
     const char *header = "{'__metadata__':{'a\\u0000':'b\\u0000c','d':'\\\\u0000'}}";
     neap_file *file = neap_file_open(ctx, write_safetensors("file", header, LITERAL("")));
     REQUIRE_OK(ctx);
@@ -262,7 +253,6 @@ static neap_layer *adapted(neap_ctx *ctx, const char *name, double alpha) {
 }
 
 TEST(loading, adapters_bring_their_alpha_unless_the_model_was_given_another) {
-    require_files();
     neap_layer *saved = adapted(ctx, "saved", 16), *fresh = adapted(ctx, "fresh", 0);
     neap_assign(neap_weight(saved, "lora_B.weight"), noise(ctx, NEAP_F32, NEAP_SHAPE(3, 2), 1));
     neap_tensor x = noise(ctx, NEAP_F32, NEAP_SHAPE(3), 2);

@@ -10,7 +10,6 @@ FOLDER_SUITE(reading);
     "'" name "':{'dtype':'" dtype "','shape':[" shape "],'data_offsets':[" offsets "]}"
 
 static neap_file *open_made(neap_ctx *ctx, const char *header, struct bytes data) {
-    require_files();
     return neap_file_open(ctx, write_safetensors("made.safetensors", header, data));
 }
 
@@ -89,7 +88,6 @@ TEST(reading, narrow_integers_keep_their_values) {
 }
 
 TEST(reading, files_from_other_libraries_have_their_documented_values) {
-    require_files();
     if (access(SAMPLE_FOLDER, R_OK) != 0)
         skip_test("../shared/data/formats is absent");
     neap_file *file = neap_file_open(ctx, SAMPLE_FOLDER "/two_f64.safetensors");
@@ -148,7 +146,6 @@ TEST(reading, a_header_of_too_many_values_is_refused_before_it_is_parsed) {
 }
 
 TEST(reading, a_header_past_the_limit_or_the_end_is_refused_with_the_sizes) {
-    require_files();
     const char *path = write_bytes("huge", ARRAY(uint64_t, 100000001, '{'));
     cr_assert(truncate(path, 200000000) == 0);
     EXPECT_REFUSED(neap_file_open(ctx, path), FILE, "100000001", "100000000");
@@ -159,7 +156,6 @@ TEST(reading, a_header_past_the_limit_or_the_end_is_refused_with_the_sizes) {
 }
 
 TEST(reading, what_is_not_a_safetensors_file_is_named_for_what_it_is) {
-    require_files();
     const struct {
         struct bytes bytes;
         const char *cause;
@@ -182,7 +178,6 @@ TEST(reading, what_is_not_a_safetensors_file_is_named_for_what_it_is) {
 }
 
 TEST(reading, a_file_cut_at_any_length_is_refused) {
-    require_files();
     struct bytes whole = read_bytes(
         write_safetensors("whole", "{" ENTRY("x", "F32", "2", "0,8") "}", LITERAL("12345678")));
     for (size_t length = 0; length < whole.length; length++)
@@ -194,16 +189,4 @@ TEST(reading, a_file_that_shrinks_while_open_is_an_error) {
     neap_file *file = open_made(ctx, "{" ENTRY("x", "F32", "2", "0,8") "}", LITERAL("12345678"));
     cr_assert(truncate(path_of("made.safetensors"), 10) == 0);
     EXPECT_REFUSED(neap_file_read(file, "x"), FILE, "cut short");
-}
-
-TEST(reading, files_work_exactly_when_the_build_has_jansson) {
-    const char *path = write_safetensors("empty", "{}", LITERAL(""));
-    neap_file *file = neap_file_open(ctx, path);
-    cr_expect_eq(file != NULL, HAS_JANSSON);
-    if (HAS_JANSSON)
-        return;
-    EXPECT_ERROR(ctx, NEAP_ERROR_FILE, "Jansson");
-    EXPECT_REFUSED(neap_check_save_path(ctx, path), FILE, "Jansson");
-    EXPECT_REFUSED(neap_save(neap_root(ctx), path), FILE, "Jansson");
-    EXPECT_REFUSED(neap_load(neap_root(ctx), path), FILE, "Jansson");
 }

@@ -10,7 +10,6 @@
 FOLDER_SUITE(saving);
 
 static neap_status save_one(const char *path, neap_tensor x) {
-    require_files();
     return neap_save_tensors(x.ctx, path, (&(neap_named_tensor){"x", x}), 1);
 }
 
@@ -20,7 +19,6 @@ static neap_tensor round_trip(neap_tensor x) {
 }
 
 TEST(saving, a_file_has_exactly_the_bytes_of_the_format_with_wide_elements_first) {
-    require_files();
     neap_named_tensor tensors[] = {{"flag", VECTOR(ctx, NEAP_BOOL, 1)},
                                    {"w", TENSOR(ctx, NEAP_F32, NEAP_SHAPE(1, 2), 1, -2)}};
     neap_save_tensors(ctx, path_of("saved"), tensors, 2);
@@ -71,7 +69,6 @@ TEST(saving, a_large_view_streams_without_a_copy) {
 }
 
 TEST(saving, names_and_metadata_stay_text) {
-    require_files();
     const char *awkward = "\"},\\\n\t\1 caf\xC3\xA9";
     neap_save_tensors(ctx, path_of("x"), (&(neap_named_tensor){awkward, VECTOR(ctx, NEAP_U8, 7)}),
                       1, .metadata = &(neap_metadata){awkward, awkward}, .metadata_count = 1);
@@ -91,7 +88,6 @@ static void save_note(neap_ctx *ctx, const char *key, const char *value) {
 }
 
 TEST(saving, names_and_metadata_that_cannot_be_stored_are_refused) {
-    require_files();
     neap_tensor x = VECTOR(ctx, NEAP_F32, 1);
     EXPECT_REFUSED(save_named(x, "a", "a"), ARGUMENT, "name a is already taken");
     EXPECT_REFUSED(save_named(x, "a", "__metadata__"), ARGUMENT, "__metadata__");
@@ -109,7 +105,6 @@ TEST(saving, names_and_metadata_that_cannot_be_stored_are_refused) {
 }
 
 TEST(saving, a_full_disk_leaves_the_old_file_whole) {
-    require_files();
     neap_tensor x = neap_ones(ctx, NEAP_F32, NEAP_SHAPE(100000));
     const char *path = write_bytes("x", LITERAL("old"));
     struct rlimit limit;
@@ -127,7 +122,6 @@ static void die(int signal) {
 }
 
 TEST(saving, what_a_killed_save_leaves_is_removed_by_the_next) {
-    require_files();
     neap_tensor x = VECTOR(ctx, NEAP_F32, 5);
     const char *path = write_bytes("x", LITERAL("old"));
     for (int i = 0; i < 3; i++) {
@@ -148,7 +142,6 @@ TEST(saving, what_a_killed_save_leaves_is_removed_by_the_next) {
 
 /* A trace keeps its partial file open until it ends. */
 TEST(saving, the_partial_file_of_another_writer_is_left_alone) {
-    require_files();
     neap_ctx *other = OPEN();
     neap_trace_begin(other, path_of("x"));
     EXPECT_VALUES(round_trip(VECTOR(ctx, NEAP_F32, 5)), 5);
@@ -159,7 +152,6 @@ TEST(saving, the_partial_file_of_another_writer_is_left_alone) {
 }
 
 TEST(saving, a_parameter_that_is_not_finite_never_replaces_a_good_file) {
-    require_files();
     neap_layer *layer = neap_linear(neap_root(ctx), "out", 1, 2);
     neap_assign(neap_weight(layer, "bias"), VECTOR(ctx, NEAP_F32, 0, INFINITY));
     const char *path = write_bytes("x", LITERAL("old"));
@@ -192,7 +184,6 @@ TEST(saving, a_pipe_is_written_to_and_not_replaced) {
 }
 
 TEST(saving, a_path_can_be_checked_without_a_trace) {
-    require_files();
     const char *old = write_bytes("old", LITERAL("old"));
     cr_expect_eq(neap_check_save_path(ctx, path_of("new")), NEAP_OK);
     cr_expect_eq(neap_check_save_path(ctx, old), NEAP_OK);
@@ -209,7 +200,6 @@ TEST(saving, a_path_can_be_checked_without_a_trace) {
 
 TEST(saving, a_replaced_file_keeps_its_owner_and_its_group) {
     enum { NOBODY = 65534 };
-    require_files();
     const char *path = write_bytes("file", LITERAL("old"));
     if (chown(path, NOBODY, NOBODY - 1) != 0)
         skip_test("only root can give a file away");
@@ -222,7 +212,6 @@ TEST(saving, a_replaced_file_keeps_its_owner_and_its_group) {
 }
 
 TEST(saving, a_link_can_be_replaced_in_place_of_the_file_that_it_leads_to) {
-    require_files();
     const char *cached = write_bytes("cached", LITERAL("old"));
     cr_assert(symlink(cached, path_of("weights")) == 0 && symlink(cached, path_of("config")) == 0);
     neap_save(neap_root(ctx), path_of("weights"), .replace_link = true);
@@ -233,7 +222,6 @@ TEST(saving, a_link_can_be_replaced_in_place_of_the_file_that_it_leads_to) {
 }
 
 TEST(saving, a_checkpoint_past_the_limit_on_values_is_refused_before_it_has_any_state) {
-    require_files();
     if (heavy(false, true))
         skip_test("it takes a hundred thousand parameters");
     neap_ctx *own = OPEN();
@@ -250,7 +238,6 @@ TEST(saving, a_checkpoint_past_the_limit_on_values_is_refused_before_it_has_any_
 }
 
 TEST(saving, two_tensors_of_a_file_are_compared_to_their_last_element) {
-    require_files();
     neap_tensor a = counting(ctx, NEAP_F32, NEAP_SHAPE(40000));
     const neap_named_tensor all[] = {{"a", a}, {"same", a}, {"other", neap_clamp(a, 0, 39998)}};
     neap_save_tensors(ctx, path_of("file"), all, LENGTH(all));

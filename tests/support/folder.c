@@ -19,16 +19,6 @@ void remove_folder(void) {
         nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
 }
 
-void require_files(void) {
-    if (!HAS_JANSSON)
-        skip_test("this build has no Jansson");
-}
-
-void require_zlib(void) {
-    if (!HAS_ZLIB)
-        skip_test("this build has no zlib");
-}
-
 const char *path_of(const char *name) {
     if (!folder[0]) {
         const char *parent = getenv("TMPDIR");

@@ -8,10 +8,6 @@
 #define FOLDER_SUITE(name) TestSuite(name, .fini = remove_folder)
 void remove_folder(void);
 
-/* Skip the test in a build without safetensors files, or without gzip. */
-void require_files(void);
-void require_zlib(void);
-
 /* The path of a file in the test's folder, as scratch. */
 const char *path_of(const char *name);
 int count_files(void);

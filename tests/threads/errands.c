@@ -64,11 +64,9 @@ static void train_on_text(neap_ctx *ctx, struct errand *errand) {
     neap_trace_begin(ctx, errand->name);
     neap_replay_step(capture, &tokens, 1);
     neap_trace_end(ctx);
-    if (HAS_JANSSON) {
-        neap_save_checkpoint(net, errand->name, .optims = {adam});
-        neap_resume(net, errand->name, .optims = {adam});
-        neap_load(net, errand->name);
-    }
+    neap_save_checkpoint(net, errand->name, .optims = {adam});
+    neap_resume(net, errand->name, .optims = {adam});
+    neap_load(net, errand->name);
     neap_visit(net, see_weight, errand);
     see(errand, neap_decode(next_logits, tokens, .user = net, .max_length = 2, .beams = 2));
 }

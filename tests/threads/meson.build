@@ -1,5 +1,4 @@
 threads_sources = files('contexts.c', 'errands.c', 'loans.c')
-threads_args = ['-DHAS_JANSSON=@0@'.format(jansson.found().to_int())]
 
 # scripts/check-threads builds this. It has its own copy of the library, without OpenMP.
 if cc.get_id() == 'clang'
@@ -15,7 +14,7 @@ if cc.get_id() == 'clang'
     'sanitized_threads',
     threads_sources,
     'tasks.c',
-    c_args: [threads_args, sanitized_args],
+    c_args: sanitized_args,
     link_args: ['-fsanitize=thread', aliases],
     link_with: static_library(
       'sanitized',
@@ -41,7 +40,6 @@ if not get_option('tests').disabled()
   program = executable(
     'test_threads',
     threads_sources,
-    c_args: threads_args,
     include_directories: private_include,
     dependencies: [neap, dependency('threads')],
     build_by_default: false,

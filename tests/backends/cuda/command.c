@@ -21,7 +21,6 @@ TEST(command, ten_steps_of_lm_match_the_cpu) {
 }
 
 TEST(command, every_memory_policy_saves_the_same_bits) {
-    require_files();
     train("--memory store --save store");
     train("--memory recompute --save recompute");
     train("--memory reverse --save reverse");
@@ -39,7 +38,6 @@ TEST(command, a_run_resumes_with_the_same_bits_and_also_on_the_cpu) {
 }
 
 TEST(command, both_orders_of_threads_save_the_same_bits) {
-    require_files();
     require_emulator();
     set_emulator("ORDER", "");
     train("--save forward");
@@ -122,7 +120,6 @@ TEST(command, only_a_run_on_cuda_loads_a_cuda_library) {
 }
 
 TEST(command, a_captured_run_launches_graphs_and_saves_the_same_bits) {
-    require_files();
     train("--save plain");
     struct outcome captured =
         run(text("export NEAP_EMULATOR_TRACE=1; " LM "--device %s --capture --save captured",

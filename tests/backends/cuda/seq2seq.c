@@ -40,7 +40,6 @@ TEST(seq2seq, losses_match_the_cpu_captured_or_not_and_cudnn_does_the_work) {
 }
 
 TEST(seq2seq, a_file_from_the_cpu_translates_alike) {
-    require_files();
     write_pairs();
     for (int i = 0; i < LENGTH(cells); i++) {
         output_of(text(SEQ2SEQ "--cell %s --steps 100 --overwrite --save model", cells[i]));

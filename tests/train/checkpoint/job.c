@@ -38,7 +38,6 @@ static void build(struct job *job) {
 }
 
 void job_open(struct job *job, neap_ctx *ctx, struct recipe recipe) {
-    require_files();
     *job = (struct job){.recipe = recipe, .ctx = ctx};
     build(job);
     if (recipe.lora)

@@ -27,7 +27,6 @@ static struct bytes save_tiny(const struct tiny *tiny) {
 }
 
 static struct tiny open_tiny(neap_ctx *ctx) {
-    require_files();
     struct tiny tiny = {.root = neap_root(ctx)};
     neap_parameter(tiny.root, "w", NEAP_SCALAR, NEAP_CONSTANT(1));
     tiny.optim = neap_sgd(tiny.root, .momentum = 0.5);
@@ -146,7 +145,6 @@ TEST(refusals, a_run_that_is_made_differently_is_refused_with_both_values) {
 }
 
 TEST(refusals, required_metadata_and_shapes_must_match) {
-    require_files();
     neap_layer *narrow = neap_linear(neap_root(ctx), "narrow", 2, 3);
     neap_metadata saved = {"data", "1f"}, other = {"data", "2e"}, absent = {"size", "9"};
     const char *path = path_of("saved");
@@ -192,7 +190,6 @@ static neap_tensor sum_of_roots(void *layer) {
 }
 
 TEST(refusals, what_a_partly_applied_update_changed_is_not_saved_until_it_is_put_back) {
-    require_files();
     neap_layer *root = neap_root(ctx);
     neap_parameter(root, "a", NEAP_SCALAR, NEAP_CONSTANT(0));
     neap_parameter(root, "b", NEAP_SCALAR, NEAP_CONSTANT(4));

@@ -98,7 +98,6 @@ static void add_adapters(neap_ctx *ctx) {
 }
 
 TEST(resuming, a_checkpoint_loads_as_weights_with_its_adapters_merged_and_takes_no_memory) {
-    require_files();
     neap_ctx *plain = OPEN();
     add_wide_layers(plain);
     add_wide_layers(ctx);
@@ -118,7 +117,6 @@ TEST(resuming, a_checkpoint_loads_as_weights_with_its_adapters_merged_and_takes_
 }
 
 TEST(resuming, the_step_and_ones_own_metadata_can_be_read_back) {
-    require_files();
     neap_metadata best = {"best \"loss\"", "0.5\n"};
     neap_set_step(ctx, 12);
     neap_save_checkpoint(neap_root(ctx), path_of("saved"), .metadata = &best, .metadata_count = 1);

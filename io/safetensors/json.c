@@ -1,15 +1,51 @@
 /* Reads and writes a header's JSON with Jansson, which keeps keys in order and checks UTF-8. */
 #include "io/safetensors/json.h"
 
-#include "io/safetensors/jansson_parse.h"
 #include "neap/text.h"
 #include "runtime/error.h"
 
+#include <errno.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-bool check_json_support(neap_ctx *ctx, const char *path) {
-    return true;
+/* An upper bound, for a text that ends outside a string. Each value costs Jansson memory. */
+static size_t count_json_values(const char *text, size_t length) {
+    size_t values = 0;
+    bool is_quoted = false, is_escaped = false;
+    for (size_t i = 0; i < length; i++) {
+        is_quoted ^= text[i] == '"' && !is_escaped;
+        is_escaped = is_quoted && text[i] == '\\' && !is_escaped;
+        values += !is_quoted && (text[i] == ',' || text[i] == '[' || text[i] == '{');
+    }
+    return values;
+}
+
+static bool check_json_values(const struct header *header, size_t values) {
+    return values <= MAX_HEADER_VALUES ||
+           FAIL_FILE(header, "the header has %zu values, and the limit is %d", values,
+                     MAX_HEADER_VALUES);
+}
+
+static bool fail_json_memory(const struct header *header) {
+    return fail_at(header->ctx, header->path, NEAP_ERROR_MEMORY,
+                   "the host has no memory for the header");
+}
+
+/* A new reference, or NULL with the error set. */
+static json_t *parse_json(const struct header *header, const char *text, size_t length) {
+    if (!check_json_values(header, count_json_values(text, length)))
+        return NULL;
+    json_error_t error;
+    errno = 0;
+    json_t *value = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+    /* Jansson blames the text for some of its failed allocations. */
+    if (!value && errno == ENOMEM)
+        fail_json_memory(header);
+    else if (!value)
+        FAIL_FILE(header, "the header is damaged at byte %d: %s", LENGTH_BYTES + error.position,
+                  error.text);
+    return value;
 }
 
 /* Reads an array of whole numbers that are not negative. */
