@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 struct path path_in(const char *folder, const char *name) {
     struct path path;
@@ -21,10 +20,6 @@ struct path without_last_slashes(const char *path) {
     for (size_t length = strlen(bare.text); length > 1 && bare.text[length - 1] == '/'; length--)
         bare.text[length - 1] = '\0';
     return bare;
-}
-
-bool folder_holds(const char *folder, const char *name) {
-    return access(path_in(folder, name).text, F_OK) == 0;
 }
 
 bool is_link(const char *path) {

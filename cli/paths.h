@@ -14,7 +14,6 @@ struct path path_in(const char *folder, const char *name);
 
 struct path without_last_slashes(const char *path);
 
-bool folder_holds(const char *folder, const char *name);
 bool is_link(const char *path);
 
 /* Both are false for NULL. A pipe or a device is neither. */

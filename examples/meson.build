@@ -1,5 +1,8 @@
 examples = {}
-foreach name : ['custom_reversible', 'data_parallel', 'deep_network', 'first_gradient', 'two_moons']
+small_examples = [
+  'custom_reversible', 'data_parallel', 'deep_network', 'first_gradient', 'train_lm', 'two_moons',
+]
+foreach name : small_examples
   examples += {name: executable(name, name + '.c', dependencies: neap)}
 endforeach
 

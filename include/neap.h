@@ -27,6 +27,7 @@
 #include "neap/layers.h"
 #include "neap/losses.h"
 #include "neap/metrics.h"
+#include "neap/models.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "neap/optim.h"
@@ -41,6 +42,7 @@
 #include "neap/tensor.h"
 #include "neap/text.h"
 #include "neap/trace.h"
+#include "neap/train.h"
 #include "neap/vision.h"
 
 #endif

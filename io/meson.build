@@ -28,6 +28,5 @@ library_sources += files(
   'text/utf8.c',
 )
 
-jansson = dependency('jansson', version: '>=2.11')
 utf8proc = dependency('libutf8proc')
-library_dependencies += [jansson, utf8proc, dependency('zlib')]
+library_dependencies += [dependency('jansson', version: '>=2.11'), utf8proc, dependency('zlib')]

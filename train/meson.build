@@ -8,4 +8,7 @@ library_sources += files(
   'checkpoint/inventory.c',
   'checkpoint/resume.c',
   'checkpoint/save.c',
+  'loop/evaluation.c',
+  'loop/plan.c',
+  'loop/run.c',
 )

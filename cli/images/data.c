@@ -1,5 +1,7 @@
 /* Finds a split's IDX files under their usual names, and checks them against each other. */
-#include "images/images.h"
+#include "images/data.h"
+
+#include "options/options.h"
 #include "output/output.h"
 
 #include <errno.h>
@@ -54,14 +56,15 @@ static int check_pair(const struct labelled_images *images, int64_t label_count)
                        images->labels_path, label_count, images->images_path, images->count);
     if (images->count == 0)
         return failure("%s: has no images", images->images_path);
-    if (images->height < LEAST_IMAGE_SIDE || images->width < LEAST_IMAGE_SIDE)
+    if (images->height < NEAP_REVNET_LEAST_SIDE || images->width < NEAP_REVNET_LEAST_SIDE)
         return failure("%s: has images of %" PRId64 " by %" PRId64 ", and the least is %d by %d",
-                       images->images_path, images->height, images->width, LEAST_IMAGE_SIDE,
-                       LEAST_IMAGE_SIDE);
+                       images->images_path, images->height, images->width, NEAP_REVNET_LEAST_SIDE,
+                       NEAP_REVNET_LEAST_SIDE);
+    const uint8_t *labels = images->arrays.labels->elements;
     for (int64_t i = 0; i < images->count; i++)
-        if (images->labels[i] >= IMAGE_CLASSES)
+        if (labels[i] >= NEAP_REVNET_CLASSES)
             return failure("%s: has the label %d at index %" PRId64 ", out of the range 0 to %d",
-                           images->labels_path, images->labels[i], i, IMAGE_CLASSES - 1);
+                           images->labels_path, labels[i], i, NEAP_REVNET_CLASSES - 1);
     return 0;
 }
 
@@ -78,8 +81,7 @@ int read_labelled_images(neap_ctx *ctx, const char *folder, const char *split,
                                    : NULL;
     if (!pixels)
         return STATUS_FAILURE;
-    images->pixels = pixels->elements;
-    images->labels = labels->elements;
+    images->arrays = (neap_images){pixels, labels};
     images->count = pixels->shape.dims[0];
     images->height = pixels->shape.dims[1];
     images->width = pixels->shape.dims[2];

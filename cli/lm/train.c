@@ -1,13 +1,14 @@
-/* neap train lm: cuts a corpus into windows, and hands the model to the training loop. */
+/* neap train lm: reads a corpus, and builds the model and its task. */
 #include "training/train.h"
 #include "command.h"
 #include "lm/corpus.h"
-#include "lm/gpt2.h"
-#include "lm/lm.h"
+#include "lm/gpt2_folder.h"
+#include "lm/sizes.h"
 #include "output/output.h"
 #include "planning/plan.h"
 #include "training/checkpoint.h"
 #include "training/checks.h"
+#include "training/fine_tuning.h"
 #include "training/team.h"
 
 #include <inttypes.h>
@@ -16,51 +17,11 @@
 
 enum { MOST_PLANNED_BATCH = 1 << 20 };
 
-/* The training or the validation part of the corpus. */
-struct part {
-    neap_dtype dtype;
-    const void *tokens;
-    int64_t length;
-    neap_batcher *windows;
+struct lm_data {
+    const neap_gpt2_folder *folder; /* NULL unless --init is one */
+    neap_array tokens;
+    int64_t held_out;
 };
-
-struct lm_run {
-    struct lm model;
-    struct gpt2 gpt2; /* open if --init is a folder */
-    struct part training, validation;
-};
-
-struct batch {
-    neap_tensor inputs, targets;
-};
-
-static neap_tensor current_windows(const struct part *part) {
-    return neap_batch_windows(part->windows, part->dtype, part->tokens);
-}
-
-/* A window has one token more than the context: each input's target is the token after it. */
-static struct batch batch_of(neap_tensor windows) {
-    neap_tensor inputs = neap_slice(windows, 1, 0, -1);
-    return (struct batch){inputs, neap_slice(windows, 1, 1, NEAP_TO_END)};
-}
-
-static void fetch_training(void *user, neap_tensor windows[MOST_BATCH_TENSORS]) {
-    windows[0] = current_windows(&((const struct lm_run *)user)->training);
-}
-
-static neap_tensor training_loss(const neap_tensor *windows, void *user) {
-    const struct lm_run *run = user;
-    struct batch batch = batch_of(windows[0]);
-    return lm_loss(&run->model, batch.inputs, batch.targets, NULL);
-}
-
-static struct score validation_score(void *user) {
-    const struct lm_run *run = user;
-    struct batch batch = batch_of(current_windows(&run->validation));
-    neap_tensor guesses = NEAP_NONE;
-    neap_tensor loss = lm_loss(&run->model, batch.inputs, batch.targets, &guesses);
-    return score_guesses(loss, guesses, batch.targets);
-}
 
 static int64_t training_length(int64_t length, double held_out) {
     return (int64_t)((double)length * (1 - held_out));
@@ -82,13 +43,12 @@ static double least_length(const struct settings *settings) {
 }
 
 static int split_corpus(const struct corpus *corpus, const struct settings *settings,
-                        struct lm_run *run) {
+                        struct lm_data *data) {
     int64_t cut = training_length(corpus->length, settings->val_fraction);
-    const char *rest = (const char *)corpus->tokens + (size_t)cut * neap_dtype_size(corpus->dtype);
-    run->training = (struct part){corpus->dtype, corpus->tokens, cut, NULL};
-    run->validation = (struct part){corpus->dtype, rest, corpus->length - cut, NULL};
+    data->tokens = (neap_array){corpus->dtype, NEAP_SHAPE(corpus->length), (void *)corpus->tokens};
+    data->held_out = corpus->length - cut;
     bool can_train = cut > settings->context;
-    if (can_train && (settings->val_fraction == 0 || run->validation.length > settings->context))
+    if (can_train && (settings->val_fraction == 0 || data->held_out > settings->context))
         return 0;
     const char *advice = "more text, or a smaller --context";
     if (corpus->length > settings->context)
@@ -102,84 +62,54 @@ static int split_corpus(const struct corpus *corpus, const struct settings *sett
 }
 
 /* An epoch is as many tokens as the windows that do not overlap hold, wherever its own start. */
-static int64_t count_steps(const struct settings *settings, const struct part *training) {
+static int64_t count_steps(const struct settings *settings, int64_t length) {
     if (!is_given(settings, &settings->epochs))
         return settings->steps;
     if (!settings->data) /* a plan needs only one step, and its imagined corpus would overflow */
         return settings->epochs > 0;
-    int64_t windows = settings->epochs * ((training->length - 1) / settings->context);
+    int64_t windows = settings->epochs * ((length - 1) / settings->context);
     return (windows + settings->batch - 1) / settings->batch;
 }
 
-static void make_windows(neap_ctx *ctx, const struct settings *settings, struct lm_run *run) {
-    int64_t context = settings->context;
-    run->training.windows =
-        neap_windows(ctx, run->training.length, context + 1, settings->batch,
-                     .shuffle = !settings->no_shuffle, .stride = settings->no_shuffle ? context : 1,
-                     .epochs = NEAP_ENDLESS, .remainder = NEAP_REMAINDER_WRAP);
-    if (settings->val_fraction > 0)
-        run->validation.windows =
-            neap_windows(ctx, run->validation.length, context + 1, settings->batch,
-                         .shuffle = false, .stride = context);
-}
-
-static int build(neap_ctx *ctx, const struct settings *settings, void *data,
-                 struct workload *workload) {
-    struct lm_run *run = data;
-    bool is_gpt2 = run->gpt2.folder != NULL;
-    if (is_gpt2)
-        gpt2_build(&run->model, ctx, &run->gpt2, settings);
-    else
-        lm_build(&run->model, ctx, settings);
-    make_windows(ctx, settings, run);
-    *workload = (struct workload){.ctx = ctx,
-                                  .root = neap_root(ctx),
-                                  .unit = "tokens",
-                                  .units_per_example = settings->context,
-                                  .steps = count_steps(settings, &run->training),
-                                  .training = run->training.windows,
-                                  .validation = run->validation.windows,
-                                  .metadata = run->model.metadata,
-                                  .metadata_count = LM_METADATA_COUNT,
-                                  .fetch = fetch_training,
-                                  .loss = training_loss,
-                                  .score = validation_score,
-                                  .user = run};
-    if (is_gpt2) {
-        workload->weights = gpt2_weights(&run->gpt2, &run->model);
-        workload->gpt2 = &run->gpt2;
-    }
-    int used =
-        snprintf(workload->description, sizeof workload->description,
-                 "%s of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64,
-                 is_gpt2 ? "GPT-2" : "lm", settings->depth, settings->width, settings->heads,
-                 settings->context);
+static struct workload build(neap_ctx *ctx, const struct settings *settings, void *user) {
+    const struct lm_data *data = user;
+    neap_lm_options sizes = lm_options(settings);
+    neap_lm *lm = data->folder
+                      ? neap_build_gpt2(neap_root(ctx), data->folder, .depth = sizes.depth,
+                                        .chunk_rows = sizes.chunk_rows, .dropout = sizes.dropout,
+                                        .draw_weights = loads_in_part(settings))
+                      : neap_build_lm_with(neap_root(ctx), &sizes);
+    int64_t length = data->tokens.shape.dims[0] - data->held_out;
+    struct workload workload = {.task = neap_lm_task(lm, &data->tokens, .batch = settings->batch,
+                                                     .held_out = data->held_out,
+                                                     .context = settings->context,
+                                                     .shuffle = !settings->no_shuffle),
+                                .gpt2 = data->folder ? lm : NULL,
+                                .unit = "tokens",
+                                .units_per_example = settings->context,
+                                .steps = count_steps(settings, length)};
+    int used = snprintf(
+        workload.description, sizeof workload.description,
+        "%s of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64,
+        data->folder ? "GPT-2" : "lm", sizes.depth, sizes.width, sizes.heads, sizes.context);
     if (settings->data)
-        (void)snprintf(workload->description + used, sizeof workload->description - (size_t)used,
-                       ", on %s tokens", count_figure((double)run->training.length).text);
-    return 0;
+        (void)snprintf(workload.description + used, sizeof workload.description - (size_t)used,
+                       ", on %s tokens", count_figure((double)length).text);
+    return workload;
 }
 
 /* A plan reads none of it, so it needs only a length. */
-static void imagine_corpus(struct lm_run *run, int64_t vocabulary) {
-    static const int32_t unread;
-    run->training = run->validation = (struct part){
-        .dtype = token_dtype(vocabulary), .tokens = &unread, .length = NEAP_GIB(1024)};
+static void imagine_corpus(const struct settings *settings, struct lm_data *data) {
+    static int32_t unread;
+    data->held_out = settings->val_fraction > 0 ? NEAP_GIB(1024) : 0;
+    data->tokens = (neap_array){token_dtype(lm_options(settings).vocabulary),
+                                NEAP_SHAPE(NEAP_GIB(1024) + data->held_out), &unread};
 }
 
-static int check_gpt2_training(neap_ctx *ctx, const struct gpt2 *gpt2,
-                               const struct settings *settings) {
-    if (check_options(settings) != 0)
-        return STATUS_MISUSE;
-    if (settings->trace && gpt2_reads_file(gpt2, settings->trace))
-        return misuse("--trace would overwrite %s, which is part of the --init", settings->trace);
-    return settings->save && is_first_rank(settings) ? gpt2_check_save(gpt2, ctx, settings) : 0;
-}
-
-static int read_data(neap_ctx *ctx, struct settings *settings, const struct gpt2 *gpt2,
+static int read_data(neap_ctx *ctx, struct settings *settings, bool is_gpt2,
                      struct corpus *corpus) {
-    int64_t vocabulary = lm_vocabulary(settings);
-    int status = gpt2->folder || vocabulary != BYTE_VALUES
+    int64_t vocabulary = lm_options(settings).vocabulary;
+    int status = is_gpt2 || vocabulary != BYTE_VALUES
                      ? read_token_ids(ctx, settings->data, vocabulary, corpus)
                      : read_corpus(ctx, settings->data, vocabulary, corpus);
     if (status != 0)
@@ -203,30 +133,36 @@ static int check_scale(neap_ctx *ctx, const struct settings *settings) {
                    : misuse("a plan's --batch can be at most %d", MOST_PLANNED_BATCH);
     double rows = (double)(settings->batch * settings->context) / (double)settings->accumulate /
                   neap_team_size(settings->team);
-    double floats = lm_parameter_count(settings) + rows * (double)settings->width;
+    neap_lm_options sizes = lm_options(settings);
+    double floats = neap_lm_parameter_count(&sizes) + rows * (double)settings->width;
     return check_fit(ctx, floats * sizeof(float), "lower --width, --depth, --context or --batch");
+}
+
+static int settle_model(neap_ctx *ctx, struct settings *settings, struct lm_data *data) {
+    if (!is_folder(settings->init)) {
+        int status = lm_settle_sizes(ctx, settings->resume ? NULL : settings->init, settings);
+        return status == 0 ? check_training(ctx, settings) : status;
+    }
+    data->folder = neap_open_gpt2(ctx, settings->init, settings->resume);
+    int status =
+        data->folder ? gpt2_settle_sizes(data->folder, settings) : failure("%s", neap_message(ctx));
+    return status == 0 ? gpt2_check_training(ctx, data->folder, settings) : status;
 }
 
 static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
     struct corpus corpus = {0};
-    struct lm_run run = {0};
-    bool is_gpt2 = is_folder(settings->init);
-    int status = is_gpt2 ? gpt2_open(&run.gpt2, settings->init, settings)
-                         : lm_settle_sizes(ctx, settings->resume ? NULL : settings->init, settings);
-    if (status == 0)
-        status =
-            is_gpt2 ? check_gpt2_training(ctx, &run.gpt2, settings) : check_training(ctx, settings);
+    struct lm_data data = {0};
+    int status = settle_model(ctx, settings, &data);
     if (status == 0)
         status = check_scale(ctx, settings);
     if (!settings->data)
-        imagine_corpus(&run, lm_vocabulary(settings));
+        imagine_corpus(settings, &data);
     if (status == 0 && settings->data)
-        status = read_data(ctx, settings, &run.gpt2, &corpus);
+        status = read_data(ctx, settings, data.folder != NULL, &corpus);
     if (status == 0 && settings->data)
-        status = split_corpus(&corpus, settings, &run);
+        status = split_corpus(&corpus, settings, &data);
     if (status == 0)
-        status = train(ctx, settings, build, &run);
-    gpt2_close(&run.gpt2);
+        status = train(ctx, settings, build, &data);
     free(corpus.bytes);
     return status;
 }

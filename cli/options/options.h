@@ -8,8 +8,7 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
-enum { MAX_OPTIONS = 80, MAX_DEPTH = 10000, MAX_WIDTH = 1 << 20, MAX_CONTEXT = 1 << 24 };
-enum { BYTE_VALUES = 256, MAX_VOCABULARY = 1 << 24 };
+enum { MAX_OPTIONS = 80, BYTE_VALUES = 256 };
 
 /* The order of these is that of the option's choices. */
 enum optimizer {

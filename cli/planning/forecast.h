@@ -11,12 +11,8 @@ struct forecast {
     int64_t batch;         /* which the data may have made smaller than was asked */
 };
 
-/* Plans all that the run will do: its steps, whatever their batches, and its evaluation. */
-const neap_plan *plan_workload(const struct workload *workload, const struct settings *settings,
-                               neap_plan_options *options);
-
-/* Returns the builder's exit status. Any other trouble is left in the context. The forecast must be
- * closed either way, and only one may be open, since they share the recipe's data. */
+/* Returns set_up's exit status. Any other trouble is left in the context. The forecast must be
+ * closed either way. */
 int forecast_open(struct forecast *forecast, struct recipe recipe, const struct settings *settings,
                   bool finds_least);
 void forecast_close(struct forecast *forecast);

@@ -65,7 +65,7 @@ static void print_json(const struct forecast *forecast, const struct limits *lim
         {"optimizer_bytes", plan->optimizer_bytes},
         {"activation_bytes", plan->activation_bytes},
         {"workspace_bytes", plan->workspace_bytes},
-        {"parameters", neap_parameter_count(forecast->workload.root)},
+        {"parameters", neap_parameter_count(forecast->workload.task->model)},
     };
     for (int i = 0; i < COUNT_OF(counts); i++)
         printf("%s\"%s\": %" PRId64, i == 0 ? "{" : ", ", counts[i].name, counts[i].value);
@@ -76,7 +76,7 @@ static void print_json(const struct forecast *forecast, const struct limits *lim
         printf(", \"largest_batch\": %" PRId64 ", \"largest_batch_is_estimate\": %s",
                limits->largest_batch, limits->is_estimate ? "true" : "false");
     printf(", \"blocks\": ");
-    print_blocks_json(forecast->workload.root);
+    print_blocks_json(forecast->workload.task->model);
     printf("}\n");
 }
 
@@ -93,7 +93,7 @@ static void print_text(const struct forecast *forecast, const struct limits *lim
                        const char *device) {
     const neap_plan *plan = forecast->plan;
     printf("%s\n%s parameters on %s, batch %" PRId64 "\n\n", forecast->workload.description,
-           count_figure((double)neap_parameter_count(forecast->workload.root)).text, device,
+           count_figure((double)neap_parameter_count(forecast->workload.task->model)).text, device,
            forecast->batch);
     print_bytes("weights", plan->weight_bytes);
     print_bytes("gradients", plan->gradient_bytes);
@@ -108,7 +108,7 @@ static void print_text(const struct forecast *forecast, const struct limits *lim
     printf("%-16s%5s FLOP  a step, %.1f%% more than with every block stored\n\nBlocks:\n",
            "arithmetic", count_figure(plan->flops).text,
            100 * plan->extra_flops / fmax(plan->flops - plan->extra_flops, 1));
-    print_blocks(forecast->workload.root);
+    print_blocks(forecast->workload.task->model);
     if (plan->is_upper_bound)
         printf(
             "\nThere is no GPU here to ask, so the workspace, the peak and the least budget are\n"
@@ -146,7 +146,6 @@ static int find_limits(struct recipe recipe, const struct settings *settings,
     return 0;
 }
 
-/* The user's own forecast comes last, since only one can be open. */
 int print_plan(struct recipe recipe, const struct settings *settings) {
     struct limits limits;
     struct forecast forecast = {0};

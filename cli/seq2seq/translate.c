@@ -1,7 +1,7 @@
 /* neap translate: decodes each text on the command line with a trained seq2seq model. */
 #include "command.h"
 #include "output/output.h"
-#include "seq2seq/seq2seq.h"
+#include "seq2seq/sizes.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -10,66 +10,28 @@
 struct translator {
     neap_ctx *ctx;
     const struct settings *settings;
-    struct languages languages;
-    struct seq2seq model;
+    neap_seq2seq *model;
+    const neap_symbols *known; /* the characters of its sources */
 };
 
-static neap_tensor step(neap_tensor tokens, int64_t position, neap_tensor *state, void *model) {
-    neap_recurrent_state recurrent = {state[0], state[1]};
-    neap_tensor logits = seq2seq_logits(model, tokens, &recurrent);
-    state[0] = recurrent.h;
-    state[1] = recurrent.c;
-    return neap_transpose(logits, 0, 1);
-}
-
-/* The encoder reads padding like any other character, so it gets as much as it had in training. */
-static neap_recurrent_state encode(const struct translator *translator, const char *text) {
-    const neap_symbols *symbols = translator->model.source;
-    int64_t length = neap_text_length(text), longest = translator->languages.source.longest;
-    neap_tensor source =
-        neap_from_text(symbols, &text, 1, .length = length > longest ? length : longest,
-                       .padding = neap_symbol(symbols, SEQ2SEQ_PADDING));
-    return seq2seq_encode(&translator->model, source);
-}
-
-/* Up to a newline, if the model came to an end. */
-static const char *translate(struct translator *translator, const char *text,
-                             double *log_probability) {
-    const struct settings *settings = translator->settings;
-    neap_symbols *symbols = translator->model.target;
-    neap_scope scope = neap_no_grad(translator->ctx);
-    neap_recurrent_state first = encode(translator, text);
-    neap_carried state[] = {{first.h, .axis = 1}, {first.c, .axis = 1}};
-    neap_tensor start =
-        neap_full(translator->ctx, NEAP_I32, NEAP_SHAPE(1, 1), neap_symbol(symbols, SEQ2SEQ_START));
-    int64_t most = is_given(settings, &settings->max_length)
-                       ? settings->max_length
-                       : translator->languages.target.longest + 1;
-    neap_tensor sums = NEAP_NONE;
-    neap_tensor tokens = neap_decode(
-        step, start, .user = &translator->model, .state = state, .state_count = COUNT_OF(state),
-        .end = neap_symbol(symbols, SEQ2SEQ_END), .max_length = most, .beams = (int)settings->beams,
-        .length_penalty = settings->length_penalty, .temperature = settings->temperature,
-        .top_k = settings->top_k, .key = neap_make_key(settings->seed), .log_probabilities = &sums);
-    const char *translation = neap_to_text(symbols, tokens, 0);
-    neap_item(sums, log_probability);
-    neap_scope_close(scope);
-    return translation;
-}
-
 static int print_translation(struct translator *translator, const char *text) {
-    uint32_t unknown = neap_first_unknown(translator->model.source, text);
+    uint32_t unknown = neap_first_unknown(translator->known, text);
     if (unknown)
         warning("the model does not know U+%04" PRIX32 ", and reads it as a space", unknown);
     double log_probability = 0;
-    const char *translation = translate(translator, text, &log_probability);
+    bool is_cut_off = false;
+    const struct settings *settings = translator->settings;
+    const char *translation = neap_translate(
+        translator->model, text, .max_length = settings->max_length, .top_k = settings->top_k,
+        .temperature = settings->temperature, .length_penalty = settings->length_penalty,
+        .beams = (int)settings->beams, .seed = settings->seed, .log_probability = &log_probability,
+        .is_cut_off = &is_cut_off);
     if (neap_error(translator->ctx))
-        return failure("%s: %s", translator->settings->model, neap_message(translator->ctx));
-    size_t length = strcspn(translation, "\n");
-    bool is_cut_off = translation[length] == '\0';
+        return failure("%s: %s", settings->model, neap_message(translator->ctx));
+    size_t length = strlen(translation);
     if (is_cut_off)
         warning("a translation has not ended, and is cut off at --max-length");
-    if (translator->settings->json) {
+    if (settings->json) {
         printf("{\"source\": ");
         neap_print_json_string(stdout, text, strlen(text));
         printf(", \"translation\": ");
@@ -111,33 +73,34 @@ static int check_usage(const struct settings *settings) {
         int64_t length = neap_text_length(settings->operands[i]);
         if (length < 0)
             return failure("text %d is not UTF-8", i + 1);
-        if (length > MAX_SENTENCE)
+        if (length > NEAP_MAX_SENTENCE)
             return failure("text %d has %" PRId64 " characters, and the limit is %d", i + 1, length,
-                           MAX_SENTENCE);
+                           NEAP_MAX_SENTENCE);
     }
     return 0;
 }
 
 static int run_translate(neap_ctx *ctx, struct settings *settings) {
     struct translator translator = {.ctx = ctx, .settings = settings};
+    neap_seq2seq_options sizes = {0};
     int status = check_usage(settings);
     if (status == 0)
-        status = seq2seq_read_file(ctx, settings->model, settings, &translator.languages);
+        status = seq2seq_settle_sizes(ctx, settings->model, settings, &sizes);
     if (status != 0)
         return status;
-    if (!translator.languages.source.characters || !translator.languages.target.characters)
+    if (!sizes.source.characters || !sizes.target.characters)
         return failure("%s: does not record its symbols; to add them, run neap train seq2seq "
                        "--init with it, its --data and --pairs, --steps 0 and --save",
                        settings->model);
-    seq2seq_build(&translator.model, ctx, settings, &translator.languages);
+    translator.model = neap_build_seq2seq_with(neap_root(ctx), &sizes);
+    translator.known = neap_symbols_of(ctx, &sizes.source.characters, 1, .marks = false);
     if (neap_load(neap_root(ctx), settings->model) != NEAP_OK)
         return failure("%s", neap_message(ctx));
     for (int i = 0; i < settings->operand_count; i++)
-        if (is_wholly_unknown(translator.model.source, settings->operands[i]))
+        if (is_wholly_unknown(translator.known, settings->operands[i]))
             return failure(
                 "text %d has no letter that the model knows; the first unknown is U+%04" PRIX32,
-                i + 1, neap_first_unknown(translator.model.source, settings->operands[i]));
-    neap_set_training(ctx, false);
+                i + 1, neap_first_unknown(translator.known, settings->operands[i]));
     for (int i = 0; i < settings->operand_count && status == 0; i++)
         status = print_translation(&translator, settings->operands[i]);
     return status;

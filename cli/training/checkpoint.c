@@ -2,7 +2,7 @@
 #include "training/checkpoint.h"
 
 #include "command.h"
-#include "lm/gpt2.h"
+#include "lm/gpt2_folder.h"
 #include "output/output.h"
 #include "training/outputs.h"
 #include "training/record.h"
@@ -112,9 +112,9 @@ static neap_checkpoint_options parts_of(const struct workload *workload) {
     neap_checkpoint_options options;
     neap_checkpoint_defaults(&options, sizeof options);
     options.optims[0] = workload->optim;
-    options.batchers[0] = workload->training;
-    options.required = workload->metadata;
-    options.required_count = workload->metadata_count;
+    options.batchers[0] = workload->task->training;
+    options.required = workload->task->metadata;
+    options.required_count = workload->task->metadata_count;
     return options;
 }
 
@@ -128,7 +128,7 @@ int resume_run(const struct workload *workload, const struct settings *settings)
                        settings->resume, saved->step,
                        is_given(settings, &settings->epochs) ? "epochs" : "steps", workload->steps);
     neap_checkpoint_options options = parts_of(workload);
-    if (neap_resume_with(workload->root, settings->resume, &options) != NEAP_OK)
+    if (neap_resume_with(workload->task->model, settings->resume, &options) != NEAP_OK)
         return failure("%s", neap_message(workload->ctx));
     if (saved->step == workload->steps)
         warning("%s has taken all its %" PRId64 " steps; raise --steps or --epochs to go on",
@@ -152,7 +152,7 @@ static void write_checkpoint(const struct workload *workload, const struct setti
     options.metadata = record.items;
     options.metadata_count = record.count;
     options.replace_link = saves_folder(workload, settings) || saves_over_link_to_init(settings);
-    call(workload->root, path, &options);
+    call(workload->task->model, path, &options);
 }
 
 int check_checkpoint(const struct workload *workload, const struct settings *settings) {
@@ -166,15 +166,14 @@ int check_checkpoint(const struct workload *workload, const struct settings *set
     return neap_error(workload->ctx) ? failure("--save %s", neap_message(workload->ctx)) : 0;
 }
 
-int save_run(const struct workload *workload, const struct settings *settings, bool is_last) {
+void save_run(const struct workload *workload, const struct settings *settings, bool is_last) {
     const char *path = settings->save;
     if (!saves_folder(workload, settings)) {
         write_checkpoint(workload, settings, path, neap_save_checkpoint_with);
-        return 0;
+        return;
     }
-    if (gpt2_make_folder(workload->gpt2, workload->ctx, path) != 0)
-        return STATUS_FAILURE;
+    neap_make_gpt2_folder(workload->gpt2, path);
     write_checkpoint(workload, settings, gpt2_checkpoint_in(path).text, neap_save_checkpoint_with);
-    return is_last && !neap_error(workload->ctx) ? gpt2_export(workload->gpt2, workload->root, path)
-                                                 : 0;
+    if (is_last)
+        neap_save_gpt2(workload->gpt2, path);
 }

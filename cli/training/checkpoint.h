@@ -22,8 +22,7 @@ int check_checkpoint(const struct workload *workload, const struct settings *set
 /* Brings a workload that is set up to the checkpoint's step. */
 int resume_run(const struct workload *workload, const struct settings *settings);
 
-/* Writes --save. After the last call the model cannot train on. Trouble in the library is left in
- * the context. */
-int save_run(const struct workload *workload, const struct settings *settings, bool is_last);
+/* Writes --save. After the last call the model cannot train on. Trouble is left in the context. */
+void save_run(const struct workload *workload, const struct settings *settings, bool is_last);
 
 #endif

@@ -2,9 +2,9 @@
 #include "training/fine_tuning.h"
 
 #include "output/output.h"
+#include "paths.h"
 #include "training/sizes.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 int check_fine_tuning(const struct settings *settings) {
@@ -57,27 +57,25 @@ static void note_mismatch(const char *name, neap_mismatch mismatch, void *user) 
                                    : "; --allow-extra names each one, and goes on without it";
 }
 
-int load_weights(neap_layer *root, struct weights_file file, const struct settings *settings) {
+int load_weights(neap_layer *root, neap_lm *gpt2, const struct settings *settings) {
     neap_ctx *ctx = neap_layer_context(root);
-    file.path = settings->resume ? settings->resume : file.path;
-    /* A folder can be planned from its config, before its weights are downloaded. */
-    bool is_needless = settings->only_plans && file.path && access(file.path, F_OK) != 0;
-    if (!settings->init || is_needless || settings->resumed.step > 0 || neap_error(ctx))
+    if (!settings->init || settings->resumed.step > 0 || neap_error(ctx))
         return 0;
-    char *ignore = NULL;
-    if (asprintf(&ignore, "%s,%s", file.ignore ? file.ignore : "",
-                 settings->ignore_weights ? settings->ignore_weights : "") < 0)
-        return failure("the host has no memory");
-    struct mismatches found = {file.path ? file.path : settings->init, settings, neap_is_dry(ctx),
-                               NULL};
+    struct path in_folder = path_in(settings->init, NEAP_GPT2_WEIGHTS);
+    const char *path = settings->resume ? settings->resume : gpt2 ? in_folder.text : settings->init;
+    /* A folder can be planned from its config, before its weights are downloaded. */
+    if (settings->only_plans && access(path, F_OK) != 0)
+        return 0;
+    struct mismatches found = {path, settings, neap_is_dry(ctx), NULL};
+    neap_load_options options;
+    neap_load_defaults(&options, sizeof options);
+    options.ignore = settings->ignore_weights;
+    options.allow_missing = settings->allow_missing;
+    options.allow_extra = settings->allow_extra;
+    options.report = note_mismatch;
+    options.user = &found;
     neap_status status =
-        neap_load(root, found.path, .ignore = ignore, .optional_prefix = file.optional_prefix,
-                  .allow_missing = settings->allow_missing, .allow_extra = settings->allow_extra,
-                  .report = note_mismatch, .user = &found);
-    free(ignore);
-    if (file.renamed)
-        neap_load(file.renamed, found.path, .optional_prefix = file.renamed_prefix,
-                  .allow_extra = true);
+        gpt2 ? neap_load_gpt2_with(gpt2, &options) : neap_load_with(root, path, &options);
     return explain(ctx, "", status == NEAP_ERROR_FILE && found.remedy ? found.remedy : "");
 }
 

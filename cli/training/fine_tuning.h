@@ -7,14 +7,6 @@
 
 #include <neap.h>
 
-/* Where the weights of --init are, and the format's own options for neap_load. All may be NULL. */
-struct weights_file {
-    const char *path; /* if it is not --init itself */
-    const char *ignore, *optional_prefix;
-    neap_layer *renamed; /* a layer whose weights the file has under another's name */
-    const char *renamed_prefix;
-};
-
 /* Refuses options that need another one. */
 int check_fine_tuning(const struct settings *settings);
 
@@ -25,8 +17,9 @@ bool loads_in_part(const struct settings *settings);
 int adopt_depth(struct settings *settings, int64_t depth, const char *path, const char *evidence);
 
 /* Loads --init, if it is given, and warns of each weight that is missing or left over. Under
- * --resume it loads only a checkpoint of step 0, which holds nothing but weights. */
-int load_weights(neap_layer *root, struct weights_file file, const struct settings *settings);
+ * --resume it loads only a checkpoint of step 0, which holds nothing but weights. `gpt2` is
+ * the model if it is GPT-2, and otherwise NULL. */
+int load_weights(neap_layer *root, neap_lm *gpt2, const struct settings *settings);
 
 /* Applies --lora, --freeze and --unfreeze, in that order. */
 int choose_trainable(neap_layer *root, const struct settings *settings);

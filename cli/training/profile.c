@@ -5,14 +5,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-double train_and_profile(const struct workload *workload, const struct settings *settings,
-                         int64_t steps_taken) {
+void train_and_profile(const struct workload *workload, const struct settings *settings,
+                       int64_t steps_taken) {
     if (steps_taken == 1)
         neap_clear_profile(workload->ctx);
     neap_set_profiling(workload->ctx, settings->profile);
-    double loss = train_on_current(workload, settings);
+    neap_next_step(workload->run);
     neap_set_profiling(workload->ctx, false);
-    return loss;
 }
 
 static void print_text(const char *name, const char *text) {

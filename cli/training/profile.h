@@ -4,9 +4,9 @@
 
 #include "training/workload.h"
 
-/* As train_on_current, for the step after `steps_taken` others of this process. */
-double train_and_profile(const struct workload *workload, const struct settings *settings,
-                         int64_t steps_taken);
+/* As neap_next_step, for the step after `steps_taken` others of this process. */
+void train_and_profile(const struct workload *workload, const struct settings *settings,
+                       int64_t steps_taken);
 
 /* A failure is left as the context's error. */
 void print_profile(neap_ctx *ctx, int64_t steps_taken, bool json);

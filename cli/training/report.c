@@ -45,8 +45,8 @@ int report_begin(struct report *report, const struct workload *workload, bool js
             can_draw_progress() && count_ranks(workload) == 1 ? REPORT_BAR : REPORT_LINES;
         neap_device_info device = {.size = sizeof device};
         neap_context_device(workload->ctx, &device);
-        int64_t parameters = neap_parameter_count(workload->root);
-        int64_t trainable = neap_trainable_count(workload->root);
+        int64_t parameters = neap_parameter_count(workload->task->model);
+        int64_t trainable = neap_trainable_count(workload->task->model);
         printf("%s\n%s parameters", workload->description, count_figure((double)parameters).text);
         if (trainable < parameters)
             printf(", %s of them trained,", count_figure((double)trainable).text);
@@ -62,7 +62,7 @@ int report_begin(struct report *report, const struct workload *workload, bool js
 
 /* The batches that this process took from the batcher before its current one. */
 static int64_t earlier_laps(const struct report *report, const neap_batcher *batcher) {
-    bool is_training = batcher == report->workload->training;
+    bool is_training = batcher == report->workload->task->training;
     return neap_batch_number(batcher) - (is_training ? report->first_step : 0);
 }
 
@@ -79,7 +79,7 @@ static void show_progress(struct report *report, const neap_batcher *batcher,
                           struct progress progress) {
     const struct workload *workload = report->workload;
     progress.done = neap_batch_number(batcher) + 1;
-    bool is_milestone = batcher == workload->training &&
+    bool is_milestone = batcher == workload->task->training &&
                         (earlier_laps(report, batcher) == 0 || progress.done == progress.total);
     double interval = report->style == REPORT_BAR ? BAR_INTERVAL : LINE_INTERVAL;
     if (report->style == REPORT_JSON ||
@@ -123,21 +123,21 @@ static bool record_step(struct report *report, double ms) {
 
 int report_step(struct report *report, double loss) {
     const struct workload *workload = report->workload;
-    double ms = 1e3 * end_lap(report, workload->training);
+    double ms = 1e3 * end_lap(report, workload->task->training);
     if (!record_step(report, ms))
         return failure("the host is out of memory");
     if (report->style == REPORT_JSON) {
-        printf("{\"step\": %" PRId64, neap_batch_number(workload->training) + 1);
+        printf("{\"step\": %" PRId64, neap_batch_number(workload->task->training) + 1);
         print_json_number("loss", loss);
         printf(", \"ms\": %.3f}\n", ms);
     }
-    show_progress(report, workload->training,
+    show_progress(report, workload->task->training,
                   (struct progress){.activity = "step", .total = workload->steps, .loss = loss});
     return start_lap(report);
 }
 
-int report_validation(struct report *report, const struct score *so_far) {
-    const neap_batcher *batcher = report->workload->validation;
+int report_validation(struct report *report, const neap_score *so_far) {
+    const neap_batcher *batcher = report->workload->task->validation;
     end_lap(report, batcher);
     show_progress(report, batcher,
                   (struct progress){.activity = "validation",
@@ -174,7 +174,7 @@ static double median_step_ms(struct report *report) {
     return ((double)report->step_ms[(count - 1) / 2] + report->step_ms[count / 2]) / 2;
 }
 
-void report_end(struct report *report, const struct score *score, const char *saved) {
+void report_end(struct report *report, const neap_score *score, const char *saved) {
     const struct workload *workload = report->workload;
     int64_t peak = neap_peak_bytes(workload->ctx, NEAP_MEMORY_ARENA);
     int64_t working = neap_peak_bytes(workload->ctx, NEAP_MEMORY_WORKING);
@@ -188,11 +188,12 @@ void report_end(struct report *report, const struct score *score, const char *sa
             printf("{\"done\": true");
         printf(", \"steps\": %" PRId64 ", \"step_ms\": %.3f, \"parameters\": %" PRId64
                ", \"peak_bytes\": %" PRId64 ", \"working_bytes\": %" PRId64,
-               steps, median_step_ms(report), neap_parameter_count(workload->root), peak, working);
+               steps, median_step_ms(report), neap_parameter_count(workload->task->model), peak,
+               working);
         if (count_ranks(workload) > 1)
             printf(", \"ranks\": %d", count_ranks(workload));
-        if (workload->capture)
-            printf(", \"replays\": %" PRId64, neap_replayed_calls(workload->capture));
+        if (neap_run_capture(workload->run))
+            printf(", \"replays\": %" PRId64, neap_replayed_calls(neap_run_capture(workload->run)));
         if (score->count) {
             print_json_number("val_loss", loss);
             print_json_number("val_accuracy", accuracy);

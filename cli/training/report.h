@@ -23,7 +23,7 @@ int report_begin(struct report *report, const struct workload *workload, bool js
 
 /* Each call times the work since the one before it. */
 int report_step(struct report *report, double loss);
-int report_validation(struct report *report, const struct score *so_far);
+int report_validation(struct report *report, const neap_score *so_far);
 
 /* What happens between these two is no part of a step's time. */
 void report_stop_clock(struct report *report);
@@ -33,7 +33,7 @@ void report_start_clock(struct report *report);
 void report_pause(struct report *report);
 
 /* `score` has a count of 0 without an evaluation, and `saved` is a path or NULL. */
-void report_end(struct report *report, const struct score *score, const char *saved);
+void report_end(struct report *report, const neap_score *score, const char *saved);
 
 void report_free(struct report *report);
 

@@ -2,7 +2,6 @@
 #include "training/train.h"
 
 #include "output/output.h"
-#include "planning/forecast.h"
 #include "planning/plan.h"
 #include "planning/refusal.h"
 #include "training/checkpoint.h"
@@ -13,25 +12,19 @@
 #include "training/team.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <signal.h>
 
 enum { TRACED_STEPS = 3 }; /* as --help says */
 
-static int stop_diverged(struct report *report, const struct settings *settings,
-                         const char *cause) {
-    report_pause(report);
-    int64_t step = neap_batch_number(report->workload->training) + 1;
-    bool can_add_clipping = !settings->update_in_backward && settings->clip == 0;
-    return failure("training diverged at step %" PRId64 ": %s; try a lower --lr%s", step, cause,
-                   can_add_clipping ? ", a longer --warmup or --clip 1" : " or a longer --warmup");
-}
-
 static int stop_on_error(struct report *report, const struct settings *settings) {
     neap_ctx *ctx = report->workload->ctx;
     report_pause(report);
+    bool can_add_clipping = !settings->update_in_backward && settings->clip == 0;
     if (neap_error(ctx) == NEAP_ERROR_NOT_FINITE)
-        return stop_diverged(report, settings, neap_message(ctx));
+        return failure("training diverged at step %" PRId64 ": %s; try a lower --lr%s",
+                       neap_batch_number(report->workload->task->training) + 1, neap_message(ctx),
+                       can_add_clipping ? ", a longer --warmup or --clip 1"
+                                        : " or a longer --warmup");
     if (neap_error(ctx) == NEAP_ERROR_MEMORY)
         return failure("%s; try a smaller --batch or model, or --memory auto", neap_message(ctx));
     return failure("%s", neap_message(ctx));
@@ -43,10 +36,9 @@ static int save(struct report *report, const struct settings *settings, bool is_
     if (is_last)
         report_pause(report);
     report_stop_clock(report);
-    int status = save_run(report->workload, settings, is_last);
+    save_run(report->workload, settings, is_last);
     report_start_clock(report);
-    return status == 0 && neap_error(report->workload->ctx) ? stop_on_error(report, settings)
-                                                            : status;
+    return neap_error(report->workload->ctx) ? stop_on_error(report, settings) : 0;
 }
 
 /* Once for each batch, with the status of reporting it. A run that cannot report is still saved. */
@@ -62,14 +54,10 @@ static int look_for_signal(struct report *report, const struct settings *setting
 
 static int run_step(struct report *report, const struct settings *settings) {
     const struct workload *workload = report->workload;
-    neap_next_batch(workload->training);
-    double loss = train_and_profile(workload, settings, report->step_count);
+    train_and_profile(workload, settings, report->step_count);
     if (neap_error(workload->ctx))
         return stop_on_error(report, settings);
-    if (!isfinite(loss))
-        return stop_diverged(report, settings, "the loss is not finite");
-    if (neap_skipped_updates(workload->optim) > 0)
-        return stop_diverged(report, settings, "a gradient is not finite");
+    double loss = neap_last_loss(workload->optim);
     int64_t step = neap_step(workload->ctx);
     bool is_due =
         settings->save_every && step % settings->save_every == 0 && step < workload->steps;
@@ -96,27 +84,22 @@ static int stop_evaluating(struct report *report, const char *cause) {
     return failure("the evaluation failed: %s", cause);
 }
 
-static int evaluate(struct report *report, const struct settings *settings, struct score *total) {
+static int evaluate(struct report *report, const struct settings *settings, neap_score *total) {
     const struct workload *workload = report->workload;
     int status = 0;
-    while (status == 0 && !report->signal && neap_next_batch(workload->validation)) {
-        add_score(total, score_current(workload, settings));
-        if (neap_error(workload->ctx))
-            status = stop_evaluating(report, neap_message(workload->ctx));
-        else if (!isfinite(total->loss))
-            status = stop_evaluating(report, "the validation loss is not finite");
-        else
-            status = look_for_signal(report, settings, report_validation(report, total));
-    }
+    while (status == 0 && !report->signal && neap_next_score(workload->run, total))
+        status = look_for_signal(report, settings, report_validation(report, total));
+    if (status == 0 && neap_error(workload->ctx))
+        status = stop_evaluating(report, neap_message(workload->ctx));
     if (report->signal)
-        *total = (struct score){0};
+        *total = (neap_score){0};
     return status;
 }
 
 /* The steps are saved whatever becomes of the evaluation. That comes first only because the last
  * save merges GPT-2's adapters. */
 static int evaluate_and_save(struct report *report, const struct settings *settings,
-                             struct score *score) {
+                             neap_score *score) {
     int status = evaluate(report, settings, score);
     if (!settings->save || (status != 0 && report->step_count == 0))
         return status;
@@ -129,7 +112,7 @@ static int evaluate_and_save(struct report *report, const struct settings *setti
 
 static int run_workload(const struct workload *workload, const struct settings *settings) {
     struct report report;
-    struct score score = {0};
+    neap_score score = {0};
     if (settings->save)
         defer_interrupts();
     int status = report_begin(&report, workload, settings->json);
@@ -149,15 +132,6 @@ static int run_workload(const struct workload *workload, const struct settings *
     return status == 0 && report.signal ? signal_status(report.signal) : status;
 }
 
-/* One plan for the whole run spares each step a dry run of its own. */
-static void settle_plan(const struct workload *workload, const struct settings *settings) {
-    neap_plan_options options;
-    neap_plan_defaults(&options, sizeof options);
-    options.find_least = false;
-    options.keep = true;
-    plan_workload(workload, settings, &options);
-}
-
 int train(neap_ctx *ctx, const struct settings *settings, workload_builder *build, void *data) {
     struct recipe recipe = {build, data};
     if (settings->only_plans)
@@ -172,8 +146,8 @@ int train(neap_ctx *ctx, const struct settings *settings, workload_builder *buil
         status = set_up(ctx, settings, recipe, &workload);
     if (status != 0)
         return status;
-    if (settings->memory == MEMORY_AUTO)
-        settle_plan(&workload, settings);
+    if (settings->memory == MEMORY_AUTO) /* one plan spares each step a dry run of its own */
+        neap_plan_run(workload.run, .find_least = false, .keep = true);
     if (neap_error(ctx))
         return failure("%s", neap_message(ctx));
     if (settings->resume && resume_run(&workload, settings) != 0)

@@ -7,7 +7,7 @@
 
 NEAP_BEGIN_DECLARATIONS
 
-/* Only the library makes these, so fields may be added at the end. */
+/* Fields may be added at the end. A task reads only these three, so you may fill one in for it. */
 typedef struct neap_array {
     neap_dtype dtype;
     neap_shape shape;

@@ -253,3 +253,14 @@ TEST(symbols, mistakes_are_named) {
     EXPECT_REFUSED(neap_to_text(symbols, tokens, 0), INDEX, "token 8");
     EXPECT_REFUSED(neap_to_text(symbols, tokens, 1), SHAPE, "row 1");
 }
+
+TEST(text, bytes_of_unknown_origin_are_printed_as_text) {
+    static const char bytes[] = "\"a\\\n\r\0\x1B\xC3\xA9\xC3\xE2\x80\xA8";
+    char *printed = scratch(BUFSIZ);
+    FILE *stream = fmemopen(printed, BUFSIZ, "w");
+    neap_print_json_string(stream, bytes, sizeof bytes - 1);
+    neap_print_text(stream, bytes, sizeof bytes - 1);
+    (void)fclose(stream);
+    cr_expect_str_eq(printed, "\"\\\"a\\\\\\n\\u000d\\u0000\\u001b\u00E9\uFFFD\\u2028\""
+                              "\"a\\\n\uFFFD\uFFFD\u00E9\uFFFD\u2028");
+}

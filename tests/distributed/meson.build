@@ -20,7 +20,7 @@ if mpi.found() and mpirun.found()
     'witness', 'witness.c',
     objects: neap_command.extract_all_objects(recursive: true),
     link_args: '-Wl,--wrap=neap_close',
-    dependencies: [neap, jansson, utf8proc],
+    dependencies: [neap, utf8proc],
     kwargs: team_options,
   )
   team_needs += [mpi_plugin, own_mpi, witness]

@@ -34,6 +34,17 @@ TEST(example, custom_reversible_passes_its_checks_and_fits_the_curve) {
                  number_after(output, "step 1: loss ") / 20, "%s", output);
 }
 
+TEST(example, train_lm_goes_on_from_its_checkpoint_and_the_command_samples_the_same) {
+    const char *whole =
+        output_of(text("%s && mv lm.safetensors whole", example("train_lm text 4")));
+    output_of(example("train_lm text 2"));
+    const char *rest = output_of(example("train_lm text 4"));
+    cr_expect_str_eq(rest, strstr(whole, "step 3: "));
+    cr_expect(same_files("whole", "lm.safetensors"));
+    const char *sample = output_of("neap sample --model whole --prompt 'The ' --length 200");
+    cr_expect_str_eq(sample + strlen("The "), strchr(strstr(rest, "step 4: "), '\n') + 1);
+}
+
 /* From the upper moon, a half circle of radius 1 around (-0.5, -0.25). */
 static double distance_to_moon(double x, double y) {
     x += 0.5;

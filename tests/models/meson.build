@@ -1,1 +1,1 @@
-test_suites += {'decode': files('search.c')}
+test_suites += {'decode': files('search.c'), 'ready_made': files('ready_made.c')}

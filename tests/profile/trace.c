@@ -11,7 +11,7 @@ TEST(trace, names_stay_text) {
     cr_expect_eq(neap_trace_end(ctx), NEAP_OK);
     const char *trace = read_bytes(path_of("trace")).at;
     cr_expect(strstr(trace, "\"name\":\"sin\"") &&
-                  strstr(trace, "\"layer\":\"\\u0022\\u005c \u00E9\\ufffd\"}"),
+                  strstr(trace, "\"layer\":\"\\\"\\\\ \u00E9\uFFFD\"}"),
               "%s", trace);
 }
 

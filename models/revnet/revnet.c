@@ -1,13 +1,14 @@
 /* Builds the RevNet: three stages of couplings, each with twice the channels and half the sides of
  * the one before. Layers are named by their positions in a PyTorch Sequential, where each ReLU has
  * one. */
-#include "images/images.h"
+#include "models/model.h"
 
-#include "output/output.h"
-#include "training/sizes.h"
+#include "runtime/options.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
+
+DEFINE_OPTIONS(revnet, NEAP_REVNET_OPTIONS)
 
 enum { STAGES = 3, FIRST_CHANNELS = 32, LAST_CHANNELS = FIRST_CHANNELS << (STAGES - 1), SIDE = 3 };
 
@@ -18,19 +19,25 @@ static void add_branch(neap_layer *coupling, const char *name, int64_t channels,
         neap_convolution(branch, i == 0 ? "2" : "5", channels, channels, NEAP_SHAPE(SIDE, SIDE),
                          .padding = NEAP_SHAPE(1), .bias = false);
     }
-    if (dropout > 0)
+    if (dropout != 0)
         neap_dropout(branch, "6", dropout);
 }
 
-neap_layer *revnet_build(neap_ctx *ctx, const struct settings *settings) {
-    neap_layer *net = neap_series(neap_root(ctx), "net", .chunk_rows = settings->chunk_rows);
+neap_layer *neap_revnet_with(neap_layer *parent, const char *name,
+                             const neap_revnet_options *given) {
+    neap_ctx *ctx = layer_healthy_context(parent);
+    neap_revnet_options options;
+    if (!ctx || !read_revnet_options(ctx, given, &options) ||
+        !model_check_size(ctx, "a RevNet", ".depth", options.depth, 1, NEAP_MAX_DEPTH))
+        return NULL;
+    neap_layer *net = neap_series(parent, name, .chunk_rows = options.chunk_rows);
     neap_convolution(net, NULL, 1, FIRST_CHANNELS, NEAP_SHAPE(SIDE, SIDE),
                      .padding = NEAP_SHAPE(1));
     for (int64_t channels = FIRST_CHANNELS; channels <= LAST_CHANNELS; channels *= 2) {
-        for (int64_t i = 0; i < settings->depth && !neap_error(ctx); i++) {
+        for (int64_t i = 0; i < options.depth && is_healthy(ctx); i++) {
             neap_layer *coupling = neap_coupling(net, NULL, .split_axis = 1);
-            add_branch(coupling, "f", channels / 2, settings->dropout);
-            add_branch(coupling, "g", channels / 2, settings->dropout);
+            add_branch(coupling, "f", channels / 2, options.dropout);
+            add_branch(coupling, "g", channels / 2, options.dropout);
         }
         if (channels < LAST_CHANNELS) {
             neap_average_pool(net, NULL, NEAP_SHAPE(2, 2));
@@ -41,8 +48,8 @@ neap_layer *revnet_build(neap_ctx *ctx, const struct settings *settings) {
     neap_activation(net, NULL, neap_relu);
     neap_global_average_pool(net, NULL);
     neap_flatten(net, NULL);
-    neap_linear(net, NULL, LAST_CHANNELS, IMAGE_CLASSES);
-    return net;
+    neap_linear(net, NULL, LAST_CHANNELS, NEAP_REVNET_CLASSES);
+    return layer_finish(net);
 }
 
 static int64_t count_couplings(const neap_file *file) {
@@ -53,17 +60,21 @@ static int64_t count_couplings(const neap_file *file) {
     return count;
 }
 
-int revnet_settle_depth(neap_ctx *ctx, const char *path, struct settings *settings) {
-    if (!path)
-        return 0;
-    neap_file *file = neap_file_open(ctx, path);
-    if (!file)
-        return failure("%s", neap_message(ctx));
-    int64_t couplings = count_couplings(file), depth = (couplings + STAGES - 1) / STAGES;
-    neap_file_close(file);
-    if (depth < 1 || depth > MAX_DEPTH)
-        return failure("%s: has %" PRId64
-                       " couplings (by its *.f.0.weight), so it is no images model",
-                       path, couplings);
-    return adopt_size(settings, &settings->depth, depth, path, "depth", "its *.f.0.weight");
+static bool read_depth(const struct saved_model *saved, int64_t *depth) {
+    int64_t couplings = count_couplings(saved->file);
+    *depth = (couplings + STAGES - 1) / STAGES;
+    return (*depth >= 1 && *depth <= NEAP_MAX_DEPTH) ||
+           FAIL_FILE(saved,
+                     "has %" PRId64 " couplings (by its *.f.0.weight), so it is no images model",
+                     couplings);
+}
+
+neap_status neap_read_revnet_options(neap_ctx *ctx, const char *path,
+                                     neap_revnet_options *options) {
+    neap_revnet_options sizes = *NEAP_REVNET_OPTIONS();
+    struct saved_model saved = {ctx, path, "a RevNet", NULL};
+    if (saved_open(&saved, "neap_revnet_options", &sizes, options) &&
+        read_depth(&saved, &sizes.depth))
+        options_export(options, options->size, &sizes);
+    return saved_close(&saved);
 }

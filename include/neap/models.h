@@ -1,0 +1,227 @@
+/* Ready-made models, which the command trains too: a reversible transformer, GPT-2, a recurrent
+ * translator and a RevNet. Each has a task, which train.h runs.
+ *
+ *     neap_lm *lm = neap_build_lm(neap_root(ctx), .depth = 4);
+ *     const neap_task *task = neap_lm_task(lm, neap_read_text(ctx, "book.txt"), .batch = 16);
+ *
+ * The context owns what these calls return. They return NULL on failure, which every call takes. A
+ * task reads its data where it lies, so that must outlive it. Its training batches never end. */
+#ifndef NEAP_MODELS_H
+#define NEAP_MODELS_H
+
+#include "arrays.h"
+#include "text.h"
+#include "train.h"
+
+NEAP_BEGIN_DECLARATIONS
+
+#define NEAP_MAX_DEPTH 10000
+#define NEAP_MAX_WIDTH (1 << 20)
+#define NEAP_MAX_CONTEXT (1 << 24)
+#define NEAP_MAX_VOCABULARY (1 << 24)
+#define NEAP_MAX_SENTENCE 4096
+
+typedef struct neap_task_options {
+    size_t size;
+    int64_t batch;
+    int64_t held_out; /* the tokens, pairs or images at the end of the data that only validate */
+    int64_t context;  /* of a language model: the tokens that it sees, or 0 for all that it can */
+    bool shuffle;
+} neap_task_options;
+#define NEAP_TASK_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_task_options, .batch = 8, .shuffle = true, __VA_ARGS__)
+NEAP_API void neap_task_defaults(neap_task_options *options, size_t size);
+
+/* A language model: one from neap_build_lm, or GPT-2. */
+typedef struct neap_lm neap_lm;
+
+typedef struct neap_lm_options {
+    size_t size;
+    int64_t depth, width, heads, context;
+    int64_t vocabulary; /* 256 for bytes, or more */
+    int64_t chunk_rows; /* as for neap_reversible */
+    double dropout;
+} neap_lm_options;
+#define NEAP_LM_OPTIONS(...)                                                              \
+    NEAP_OPTIONS_(neap_lm_options, .depth = 12, .width = 256, .heads = 4, .context = 256, \
+                  .vocabulary = 256, __VA_ARGS__)
+NEAP_API void neap_lm_defaults(neap_lm_options *options, size_t size);
+
+/* neap_build_lm(module, options...) adds the layers of a reversible transformer to the module. */
+#define neap_build_lm(...) NEAP_CALL1_(neap_build_lm_with, NEAP_LM_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_lm *neap_build_lm_with(neap_layer *module, const neap_lm_options *options);
+
+/* Sets the sizes to those of a saved lm. The heads become 0 if the file does not record them. */
+NEAP_API neap_status neap_read_lm_options(neap_ctx *ctx, const char *path,
+                                          neap_lm_options *options);
+
+/* Its parameters, without building it. */
+NEAP_API double neap_lm_parameter_count(const neap_lm_options *options);
+
+/* The mean cross-entropy of predicting `targets` from `tokens`, both integers [batch, steps],
+ * without all the logits in memory. `guesses`, unless NULL, gets the likeliest tokens. */
+NEAP_API neap_tensor neap_lm_loss(const neap_lm *lm, neap_tensor tokens, neap_tensor targets,
+                                  neap_tensor *guesses);
+
+/* neap_lm_task(lm, tokens, options...): predicting each next token of a vector of integers. */
+#define neap_lm_task(...) NEAP_CALL2_(neap_lm_task_with, NEAP_TASK_OPTIONS, __VA_ARGS__, )
+NEAP_API const neap_task *neap_lm_task_with(neap_lm *lm, const neap_array *tokens,
+                                            const neap_task_options *options);
+
+/* Hears of each byte as it is drawn, and returns false to stop. */
+typedef bool neap_byte_listener(char byte, void *user);
+
+typedef struct neap_sample_options {
+    size_t size;
+    int64_t length;     /* the bytes to add */
+    int64_t slide;      /* the bytes to forget whenever the context is full; more is faster */
+    int64_t top_k;      /* draws from only this many of the likeliest; 0 for all */
+    double temperature; /* 0 always takes the likeliest */
+    uint64_t seed;
+    neap_byte_listener *listener;
+    void *user;
+} neap_sample_options;
+#define NEAP_SAMPLE_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_sample_options, .length = 256, .slide = 1, .temperature = 0.8, __VA_ARGS__)
+NEAP_API void neap_sample_defaults(neap_sample_options *options, size_t size);
+
+/* neap_sample(lm, prompt, options...) gives the bytes that an lm over bytes adds to the prompt, and
+ * a zero after them. They are valid until its next sample. "" on failure. */
+#define neap_sample(...) NEAP_CALL2_(neap_sample_with, NEAP_SAMPLE_OPTIONS, __VA_ARGS__, )
+NEAP_API const char *neap_sample_with(neap_lm *lm, const char *prompt,
+                                      const neap_sample_options *options);
+
+#define NEAP_GPT2_CONFIG "config.json"
+#define NEAP_GPT2_WEIGHTS "model.safetensors"
+
+/* A Hugging Face folder of GPT-2. Only the library makes these, so fields may be added. */
+typedef struct neap_gpt2_folder {
+    int64_t depth, width, heads, context, vocabulary;
+    const char *const *companions; /* the names of its tokenizer's files and the like, then NULL */
+} neap_gpt2_folder;
+
+/* Reads the config. `weights` is a file to load in place of the folder's own, such as a checkpoint,
+ * or NULL. Models in other contexts may be built from the result, as long as it outlives them. */
+NEAP_API const neap_gpt2_folder *neap_open_gpt2(neap_ctx *ctx, const char *folder,
+                                                const char *weights);
+
+typedef struct neap_gpt2_options {
+    size_t size;
+    int64_t depth;      /* 0 for the folder's */
+    int64_t chunk_rows; /* as for neap_mark_block */
+    double dropout;
+    bool draw_weights; /* false leaves zeros, which saves time if all are then loaded */
+} neap_gpt2_options;
+#define NEAP_GPT2_OPTIONS(...) NEAP_OPTIONS_(neap_gpt2_options, .draw_weights = true, __VA_ARGS__)
+NEAP_API void neap_gpt2_defaults(neap_gpt2_options *options, size_t size);
+
+/* neap_build_gpt2(module, folder, options...) adds its layers, with transformers' names. */
+#define neap_build_gpt2(...) NEAP_CALL2_(neap_build_gpt2_with, NEAP_GPT2_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_lm *neap_build_gpt2_with(neap_layer *module, const neap_gpt2_folder *folder,
+                                       const neap_gpt2_options *options);
+
+/* neap_load_gpt2(lm, options...) is neap_load from the folder that the model was built from. */
+#define neap_load_gpt2(...) NEAP_CALL1_(neap_load_gpt2_with, NEAP_LOAD_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_status neap_load_gpt2_with(neap_lm *lm, const neap_load_options *options);
+
+/* Merges any adapters, and writes a folder that transformers reads, with the companions. */
+NEAP_API neap_status neap_save_gpt2(neap_lm *lm, const char *folder);
+
+/* Makes that folder without the weights, unless it has a config: all that a checkpoint needs. */
+NEAP_API neap_status neap_make_gpt2_folder(neap_lm *lm, const char *folder);
+
+/* A translator over characters, whose encoder hands its state to a decoder. */
+typedef struct neap_seq2seq neap_seq2seq;
+
+/* What a translator knows of its sources or of its targets. */
+typedef struct neap_language {
+    const char *characters; /* those that have a symbol, in order */
+    int64_t symbol_count;
+    int64_t longest; /* sentence, in characters */
+} neap_language;
+
+/* With the characters that pad, start and end a sentence. All zeros on failure. */
+NEAP_API neap_language neap_source_language(neap_ctx *ctx, const neap_pairs *pairs);
+NEAP_API neap_language neap_target_language(neap_ctx *ctx, const neap_pairs *pairs);
+
+typedef struct neap_seq2seq_options {
+    size_t size;
+    neap_language source, target; /* both are needed */
+    int64_t depth, hidden;
+    double dropout;
+    bool gru; /* in place of an LSTM */
+} neap_seq2seq_options;
+#define NEAP_SEQ2SEQ_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_seq2seq_options, .depth = 1, .hidden = 256, __VA_ARGS__)
+NEAP_API void neap_seq2seq_defaults(neap_seq2seq_options *options, size_t size);
+
+/* neap_build_seq2seq(module, options...). The model reads an unknown character as a space. */
+#define neap_build_seq2seq(...) \
+    NEAP_CALL1_(neap_build_seq2seq_with, NEAP_SEQ2SEQ_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_seq2seq *neap_build_seq2seq_with(neap_layer *module,
+                                               const neap_seq2seq_options *options);
+
+/* Sets all but the dropout to that of a saved translator. A language's characters become NULL if
+ * the file does not record them. */
+NEAP_API neap_status neap_read_seq2seq_options(neap_ctx *ctx, const char *path,
+                                               neap_seq2seq_options *options);
+
+/* neap_seq2seq_task(model, pairs, options...): predicting each next character of the targets. */
+#define neap_seq2seq_task(...) NEAP_CALL2_(neap_seq2seq_task_with, NEAP_TASK_OPTIONS, __VA_ARGS__, )
+NEAP_API const neap_task *neap_seq2seq_task_with(neap_seq2seq *model, const neap_pairs *pairs,
+                                                 const neap_task_options *options);
+
+typedef struct neap_translate_options {
+    size_t size;
+    int64_t max_length; /* 0 for that of the longest target, and its end */
+    int64_t top_k;      /* these four are neap_decode's */
+    double temperature, length_penalty;
+    int beams;
+    uint64_t seed;
+    double *log_probability; /* these two get a result, unless NULL */
+    bool *is_cut_off;        /* at max_length, before the model came to an end */
+} neap_translate_options;
+#define NEAP_TRANSLATE_OPTIONS(...) NEAP_OPTIONS_(neap_translate_options, .beams = 1, __VA_ARGS__)
+NEAP_API void neap_translate_defaults(neap_translate_options *options, size_t size);
+
+/* neap_translate(model, text, options...) is valid until its next translation. "" on failure. */
+#define neap_translate(...) NEAP_CALL2_(neap_translate_with, NEAP_TRANSLATE_OPTIONS, __VA_ARGS__, )
+NEAP_API const char *neap_translate_with(neap_seq2seq *model, const char *text,
+                                         const neap_translate_options *options);
+
+#define NEAP_REVNET_CLASSES 10
+#define NEAP_REVNET_LEAST_SIDE 4
+
+typedef struct neap_revnet_options {
+    size_t size;
+    int64_t depth;      /* the couplings in each of its three stages */
+    int64_t chunk_rows; /* as for neap_series */
+    double dropout;
+} neap_revnet_options;
+#define NEAP_REVNET_OPTIONS(...) NEAP_OPTIONS_(neap_revnet_options, .depth = 3, __VA_ARGS__)
+NEAP_API void neap_revnet_defaults(neap_revnet_options *options, size_t size);
+
+/* neap_revnet(parent, name, options...) is a layer from grey images [batch, 1, height, width],
+ * between 0 and 1, to logits [batch, NEAP_REVNET_CLASSES]. */
+#define neap_revnet(...) NEAP_CALL2_(neap_revnet_with, NEAP_REVNET_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_revnet_with(neap_layer *parent, const char *name,
+                                      const neap_revnet_options *options);
+
+/* Sets the depth to that of a saved RevNet. */
+NEAP_API neap_status neap_read_revnet_options(neap_ctx *ctx, const char *path,
+                                              neap_revnet_options *options);
+
+/* Bytes [count, height, width] and their classes, bytes [count], as neap_read_idx gives MNIST's. */
+typedef struct neap_images {
+    const neap_array *pixels, *labels;
+} neap_images;
+
+/* neap_images_task(model, images, test, options...): classifying them, with any layer that takes
+ * what a RevNet does. It validates on `test`, or if that is NULL on what is held out. */
+#define neap_images_task(...) NEAP_CALL3_(neap_images_task_with, NEAP_TASK_OPTIONS, __VA_ARGS__, )
+NEAP_API const neap_task *neap_images_task_with(neap_layer *model, const neap_images *images,
+                                                const neap_images *test,
+                                                const neap_task_options *options);
+
+NEAP_END_DECLARATIONS
+#endif

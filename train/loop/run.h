@@ -1,0 +1,26 @@
+/* The inside of a run. */
+#ifndef NEAP_TRAIN_LOOP_RUN_H
+#define NEAP_TRAIN_LOOP_RUN_H
+
+#include "neap/train.h"
+#include "runtime/context.h"
+
+struct neap_run {
+    struct resource resource;
+    neap_ctx *ctx;
+    neap_task task;
+    neap_optim *optim;
+    neap_capture *capture;
+    neap_run_options options; /* `steps` is where it really ends, and `checkpoint` a copy */
+    neap_metadata *required;  /* the task's metadata, and then the fingerprint if there is one */
+    int64_t required_count;
+    char fingerprint[24];
+};
+
+/* An update from the current training batch, which returns the loss of all its parts and ranks. */
+double run_train_batch(neap_run *run);
+
+/* The score of the current validation batch, likewise. */
+neap_score run_score_batch(neap_run *run);
+
+#endif
