@@ -78,8 +78,8 @@ bool variable_collects(const struct node *variable) {
     const struct tape *tape = tape_of(variable->ctx);
     if (tape->probing)
         return state->probe != NULL;
-    /* One that was frozen for the first pass stays so for the recomputation, as on a stored tape.
-     */
+    /* One that was frozen for the first pass stays so for the recomputation, as on a stored
+     * tape. */
     return state->settings.is_trainable &&
            (variable->ctx->horizon == 0 || was_trainable(state, variable->ctx->horizon));
 }

@@ -1,5 +1,4 @@
 library_sources += files(
-  'dry/absent_gpu.c',
   'dry/dry.c',
   'host/cgroup.c',
   'host/host.c',

@@ -1,9 +1,16 @@
+# bench/run builds these by name, and scripts/test builds them all as `benchmarks`.
+benchmarks = []
+
 peak_openmp = dependency('openmp', required: false)
 if peak_openmp.found() and host_machine.cpu_family() in ['x86_64', 'aarch64']
   # Without optimisation the chains would live in memory, whatever the build's type.
-  executable('peak', 'programs/peak.c', dependencies: [peak_openmp, libm], override_options: ['optimization=3'])
+  benchmarks += executable(
+    'peak', 'programs/peak.c',
+    dependencies: [peak_openmp, libm], override_options: ['optimization=3'], build_by_default: false,
+  )
 endif
 
 foreach name : ['long_sequence', 'output_layer', 'tiny_ops']
-  executable(name, 'programs' / name + '.c', dependencies: [neap, libm])
+  benchmarks += executable(name, 'programs' / name + '.c', dependencies: neap, build_by_default: false)
 endforeach
+alias_target('benchmarks', benchmarks)

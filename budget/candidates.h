@@ -24,8 +24,8 @@ void candidates_apply(const struct candidates *candidates, neap_ctx *ctx, int le
 int candidates_first_fit(const struct candidates *candidates, const struct planned_work *work,
                          int64_t budget, neap_plan *plan);
 
-/* The smallest peak of any level. It need not be the last, since recomputation has its own costs.
- */
+/* The smallest peak of any level. It need not be the last, since recomputation has its own
+ * costs. */
 int64_t candidates_least_peak(const struct candidates *candidates, const struct planned_work *work);
 
 #endif

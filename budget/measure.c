@@ -2,7 +2,7 @@
 #include "budget/measure.h"
 
 #include "autodiff/node.h"
-#include "backends/dry/absent_gpu.h"
+#include "budget/absent_gpu.h"
 #include "budget/dry_run.h"
 #include "budget/survey.h"
 #include "layers/tree/tree.h"

@@ -1,4 +1,5 @@
 library_sources += files(
+  'absent_gpu.c',
   'batch.c',
   'candidates.c',
   'dry_run.c',

@@ -1,5 +1,5 @@
-/* A table of surveys, by the layers' numbers. It is the tree's chooser, and at times its listener.
- */
+/* A table of surveys, by the layers' numbers. It is the tree's chooser, and at times its
+ * listener. */
 #include "budget/survey.h"
 
 #include "backends/dry/dry.h"

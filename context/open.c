@@ -1,5 +1,5 @@
 /* Opens and closes contexts. This is the one place that knows every folder's part of one. */
-#include "backends/dry/absent_gpu.h"
+#include "budget/absent_gpu.h"
 #include "budget/dry_run.h"
 #include "distributed/status.h"
 #include "runtime/devices/devices.h"

@@ -20,8 +20,8 @@ struct columns {
     uint64_t ids, codes;
 };
 
-/* From the option, which may be NULL, and the first row. That is a header if the option has names.
- */
+/* From the option, which may be NULL, and the first row. That is a header if the option has
+ * names. */
 bool columns_choose(struct columns *columns, const char *option, const struct row *first);
 
 void columns_survey(struct columns *columns, const struct row *row);

@@ -1,5 +1,5 @@
-/* What an optimizer does in a team. A process that is alone has NULL, and each call does nothing.
- */
+/* What an optimizer does in a team. A process that is alone has NULL, and each call does
+ * nothing. */
 #ifndef NEAP_DISTRIBUTED_EXCHANGE_H
 #define NEAP_DISTRIBUTED_EXCHANGE_H
 

@@ -2,8 +2,8 @@
  * and the losses are those of one process, to rounding.
  *
  *     data_parallel
- *     mpirun -n 3 data_parallel
- */
+ *     mpirun -n 3
+ * data_parallel */
 #include <neap.h>
 
 #include <math.h>

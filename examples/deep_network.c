@@ -1,8 +1,8 @@
 /* Trains a network of 500 reversible blocks to tell ten noisy 28 x 28 patterns apart. Its
  * activations need no more memory than those of one block.
  *
- *     deep_network [STEPS]
- */
+ *     deep_network
+ * [STEPS] */
 #include <neap.h>
 
 #include <stdlib.h>

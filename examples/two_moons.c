@@ -1,8 +1,8 @@
 /* Trains a RealNVP flow to turn two moons into a standard normal, then runs it backwards on noise
  * and draws the samples, as a greyscale picture in the PGM format.
  *
- *     two_moons [PICTURE.pgm]
- */
+ *     two_moons
+ * [PICTURE.pgm] */
 #include <neap.h>
 
 #include <math.h>

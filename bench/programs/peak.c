@@ -2,8 +2,8 @@
  *
  * Measures the machine's f32 multiply-add peak, and prints a line of JSON for each trial, until it
  * is stopped. Every thread runs independent chains of x = x * a + b in the widest registers that
- * the processor has, or in those of AVX2, and touches no memory. OMP_NUM_THREADS sets the threads.
- */
+ * the processor has, or in those of AVX2, and touches no memory. OMP_NUM_THREADS sets the
+ * threads. */
 #include <math.h>
 #include <omp.h>
 #include <stdbool.h>

@@ -1,5 +1,5 @@
-/* What --save and --trace may replace. Each function that returns an int returns the exit status.
- */
+/* What --save and --trace may replace. Each function that returns an int returns the exit
+ * status. */
 #ifndef NEAP_CLI_TRAINING_OUTPUTS_H
 #define NEAP_CLI_TRAINING_OUTPUTS_H
 
@@ -7,8 +7,8 @@
 
 #include <neap.h>
 
-/* Refuses a file that holds anything, unless it is the run being resumed or --overwrite is given.
- */
+/* Refuses a file that holds anything, unless it is the run being resumed or --overwrite is
+ * given. */
 int check_replaceable(const struct settings *settings, const char *option, const char *path);
 
 /* Refuses a --save that another run is going to write, and otherwise marks it as this one's. */

@@ -17,14 +17,14 @@ static inline bool is_first_rank(const struct settings *settings) {
 /* Gives the settings their team, and leaves rank 0 alone with the options that only report. */
 void settle_rank(struct settings *settings, neap_team *team);
 
-/* Refuses data, or an option that shapes the run, that is not rank 0's. A meeting. Returns the exit
- * status. */
+/* Refuses data, or an option that shapes the run, that is not rank 0's. Every rank must call it.
+ * Returns the exit status. */
 int check_same_run(neap_ctx *ctx, const struct settings *settings);
 
-/* The signal that stops the run, from each rank's own or 0. A meeting. */
+/* The signal that stops the run, from each rank's own or 0. Every rank must call it. */
 int signal_on_any_rank(neap_ctx *ctx, int own);
 
-/* The ranks' last meeting, from which rank 0's context gets any other's failure. */
+/* The ranks' last exchange of statuses, from which rank 0's context gets any other's failure. */
 void conclude_with_team(neap_ctx *ctx, int status);
 
 /* The same for a rank that has failed before it has a context. Returns `status`. */

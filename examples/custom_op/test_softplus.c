@@ -1,7 +1,7 @@
 /* Tests the op with Criterion. Spoil its derivative to see what a failure says.
  *
- *     cc -std=c11 softplus.c test_softplus.c -lneap -lcriterion -lm -o test_softplus
- */
+ *     cc -std=c11 softplus.c test_softplus.c -lneap -lcriterion -lm -o
+ * test_softplus */
 #include "softplus.h"
 
 #include <math.h>

@@ -3,8 +3,8 @@
  * As training goes on, the decoder is more often fed its own last guess in place of the truth, as
  * it will be when it translates (scheduled sampling; Bengio and others, 2015).
  *
- *     lstm_translator --data fra.txt
- */
+ *     lstm_translator --data
+ * fra.txt */
 #include "corpus.h"
 
 enum { BEAMS = 4 };

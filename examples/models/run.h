@@ -1,8 +1,8 @@
 /* What the larger examples share: their command line, the training step's report, and the end of a
  * run. Build one with this file's source:
  *
- *     cc -std=c11 unet.c run.c -lneap -lm -o unet
- */
+ *     cc -std=c11 unet.c run.c -lneap -lm -o
+ * unet */
 #ifndef RUN_H
 #define RUN_H
 

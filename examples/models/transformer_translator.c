@@ -3,8 +3,8 @@
  * of every decoder block, and neither stack keeps activations, so a training step's working memory
  * does not grow with --depth. Beam search then translates with a key-value cache.
  *
- *     transformer_translator --data fra.txt
- */
+ *     transformer_translator --data
+ * fra.txt */
 #include "corpus.h"
 
 enum { HEADS = 4, HEAD_GROUPS = 2, MLP_EXPANSION = 3, BEAMS = 4 };

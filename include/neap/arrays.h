@@ -7,7 +7,8 @@
 
 NEAP_BEGIN_DECLARATIONS
 
-/* Fields may be added at the end. A task reads only these three, so you may fill one in for it. */
+/* A task reads only these three fields, and so takes an array that you have filled in too.
+ * Otherwise only the library makes these, so fields may be added at the end. */
 typedef struct neap_array {
     neap_dtype dtype;
     neap_shape shape;

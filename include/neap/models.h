@@ -94,7 +94,8 @@ NEAP_API const char *neap_sample_with(neap_lm *lm, const char *prompt,
 #define NEAP_GPT2_CONFIG "config.json"
 #define NEAP_GPT2_WEIGHTS "model.safetensors"
 
-/* A Hugging Face folder of GPT-2. Only the library makes these, so fields may be added. */
+/* A Hugging Face folder of GPT-2. Only the library makes these, so fields may be added at the end.
+ */
 typedef struct neap_gpt2_folder {
     int64_t depth, width, heads, context, vocabulary;
     const char *const *companions; /* the names of its tokenizer's files and the like, then NULL */

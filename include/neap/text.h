@@ -88,8 +88,8 @@ NEAP_API uint32_t neap_first_unknown(const neap_symbols *symbols, const char *te
 NEAP_API int64_t neap_text_length(const char *text);
 
 /* Print bytes of unknown origin, such as a sample. What is not UTF-8 becomes U+FFFD. So do, in the
- * first, the characters that would command a terminal. The second adds JSON's quotes and escapes.
- */
+ * first, the characters that would command a terminal. The second adds JSON's quotes and
+ * escapes. */
 NEAP_API void neap_print_text(FILE *stream, const char *bytes, size_t count);
 NEAP_API void neap_print_json_string(FILE *stream, const char *bytes, size_t count);
 

@@ -66,8 +66,8 @@ NEAP_API void neap_run_defaults(neap_run_options *options, size_t size);
 
 /* neap_run_open(task, optim, options...) resumes the checkpoint, or fails now if it could not be
  * saved. A file there that is no checkpoint of this run is an error, and is left alone. With NULL
- * for `optim` the run only evaluates. The context owns it. NULL on failure, which every call takes.
- */
+ * for `optim` the run only evaluates. The context owns it. NULL on failure, which every call
+ * takes. */
 #define neap_run_open(...) NEAP_CALL2_(neap_run_open_with, NEAP_RUN_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_run *neap_run_open_with(const neap_task *task, neap_optim *optim,
                                       const neap_run_options *options);

@@ -172,8 +172,7 @@ static bool compare_checksum(struct reader *reader, int64_t file_bytes, const ch
                      found.text, saved);
 }
 
-/* A file has both keys or neither, so that damage to one cannot switch the check off. A dry run
- * reads no values. */
+/* A file has both keys or neither, so that damage to one cannot switch the check off. */
 static bool check_checksum(struct reader *reader, int64_t file_bytes) {
     const struct header *header = &reader->header;
     const char *saved = header_note(header, "", CHECKSUM_KEY);

@@ -154,8 +154,8 @@ static neap_tensor final_state(const struct run *run, int part) {
                         state_shape(self, run->batch));
 }
 
-/* A recomputed block is about to run backward, so one segment is better kept than recomputed again.
- */
+/* A recomputed block is about to run backward, so one segment is better kept than recomputed
+ * again. */
 static bool should_recompute(const struct run *run) {
     const struct recurrent *self = run->layer->data;
     neap_policy policy = layer_policy(run->layer);

@@ -1,7 +1,7 @@
 /* Stateless calls. Layers and callbacks hold handles to their weights, so the handles stay and what
  * lies behind them is exchanged for stand-ins. The call is one node of the tape, which exchanges
- * them again around its derivative, so that blocks recompute with the weights that they first saw.
- */
+ * them again around its derivative, so that blocks recompute with the weights that they first
+ * saw. */
 #include "neap/stateless.h"
 
 #include "autodiff/backward.h"

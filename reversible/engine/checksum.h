@@ -14,8 +14,8 @@ struct block_checksum {
     double tolerance;
 };
 
-/* `checksums` is zeroed int32 [.., 2], of which the checksum takes one row if the tolerance is 0.
- */
+/* `checksums` is zeroed int32 [.., 2], of which the checksum takes one row if the tolerance is
+ * 0. */
 struct block_checksum checksum_open(const struct tensor *checksums, int64_t row, double tolerance,
                                     int tensor_count);
 void checksum_close(struct block_checksum *checksum);

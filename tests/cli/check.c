@@ -1,5 +1,5 @@
-/* neap check and neap_check_device, on the test device. The emulator's planted faults make it fail.
- */
+/* neap check and neap_check_device, on the test device. The emulator's planted faults make it
+ * fail. */
 #include "tests/support/run.h"
 
 #include <stdlib.h>

@@ -18,7 +18,7 @@ static void expect_same_weights(void) {
 
 static void expect_to_follow_one_process(const char *options) {
     const char *alone = output_of(text("neap %s", options));
-    const char *together = output_of(text(MPIRUN "-n 2" WITNESS "%s", options));
+    const char *together = output_of(text(MPIRUN "-n 2" RANK_WEIGHTS "%s", options));
     cr_expect_eq(field(together, "loss").count, 20, "%s", together);
     expect_same_weights();
     EXPECT_SAME_BITS(field(together, "ranks"), LIST(2));
@@ -53,7 +53,7 @@ TEST(mpirun, two_ranks_on_images_are_two_micro_batches) {
     write_idx("train-labels-idx1-ubyte", NEAP_SHAPE(COUNT), labels);
 #define IMAGES \
     "train images --data . --depth 1 --batch 7 --steps 2 --val-fraction 0 --threads 1 --json"
-    struct values losses = field(output_of(MPIRUN "-n 2" WITNESS IMAGES), "loss");
+    struct values losses = field(output_of(MPIRUN "-n 2" RANK_WEIGHTS IMAGES), "loss");
     expect_same_weights();
     cr_expect_eq(losses.count, 2);
     expect_close(HERE, losses, field(output_of("neap " IMAGES " --accumulate 2"), "loss"), 0, 1e-4);

@@ -6,7 +6,7 @@
 
 #define MPIRUN "\"$TEST_LAUNCH\" "
 #define NEAP " \"$0\" "
-#define WITNESS " \"$TEST_WITNESS\" " /* the command, but see witness.c */
+#define RANK_WEIGHTS " \"$TEST_RANK_WEIGHTS\" " /* the command, but see rank_weights.c */
 #define RANKS " \"$TEST_RANKS\" "
 
 /* Skips the test in a build without MPI. */

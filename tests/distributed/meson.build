@@ -16,19 +16,19 @@ team_environment = {
 mpirun = find_program('mpirun', 'mpiexec', required: false)
 if mpi.found() and mpirun.found()
   own_mpi = executable('own_mpi', 'own_mpi.c', dependencies: [neap, mpi], kwargs: team_options)
-  witness = executable(
-    'witness', 'witness.c',
+  rank_weights = executable(
+    'rank_weights', 'rank_weights.c',
     objects: neap_command.extract_all_objects(recursive: true),
     link_args: '-Wl,--wrap=neap_close',
     dependencies: [neap, utf8proc],
     kwargs: team_options,
   )
-  team_needs += [mpi_plugin, own_mpi, witness]
+  team_needs += [mpi_plugin, own_mpi, rank_weights]
   team_environment += {
     'TEST_LAUNCH': meson.current_source_dir() / 'launch',
     'TEST_MPIRUN': mpirun.full_path(),
     'TEST_OWN_MPI': own_mpi.full_path(),
-    'TEST_WITNESS': witness.full_path(),
+    'TEST_RANK_WEIGHTS': rank_weights.full_path(),
   }
 endif
 

@@ -1,8 +1,3 @@
-example_programs = []
-foreach name, example : examples
-  example_programs += example
-endforeach
-
 foreach name : ['examples', 'models']
   program = executable(
     'test_' + name,

@@ -7,8 +7,8 @@ static void scale_and_bend(neap_layer *self, const neap_tensor *in, neap_tensor 
     out[0] = neap_leaky_relu(in[0], 0.5);
 }
 
-/* Without norms or biases, so that it keeps the scale of its input. Channel 0 mixes with no other.
- */
+/* Without norms or biases, so that it keeps the scale of its input. Channel 0 mixes with no
+ * other. */
 static neap_layer *build(neap_ctx *ctx, neap_dtype dtype) {
     neap_layer *stack = neap_reversible(neap_root(ctx), "body"), *block = NULL;
     for (int i = 0; i < 2 * COUPLINGS; i++) {

@@ -18,8 +18,8 @@ VECTOR_INLINE wide_words round_to_integers(doubles x) {
 #endif
 }
 
-/* The constants put the high word, biased by 2^31, in the fraction of 2^84, and the low in 2^52's.
- */
+/* The constants put the high word, biased by 2^31, in the fraction of 2^84, and the low in
+ * 2^52's. */
 VECTOR_INLINE doubles from_integers(wide_words x) {
 #if X86_LANES == 16
     return _mm512_cvtepi64_pd((__m512i)x);

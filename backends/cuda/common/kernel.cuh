@@ -106,8 +106,8 @@ DEVICE_INLINE pack<T> load(const void *array, int64_t offset, int size, T filler
     return values;
 }
 
-/* Through an intrinsic, because nvcc splits a plain assignment to share code with the other path.
- */
+/* Through an intrinsic, because nvcc splits a plain assignment to share code with the other
+ * path. */
 template <typename T> DEVICE_INLINE void store_aligned(T *first, const pack<T> &values) {
     using word = std::conditional_t<sizeof(T) < 4, unsigned, uint4>;
     word words[sizeof values / sizeof(word)];

@@ -6,8 +6,8 @@
  *     identity()                      the partial of no elements
  *     read(offset, position, column)  the partial of one element
  *     operator()(a, b)                combines two partials
- *     write(column, partial)          stores a result; columns count through [outer, inner]
- */
+ *     write(column, partial)          stores a result; columns count through [outer,
+ * inner] */
 #ifndef NEAP_BACKENDS_CUDA_COMMON_REDUCTION_CUH
 #define NEAP_BACKENDS_CUDA_COMMON_REDUCTION_CUH
 

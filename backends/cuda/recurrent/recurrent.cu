@@ -191,8 +191,8 @@ size_t reserve_for(const recurrent_args &args, const dnn_recurrence &plan) {
     return layout.bytes;
 }
 
-/* Planning is a cache that asks the library, and what goes wrong here stops the run that follows.
- */
+/* Planning is a cache that asks the library, and what goes wrong here stops the run that
+ * follows. */
 dnn_choice<dnn_recurrence> choose(const gpu *base, const recurrent_args &args) {
     auto *self = const_cast<gpu *>(base);
     if (args.mask) /* reading them there would stall the GPU and break a graph */

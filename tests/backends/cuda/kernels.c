@@ -144,8 +144,8 @@ TEST(kernels, bits_do_not_depend_on_alignment) {
     }
 }
 
-/* The runs start and end at, before and after the edges of the stretches that they are summed in.
- */
+/* The runs start and end at, before and after the edges of the stretches that they are summed
+ * in. */
 TEST(kernels, an_embedding_gradient_counts_runs_of_any_length) {
     const int runs[] = {64, 1, 63, 128, 0, 65, 700, 3};
     struct values indices = new_values(1024);

@@ -1,6 +1,6 @@
 /* Stands in for cuBLASLt's products. Its one algorithm is as demanding as the caller allows: it
- * needs all the alignment that was promised, and scribbles on all the workspace that was offered.
- */
+ * needs all the alignment that was promised, and scribbles on all the workspace that was
+ * offered. */
 #include "tests/emulator/libraries/cublas.h"
 
 #include "tests/emulator/libraries/summation.h"

@@ -1,6 +1,6 @@
 /* How the stand-ins add up products. Like the real libraries they work in the result's own type, in
- * an order that depends on the problem's shape, so a tolerance that passes here has met rounding.
- */
+ * an order that depends on the problem's shape, so a tolerance that passes here has met
+ * rounding. */
 #ifndef NEAP_TESTS_EMULATOR_SUMMATION_H
 #define NEAP_TESTS_EMULATOR_SUMMATION_H
 

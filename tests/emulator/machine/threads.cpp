@@ -62,8 +62,8 @@ stop common_stop(unsigned first, unsigned count) {
     return leader.at;
 }
 
-/* If a warp's first lane ends without ever waiting, so must the others, which then need no fibers.
- */
+/* If a warp's first lane ends without ever waiting, so must the others, which then need no
+ * fibers. */
 void advance_lanes(unsigned first, unsigned lanes) {
     const thread &leader = threads[first + in_order(0, lanes)];
     bool is_fresh = leader.at == stop::finished;

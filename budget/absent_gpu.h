@@ -1,6 +1,6 @@
 /* The sizes of a GPU that is not there, for plans. */
-#ifndef NEAP_BACKENDS_DRY_ABSENT_GPU_H
-#define NEAP_BACKENDS_DRY_ABSENT_GPU_H
+#ifndef NEAP_BUDGET_ABSENT_GPU_H
+#define NEAP_BUDGET_ABSENT_GPU_H
 
 #include "backends/backend.h"
 

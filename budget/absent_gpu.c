@@ -1,6 +1,6 @@
 /* A GPU that cannot be asked. Its scratch is what the kernels' rows state, for the most demanding
  * GPU. Scratch is freed before anything else is placed, so more of it can only raise the peak. */
-#include "backends/dry/absent_gpu.h"
+#include "budget/absent_gpu.h"
 
 #include <stdio.h>
 #include <stdlib.h>
