@@ -1,6 +1,7 @@
 /* The parts that the ready-made models share. */
 #include "models/model.h"
 
+#include "layers/tree/tree.h"
 #include "runtime/options.h"
 
 #include <inttypes.h>
@@ -65,7 +66,7 @@ bool model_check_size(neap_ctx *ctx, const char *model, const char *option, int6
 
 bool model_finish(neap_layer *module, int earlier) {
     while (!is_healthy(module->ctx) && module->child_count > earlier)
-        layer_finish(module->children[module->child_count - 1]);
+        layer_discard(module->children[module->child_count - 1]);
     return is_healthy(module->ctx);
 }
 

@@ -54,7 +54,8 @@ static void store_flag(neap_ctx *ctx, void *data) {
 }
 
 void set_flag(neap_ctx *ctx, bool *flag, bool value) {
-    struct flag_setting setting = {flag, value};
+    struct flag_setting setting = {.value = value};
+    setting.flag = flag;
     RUN_EFFECT(ctx, store_flag, setting);
 }
 

@@ -160,7 +160,9 @@ static struct tensor *weigh(neap_optim *optim, const struct part *part) {
                                      ? finish_batch(optim, part, each ? (int)each->count : 0)
                                      : places(trainer_of(optim)->sums, ESTIMATE, 1);
     const struct tensor *share = over(places(each, 0, 1), total);
-    return share ? tensor_reshape(tensor_cast(share, part->loss->dtype), part->loss->shape) : NULL;
+    return share && part->loss
+               ? tensor_reshape(tensor_cast(share, part->loss->dtype), part->loss->shape)
+               : NULL;
 }
 
 struct tensor *weigh_part(neap_optim *optim, const struct part *part) {

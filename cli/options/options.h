@@ -29,6 +29,7 @@ struct resumed {
     char *path, *texts[MAX_OPTIONS]; /* copies that the settings point to, or NULL */
 };
 
+/* NOLINTNEXTLINE(*.Padding): there is one of these, and its order is that of help */
 struct settings {
     /* A field for each option, under the headings of help. One that is not given and has no default
      * is zero. */

@@ -170,6 +170,7 @@ static void write_file(struct output *output, enum link_rule rule) {
     else if (is_healthy(header->ctx))
         replacement_overwrite(&file, CHECKSUM_OFFSET, digits.text, CHECKSUM_DIGITS);
     replacement_finish(&file);
+    output->file = NULL;
 }
 
 static bool measure_text(const void *text, size_t length, void *output) {

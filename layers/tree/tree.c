@@ -221,6 +221,17 @@ void layer_retire(neap_layer *layer) {
     tree_of(layer->ctx)->retired = layer;
 }
 
+static void drop_members(neap_layer *layer, void *user) {
+    members_free(layer);
+    layer->members = NULL;
+    layer->member_count = 0;
+}
+
+void layer_discard(neap_layer *layer) {
+    layer_walk(layer, drop_members, NULL);
+    layer_retire(layer);
+}
+
 neap_layer *neap_module(neap_layer *parent, const char *name) {
     return layer_new(parent, name, &module_type);
 }

@@ -44,6 +44,9 @@ bool layer_is_within(const neap_layer *layer, const neap_layer *top);
  * may still point to its weights and its path. */
 void layer_retire(neap_layer *layer);
 
+/* The same for a model that failed to build, whose weights it also frees. */
+void layer_discard(neap_layer *layer);
+
 /* Fails unless a new child or member of the layer may have that name. */
 bool layer_check_name(const neap_layer *layer, const char *name);
 

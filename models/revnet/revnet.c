@@ -30,6 +30,7 @@ neap_layer *neap_revnet_with(neap_layer *parent, const char *name,
     if (!ctx || !read_revnet_options(ctx, given, &options) ||
         !model_check_size(ctx, "a RevNet", ".depth", options.depth, 1, NEAP_MAX_DEPTH))
         return NULL;
+    int earlier = parent->child_count;
     neap_layer *net = neap_series(parent, name, .chunk_rows = options.chunk_rows);
     neap_convolution(net, NULL, 1, FIRST_CHANNELS, NEAP_SHAPE(SIDE, SIDE),
                      .padding = NEAP_SHAPE(1));
@@ -49,7 +50,7 @@ neap_layer *neap_revnet_with(neap_layer *parent, const char *name,
     neap_global_average_pool(net, NULL);
     neap_flatten(net, NULL);
     neap_linear(net, NULL, LAST_CHANNELS, NEAP_REVNET_CLASSES);
-    return layer_finish(net);
+    return model_finish(parent, earlier) ? net : NULL;
 }
 
 static int64_t count_couplings(const neap_file *file) {

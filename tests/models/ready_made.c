@@ -113,7 +113,7 @@ TEST(ready_made, a_task_of_images_scores_those_that_are_held_out) {
                           &(neap_array){NEAP_U8, NEAP_SHAPE(COUNT), labels}};
     neap_layer *net = neap_sequential(neap_root(ctx), "net");
     neap_flatten(net, NULL);
-    neap_linear(net, NULL, SIDE * SIDE, NEAP_REVNET_CLASSES);
+    neap_linear(net, NULL, (int64_t)SIDE * SIDE, NEAP_REVNET_CLASSES);
     neap_score score = train_and_save(neap_images_task(net, &images, NULL, .held_out = 2), 20, 0.1);
     cr_expect(score.count == 2 && score.correct == 1);
     EXPECT_REFUSED(neap_images_task(net, &images, &images, .held_out = 1), ARGUMENT, "not on both");
