@@ -25,4 +25,4 @@ installation.set_quoted('INSTALLED_LIBRARY_FOLDER', get_option('prefix') / get_o
 configure_file(output: 'installation.h', configuration: installation)
 
 # It is compiled in, so programs do not link it.
-cc.has_header('xxhash.h', required: true)
+library_dependencies += dependency('libxxhash').partial_dependency(compile_args: true)

@@ -110,10 +110,12 @@ endforeach
 
 # As on the CPU, a multiply and an add are fused only where a kernel asks for it.
 nvcc_compile_args = [
-  '-O2', '--fmad=false', '-DNDEBUG', '--generate-line-info', '-Xptxas=--warn-on-spills',
+  '-O2', '--fmad=false', '-DNDEBUG', '--generate-line-info',
   '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wno-unused-parameter,-Wno-unknown-pragmas',
   '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include',
 ]
+# Not for 120, where CUB's own sort spills.
+nvcc_compile_args += '120' in architectures ? [] : ['-Xptxas=--warn-on-spills']
 
 cudnn_library = ''
 cudnn_roots = get_option('cudnn_folder') != '' ? [get_option('cudnn_folder')] : [toolkit, '/usr']

@@ -79,7 +79,7 @@ KERNEL begin_kernel(IN_PLACE adafactor_args args, findings *found) {
     args.settings.tally->applied++;
 }
 
-template <typename T> ROOMY_KERNEL move_kernel(IN_PLACE adafactor_rule<T> rule) {
+template <typename T> KERNEL move_kernel(IN_PLACE adafactor_rule<T> rule) {
     if (!may_update(&rule.args.settings))
         return;
     const findings &found = *rule.found;
