@@ -5,6 +5,7 @@
 #include "neap/sparse.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/formats.h"
 #include "tensor/sparse.h"
 
 #include <stdlib.h>
@@ -388,16 +389,29 @@ neap_tensor neap_variable(neap_tensor x) {
 
 /* Begins a call whose operand must be a variable. */
 static struct node *begin_on_variable(struct call *call, neap_tensor variable) {
-    const struct tensor *x = call_operand(call, variable);
+    const struct tensor *x = call_weight_operand(call, variable);
     return call_begin(call) && require_variable(x) ? node_of(x) : NULL;
 }
 
 void neap_set_trainable(neap_tensor variable, bool trainable) {
     struct call call = {.op = "set_trainable"};
     struct node *node = begin_on_variable(&call, variable);
-    if (node)
+    if (node && (!trainable || tensor_set_format(resolve(variable, call.op), NEAP_FORMAT_PLAIN)))
         variable_set_trainable(node, trainable);
     call_end_status(&call);
+}
+
+neap_status neap_set_format(neap_tensor x, neap_format format) {
+    struct call call = {.op = "set_format"};
+    struct tensor *tensor = call_sparse_operand(&call, x);
+    struct node *node = call_begin(&call) ? node_of(tensor) : NULL;
+    if (format && node && !is_variable(node))
+        fail_op(call.ctx, NEAP_ERROR_ARGUMENT,
+                "wants a variable, or a tensor that needs no gradient");
+    bool freezes = format && is_variable(node) && variable_reserve_switch(node);
+    if (is_healthy(call.ctx) && tensor_set_format(tensor, format) && freezes)
+        variable_set_trainable(node, false);
+    return call_end_status(&call);
 }
 
 neap_tensor neap_grad(neap_tensor variable) {

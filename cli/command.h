@@ -25,6 +25,7 @@ struct command {
 
 extern const struct command train_lm_command, train_images_command, sample_command, devices_command;
 extern const struct command plan_lm_command, plan_images_command, check_command;
+extern const struct command chat_command, tokenize_command, export_command;
 extern const struct command train_seq2seq_command, plan_seq2seq_command, translate_command;
 
 /* Ends with NULL. */

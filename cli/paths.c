@@ -42,3 +42,12 @@ bool is_same_file(const char *path, const char *other_path) {
     return path && other_path && stat(path, &a) == 0 && stat(other_path, &b) == 0 &&
            S_ISREG(a.st_mode) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
+
+bool starts_as(const char *path, const char *opening) {
+    FILE *file = is_regular_file(path) ? fopen(path, "rb") : NULL;
+    while (file && *opening && getc(file) == (unsigned char)*opening)
+        opening++;
+    if (file)
+        (void)fclose(file);
+    return *opening == '\0';
+}

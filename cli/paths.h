@@ -20,6 +20,9 @@ bool is_link(const char *path);
 bool is_folder(const char *path);
 bool is_regular_file(const char *path);
 
+/* Whether it is a regular file that starts with those bytes. */
+bool starts_as(const char *path, const char *opening);
+
 /* Whether both name one regular file. False for NULL. */
 bool is_same_file(const char *path, const char *other_path);
 

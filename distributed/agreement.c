@@ -7,6 +7,7 @@
 #include "layers/tree/tree.h"
 #include "runtime/hash.h"
 #include "tensor/call.h"
+#include "tensor/formats.h"
 
 #include <stdlib.h>
 
@@ -89,7 +90,9 @@ static uint64_t versions_of(const neap_optim *optim) {
 static void load_to_overwrite(struct all_reduce *reduction, const struct tensor *x) {
     if (!x || x->count == 0)
         return;
-    all_reduce_add(reduction, x);
+    struct tensor *bytes = is_encoded(x) ? encoded_bytes(x) : NULL;
+    all_reduce_add(reduction, bytes ? bytes : x);
+    tensor_release(bytes);
     x->buffer->version++;
 }
 

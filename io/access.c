@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -31,4 +32,53 @@ int open_regular_file(neap_ctx *ctx, const char *path, const char *wanted, int64
     if (descriptor >= 0)
         close(descriptor);
     return -1;
+}
+
+const char *name_of_input(const char *path) {
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
+int open_file_or_pipe(neap_ctx *ctx, const char *path, int64_t *bytes) {
+    const char *name = name_of_input(path);
+    int descriptor =
+        name != path ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    if (descriptor < 0 || fstat(descriptor, &status) != 0) {
+        fail_errno(ctx, name, "open");
+    } else if (S_ISDIR(status.st_mode)) {
+        fail_at(ctx, name, NEAP_ERROR_FILE, "is a directory, not a file: join its files with cat");
+    } else if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
+        fail_at(ctx, name, NEAP_ERROR_FILE, "is a terminal or a device, not a file or a pipe");
+    } else {
+        *bytes = S_ISREG(status.st_mode) ? status.st_size : *bytes;
+        return descriptor;
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    return -1;
+}
+
+struct file_path path_within(const char *folder, const char *name) {
+    struct file_path path;
+    size_t length = strlen(folder);
+    (void)snprintf(path.text, sizeof path.text, "%s%s%s", folder,
+                   length && folder[length - 1] == '/' ? "" : "/", name);
+    return path;
+}
+
+struct file_path folder_of(const char *path) {
+    struct file_path folder = {"."};
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        (void)snprintf(folder.text, sizeof folder.text, "%.*s", (int)(slash + 1 - path), path);
+    return folder;
+}
+
+bool path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool is_directory(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }

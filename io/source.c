@@ -135,6 +135,10 @@ void source_close(struct source *source) {
     free(source);
 }
 
+bool source_is_gzip(const struct source *source) {
+    return source->is_gzip;
+}
+
 int64_t source_read(struct source *source, void *to, int64_t bytes) {
     int64_t done = 0;
     while (done < bytes) {

@@ -14,6 +14,8 @@ struct source *source_of(neap_ctx *ctx, const char *path, int descriptor);
 
 void source_close(struct source *source);
 
+bool source_is_gzip(const struct source *source);
+
 /* Returns the bytes that were read, which are fewer than were asked for only at the end, or -1 on
  * failure. Gzip's checksum is verified by the read that finds the end. */
 int64_t source_read(struct source *source, void *to, int64_t bytes);

@@ -2,21 +2,12 @@
 #include "io/stored_type.h"
 
 #include "backends/kernels/math/element.h"
+#include "backends/kernels/math/formats.h"
 #include "runtime/context.h"
 
 #include <float.h>
 #include <math.h>
 #include <string.h>
-
-static float from_half(uint16_t bits) {
-    int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
-    float magnitude = (float)fraction * 0x1p-24F;
-    if (exponent == 0x1F)
-        magnitude = fraction ? NAN : INFINITY;
-    else if (exponent > 0)
-        magnitude = ldexpf((float)(fraction | 0x400), exponent - 25);
-    return bits >> 15 ? -magnitude : magnitude;
-}
 
 /* From the last element down, so that none is overwritten before it is read. */
 #define DEFINE_WIDEN(name, From, To, expression)                            \
@@ -29,8 +20,6 @@ static float from_half(uint16_t bits) {
         }                                                                   \
     }
 
-DEFINE_WIDEN(widen_f16, uint16_t, float, from_half(x))
-DEFINE_WIDEN(widen_bf16, uint16_t, uint32_t, (uint32_t)x << 16)
 DEFINE_WIDEN(widen_i8, uint8_t, int32_t, x < 0x80 ? x : x - 0x100)
 DEFINE_WIDEN(widen_i16, int16_t, int32_t, x)
 DEFINE_WIDEN(widen_u16, uint16_t, int32_t, x)
@@ -68,18 +57,16 @@ void convert_elements(void *elements, int64_t count, neap_dtype from, neap_dtype
 
 /* neap's own dtypes come first, each at its number. */
 static const struct stored_type stored_types[] = {
-    [NEAP_F32] = {"F32", 4, NEAP_F32, true, NULL, 0},
-    [NEAP_F64] = {"F64", 8, NEAP_F64, true, NULL, 0},
-    [NEAP_I32] = {"I32", 4, NEAP_I32, true, NULL, 0},
-    [NEAP_I64] = {"I64", 8, NEAP_I64, true, NULL, 0},
-    [NEAP_U8] = {"U8", 1, NEAP_U8, true, NULL, 0},
-    [NEAP_BOOL] = {"BOOL", 1, NEAP_BOOL, true, widen_bool, 0},
-    {"F16", 2, NEAP_F32, true, widen_f16, 0},
-    {"BF16", 2, NEAP_F32, true, widen_bf16, 0},
-    {"I8", 1, NEAP_I32, true, widen_i8, 0},
-    {"I16", 2, NEAP_I32, true, widen_i16, 0},
-    {"U16", 2, NEAP_I32, true, widen_u16, 0},
-    {"U32", 4, NEAP_I64, true, widen_u32, 0},
+    [NEAP_F32] = {"F32", 4, NEAP_F32, true, NULL, 0, 0},
+    [NEAP_F64] = {"F64", 8, NEAP_F64, true, NULL, 0, 0},
+    [NEAP_I32] = {"I32", 4, NEAP_I32, true, NULL, 0, 0},
+    [NEAP_I64] = {"I64", 8, NEAP_I64, true, NULL, 0, 0},
+    [NEAP_U8] = {"U8", 1, NEAP_U8, true, NULL, 0, 0},
+    [NEAP_BOOL] = {"BOOL", 1, NEAP_BOOL, true, widen_bool, 0, 0},
+    {"I8", 1, NEAP_I32, true, widen_i8, 0, 0},
+    {"I16", 2, NEAP_I32, true, widen_i16, 0, 0},
+    {"U16", 2, NEAP_I32, true, widen_u16, 0, 0},
+    {"U32", 4, NEAP_I64, true, widen_u32, 0, 0},
     {.name = "U64", .bytes = 8},
     {.name = "C64", .bytes = 8},
     {.name = "F8_E4M3", .bytes = 1},
@@ -92,7 +79,21 @@ static const struct stored_type stored_types[] = {
     {.name = "F4", .bits = 4},
 };
 
+/* Of these, safetensors has only the floats. */
+#define FORMAT_TYPE(NAME, ...)                                                                     \
+    [NEAP_FORMAT_##NAME] = {#NAME, NEAP_FORMAT_##NAME <= NEAP_FORMAT_BF16 ? 2 : 0, NEAP_F32, true, \
+                            .format = NEAP_FORMAT_##NAME},
+static const struct stored_type format_types[] = {FOR_EACH_FORMAT(FORMAT_TYPE)};
+#undef FORMAT_TYPE
+
+const struct stored_type *stored_type_in(neap_format format) {
+    return format ? &format_types[format] : stored_type_of(NEAP_F32);
+}
+
 const struct stored_type *stored_type_named(const char *name) {
+    for (int format = NEAP_FORMAT_F16; format <= NEAP_FORMAT_BF16; format++)
+        if (strcmp(format_types[format].name, name) == 0)
+            return &format_types[format];
     for (int i = 0; i < COUNT_OF(stored_types); i++)
         if (strcmp(stored_types[i].name, name) == 0)
             return &stored_types[i];

@@ -2,7 +2,7 @@
 #ifndef NEAP_IO_STORED_TYPE_H
 #define NEAP_IO_STORED_TYPE_H
 
-#include "neap/tensor.h"
+#include "neap/formats.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Files are little-endian, and are read and written without swapping bytes."
@@ -15,12 +15,15 @@ struct stored_type {
     bool is_readable; /* the others can only be listed, and have no dtype */
     /* Converts in place, in a buffer with room for the result. NULL if the bits are the same. */
     void (*widen)(void *elements, int64_t count);
-    int bits; /* in place of `bytes`, for a type that is packed more tightly */
+    int bits;           /* in place of `bytes`, for a type that is packed more tightly */
+    neap_format format; /* in which a weight can stay; the type then widens by that */
 };
 
 /* NULL for a name that the format does not have. */
 const struct stored_type *stored_type_named(const char *name);
 const struct stored_type *stored_type_of(neap_dtype dtype);
+
+const struct stored_type *stored_type_in(neap_format format);
 
 /* Floats may round. Integers must keep their values, so they only widen. */
 bool can_convert(neap_dtype from, neap_dtype to);

@@ -20,6 +20,10 @@ neap_tensor branch_call_after(const neap_layer *child, neap_tensor x);
 /* The options of a branch's linear layers, from its own. */
 #define BRANCH_LINEAR_OPTIONS(options)                                       \
     NEAP_OPTIONS_(neap_linear_options, .weight_init = (options).weight_init, \
-                  .bias_init = (options).bias_init, .bias = (options).bias)
+                  .bias_init = (options).bias_init, .bias = (options).bias,  \
+                  .transposed = (options).transposed)
+
+/* The name that the options give a child, or else the usual one. */
+#define CHILD_NAME(options, usual) ((options).names.usual ? (options).names.usual : #usual)
 
 #endif

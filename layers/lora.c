@@ -7,6 +7,7 @@
 #include "runtime/options.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/formats.h"
 #include "tensor/product.h"
 #include "tensor/view.h"
 
@@ -167,6 +168,9 @@ static void merge(neap_layer *layer, void *count) {
     if (!linear || !linear->adapter.up || !is_healthy(layer->ctx))
         return;
     struct adapter *adapter = &linear->adapter;
+    /* Rounding the sum would take a small adapter away again. */
+    if (!tensor_set_format(weight_of(layer), NEAP_FORMAT_PLAIN))
+        return;
     int scope = scope_open(layer->ctx, false);
     const struct tensor *down = weight_of(adapter->down);
     const struct tensor *up = tensor_scale(weight_of(adapter->up), adapter->scale);

@@ -1,6 +1,7 @@
 /* The layer norm and RMS norm layers. */
 #include "layers/tree/layer.h"
 #include "neap/nn.h"
+#include "neap/ops.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
 
@@ -9,7 +10,7 @@ DEFINE_OPTIONS(norm, NEAP_NORM_OPTIONS)
 struct norm {
     neap_tensor scale, shift;
     int64_t width;
-    double eps;
+    double eps, weight_offset;
     bool centered;
 };
 
@@ -22,10 +23,13 @@ static void forward(neap_layer *layer, const neap_tensor *inputs, int count, nea
         require_width(x, norm->width);
     call_end_status(&call);
 
+    neap_tensor scale = norm->scale;
+    if (norm->weight_offset != 0 && !neap_is_none(scale))
+        scale = neap_add_scalar(scale, norm->weight_offset);
     if (norm->centered)
-        outputs[0] = neap_apply_layer_norm(inputs[0], norm->scale, norm->shift, norm->eps);
+        outputs[0] = neap_apply_layer_norm(inputs[0], scale, norm->shift, norm->eps);
     else
-        outputs[0] = neap_apply_rms_norm(inputs[0], norm->scale, norm->eps);
+        outputs[0] = neap_apply_rms_norm(inputs[0], scale, norm->eps);
 }
 
 static const struct layer_type layer_norm_type = {
@@ -46,9 +50,13 @@ static neap_layer *build(const struct layer_type *type, neap_layer *parent, cons
     layer->signature.independent = NEAP_INDEPENDENT_ROWS;
 
     struct norm *norm = layer->data;
-    *norm = (struct norm){.width = width, .eps = options.eps, .centered = type == &layer_norm_type};
+    *norm = (struct norm){.width = width,
+                          .eps = options.eps,
+                          .weight_offset = options.weight_offset,
+                          .centered = type == &layer_norm_type};
     if (options.affine)
-        norm->scale = neap_parameter(layer, "weight", NEAP_SHAPE(width), NEAP_CONSTANT(1));
+        norm->scale = neap_parameter(layer, "weight", NEAP_SHAPE(width),
+                                     NEAP_CONSTANT(1 - options.weight_offset));
     if (options.affine && options.bias && norm->centered)
         norm->shift = neap_parameter(layer, "bias", NEAP_SHAPE(width), NEAP_CONSTANT(0));
     return layer_finish(layer);

@@ -3,6 +3,7 @@
 
 #include "runtime/context.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -91,6 +92,12 @@ void *host_allocate(neap_ctx *ctx, size_t count, size_t size) {
 
 char *host_duplicate(neap_ctx *ctx, const char *text) {
     return or_fail(ctx, strdup(text));
+}
+
+void host_trim(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 void *host_grow(neap_ctx *ctx, void *array, size_t count, size_t size) {

@@ -21,6 +21,9 @@ bool fail_op(neap_ctx *ctx, neap_status status, const char *format, ...)
 void *host_allocate(neap_ctx *ctx, size_t count, size_t size);
 char *host_duplicate(neap_ctx *ctx, const char *text);
 
+/* Gives the system the pages that many small blocks have left free, which the heap would keep. */
+void host_trim(void);
+
 /* Returns `array`, moved if need be, with room for one element more than `count`. On failure it
  * returns NULL and leaves the array as it was. The capacity is implied, so grow by one. */
 void *host_grow(neap_ctx *ctx, void *array, size_t count, size_t size);

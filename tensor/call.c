@@ -4,6 +4,7 @@
 #include "backends/kernels/math/element.h"
 #include "tensor/compute.h"
 #include "tensor/digest.h"
+#include "tensor/formats.h"
 #include "tensor/sparse.h"
 #include "tensor/stream.h"
 
@@ -34,10 +35,7 @@ static struct tensor *find_operand(struct call *call, neap_tensor handle) {
 }
 
 /* The copy ends with the call, also if it is made before the call has a scope. */
-static struct tensor *read_if_sparse(struct call *call, struct tensor *x) {
-    if (!is_sparse(x))
-        return x;
-    struct tensor *copy = sparse_to_dense(x);
+static struct tensor *keep_copy(struct call *call, struct tensor *copy) {
     if (copy && !call->scope) {
         tensor_adopt(copy)->older = call->dense_copies;
         call->dense_copies = copy;
@@ -45,12 +43,20 @@ static struct tensor *read_if_sparse(struct call *call, struct tensor *x) {
     return copy;
 }
 
+static struct tensor *read_if_sparse(struct call *call, struct tensor *x) {
+    return is_sparse(x) ? keep_copy(call, sparse_to_dense(x)) : x;
+}
+
+static struct tensor *read_if_encoded(struct call *call, struct tensor *x) {
+    return is_encoded(x) ? keep_copy(call, tensor_widen(x)) : x;
+}
+
 struct tensor *read_if_stream(struct tensor *x) {
     return is_stream(x) ? tensor_share_origin(stream_values(x), x) : x;
 }
 
 struct tensor *call_optional(struct call *call, neap_tensor handle) {
-    return read_if_stream(read_if_sparse(call, find_operand(call, handle)));
+    return read_if_stream(read_if_encoded(call, read_if_sparse(call, find_operand(call, handle))));
 }
 
 struct tensor *call_sparse_operand(struct call *call, neap_tensor handle) {
@@ -58,8 +64,16 @@ struct tensor *call_sparse_operand(struct call *call, neap_tensor handle) {
     return find_operand(call, handle);
 }
 
-struct tensor *call_stream_operand(struct call *call, neap_tensor handle) {
+struct tensor *call_view_operand(struct call *call, neap_tensor handle) {
     return read_if_sparse(call, call_sparse_operand(call, handle));
+}
+
+struct tensor *call_weight_operand(struct call *call, neap_tensor handle) {
+    return read_if_stream(call_view_operand(call, handle));
+}
+
+struct tensor *call_stream_operand(struct call *call, neap_tensor handle) {
+    return read_if_encoded(call, call_view_operand(call, handle));
 }
 
 struct tensor *call_operand(struct call *call, neap_tensor handle) {

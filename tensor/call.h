@@ -19,7 +19,7 @@ struct call {
     bool applies_weights; /* set by the ops through which a weight can be tied */
     bool lacks_operand;
     bool reads_gradient;         /* an operand is_from_gradient, and so the results are */
-    struct tensor *dense_copies; /* of sparse operands, linked through `older` */
+    struct tensor *dense_copies; /* of sparse or encoded operands, linked through `older` */
 };
 
 struct tensor *call_operand(struct call *call, neap_tensor handle);
@@ -30,7 +30,12 @@ struct tensor *call_optional(struct call *call, neap_tensor handle);
 /* Those two read a stream as floats. For the few ops that keep streams, this does not. */
 struct tensor *call_stream_operand(struct call *call, neap_tensor handle);
 
-/* All those read a row-sparse tensor as a dense copy. This leaves it, or a stream, as it is. */
+/* All those widen a tensor that has a format. These leave it as it is, and the second a stream too.
+ */
+struct tensor *call_weight_operand(struct call *call, neap_tensor handle);
+struct tensor *call_view_operand(struct call *call, neap_tensor handle);
+
+/* All those read a row-sparse tensor as a dense copy. This leaves every tensor as it is. */
 struct tensor *call_sparse_operand(struct call *call, neap_tensor handle);
 
 /* Floats in place of a stream, with the same gradient. Any other tensor is returned as it is. */

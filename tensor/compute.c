@@ -3,6 +3,7 @@
 
 #include "tensor/context.h"
 #include "tensor/digest.h"
+#include "tensor/formats.h"
 #include "tensor/sparse.h"
 #include "tensor/view.h"
 
@@ -57,6 +58,12 @@ static bool bind(struct walk *walk, const struct binding *bindings, int count) {
 struct tensor *tensor_copy_into(struct tensor *out, const struct tensor *x) {
     if (!out || !x)
         return NULL;
+    if (is_encoded(x)) {
+        struct tensor *floats = tensor_widen(x);
+        out = tensor_copy_into(out, floats);
+        tensor_release(floats);
+        return out;
+    }
     struct copy_args args = {.out_dtype = storage_dtype(out), .x_dtype = storage_dtype(x)};
     const struct binding bindings[] = {{&args.out, out}, {&args.x, x}};
     if (bind(&args.walk, bindings, COUNT_OF(bindings)))

@@ -2,6 +2,8 @@ library_sources += files(
   'call.c',
   'compute.c',
   'digest.c',
+  'encode.c',
+  'formats.c',
   'handle.c',
   'print.c',
   'product.c',

@@ -36,7 +36,7 @@ static void copy_edges(struct tensor *shown, const struct tensor *x, int axis) {
     }
 }
 
-static int format_element(const struct printer *printer, int64_t i, char text[ELEMENT_TEXT_BYTES]) {
+static int print_element(const struct printer *printer, int64_t i, char text[ELEMENT_TEXT_BYTES]) {
     if (is_float(printer->dtype)) {
         double value = load_real(printer->dtype, printer->elements, i);
         return snprintf(text, ELEMENT_TEXT_BYTES, "%.6g", isnan(value) ? fabs(value) : value);
@@ -58,7 +58,7 @@ static void print_separator(const struct printer *printer, int axis, int64_t pos
 static void print_axis(struct printer *printer, int axis) {
     if (axis == printer->shown.rank) {
         char text[ELEMENT_TEXT_BYTES];
-        format_element(printer, printer->next++, text);
+        print_element(printer, printer->next++, text);
         (void)fprintf(printer->stream, "%*s", printer->width, text);
         return;
     }
@@ -79,7 +79,7 @@ static void print_fetched(struct printer *printer, neap_shape shape) {
     int64_t count = shape_count(printer->shown);
     for (int64_t i = 0; i < count; i++) {
         char text[ELEMENT_TEXT_BYTES];
-        int width = format_element(printer, i, text);
+        int width = print_element(printer, i, text);
         printer->width = width > printer->width ? width : printer->width;
     }
     (void)fprintf(printer->stream, "%s %s\n", neap_dtype_name(printer->dtype), SHAPE_TEXT(shape));

@@ -12,4 +12,10 @@ struct tensor *tensor_product(const struct tensor *a, const struct tensor *b,
 void tensor_product_into(struct tensor *out, const struct tensor *a, const struct tensor *b,
                          bool adds);
 
+/* The same for a weight [k, n]. It is read as it is stored, and its format changes no bit. */
+struct tensor *weight_product(const struct tensor *a, const struct tensor *weight,
+                              const struct tensor *bias);
+void weight_product_into(struct tensor *out, const struct tensor *a, const struct tensor *weight,
+                         bool adds);
+
 #endif

@@ -60,6 +60,16 @@ struct tensor *tensor_new_in_format(neap_ctx *ctx, neap_dtype dtype, neap_shape 
     return with_buffer(tensor, buffer_new(ctx, dense_bytes(tensor), NEAP_MEMORY_ACTIVATIONS));
 }
 
+struct tensor *tensor_new_encoded(neap_ctx *ctx, neap_shape shape, neap_format format,
+                                  neap_memory_kind kind) {
+    struct tensor *tensor = outline(ctx, NEAP_F32, shape);
+    struct buffer *buffer =
+        tensor ? buffer_new(ctx, (size_t)format_bytes(format, tensor->count), kind) : NULL;
+    if (buffer)
+        buffer->format = format;
+    return tensor ? with_buffer(tensor, buffer) : NULL;
+}
+
 struct tensor *tensor_like(const struct tensor *x) {
     return x ? tensor_new(x->ctx, x->dtype, x->shape) : NULL;
 }
@@ -121,6 +131,8 @@ void *tensor_data(const struct tensor *x) {
     if (!x || x->count == 0)
         return NULL;
     NOTIFY(x->ctx, used, handle_of(x));
+    if (is_encoded(x))
+        return x->buffer->data + format_bytes(x->buffer->format, x->offset);
     return x->buffer->data + (size_t)x->offset * element_bytes(storage_dtype(x));
 }
 
@@ -135,7 +147,7 @@ bool tensor_is_dense(const struct tensor *x) {
 }
 
 bool tensor_is_exclusive(const struct tensor *x) {
-    return x->buffer->references == 1 && !x->buffer->keeper && tensor_is_dense(x);
+    return x->buffer->references == 1 && !x->buffer->keeper && !is_encoded(x) && tensor_is_dense(x);
 }
 
 void tensor_upload(struct tensor *to, const void *host) {

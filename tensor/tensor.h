@@ -50,6 +50,11 @@ static inline neap_dtype storage_dtype(const struct tensor *x) {
     return x->format.watch && x->dtype == NEAP_F32 ? NEAP_I64 : x->dtype;
 }
 
+/* Whether its elements are stored in a format (formats.h). */
+static inline bool is_encoded(const struct tensor *x) {
+    return x && x->buffer->format && x->dtype == NEAP_F32;
+}
+
 /* Dense, and uninitialised or filled. Refuses a bad dtype or shape. */
 struct tensor *tensor_new(neap_ctx *ctx, neap_dtype dtype, neap_shape shape);
 struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
@@ -60,6 +65,10 @@ struct tensor *tensor_like(const struct tensor *x);
 /* Dense and uninitialised, and a stream unless the format is all zero. */
 struct tensor *tensor_new_in_format(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
                                     struct stream_format format);
+
+/* Dense and uninitialised f32, in a format that suits the shape. */
+struct tensor *tensor_new_encoded(neap_ctx *ctx, neap_shape shape, neap_format format,
+                                  neap_memory_kind kind);
 
 /* Dense, over the buffer that buffer_new_at gives. */
 struct tensor *tensor_new_at(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, size_t offset);
@@ -79,7 +88,7 @@ struct tensor *tensor_hold(const struct tensor *x);
 
 void origin_release(struct origin *origin);
 
-/* The device's address of the first element; NULL for NULL. */
+/* The device's address of the first element, or in a format of its block; NULL for NULL. */
 void *tensor_data(const struct tensor *x);
 
 bool tensor_is_dense(const struct tensor *x);

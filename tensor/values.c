@@ -106,6 +106,10 @@ bool require_writable(const struct tensor *x) {
     if (is_sparse(x))
         return fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
                        "cannot write to a row-sparse tensor: write to its neap_sparse_values");
+    if (is_encoded(x))
+        return fail_op(x->ctx, NEAP_ERROR_ARGUMENT,
+                       "cannot write to a tensor in %s: widen it first, with neap_set_format",
+                       neap_format_name(x->buffer->format));
     if (repeats_elements(x))
         return fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "cannot write to a broadcast view");
     return !x->buffer->is_read_only ||

@@ -113,5 +113,5 @@ struct tensor *tensor_rejoin(const struct tensor *x, const struct tensor *next, 
 }
 
 struct tensor *tensor_dense(const struct tensor *x) {
-    return x && tensor_is_dense(x) ? tensor_view(x) : tensor_copy(x);
+    return x && tensor_is_dense(x) && !is_encoded(x) ? tensor_view(x) : tensor_copy(x);
 }

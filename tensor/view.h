@@ -26,7 +26,7 @@ struct tensor *tensor_slice_step(const struct tensor *x, int axis, int64_t start
  * Otherwise NULL, which is no error. */
 struct tensor *tensor_rejoin(const struct tensor *x, const struct tensor *next, int axis);
 
-/* A view if x is dense, and otherwise a dense copy. */
+/* A view if x is dense and plain, and otherwise a dense copy. */
 struct tensor *tensor_dense(const struct tensor *x);
 
 #endif

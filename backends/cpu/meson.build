@@ -17,6 +17,7 @@ tuned_sources = files(
   'attention/attention.c',
   'attention/backward.c',
   'attention/rotary.c',
+  'attention/single.c',
   'attention/terms.c',
   'kernels/adafactor.c',
   'kernels/axis.c',
@@ -29,10 +30,12 @@ tuned_sources = files(
   'kernels/softmax.c',
   'kernels/stream.c',
   'kernels/update.c',
+  'kernels/widen.c',
   'matmul/bf16_pack.c',
   'matmul/bf16_product.c',
   'matmul/blocked.c',
   'matmul/matmul.c',
+  'matmul/matvec.c',
   'matmul/multiply.c',
   'matmul/pack.c',
   'recurrent/backward.c',
@@ -53,8 +56,8 @@ tuned_sources = files(
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {
-    'avx2': ['-mavx2', '-mfma'],
-    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'],
+    'avx2': ['-mavx2', '-mfma', '-mf16c'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma', '-mf16c'],
   }
 endif
 

@@ -24,6 +24,7 @@ cuda_kernel_sources = [
   'kernels/softmax.cu',
   'kernels/stream.cu',
   'kernels/update.cu',
+  'kernels/widen.cu',
   'libraries/sort.cu',
   'matmul/rounding.cu',
   'recurrent/cells.cu',

@@ -31,6 +31,7 @@ struct weight_dropout {
  *
  * Key and value have `key_heads`, each of which serves heads / key_heads neighbouring heads. Query
  * i sees key j if lowest <= j - i <= highest, and key_mask (bool [batch, keys], or NULL) allows j.
+ * With positions (int32 [batch, queries]) it also needs j >= first_key_in_sight.
  * Both bounds lie in [-queries, keys]. The key stride of the bias is 0 or 1, and that of dbias 1.
  *   attention:          writes out, maxima and log_sums. Those two are [batch, heads, queries]:
  * each query's largest visible score, and the log-sum-exp of the scores less that. Their sum would
@@ -42,7 +43,7 @@ struct attention_args {
     int64_t batch, heads, key_heads, queries, keys, width;
     int64_t lowest, highest;
     double scale;
-    const void *key_mask;
+    const void *key_mask, *positions; /* or NULL */
     void *maxima, *log_sums;
     struct heads query, key, value, out, dout, dquery, dkey, dvalue;
     struct score_terms bias, dbias;
@@ -55,6 +56,13 @@ KERNEL_INLINE int64_t score_offset(const struct score_terms *terms, int64_t batc
            key * terms->key_stride;
 }
 
+/* Where the query's own sequence starts. The last query stands at the last key. */
+KERNEL_INLINE int64_t first_key_in_sight(const struct attention_args *args, int64_t batch,
+                                         int64_t query) {
+    const int32_t *positions = (const int32_t *)args->positions;
+    return query + args->keys - args->queries - positions[batch * args->queries + query];
+}
+
 /* The words lie as [batch, heads, keys, queries], since the CPU has queries in its lanes. */
 KERNEL_INLINE uint64_t dropout_word(const struct attention_args *args, int64_t batch, int64_t head,
                                     int64_t query, int64_t key) {
@@ -63,18 +71,20 @@ KERNEL_INLINE uint64_t dropout_word(const struct attention_args *args, int64_t b
 }
 
 /* Turns each pair (a, b) of a step into (a cos - b sin, b cos + a sin), for the angle
- * (offset + step) * rotary_frequency(pair). The width is even. */
+ * (offset + step) * rotary_frequency(pair), and multiplies it by the gain. The width is even. */
 struct rotary_args {
     neap_dtype dtype;
     bool interleaved; /* pair i is columns 2i and 2i + 1, and not i and i + width / 2 */
     bool backwards;   /* turns the other way, which is the derivative */
     int64_t batch, heads, steps, width, offset;
-    double base;
+    double base, gain;
+    const void *frequencies; /* f64 [width / 2] in place of the base's, or NULL */
     struct heads x, out;
 };
 
 KERNEL_INLINE double rotary_frequency(const struct rotary_args *args, int64_t pair) {
-    double frequency = pow(args->base, -2 * (double)pair / (double)args->width);
+    double frequency = args->frequencies ? ((const double *)args->frequencies)[pair]
+                                         : pow(args->base, -2 * (double)pair / (double)args->width);
     return args->backwards ? -frequency : frequency;
 }
 

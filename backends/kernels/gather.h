@@ -4,6 +4,7 @@
 
 #include "backends/kernels/fault.h"
 #include "backends/kernels/gpu_scratch.h"
+#include "backends/kernels/math/formats.h"
 
 /* Between table [outer, size, inner] and picked [outer, picks, inner]. The indices (int32, int64 or
  * uint8) are [outer, picks, inner], or [outer, picks] if they pick whole rows, as embeddings do.
@@ -48,7 +49,25 @@ HOST_INLINE size_t scatter_add_gpu_scratch(const struct gather_args *args, struc
                            (picks + GPU_PICK_STRETCH - 1) / GPU_PICK_STRETCH * width);
 }
 
+/* out [picks, width] = rows of a table [size, width] that is stored in a format, as f32. The width
+ * is a whole number of blocks. Without indices it takes the rows in order, and otherwise as gather
+ * does. */
+struct widen_args {
+    neap_format format;
+    neap_dtype index_dtype;
+    int64_t size, picks, width;
+    const void *indices, *table;
+    void *out;
+    struct fault_target fault;
+};
+
+HOST_INLINE struct cost widen_cost(const struct widen_args *args) {
+    int64_t count = args->picks * args->width;
+    return cost_of(0, (double)format_bytes(args->format, count) + array_bytes(NEAP_F32, count));
+}
+
 #define FOR_EACH_GATHER_KERNEL(KERNEL)                                      \
+    KERNEL(widen, widen_args, widen_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)    \
     KERNEL(gather, gather_args, gather_cost, NO_SCRATCH, NO_SCRATCH, PLAIN) \
     KERNEL(scatter_add, gather_args, scatter_add_cost, NO_SCRATCH, LIBRARY_SCRATCH, PLAIN)
 

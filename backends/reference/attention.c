@@ -53,6 +53,8 @@ static bool sees(struct head head, int64_t i, int64_t j) {
     const struct attention_args *args = head.args;
     if (j - i < args->lowest || j - i > args->highest || bias(head, i, j) == -INFINITY)
         return false;
+    if (args->positions && j < first_key_in_sight(args, head.batch, i))
+        return false;
     return !args->key_mask || load_integer(NEAP_BOOL, args->key_mask, head.batch * args->keys + j);
 }
 

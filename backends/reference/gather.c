@@ -32,3 +32,16 @@ void reference_scatter_add(struct device *device, const struct gather_args *args
                      load_real(args->dtype, args->picked, i));
     }
 }
+
+void reference_widen(struct device *device, const struct widen_args *args, void *scratch) {
+    float *out = args->out;
+    for (int64_t pick = 0; pick < args->picks; pick++) {
+        int64_t row = args->indices ? load_integer(args->index_dtype, args->indices, pick) : pick;
+        bool is_in_range = row >= 0 && row < args->size;
+        if (!is_in_range)
+            fault_raise(args->fault, FAULT_INDEX, row, args->size);
+        for (int64_t i = 0; i < args->width; i++)
+            *out++ =
+                is_in_range ? format_element(args->format, args->table, row * args->width + i) : 0;
+    }
+}

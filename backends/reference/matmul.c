@@ -6,7 +6,9 @@ static double entry(const struct matmul_args *args, const struct matrix *matrix,
                     int64_t row, int64_t column) {
     int64_t at =
         matrix->transposed ? column * matrix->leading + row : row * matrix->leading + column;
-    double value = load_real(args->dtype, matrix->data, batch * matrix->batch_stride + at);
+    double value = matrix == &args->b && args->b_format
+                       ? format_element(args->b_format, matrix->data, at)
+                       : load_real(args->dtype, matrix->data, batch * matrix->batch_stride + at);
     return args->precision == NEAP_PRECISION_BF16 ? from_bf16(nearest_bf16((float)value)) : value;
 }
 

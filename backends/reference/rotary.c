@@ -12,8 +12,8 @@ static void turn_row(const struct rotary_args *args, int64_t batch, int64_t head
         int64_t first = args->interleaved ? 2 * pair : pair;
         int64_t second = first + (args->interleaved ? 1 : args->width / 2);
         double angle = (double)(args->offset + step) * rotary_frequency(args, pair);
-        double a = load_real(args->dtype, args->x.data, from + first);
-        double b = load_real(args->dtype, args->x.data, from + second);
+        double a = args->gain * load_real(args->dtype, args->x.data, from + first);
+        double b = args->gain * load_real(args->dtype, args->x.data, from + second);
         store_real(args->dtype, args->out.data, to + first, a * cos(angle) - b * sin(angle));
         store_real(args->dtype, args->out.data, to + second, b * cos(angle) + a * sin(angle));
     }

@@ -5,6 +5,7 @@
 #include "output/output.h"
 #include "paths.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +45,11 @@ static int convert_ids(const neap_array *ids, neap_dtype dtype, struct corpus *c
     if (to != ids->elements)
         neap_array_release(ids);
     return 0;
+}
+
+bool holds_token_ids(const char *path) {
+    return starts_as(path, NPY_MAGIC) || fnmatch("*.np[yz]", path, 0) == 0 ||
+           fnmatch("*.npy.gz", path, 0) == 0;
 }
 
 int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus) {

@@ -16,6 +16,9 @@ struct corpus {
 /* The narrowest that holds every id, which is how they are kept whatever the file's type. */
 neap_dtype token_dtype(int64_t vocabulary);
 
+/* Whether it is an NPY file, by its name or its first bytes. */
+bool holds_token_ids(const char *path);
+
 /* Reads a vector of ids below `vocabulary` from an NPY file. Returns the exit status. */
 int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus);
 

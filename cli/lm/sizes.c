@@ -48,19 +48,19 @@ int lm_settle_sizes(neap_ctx *ctx, const char *path, struct settings *settings) 
     return status;
 }
 
-int gpt2_settle_sizes(const neap_gpt2_folder *folder, struct settings *settings) {
-    struct path config = path_in(settings->init, NEAP_GPT2_CONFIG);
-    const char *path = config.text;
-    if (adopt_size(settings, &settings->width, folder->width, path, "width", "n_embd") ||
-        adopt_size(settings, &settings->heads, folder->heads, path, "heads", "n_head") ||
+int pretrained_settle_sizes(const neap_pretrained *folder, struct settings *settings) {
+    struct path config = path_in(settings->init, NEAP_CONFIG_NAME);
+    const char *path = is_folder(settings->init) ? config.text : settings->init;
+    if (adopt_size(settings, &settings->width, folder->width, path, "width", "its config") ||
+        adopt_size(settings, &settings->heads, folder->heads, path, "heads", "its config") ||
         adopt_size(settings, &settings->vocabulary, folder->vocabulary, path, "vocabulary",
-                   "vocab_size") ||
-        adopt_depth(settings, folder->depth, path, "n_layer"))
+                   "its config") ||
+        adopt_depth(settings, folder->depth, path, "its config"))
         return STATUS_FAILURE;
     if (!is_given(settings, &settings->context))
         settings->context = folder->context;
     if (settings->context > folder->context)
-        return misuse("--context %" PRId64 " is more than the %" PRId64 " n_positions of %s",
+        return misuse("--context %" PRId64 " is more than the %" PRId64 " positions of %s",
                       settings->context, folder->context, path);
     return 0;
 }

@@ -11,7 +11,7 @@
 int lm_settle_sizes(neap_ctx *ctx, const char *path, struct settings *settings);
 
 /* For the folder of --init. */
-int gpt2_settle_sizes(const neap_gpt2_folder *folder, struct settings *settings);
+int pretrained_settle_sizes(const neap_pretrained *folder, struct settings *settings);
 
 neap_lm_options lm_options(const struct settings *settings);
 

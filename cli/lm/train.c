@@ -2,9 +2,10 @@
 #include "training/train.h"
 #include "command.h"
 #include "lm/corpus.h"
-#include "lm/gpt2_folder.h"
+#include "lm/pretrained.h"
 #include "lm/sizes.h"
 #include "output/output.h"
+#include "paths.h"
 #include "planning/plan.h"
 #include "training/checkpoint.h"
 #include "training/checks.h"
@@ -14,11 +15,12 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MOST_PLANNED_BATCH = 1 << 20 };
 
 struct lm_data {
-    const neap_gpt2_folder *folder; /* NULL unless --init is one */
+    const neap_pretrained *folder; /* NULL unless --init is one */
     neap_array tokens;
     int64_t held_out;
 };
@@ -74,24 +76,24 @@ static int64_t count_steps(const struct settings *settings, int64_t length) {
 static struct workload build(neap_ctx *ctx, const struct settings *settings, void *user) {
     const struct lm_data *data = user;
     neap_lm_options sizes = lm_options(settings);
-    neap_lm *lm = data->folder
-                      ? neap_build_gpt2(neap_root(ctx), data->folder, .depth = sizes.depth,
-                                        .chunk_rows = sizes.chunk_rows, .dropout = sizes.dropout,
-                                        .draw_weights = loads_in_part(settings))
-                      : neap_build_lm_with(neap_root(ctx), &sizes);
-    int64_t length = data->tokens.shape.dims[0] - data->held_out;
+    int64_t length = data->tokens.shape.dims[0] - data->held_out,
+            steps = count_steps(settings, length);
+    neap_lm *lm = data->folder ? build_pretrained(ctx, data->folder, settings, steps)
+                               : neap_build_lm_with(neap_root(ctx), &sizes);
     struct workload workload = {.task = neap_lm_task(lm, &data->tokens, .batch = settings->batch,
                                                      .held_out = data->held_out,
                                                      .context = settings->context,
                                                      .shuffle = !settings->no_shuffle),
-                                .gpt2 = data->folder ? lm : NULL,
+                                .pretrained = data->folder ? lm : NULL,
+                                .init_weights = data->folder ? data->folder->weights : NULL,
                                 .unit = "tokens",
                                 .units_per_example = settings->context,
-                                .steps = count_steps(settings, length)};
-    int used = snprintf(
-        workload.description, sizeof workload.description,
-        "%s of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64,
-        data->folder ? "GPT-2" : "lm", sizes.depth, sizes.width, sizes.heads, sizes.context);
+                                .steps = steps};
+    int used =
+        snprintf(workload.description, sizeof workload.description,
+                 "%s of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64,
+                 data->folder ? data->folder->family : "lm", sizes.depth, sizes.width, sizes.heads,
+                 sizes.context);
     if (settings->data)
         (void)snprintf(workload.description + used, sizeof workload.description - (size_t)used,
                        ", on %s tokens", count_figure((double)length).text);
@@ -106,10 +108,10 @@ static void imagine_corpus(const struct settings *settings, struct lm_data *data
                                 NEAP_SHAPE(NEAP_GIB(1024) + data->held_out), &unread};
 }
 
-static int read_data(neap_ctx *ctx, struct settings *settings, bool is_gpt2,
+static int read_data(neap_ctx *ctx, struct settings *settings, bool is_pretrained,
                      struct corpus *corpus) {
     int64_t vocabulary = lm_options(settings).vocabulary;
-    int status = is_gpt2 || vocabulary != BYTE_VALUES
+    int status = is_pretrained || vocabulary != BYTE_VALUES
                      ? read_token_ids(ctx, settings->data, vocabulary, corpus)
                      : read_corpus(ctx, settings->data, vocabulary, corpus);
     if (status != 0)
@@ -126,7 +128,7 @@ static int read_data(neap_ctx *ctx, struct settings *settings, bool is_gpt2,
 }
 
 /* A floor of the weights and one stream, for sizes at which even a dry run would take long. */
-static int check_scale(neap_ctx *ctx, const struct settings *settings) {
+static int check_scale(neap_ctx *ctx, const struct settings *settings, bool has_own_floats) {
     if (settings->only_plans)
         return settings->batch <= MOST_PLANNED_BATCH
                    ? 0
@@ -134,33 +136,49 @@ static int check_scale(neap_ctx *ctx, const struct settings *settings) {
     double rows = (double)(settings->batch * settings->context) / (double)settings->accumulate /
                   neap_team_size(settings->team);
     neap_lm_options sizes = lm_options(settings);
-    double floats = neap_lm_parameter_count(&sizes) + rows * (double)settings->width;
+    double floats =
+        (has_own_floats ? neap_lm_parameter_count(&sizes) : 0) + rows * (double)settings->width;
     return check_fit(ctx, floats * sizeof(float), "lower --width, --depth, --context or --batch");
 }
 
 static int settle_model(neap_ctx *ctx, struct settings *settings, struct lm_data *data) {
-    if (!is_folder(settings->init)) {
-        int status = lm_settle_sizes(ctx, settings->resume ? NULL : settings->init, settings);
-        return status == 0 ? check_training(ctx, settings) : status;
-    }
-    data->folder = neap_open_gpt2(ctx, settings->init, settings->resume);
-    int status =
-        data->folder ? gpt2_settle_sizes(data->folder, settings) : failure("%s", neap_message(ctx));
-    return status == 0 ? gpt2_check_training(ctx, data->folder, settings) : status;
+    if (is_folder(settings->init) || starts_as(settings->init, "GGUF"))
+        return open_init(ctx, settings, &data->folder);
+    if (!settings->resume && neap_is_pretrained(settings->init))
+        return failure(
+            "%s: is a checkpoint of a pretrained model: go on with --resume, or give --init "
+            "the folder that it saved",
+            settings->init);
+    int status = check_not_pretrained(settings);
+    if (status == 0)
+        status = lm_settle_sizes(ctx, settings->resume ? NULL : settings->init, settings);
+    return status == 0 ? check_training(ctx, settings) : status;
+}
+
+/* GPT-2 on token ids has the defaults of any lm, and so has a plan of it without --data. */
+static bool has_plain_defaults(const struct lm_data *data) {
+    return !data->folder || strcmp(data->folder->family, "gpt2") == 0;
 }
 
 static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
     struct corpus corpus = {0};
     struct lm_data data = {0};
     int status = settle_model(ctx, settings, &data);
+    if (status == 0 && data.folder &&
+        (settings->data ? !holds_token_ids(settings->data) : !has_plain_defaults(&data)))
+        return train_on_dataset(ctx, settings, data.folder);
+    if (!has_plain_defaults(&data))
+        settle_context(settings);
     if (status == 0)
-        status = check_scale(ctx, settings);
+        status = check_scale(ctx, settings, has_plain_defaults(&data));
     if (!settings->data)
         imagine_corpus(settings, &data);
     if (status == 0 && settings->data)
         status = read_data(ctx, settings, data.folder != NULL, &corpus);
     if (status == 0 && settings->data)
         status = split_corpus(&corpus, settings, &data);
+    if (status == 0 && !has_plain_defaults(&data))
+        settle_defaults(settings, count_steps(settings, corpus.length - data.held_out));
     if (status == 0)
         status = train(ctx, settings, build, &data);
     free(corpus.bytes);
@@ -175,17 +193,23 @@ static const struct preset presets[] = {
 const struct command train_lm_command = {
     .verb = "train",
     .model = "lm",
-    .summary = "train a reversible transformer, or fine-tune GPT-2",
-    .description =
-        "Trains a reversible transformer to predict the next byte of any file, then "
-        "scores it on the end of the file, which it has not seen. With a GPT-2 folder for --init "
-        "it fine-tunes that, on token ids, with the folder's context by default.",
+    .summary = "train a reversible transformer, or fine-tune a pretrained model",
+    .description = "Trains a reversible transformer to predict the next byte of any file, then "
+                   "scores it on the "
+                   "end of the file, which it has not seen. With a Hugging Face folder or a GGUF "
+                   "file for --init "
+                   "it fine-tunes that, on text or on conversations. The defaults are then one "
+                   "epoch, --lr 2e-4 "
+                   "with adapters and 2e-5 without, a warm-up over a twentieth of the steps, "
+                   "--schedule cosine, "
+                   "--clip 1, --memory auto, and for text a --context of 1024.",
     .examples = "  neap train lm --data book.txt --depth 4 --width 128 --context 128 \\\n"
                 "      --batch 16 --save book.safetensors\n"
                 "  neap train lm --data book.txt --resume book.safetensors --steps 5000 \\\n"
                 "      --save book.safetensors --save-every 100\n"
                 "  neap train lm --data other.txt --init book.safetensors --steps 0\n"
-                "  neap train lm --data ids.npy --init gpt2 --lora 8 --batch 4 --save tuned\n",
+                "  neap train lm --init SmolLM2-135M-Instruct --data chats.jsonl --lora 8 \\\n"
+                "      --budget 640MiB --save tuned\n",
     .presets = presets,
     .audience = FOR_TRAIN | FOR_LM,
     .run = run_train_lm,

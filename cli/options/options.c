@@ -10,6 +10,8 @@ static const char *const optimizers[] = {"adamw", "adam", "sgd", "rmsprop", "ada
 static const char *const state_formats[] = {"f32", "bf16", "int8", NULL};
 static const char *const precisions[] = {"f32", "tf32", "bf16", NULL};
 static const char *const schedules[] = {"constant", "cosine", NULL};
+static const char *const formats[] = {"f32",  "f16",  "bf16", "q8_0", "q4_0", "q4_1",
+                                      "q5_0", "q5_1", "q4_k", "q5_k", "q6_k", NULL};
 static const char *const cells[] = {"lstm", "gru", NULL};
 static const char *const policies[] = {"auto", "store", "recompute", "reverse", NULL};
 
@@ -22,9 +24,10 @@ static const char *const policies[] = {"auto", "store", "recompute", "reverse", 
 
 /* In the order of help, so rows with one heading stay together. */
 const struct option option_table[] = {
-    {"data", "PATH", FIELD(data, OPTION_NAME), UNDER("Files", FOR_TRAIN), .required = true,
+    {"data", "PATH", FIELD(data, OPTION_NAME), UNDER("Files", FOR_TRAIN | FOR_TOKENIZE),
+     .required = true,
      .help = "what to learn from: a folder for images, a file of pairs for seq2seq, and for lm any "
-             "file, - for standard input, or token ids in an NPY file"},
+             "text, conversations in JSON, token ids in an NPY file, or - for standard input"},
     {"pairs", "N", COUNT(pairs, 1, MAX_COUNT), UNDER("Files", FOR_SEQ2SEQ), FIXED,
      .fallback = "10000", .help = "the most pairs to take from the start of the file"},
     {"skip-lines", "N", COUNT(skip_lines, 0, MAX_COUNT), UNDER("Files", FOR_SEQ2SEQ), FIXED,
@@ -34,23 +37,38 @@ const struct option option_table[] = {
     {"columns", "A,B", FIELD(columns, OPTION_NAME), UNDER("Files", FOR_SEQ2SEQ), FIXED,
      .help = "the source's and the target's, by number or by name in the header (default: 1,2)"},
     {"init", "FILE", FIELD(init, OPTION_NAME), UNDER("Files", FOR_TRAIN),
-     .help = "start from these safetensors weights, or for lm from a Hugging Face GPT-2 folder; "
-             "they also give the sizes that you leave out"},
+     .help = "start from these safetensors weights, or for lm from a Hugging Face folder or a GGUF "
+             "file; they also give the sizes that you leave out"},
     {"save", "FILE", FIELD(save, OPTION_NAME), UNDER("Files", FOR_TRAIN),
-     .help = "write the weights, the optimizer and the progress here, as safetensors or for GPT-2 "
-             "as a folder: at the end, and when a signal or a closed output stops the run"},
+     .help = "write the weights, the optimizer and the progress here, as safetensors or for a "
+             "pretrained model as a folder: at the end, and when a signal or a closed output stops "
+             "the run"},
     {"save-every", "N", COUNT(save_every, 1, MAX_STEPS), UNDER("Files", FOR_TRAIN),
      .help = "also write --save after every N steps"},
-    {"overwrite", NULL, FIELD(overwrite, OPTION_FLAG), UNDER("Files", FOR_TRAIN),
-     .help = "let --save and --trace replace files other than the run that is being resumed"},
+    {"out", "FILE", FIELD(out, OPTION_NAME), UNDER("Files", FOR_EXPORT), .required = true,
+     .help = "the GGUF file to write"},
+    {"overwrite", NULL, FIELD(overwrite, OPTION_FLAG), UNDER("Files", FOR_TRAIN | FOR_EXPORT),
+     .help = "let an output replace a file other than the run that is being resumed"},
     {"resume", "FILE", FIELD(resume, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "go on from what --save wrote, and by default save there again; it gives the options "
              "that you leave out, but for --data and those that change only speed and memory"},
     {"trace", "FILE", FIELD(trace, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "write the ops and the memory of the first three steps here, for ui.perfetto.dev"},
 
-    {"model", "FILE", FIELD(model, OPTION_NAME), UNDER("Model", FOR_GENERATE), .required = true,
-     .help = "safetensors weights, from neap train or PyTorch"},
+    {"model", "FILE", FIELD(model, OPTION_NAME),
+     UNDER("Model", FOR_GENERATE | FOR_TOKENIZE | FOR_EXPORT), .required = true,
+     .help = "what neap train saved, safetensors weights, or a Hugging Face folder or a GGUF file"},
+    {"adapter", "DIR", FIELD(adapter, OPTION_NAME), UNDER("Model", FOR_LM | FOR_TALK | FOR_EXPORT),
+     FIXED, .help = "a LoRA adapter for the pretrained model, as peft saves it"},
+    {"quantize", "TYPE", CHOICE(quantize, formats), UNDER("Model", FOR_LM | FOR_TALK), FIXED,
+     .help = "shrink a pretrained model's frozen weights as they load"},
+    {"chat-template", "FILE", FIELD(chat_template, OPTION_NAME),
+     UNDER("Model", FOR_LM | FOR_TALK | FOR_TOKENIZE | FOR_EXPORT), FIXED,
+     .help = "Jinja to use in place of the pretrained model's own"},
+    {"type", "TYPE", CHOICE(type, formats), UNDER("Model", FOR_EXPORT),
+     .help = "of the matrices, which otherwise stay as they are stored"},
+    {"merge", NULL, FIELD(merge, OPTION_FLAG), UNDER("Model", FOR_EXPORT),
+     .help = "write the model with --adapter merged in, and not the adapter alone"},
     {"depth", "N", COUNT(depth, 1, NEAP_MAX_DEPTH), UNDER("Model", FOR_TRAIN), FIXED,
      .help = "reversible blocks, or recurrent layers"},
     {"width", "N", COUNT(width, 1, NEAP_MAX_WIDTH), UNDER("Model", FOR_LM), FIXED,
@@ -118,14 +136,20 @@ const struct option option_table[] = {
 
     {"prompt", "TEXT", FIELD(prompt, OPTION_TEXT), UNDER("Sampling", FOR_SAMPLE),
      .help = "the text to continue (default: the start of a line)"},
-    {"length", "N", COUNT(length, 0, MAX_COUNT), UNDER("Sampling", FOR_SAMPLE), .fallback = "256",
-     .help = "bytes to add"},
+    {"chat", NULL, FIELD(chat, OPTION_FLAG), UNDER("Sampling", FOR_SAMPLE),
+     .help = "take --prompt as a user's message, and print the answer"},
+    {"system", "TEXT", FIELD(system, OPTION_TEXT), UNDER("Sampling", FOR_TALK),
+     .help = "a system message to start the conversation with"},
+    {"length", "N", COUNT(length, 0, MAX_COUNT), UNDER("Sampling", FOR_TALK), .fallback = "256",
+     .help = "the most tokens to add, which for an lm over bytes are bytes"},
     {"slide", "N", COUNT(slide, 1, NEAP_MAX_CONTEXT), UNDER("Sampling", FOR_SAMPLE),
      .fallback = "1", .help = "bytes to forget whenever the context is full; more is faster"},
     {"temperature", "X", FIELD(temperature, OPTION_NUMBER), UNDER("Sampling", FOR_GENERATE),
      .fallback = "0.8", .help = "lower is more predictable; 0 always takes the likeliest symbol"},
     {"top-k", "N", COUNT(top_k, 0, MAX_COUNT), UNDER("Sampling", FOR_GENERATE), .fallback = "0",
      .help = "draw from only the N likeliest symbols; 0 for all"},
+    {"top-p", "P", FIELD(top_p, OPTION_NUMBER), UNDER("Sampling", FOR_TALK), .fallback = "1",
+     .help = "and of those, from the fewest whose share is at least P"},
 
     {"beams", "N", COUNT(beams, 1, NEAP_MAX_BEAMS), UNDER("Search", FOR_TRANSLATE), .fallback = "1",
      .help = "translations to keep at each step; 1 is greedy"},
@@ -141,7 +165,8 @@ const struct option option_table[] = {
     {"memory", "POLICY", CHOICE(memory, policies), UNDER("Memory", FOR_TRAIN),
      .fallback = "reverse", .help = "how blocks get their activations back, with equal results"},
     {"chunk-rows", "N", COUNT(chunk_rows, 1, MAX_COUNT), UNDER("Memory", FOR_TRAIN), ROUNDS,
-     .help = "rows in each chunk of a branch (default: the device's own)"},
+     .help = "rows in each chunk of a branch, or tokens in each part of a batch (default: the "
+             "device's own)"},
     {"update-in-backward", NULL, FIELD(update_in_backward, OPTION_FLAG), UNDER("Memory", FOR_TRAIN),
      .help = "apply and free each gradient as soon as it is complete, with equal results"},
     {"optimizer-state", "TYPE", CHOICE(optimizer_state, state_formats), UNDER("Memory", FOR_TRAIN),

@@ -8,7 +8,7 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
-enum { MAX_OPTIONS = 80, BYTE_VALUES = 256 };
+enum { MAX_OPTIONS = 96, BYTE_VALUES = 256 };
 
 /* The order of these is that of the option's choices. */
 enum optimizer {
@@ -26,18 +26,21 @@ enum memory { MEMORY_AUTO, MEMORY_STORE, MEMORY_RECOMPUTE, MEMORY_REVERSE };
 struct resumed {
     int64_t step, steps; /* where it was, and where it was to end */
     uint64_t fingerprint;
-    char *path, *texts[MAX_OPTIONS]; /* copies that the settings point to, or NULL */
+    bool lacks_base; /* it holds only what was trained on top of a pretrained model */
+    char *path, *base, *texts[MAX_OPTIONS]; /* copies that the settings point to, or NULL */
 };
 
 /* NOLINTNEXTLINE(*.Padding): there is one of these, and its order is that of help */
 struct settings {
     /* A field for each option, under the headings of help. One that is not given and has no default
      * is zero. */
-    const char *data, *init, *save, *resume, *trace, *columns;
+    const char *data, *init, *save, *resume, *trace, *columns, *out;
     int64_t pairs, skip_lines, save_every;
     bool no_header, overwrite;
 
-    const char *model;
+    const char *model, *adapter, *chat_template;
+    int quantize, type; /* each a neap_format */
+    bool merge;
     int64_t depth, width, heads, context, vocabulary, hidden;
     double dropout;
     int cell;
@@ -52,9 +55,10 @@ struct settings {
     double lora_alpha, lora_dropout;
     bool allow_missing, allow_extra;
 
-    const char *prompt;
+    const char *prompt, *system;
+    bool chat;
     int64_t length, slide, top_k, beams, max_length;
-    double temperature, length_penalty;
+    double temperature, top_p, length_penalty;
 
     int64_t budget, chunk_rows, accumulate;
     int memory;
@@ -90,9 +94,13 @@ enum audience {
     FOR_SEQ2SEQ = 16,
     FOR_TRANSLATE = 32,
     FOR_CHECK = 64,
-    FOR_GENERATE = FOR_SAMPLE | FOR_TRANSLATE,
+    FOR_CHAT = 128,
+    FOR_TOKENIZE = 256,
+    FOR_EXPORT = 512,
+    FOR_TALK = FOR_SAMPLE | FOR_CHAT,
+    FOR_GENERATE = FOR_TALK | FOR_TRANSLATE,
     FOR_COMPUTE = FOR_TRAIN | FOR_GENERATE | FOR_CHECK,
-    FOR_ALL = 0xFF
+    FOR_ALL = 0xFFFF
 };
 
 /* Each kind has its C type in struct settings. */

@@ -53,8 +53,11 @@ void print_savings(FILE *stream, struct recipe recipe, const struct settings *se
     TRY(&savings, optimizer, OPTIMIZER_ADAFACTOR, "--optimizer adafactor", 0);
     if (parts <= settings->batch)
         TRY(&savings, accumulate, parts, "--accumulate", parts);
-    if (settings->init && !settings->lora && !settings->freeze && !settings->unfreeze)
+    if (settings->init && !settings->lora && !settings->adapter && !settings->freeze &&
+        !settings->unfreeze)
         TRY(&savings, lora, 8, "--lora", 8);
+    if ((settings->lora || settings->adapter) && neap_is_pretrained(settings->init))
+        TRY(&savings, quantize, NEAP_FORMAT_Q4_K, "--quantize q4_k", 0);
     TRY(&savings, chunk_rows, rows, "--chunk-rows", rows);
     if (batch >= settings->accumulate)
         TRY(&savings, batch, batch, "--batch", batch);

@@ -2,8 +2,9 @@
 #include "training/checkpoint.h"
 
 #include "command.h"
-#include "lm/gpt2_folder.h"
+#include "lm/folder.h"
 #include "output/output.h"
+#include "training/fine_tuning.h"
 #include "training/outputs.h"
 #include "training/record.h"
 #include "training/team.h"
@@ -24,15 +25,22 @@ static struct fingerprint_text fingerprint_text(uint64_t fingerprint) {
     return digits;
 }
 
-/* The options of --init had their effect when the run began. GPT-2 still needs its config. */
-static int replace_init(struct settings *settings, bool is_gpt2, const char *given_path) {
+/* The options of --init had their effect when the run began. A pretrained model still needs its
+ * config, or all of its base. */
+static int replace_init(struct settings *settings, bool is_pretrained, const char *base,
+                        const char *given_path) {
     settings->allow_missing = settings->allow_extra = false;
     settings->ignore_weights = NULL;
-    if (!is_gpt2 || !settings->init)
-        settings->init = is_gpt2 ? given_path : settings->resume;
-    if (is_gpt2 && !is_folder(settings->init))
-        return failure("%s: is a checkpoint of GPT-2: give --init the folder that it started from",
-                       settings->resume);
+    settings->resumed.lacks_base = base != NULL;
+    if (base && !settings->init)
+        settings->init = settings->resumed.base = strdup(base);
+    else if (!is_pretrained || !settings->init)
+        settings->init = is_pretrained ? given_path : settings->resume;
+    if (is_pretrained && !is_folder(settings->init) && !starts_as(settings->init, "GGUF"))
+        return failure(
+            "%s: is a checkpoint of a pretrained model%s%s: give --init the folder that it "
+            "started from",
+            settings->resume, base ? ", which was " : "", base ? base : "");
     return 0;
 }
 
@@ -48,13 +56,15 @@ static int read_checkpoint(const neap_file *file, struct settings *settings,
     if (!model || !fingerprint || settings->resumed.steps < 0)
         return failure("%s: was not saved by neap train: take its weights with --init",
                        settings->resume);
-    bool is_gpt2 = strcmp(model, GPT2_MODEL) == 0;
-    if (strcmp(is_gpt2 ? "lm" : model, settings->command->model) != 0)
+    bool is_pretrained = neap_file_metadata(file, "config_fingerprint") != NULL;
+    if (strcmp(is_pretrained ? "lm" : model, settings->command->model) != 0)
         return failure("%s: is a checkpoint of %s, not of %s", settings->resume, model,
                        settings->command->model);
     settings->resumed.fingerprint = strtoull(fingerprint, NULL, 16);
     int status = adopt_options(file, settings);
-    return status == 0 ? replace_init(settings, is_gpt2, given_path) : status;
+    return status == 0 ? replace_init(settings, is_pretrained,
+                                      neap_file_metadata(file, "neap.base"), given_path)
+                       : status;
 }
 
 int begin_resuming(struct settings *settings) {
@@ -64,7 +74,7 @@ int begin_resuming(struct settings *settings) {
     if (!settings->save && !settings->only_plans)
         settings->save = given_path;
     if (is_folder(given_path))
-        settings->resume = settings->resumed.path = strdup(gpt2_checkpoint_in(given_path).text);
+        settings->resume = settings->resumed.path = strdup(checkpoint_in(given_path).text);
     if (!settings->resume)
         return failure("the host has no memory");
     neap_ctx *ctx = neap_open(.device = "reference");
@@ -77,6 +87,7 @@ int begin_resuming(struct settings *settings) {
 
 void finish_resuming(struct settings *settings) {
     free(settings->resumed.path);
+    free(settings->resumed.base);
     for (int i = 0; i < option_count; i++)
         free(settings->resumed.texts[i]);
 }
@@ -97,7 +108,7 @@ int check_fingerprint(const struct settings *settings) {
 }
 
 static bool saves_folder(const struct workload *workload, const struct settings *settings) {
-    return workload->gpt2 && gpt2_saves_folder(settings);
+    return workload->pretrained && saves_as_folder(settings);
 }
 
 bool is_unfinished_run(const char *path) {
@@ -149,6 +160,10 @@ static void write_checkpoint(const struct workload *workload, const struct setti
     record_options(&record, settings, workload->steps);
     record.items[record.count++] = (neap_metadata){FINGERPRINT_KEY, fingerprint.text};
     neap_checkpoint_options options = parts_of(workload);
+    /* A resumed run would not know how the base was loaded in part. */
+    if (workload->pretrained && !saves_over_init(settings) && !loads_in_part(settings) &&
+        !settings->allow_extra)
+        options.base = workload->task->base;
     options.metadata = record.items;
     options.metadata_count = record.count;
     options.replace_link = saves_folder(workload, settings) || saves_over_link_to_init(settings);
@@ -160,7 +175,7 @@ int check_checkpoint(const struct workload *workload, const struct settings *set
         return 0;
     /* A folder that is not there yet is checked as a file in its place. */
     struct path path = saves_folder(workload, settings) && is_folder(settings->save)
-                           ? gpt2_checkpoint_in(settings->save)
+                           ? checkpoint_in(settings->save)
                            : without_last_slashes(settings->save);
     write_checkpoint(workload, settings, path.text, neap_check_checkpoint_with);
     return neap_error(workload->ctx) ? failure("--save %s", neap_message(workload->ctx)) : 0;
@@ -172,8 +187,8 @@ void save_run(const struct workload *workload, const struct settings *settings, 
         write_checkpoint(workload, settings, path, neap_save_checkpoint_with);
         return;
     }
-    neap_make_gpt2_folder(workload->gpt2, path);
-    write_checkpoint(workload, settings, gpt2_checkpoint_in(path).text, neap_save_checkpoint_with);
+    neap_make_pretrained_folder(workload->pretrained, path);
+    write_checkpoint(workload, settings, checkpoint_in(path).text, neap_save_checkpoint_with);
     if (is_last)
-        neap_save_gpt2(workload->gpt2, path);
+        neap_save_pretrained(workload->pretrained, path);
 }

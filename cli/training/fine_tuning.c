@@ -57,12 +57,14 @@ static void note_mismatch(const char *name, neap_mismatch mismatch, void *user) 
                                    : "; --allow-extra names each one, and goes on without it";
 }
 
-int load_weights(neap_layer *root, neap_lm *gpt2, const struct settings *settings) {
-    neap_ctx *ctx = neap_layer_context(root);
-    if (!settings->init || settings->resumed.step > 0 || neap_error(ctx))
+static int load_init(const struct workload *workload, const struct settings *settings) {
+    neap_ctx *ctx = workload->ctx;
+    if (!settings->init || (settings->resumed.step > 0 && !settings->resumed.lacks_base) ||
+        neap_error(ctx))
         return 0;
-    struct path in_folder = path_in(settings->init, NEAP_GPT2_WEIGHTS);
-    const char *path = settings->resume ? settings->resume : gpt2 ? in_folder.text : settings->init;
+    const char *path = workload->pretrained ? workload->init_weights
+                       : settings->resume   ? settings->resume
+                                            : settings->init;
     /* A folder can be planned from its config, before its weights are downloaded. */
     if (settings->only_plans && access(path, F_OK) != 0)
         return 0;
@@ -74,9 +76,18 @@ int load_weights(neap_layer *root, neap_lm *gpt2, const struct settings *setting
     options.allow_extra = settings->allow_extra;
     options.report = note_mismatch;
     options.user = &found;
-    neap_status status =
-        gpt2 ? neap_load_gpt2_with(gpt2, &options) : neap_load_with(root, path, &options);
+    neap_status status = workload->pretrained
+                             ? neap_load_pretrained_with(workload->pretrained, &options)
+                             : neap_load_with(workload->task->model, path, &options);
     return explain(ctx, "", status == NEAP_ERROR_FILE && found.remedy ? found.remedy : "");
+}
+
+int load_weights(const struct workload *workload, const struct settings *settings) {
+    int status = load_init(workload, settings);
+    if (status != 0 || !settings->adapter)
+        return status;
+    neap_load_adapter(workload->pretrained, settings->adapter);
+    return explain(workload->ctx, "--adapter ", "");
 }
 
 int choose_trainable(neap_layer *root, const struct settings *settings) {

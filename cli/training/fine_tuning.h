@@ -3,7 +3,7 @@
 #ifndef NEAP_CLI_TRAINING_FINE_TUNING_H
 #define NEAP_CLI_TRAINING_FINE_TUNING_H
 
-#include "options/options.h"
+#include "training/workload.h"
 
 #include <neap.h>
 
@@ -16,10 +16,10 @@ bool loads_in_part(const struct settings *settings);
 /* adopt_size for --depth, which may differ from the file's if blocks may be missing or extra. */
 int adopt_depth(struct settings *settings, int64_t depth, const char *path, const char *evidence);
 
-/* Loads --init, if it is given, and warns of each weight that is missing or left over. Under
- * --resume it loads only a checkpoint of step 0, which holds nothing but weights. `gpt2` is
- * the model if it is GPT-2, and otherwise NULL. */
-int load_weights(neap_layer *root, neap_lm *gpt2, const struct settings *settings);
+/* Loads --init and --adapter, if they are given, and warns of each weight that is missing or left
+ * over. Under --resume it loads only what the checkpoint will not: its base, or the weights alone
+ * that it has at step 0. */
+int load_weights(const struct workload *workload, const struct settings *settings);
 
 /* Applies --lora, --freeze and --unfreeze, in that order. */
 int choose_trainable(neap_layer *root, const struct settings *settings);

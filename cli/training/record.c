@@ -65,7 +65,9 @@ void record_options(struct record *record, const struct settings *settings, int6
             continue;
         const char *value = value_text(option, &whole, record->values[i]);
         bool may_be_zero = whole.given[i] || default_of(settings->command, option);
-        if (!value || (strcmp(value, "0") == 0 && !may_be_zero))
+        bool is_zero = option->kind == OPTION_CHOICE ? value == option->choices[0]
+                                                     : value && strcmp(value, "0") == 0;
+        if (!value || (is_zero && !may_be_zero))
             continue;
         (void)snprintf(record->keys[i], sizeof record->keys[i], KEY_PREFIX "%s", option->name);
         record->items[record->count++] = (neap_metadata){record->keys[i], value};

@@ -13,6 +13,7 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <string.h>
 
 enum { TRACED_STEPS = 3 }; /* as --help says */
 
@@ -96,8 +97,7 @@ static int evaluate(struct report *report, const struct settings *settings, neap
     return status;
 }
 
-/* The steps are saved whatever becomes of the evaluation. That comes first only because the last
- * save merges GPT-2's adapters. */
+/* The steps are saved whatever becomes of the evaluation. */
 static int evaluate_and_save(struct report *report, const struct settings *settings,
                              neap_score *score) {
     int status = evaluate(report, settings, score);
@@ -132,6 +132,21 @@ static int run_workload(const struct workload *workload, const struct settings *
     return status == 0 && report.signal ? signal_status(report.signal) : status;
 }
 
+/* One plan spares each step a dry run of its own. Unless the user has asked for auto or named a
+ * budget, it stores no more than fits in half of a host's memory. */
+static void plan_once(const struct workload *workload, const struct settings *settings) {
+    neap_device_info device = {.size = sizeof device};
+    neap_context_device(workload->ctx, &device);
+    bool is_polite = !settings->budget && !is_given(settings, &settings->memory) &&
+                     strncmp(device.name, "cpu", strlen("cpu")) == 0;
+    const neap_plan *plan =
+        neap_plan_run(workload->run, .budget = is_polite ? device.memory_bytes / 2 : 0,
+                      .find_least = false, .keep = true);
+    if (is_polite && plan && !plan->fits)
+        neap_plan_run(workload->run, .budget = plan->min_budget_bytes, .find_least = false,
+                      .keep = true);
+}
+
 int train(neap_ctx *ctx, const struct settings *settings, workload_builder *build, void *data) {
     struct recipe recipe = {build, data};
     if (settings->only_plans)
@@ -146,8 +161,8 @@ int train(neap_ctx *ctx, const struct settings *settings, workload_builder *buil
         status = set_up(ctx, settings, recipe, &workload);
     if (status != 0)
         return status;
-    if (settings->memory == MEMORY_AUTO) /* one plan spares each step a dry run of its own */
-        neap_plan_run(workload.run, .find_least = false, .keep = true);
+    if (settings->memory == MEMORY_AUTO)
+        plan_once(&workload, settings);
     if (neap_error(ctx))
         return failure("%s", neap_message(ctx));
     if (settings->resume && resume_run(&workload, settings) != 0)

@@ -22,10 +22,11 @@ int set_up(neap_ctx *ctx, const struct settings *settings, struct recipe recipe,
         return 0;
     neap_layer *model = workload->task->model;
     neap_set_policy(model, policies[settings->memory]);
-    int status = load_weights(model, workload->gpt2, settings);
+    int status = load_weights(workload, settings);
     if (status == 0 && workload->steps > 0) {
         status = choose_trainable(model, settings);
         neap_optim_options options = optimizer_options(settings, workload->steps);
+        options.update_in_backward &= !workload->has_parts; /* whose gradients must add up first */
         workload->optim = neap_optim_with(model, &options);
     }
     workload->run =

@@ -11,7 +11,9 @@ enum { DESCRIPTION_BYTES = 192 };
 struct workload {
     neap_ctx *ctx;
     const neap_task *task;               /* NULL if the context has an error */
-    neap_lm *gpt2;                       /* which is loaded and saved as a folder, or NULL */
+    neap_lm *pretrained;                 /* which is loaded and saved as a folder, or NULL */
+    const char *init_weights;            /* the file that it loads */
+    bool has_parts;                      /* the task cuts its batches */
     char description[DESCRIPTION_BYTES]; /* of the model and its data */
     const char *unit;                    /* what speed is counted in */
     int64_t units_per_example;

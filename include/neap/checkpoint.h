@@ -33,6 +33,10 @@ typedef struct neap_checkpoint_options {
     const neap_metadata *metadata;
     int64_t metadata_count;
     bool replace_link; /* as for neap_save */
+    /* The path of the pretrained model that the layer was loaded from, or NULL. If the layer has
+     * adapters or quantized weights, the file then has this and a fingerprint in place of the
+     * frozen weights that came from there. Load those again before you resume. */
+    const char *base;
 } neap_checkpoint_options;
 #define NEAP_CHECKPOINT_OPTIONS(...) NEAP_OPTIONS_(neap_checkpoint_options, __VA_ARGS__)
 NEAP_API void neap_checkpoint_defaults(neap_checkpoint_options *options, size_t size);

@@ -43,6 +43,8 @@ typedef struct neap_norm_options {
     double eps;
     bool affine; /* has "weight", which starts at 1 */
     bool bias;   /* an affine layer norm also has "bias", which starts at 0 */
+    double
+        weight_offset; /* is added to "weight", which then starts that much lower; Gemma's is 1 */
 } neap_norm_options;
 #define NEAP_NORM_OPTIONS(...) \
     NEAP_OPTIONS_(neap_norm_options, .eps = 1e-5, .affine = true, .bias = true, __VA_ARGS__)
@@ -68,6 +70,13 @@ NEAP_API neap_layer *neap_activation(neap_layer *parent, const char *name,
  * and a deep stack of branches without a norm grows exponentially. */
 typedef enum neap_norm_kind { NEAP_NORM_LAYER, NEAP_NORM_RMS, NEAP_NORM_NONE } neap_norm_kind;
 
+/* Other names for the children of an MLP or an attention layer, to match a file. NULL keeps the
+ * usual one. */
+typedef struct neap_branch_names {
+    const char *gate, *up, *gate_up, *down;
+    const char *qkv, *q, *k, *v, *q_norm, *k_norm, *out;
+} neap_branch_names;
+
 typedef struct neap_mlp_options {
     size_t size;
     neap_activation_function *activation; /* NULL for neap_gelu_tanh, or if gated, neap_silu */
@@ -76,6 +85,9 @@ typedef struct neap_mlp_options {
     neap_norm_kind norm;
     bool bias;
     bool gated; /* has "gate" too, and gives down(activation(gate(x)) * up(x)): SwiGLU by default */
+    neap_branch_names names;
+    bool transposed; /* as for neap_linear */
+    bool fused;      /* a gated one has "gate_up", whose first half is the gate, in place of both */
 } neap_mlp_options;
 #define NEAP_MLP_OPTIONS(...) NEAP_OPTIONS_(neap_mlp_options, .bias = true, __VA_ARGS__)
 NEAP_API void neap_mlp_defaults(neap_mlp_options *options, size_t size);
@@ -100,9 +112,23 @@ typedef struct neap_attention_options {
     int64_t sliding_window;   /* as for neap_apply_attention; for self-attention only */
     double attention_dropout; /* of the softmax's weights */
     int64_t memory_width;     /* for cross-attention; 0 for the layer's own width */
+
+    neap_branch_names names;
+    int64_t head_width; /* 0 for width / heads */
+    double scale;       /* of the scores; 0 for 1 / sqrt(head width) */
+    /* As for neap_apply_rotary, for scaled or partial positions. The layer keeps the tensor. */
+    neap_tensor rotary_frequencies;
+    double rotary_gain;
+    /* Unless NULL, each head's queries and keys go through the RMS norms "q_norm" and "k_norm". */
+    const neap_norm_options *head_norm;
+    bool separate;    /* self-attention has "q", "k" and "v" in place of "qkv" */
+    bool no_out_bias; /* "out" has none, whatever `bias` says */
+    bool transposed;  /* as for neap_linear */
+    bool packed;      /* takes a last side input, as neap_apply_attention's positions */
 } neap_attention_options;
-#define NEAP_ATTENTION_OPTIONS(...) \
-    NEAP_OPTIONS_(neap_attention_options, .bias = true, .rotary_base = 10000, __VA_ARGS__)
+#define NEAP_ATTENTION_OPTIONS(...)                                                             \
+    NEAP_OPTIONS_(neap_attention_options, .bias = true, .rotary_base = 10000, .rotary_gain = 1, \
+                  __VA_ARGS__)
 NEAP_API void neap_attention_defaults(neap_attention_options *options, size_t size);
 
 /* neap_attention(parent, name, width, heads, options...): "norm", "qkv", self-attention and "out",

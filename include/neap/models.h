@@ -1,5 +1,5 @@
-/* Ready-made models, which the command trains too: a reversible transformer, GPT-2, a recurrent
- * translator and a RevNet. Each has a task, which train.h runs.
+/* Ready-made models, which the command trains too: a reversible transformer, a recurrent
+ * translator and a RevNet. Each has a task, which train.h runs. pretrained.h has more.
  *
  *     neap_lm *lm = neap_build_lm(neap_root(ctx), .depth = 4);
  *     const neap_task *task = neap_lm_task(lm, neap_read_text(ctx, "book.txt"), .batch = 16);
@@ -24,15 +24,18 @@ NEAP_BEGIN_DECLARATIONS
 typedef struct neap_task_options {
     size_t size;
     int64_t batch;
-    int64_t held_out; /* the tokens, pairs or images at the end of the data that only validate */
+    int64_t held_out; /* the tokens or examples at the end of the data that only validate */
     int64_t context;  /* of a language model: the tokens that it sees, or 0 for all that it can */
+    /* Of a dataset: a batch runs in parts of at most this many tokens, or of one conversation. That
+     * changes the order of sums. 0 for the device's default, and NEAP_ENDLESS for whole batches. */
+    int64_t part_tokens;
     bool shuffle;
 } neap_task_options;
 #define NEAP_TASK_OPTIONS(...) \
     NEAP_OPTIONS_(neap_task_options, .batch = 8, .shuffle = true, __VA_ARGS__)
 NEAP_API void neap_task_defaults(neap_task_options *options, size_t size);
 
-/* A language model: one from neap_build_lm, or GPT-2. */
+/* A language model: one from neap_build_lm, or a pretrained one. */
 typedef struct neap_lm neap_lm;
 
 typedef struct neap_lm_options {
@@ -68,68 +71,40 @@ NEAP_API neap_tensor neap_lm_loss(const neap_lm *lm, neap_tensor tokens, neap_te
 NEAP_API const neap_task *neap_lm_task_with(neap_lm *lm, const neap_array *tokens,
                                             const neap_task_options *options);
 
-/* Hears of each byte as it is drawn, and returns false to stop. */
-typedef bool neap_byte_listener(char byte, void *user);
+/* Hears of each token as it is drawn, with the bytes that it adds, and returns false to stop. */
+typedef bool neap_token_listener(int32_t id, const char *bytes, size_t count, void *user);
+
+typedef enum neap_ending {
+    NEAP_ENDED_BY_LENGTH, /* or by the listener */
+    NEAP_ENDED_BY_MODEL,  /* with a stop token, which adds no bytes */
+    NEAP_ENDED_BY_CONTEXT /* which is full */
+} neap_ending;
 
 typedef struct neap_sample_options {
     size_t size;
-    int64_t length;     /* the bytes to add */
-    int64_t slide;      /* the bytes to forget whenever the context is full; more is faster */
+    int64_t length;     /* the most tokens to add */
+    int64_t slide;      /* an lm over bytes forgets this many when its context is full */
     int64_t top_k;      /* draws from only this many of the likeliest; 0 for all */
+    double top_p;       /* and of those, from the fewest whose share is at least this */
     double temperature; /* 0 always takes the likeliest */
     uint64_t seed;
-    neap_byte_listener *listener;
+    neap_token_listener *listener;
     void *user;
+    neap_ending *ending; /* gets the reason, unless NULL */
+    /* Keeps the key-value cache, for a next call that continues this text with the same weights. */
+    bool keep_cache;
 } neap_sample_options;
-#define NEAP_SAMPLE_OPTIONS(...) \
-    NEAP_OPTIONS_(neap_sample_options, .length = 256, .slide = 1, .temperature = 0.8, __VA_ARGS__)
+#define NEAP_SAMPLE_OPTIONS(...)                                                                  \
+    NEAP_OPTIONS_(neap_sample_options, .length = 256, .slide = 1, .top_p = 1, .temperature = 0.8, \
+                  __VA_ARGS__)
 NEAP_API void neap_sample_defaults(neap_sample_options *options, size_t size);
 
-/* neap_sample(lm, prompt, options...) gives the bytes that an lm over bytes adds to the prompt, and
- * a zero after them. They are valid until its next sample. "" on failure. */
+/* neap_sample(lm, prompt, options...) gives the bytes that a pretrained model, or an lm over bytes,
+ * adds to the prompt, and a zero after them. They are valid until its next sample. "" on failure.
+ */
 #define neap_sample(...) NEAP_CALL2_(neap_sample_with, NEAP_SAMPLE_OPTIONS, __VA_ARGS__, )
 NEAP_API const char *neap_sample_with(neap_lm *lm, const char *prompt,
                                       const neap_sample_options *options);
-
-#define NEAP_GPT2_CONFIG "config.json"
-#define NEAP_GPT2_WEIGHTS "model.safetensors"
-
-/* A Hugging Face folder of GPT-2. Only the library makes these, so fields may be added at the end.
- */
-typedef struct neap_gpt2_folder {
-    int64_t depth, width, heads, context, vocabulary;
-    const char *const *companions; /* the names of its tokenizer's files and the like, then NULL */
-} neap_gpt2_folder;
-
-/* Reads the config. `weights` is a file to load in place of the folder's own, such as a checkpoint,
- * or NULL. Models in other contexts may be built from the result, as long as it outlives them. */
-NEAP_API const neap_gpt2_folder *neap_open_gpt2(neap_ctx *ctx, const char *folder,
-                                                const char *weights);
-
-typedef struct neap_gpt2_options {
-    size_t size;
-    int64_t depth;      /* 0 for the folder's */
-    int64_t chunk_rows; /* as for neap_mark_block */
-    double dropout;
-    bool draw_weights; /* false leaves zeros, which saves time if all are then loaded */
-} neap_gpt2_options;
-#define NEAP_GPT2_OPTIONS(...) NEAP_OPTIONS_(neap_gpt2_options, .draw_weights = true, __VA_ARGS__)
-NEAP_API void neap_gpt2_defaults(neap_gpt2_options *options, size_t size);
-
-/* neap_build_gpt2(module, folder, options...) adds its layers, with transformers' names. */
-#define neap_build_gpt2(...) NEAP_CALL2_(neap_build_gpt2_with, NEAP_GPT2_OPTIONS, __VA_ARGS__, )
-NEAP_API neap_lm *neap_build_gpt2_with(neap_layer *module, const neap_gpt2_folder *folder,
-                                       const neap_gpt2_options *options);
-
-/* neap_load_gpt2(lm, options...) is neap_load from the folder that the model was built from. */
-#define neap_load_gpt2(...) NEAP_CALL1_(neap_load_gpt2_with, NEAP_LOAD_OPTIONS, __VA_ARGS__, )
-NEAP_API neap_status neap_load_gpt2_with(neap_lm *lm, const neap_load_options *options);
-
-/* Merges any adapters, and writes a folder that transformers reads, with the companions. */
-NEAP_API neap_status neap_save_gpt2(neap_lm *lm, const char *folder);
-
-/* Makes that folder without the weights, unless it has a config: all that a checkpoint needs. */
-NEAP_API neap_status neap_make_gpt2_folder(neap_lm *lm, const char *folder);
 
 /* A translator over characters, whose encoder hands its state to a decoder. */
 typedef struct neap_seq2seq neap_seq2seq;

@@ -39,6 +39,9 @@ typedef struct neap_apply_attention_options {
     neap_tensor bias;
     double dropout; /* of the softmax's weights, in eval mode too; the mask is never kept */
     neap_key dropout_key;
+    /* For sequences that lie end to end: int32 [batch, queries], each query's position in its own
+     * sequence. It sees no key from before that sequence's start. */
+    neap_tensor positions;
 } neap_apply_attention_options;
 #define NEAP_APPLY_ATTENTION_OPTIONS(...) NEAP_OPTIONS_(neap_apply_attention_options, __VA_ARGS__)
 NEAP_API void neap_apply_attention_defaults(neap_apply_attention_options *options, size_t size);
@@ -58,9 +61,13 @@ typedef struct neap_apply_rotary_options {
     int64_t offset;   /* the position of the first step */
     double base;      /* pair i turns by position / base^(2i / width) radians */
     bool interleaved; /* pairs columns 2i and 2i + 1, as GPT-J does, and not i and i + width / 2 */
+    /* f64 [pairs]: each pair's radians for a step, in place of the base's. With fewer than
+     * width / 2, only the first 2 * pairs columns turn. It takes no gradient. */
+    neap_tensor frequencies;
+    double gain; /* multiplies the columns that turn */
 } neap_apply_rotary_options;
 #define NEAP_APPLY_ROTARY_OPTIONS(...) \
-    NEAP_OPTIONS_(neap_apply_rotary_options, .base = 10000, __VA_ARGS__)
+    NEAP_OPTIONS_(neap_apply_rotary_options, .base = 10000, .gain = 1, __VA_ARGS__)
 NEAP_API void neap_apply_rotary_defaults(neap_apply_rotary_options *options, size_t size);
 
 /* neap_apply_rotary(x, options...): rotary positions for queries or keys [.., steps, width], where

@@ -31,6 +31,7 @@ NEAP_API neap_score neap_score_guesses(neap_tensor loss, neap_tensor guesses, ne
 /* Makes tensors of the batcher's current batch. `batch` has NEAP_MAX_PORTS entries. */
 typedef void neap_fetch_function(neap_batcher *batcher, neap_tensor *batch, void *user);
 typedef neap_score neap_score_function(const neap_tensor *batch, void *user);
+typedef int64_t neap_cut_function(neap_batcher *batcher, void *user);
 typedef uint64_t neap_fingerprint_function(void *user);
 
 /* models.h makes these for its models. What the fields point to must outlive the run. */
@@ -47,6 +48,10 @@ typedef struct neap_task {
     neap_fingerprint_function *fingerprint; /* neap_fingerprint of the data */
     const neap_metadata *metadata;
     int64_t metadata_count;
+    const char *base; /* as for neap_save_checkpoint */
+    /* Unless NULL, batches are also cut into the parts that this chooses. It gives how many of the
+     * batcher's current examples, 1 or more, go in the next part. */
+    neap_cut_function *cut;
 } neap_task;
 
 typedef struct neap_run neap_run;

@@ -5,10 +5,8 @@
 #include "runtime/context.h"
 #include "runtime/options.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 DEFINE_OPTIONS(read_text, NEAP_READ_TEXT_OPTIONS)
@@ -27,20 +25,12 @@ static bool check_length(const struct text *text, int64_t length) {
 }
 
 /* A descriptor of our own, or -1. */
-static int open_text(const struct text *text, bool is_standard_input) {
-    int descriptor = is_standard_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                                       : open(text->path, O_RDONLY | O_CLOEXEC);
-    struct stat status;
-    if (descriptor < 0 || fstat(descriptor, &status) != 0)
-        fail_errno(text->ctx, text->path, "open");
-    else if (S_ISDIR(status.st_mode))
-        FAIL_FILE(text, "is a directory, not a file: join its files with cat");
-    else if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode))
-        FAIL_FILE(text, "is a terminal or a device, not a file or a pipe");
-    else if (check_length(text, status.st_size))
+static int open_text(const struct text *text, const char *path) {
+    int64_t bytes = 0;
+    int descriptor = open_file_or_pipe(text->ctx, path, &bytes);
+    if (descriptor < 0 || check_length(text, bytes))
         return descriptor;
-    if (descriptor >= 0)
-        close(descriptor);
+    close(descriptor);
     return -1;
 }
 
@@ -82,10 +72,9 @@ const neap_array *neap_read_text_with(neap_ctx *ctx, const char *path,
         fail(ctx, NEAP_ERROR_ARGUMENT, "neap_read_text wants a path");
         return NULL;
     }
-    bool is_standard_input = strcmp(path, "-") == 0;
-    text.path = is_standard_input ? "standard input" : path;
-    struct decoder *decoder = decoder_open(
-        ctx, text.path, source_of(ctx, text.path, open_text(&text, is_standard_input)));
+    text.path = name_of_input(path);
+    struct decoder *decoder =
+        decoder_open(ctx, text.path, source_of(ctx, text.path, open_text(&text, path)));
     if (!decoder)
         return NULL;
     read_all(&text, decoder);

@@ -57,7 +57,9 @@ static struct export *lend(struct tensor *x, const neap_dlpack_options *given) {
     bool shares_writing = options.writable && !options.copy;
     if (shares_writing && !require_writable(x))
         return NULL;
-    struct tensor *values = is_sparse(x) ? sparse_to_dense(x) : read_if_stream(x);
+    struct tensor *values = is_sparse(x)    ? sparse_to_dense(x)
+                            : is_encoded(x) ? tensor_copy(x)
+                                            : read_if_stream(x);
     bool is_copy = options.copy || values != x;
     if (is_copy && values && values->buffer == x->buffer)
         values = tensor_copy(values);

@@ -1,7 +1,6 @@
 /* The public face of an open file: its list of tensors, its metadata, and one tensor at a time. */
 #include "neap/files.h"
 
-#include "io/pieces.h"
 #include "io/safetensors/reader.h"
 #include "tensor/context.h"
 
@@ -99,22 +98,6 @@ neap_tensor neap_file_read(neap_file *file, const char *name) {
     return neap_scope_return(scope, is_healthy(ctx) ? result : failed_handle(ctx));
 }
 
-static bool have_same_bits(struct reader *reader, const struct entry *a, const struct entry *b) {
-    void *first_piece = host_allocate(reader->header.ctx, PIECE_BYTES, 1);
-    int64_t total = shape_count(a->shape);
-    bool is_same = first_piece != NULL;
-    for (int64_t first = 0; is_same && first < total; first += PIECE_ELEMENTS) {
-        int64_t count = total - first < PIECE_ELEMENTS ? total - first : PIECE_ELEMENTS;
-        size_t bytes = (size_t)count * neap_dtype_size(a->type->dtype);
-        is_same = reader_fetch(reader, a, first, count);
-        memcpy(first_piece, reader->piece, bytes);
-        is_same = is_same && reader_fetch(reader, b, first, count) &&
-                  memcmp(first_piece, reader->piece, bytes) == 0;
-    }
-    free(first_piece);
-    return is_same;
-}
-
 bool neap_file_equal(neap_file *file, const char *name, const char *other_name) {
     if (!file || !is_healthy(file->reader.header.ctx))
         return false;
@@ -123,6 +106,5 @@ bool neap_file_equal(neap_file *file, const char *name, const char *other_name) 
     if (lacks_values(file->reader.header.ctx))
         return FAIL_ARGUMENT(&file->reader.header, "has no values to compare in %s",
                              file->reader.header.ctx->device->stand_in);
-    return a && b && a->type->dtype == b->type->dtype && shape_equal(a->shape, b->shape) &&
-           have_same_bits(&file->reader, a, b);
+    return a && b && reader_compare(&file->reader, a, b);
 }

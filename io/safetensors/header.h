@@ -13,7 +13,7 @@
 #define CHECKSUM_KEY OWN_KEY_PREFIX "checksum"
 
 /* A file has the lowest version that can hold it, so that older programs read all that they can. */
-enum { FIRST_VERSION = 1, SHIFTED_MOMENTS_VERSION = 2, LATEST_VERSION = SHIFTED_MOMENTS_VERSION };
+enum { FIRST_VERSION = 1, SHIFTED_MOMENTS_VERSION = 2, BASE_VERSION = 2, LATEST_VERSION = 2 };
 
 /* A value takes a reader up to 300 bytes of memory for 3 of text. A tensor is about ten values. */
 enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000, MAX_HEADER_VALUES = 5000000 };
@@ -23,6 +23,12 @@ struct entry {
     const struct stored_type *type;
     neap_shape shape;
     int64_t begin, end; /* in bytes, from the start of the data */
+
+    /* For reading. */
+    int descriptor;
+    int64_t data_start;
+    int64_t interleaved_rows; /* of each head, if its two halves alternate in the file; or 0 */
+    float excess;             /* by which the file's values are too high */
 };
 
 struct note {
@@ -76,7 +82,7 @@ struct note_text number_note(double value);
 bool parse_note_integer(const char *text, int64_t *value);
 bool parse_note_number(const char *text, double *value);
 
-/* Whether a call may go ahead: the context is healthy, there is a path, and JSON is built in. */
+/* Whether a call may go ahead: the context is healthy, and there is a path. */
 bool can_use_path(neap_ctx *ctx, const char *path);
 
 #endif

@@ -3,11 +3,13 @@
 
 #include "io/pieces.h"
 #include "io/safetensors/adapters.h"
+#include "io/safetensors/base.h"
 #include "io/safetensors/reader.h"
 #include "io/safetensors/settings.h"
 #include "layers/tree/layer.h"
 #include "layers/tree/pattern.h"
 #include "runtime/options.h"
+#include "tensor/encode.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,9 +17,10 @@
 struct load {
     neap_ctx *ctx;
     const char *path;
-    struct reader reader;
+    struct reader *reader;
     struct changes changes;
     neap_load_options options;
+    bool is_base;
     bool *is_claimed; /* for each entry of the file: whether the layer has a weight of that name */
     char *first_missing;
     int64_t missing_count;
@@ -31,7 +34,7 @@ static bool check_form(const struct load *load, const struct entry *entry, neap_
     if (!shape_equal(entry->shape, shape))
         return fail_at(load->ctx, load->path, NEAP_ERROR_SHAPE, "%s is %s, but the model wants %s",
                        entry->name, SHAPE_TEXT(entry->shape), SHAPE_TEXT(shape));
-    if (!reader_check_type(&load->reader, entry))
+    if (!reader_check_type(load->reader, entry))
         return false;
     if (!can_convert(entry->type->dtype, dtype))
         return fail_at(load->ctx, load->path, NEAP_ERROR_DTYPE, "%s is %s, but the model wants %s",
@@ -41,17 +44,17 @@ static bool check_form(const struct load *load, const struct entry *entry, neap_
 
 /* The entry of that name, with or without the optional prefix, or NULL. */
 static const struct entry *find_namesake(const struct load *load, const char *name) {
-    const struct entry *entry = reader_find(&load->reader, name);
+    const struct entry *entry = reader_find(load->reader, name);
     const char *prefix = load->options.optional_prefix;
     if (entry || !prefix)
         return entry;
     if (strncmp(name, prefix, strlen(prefix)) == 0)
-        return reader_find(&load->reader, name + strlen(prefix));
+        return reader_find(load->reader, name + strlen(prefix));
     size_t bytes = strlen(prefix) + strlen(name) + 1;
     char *longer = host_allocate(load->ctx, bytes, 1);
     if (longer)
         (void)snprintf(longer, bytes, "%s%s", prefix, name);
-    entry = reader_find(&load->reader, longer);
+    entry = reader_find(load->reader, longer);
     free(longer);
     return entry;
 }
@@ -72,18 +75,27 @@ static void report(const struct load *load, const char *name, neap_mismatch mism
         load->options.report(name, mismatch, load->options.user);
 }
 
+static void mark_as_base(const struct change *change) {
+    struct buffer *buffer = ((struct tensor *)change->subject)->buffer;
+    buffer->base_version = buffer->version;
+}
+
 static void claim_entry(const char *name, neap_tensor weight, bool is_parameter, void *user) {
     struct load *load = user;
     const struct entry *entry = find_namesake(load, name);
     if (entry) {
-        load->is_claimed[entry - load->reader.header.entries] = true;
+        load->is_claimed[entry - load->reader->header.entries] = true;
     } else if (!is_ignored(load, name)) {
         report(load, name, NEAP_MISSING);
         if (load->missing_count++ == 0)
             load->first_missing = host_duplicate(load->ctx, name);
     }
-    if (entry && find_source(name, load) && check_form(load, entry, weight))
-        changes_add_copy(&load->changes, resolve(weight, "load"), entry);
+    if (!entry || !find_source(name, load) || !check_form(load, entry, weight))
+        return;
+    struct tensor *target = resolve(weight, "load");
+    changes_add_copy(&load->changes, target, entry);
+    if (load->is_base)
+        changes_add(&load->changes, (struct change){.make = mark_as_base, .subject = target});
 }
 
 static void fail_names(const struct load *load, const char *verb, const char *first, int64_t count,
@@ -91,11 +103,11 @@ static void fail_names(const struct load *load, const char *verb, const char *fi
     char others[48] = "";
     if (count > 1)
         (void)snprintf(others, sizeof others, " and %" PRId64 " more", count - 1);
-    FAIL_FILE(&load->reader.header, "%s %s%s, which the model %s", verb, first, others, cause);
+    FAIL_FILE(&load->reader->header, "%s %s%s, which the model %s", verb, first, others, cause);
 }
 
 static void check_names(const struct load *load) {
-    const struct header *header = &load->reader.header;
+    const struct header *header = &load->reader->header;
     const char *first_extra = NULL;
     int64_t extra_count = 0;
     for (int64_t i = 0; i < header->entry_count; i++) {
@@ -111,27 +123,42 @@ static void check_names(const struct load *load) {
         fail_names(load, "holds", first_extra, extra_count, "has no place for");
 }
 
+/* The first element that would not be finite in the weight, or -1. Quantizing takes long, so a
+ * weight that is yet to be is only held to what any block's scale can reach. */
+static int64_t find_bad_element(struct reader *reader, const struct entry *entry, int64_t first,
+                                int64_t count, neap_tensor weight) {
+    neap_format own = neap_format_of(weight), stored = entry->type->format;
+    neap_format checked = !own || own == stored ? stored
+                          : is_quantized(own)   ? NEAP_FORMAT_F16
+                                                : own;
+    if (checked)
+        return reader_fetch_in(reader, entry, first, count, checked)
+                   ? find_bad_block(checked, reader->piece, count)
+                   : -1;
+    return reader_fetch(reader, entry, first, count)
+               ? find_not_finite(reader->piece, entry->type->dtype, count, neap_dtype_of(weight))
+               : -1;
+}
+
 /* State is not checked, since a mask may well hold infinities. */
 static void check_values(const char *name, neap_tensor weight, bool is_parameter, void *user) {
     struct load *load = user;
     const struct entry *entry = is_parameter ? find_source(name, load) : NULL;
     int64_t total = entry ? neap_count(weight) : 0;
-    neap_dtype dtype = neap_dtype_of(weight);
     for (int64_t first = 0; first < total && is_healthy(load->ctx); first += PIECE_ELEMENTS) {
         int64_t count = total - first < PIECE_ELEMENTS ? total - first : PIECE_ELEMENTS;
-        if (!reader_fetch(&load->reader, entry, first, count))
-            return;
-        int64_t bad = find_not_finite(load->reader.piece, entry->type->dtype, count, dtype);
+        int64_t bad = find_bad_element(load->reader, entry, first, count, weight);
         if (bad >= 0)
             fail_at(load->ctx, load->path, NEAP_ERROR_NOT_FINITE,
                     "element %" PRId64 " of %s is not finite in %s", first + bad, name,
-                    neap_dtype_name(dtype));
+                    neap_format_of(weight) ? neap_format_name(neap_format_of(weight))
+                                           : neap_dtype_name(neap_dtype_of(weight)));
     }
 }
 
 static void check_file(struct load *load, neap_layer *layer) {
     neap_ctx *ctx = load->ctx;
-    load->is_claimed = host_allocate(ctx, (size_t)load->reader.header.entry_count, sizeof(bool));
+    load->is_claimed = host_allocate(ctx, (size_t)load->reader->header.entry_count, sizeof(bool));
     if (!load->is_claimed)
         return;
     neap_visit(layer, claim_entry, load);
@@ -143,18 +170,27 @@ static void check_file(struct load *load, neap_layer *layer) {
     neap_synchronize(ctx);
 }
 
-neap_status neap_load_with(neap_layer *layer, const char *path, const neap_load_options *options) {
-    neap_ctx *ctx = neap_layer_context(layer);
-    struct load load = {.ctx = ctx, .path = path, .changes = {.reader = &load.reader}};
-    if (!layer)
-        return NEAP_ERROR_ARGUMENT;
-    if (!is_healthy(ctx) || !read_load_options(ctx, options, &load.options))
-        return neap_error(ctx);
-    if (reader_open(&load.reader, ctx, path))
+bool load_from(neap_layer *layer, struct reader *reader, const neap_load_options *options,
+               bool is_base) {
+    struct load load = {.ctx = layer->ctx,
+                        .path = reader->header.path,
+                        .reader = reader,
+                        .changes = {.reader = reader},
+                        .is_base = is_base};
+    if (read_load_options(load.ctx, options, &load.options))
         check_file(&load, layer);
     changes_finish(&load.changes);
-    reader_close(&load.reader);
     free(load.is_claimed);
     free(load.first_missing);
-    return neap_error(ctx);
+    return is_healthy(load.ctx);
+}
+
+neap_status neap_load_with(neap_layer *layer, const char *path, const neap_load_options *options) {
+    if (!layer)
+        return NEAP_ERROR_ARGUMENT;
+    struct reader reader;
+    if (reader_open(&reader, layer->ctx, path))
+        load_from(layer, &reader, options, false);
+    reader_close(&reader);
+    return neap_error(layer->ctx);
 }

@@ -5,14 +5,13 @@
 
 #include <stdlib.h>
 
-/* The layer's weight times `scale`, as doubles on the host, or NULL. */
-static double *read_factor(const neap_layer *layer, double scale, bool transposes) {
-    neap_tensor weight = linear_of(layer)->weight;
+/* The weight times `scale`, as doubles on the host, or NULL. */
+static double *read_factor(neap_tensor weight, double scale, bool transposes) {
     neap_dtype dtype = neap_dtype_of(weight);
     int64_t rows = neap_dim(weight, 0), columns = neap_dim(weight, 1), count = rows * columns;
-    void *stored = host_allocate(layer->ctx, (size_t)count, neap_dtype_size(dtype));
+    void *stored = host_allocate(weight.ctx, (size_t)count, neap_dtype_size(dtype));
     bool is_read = stored && neap_to_array(weight, dtype, stored, count) == NEAP_OK;
-    double *factor = is_read ? host_allocate(layer->ctx, (size_t)count, sizeof *factor) : NULL;
+    double *factor = is_read ? host_allocate(weight.ctx, (size_t)count, sizeof *factor) : NULL;
     for (int64_t i = 0; factor && i < count; i++)
         factor[transposes ? i % columns * rows + i / columns : i] =
             scale * load_real(dtype, stored, i);
@@ -20,17 +19,21 @@ static double *read_factor(const neap_layer *layer, double scale, bool transpose
     return factor;
 }
 
-bool merging_begin(struct merging *merging, const struct linear *linear) {
+bool merging_from(struct merging *merging, neap_tensor down, neap_tensor up, double scale,
+                  bool transposes) {
+    double *scaled = read_factor(up, scale, transposes), *plain = read_factor(down, 1, transposes);
+    *merging = (struct merging){.left = transposes ? plain : scaled,
+                                .right = transposes ? scaled : plain,
+                                .rank = neap_dim(down, 0),
+                                .columns = transposes ? neap_dim(up, 0) : neap_dim(down, 1)};
+    merging->sums = host_allocate(up.ctx, (size_t)merging->columns, sizeof(double));
+    return scaled && plain && merging->sums;
+}
+
+bool merging_begin(struct merging *merging, const struct linear *linear, bool is_turned) {
     const struct adapter *adapter = &linear->adapter;
-    bool transposes = linear->is_transposed;
-    double *up = read_factor(adapter->up, adapter->scale, transposes);
-    double *down = read_factor(adapter->down, 1, transposes);
-    *merging = (struct merging){.left = transposes ? down : up,
-                                .right = transposes ? up : down,
-                                .rank = linear_of(adapter->down)->out,
-                                .columns = transposes ? linear->out : linear->in};
-    merging->sums = host_allocate(adapter->up->ctx, (size_t)merging->columns, sizeof(double));
-    return up && down && merging->sums;
+    return merging_from(merging, linear_of(adapter->down)->weight, linear_of(adapter->up)->weight,
+                        adapter->scale, linear->is_transposed != is_turned);
 }
 
 void merging_free(struct merging *merging) {

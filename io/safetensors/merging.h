@@ -12,8 +12,14 @@ struct merging {
     int64_t rank, columns;
 };
 
-/* For a layer that has an adapter. Free it also after a failure. */
-bool merging_begin(struct merging *merging, const struct linear *linear);
+/* For a layer that has an adapter, and for its weight or that weight's transpose. Free it also
+ * after a failure. */
+bool merging_begin(struct merging *merging, const struct linear *linear, bool is_turned);
+
+/* The same from the factors, for a weight [out, in], or [in, out] if it transposes. */
+bool merging_from(struct merging *merging, neap_tensor down, neap_tensor up, double scale,
+                  bool transposes);
+
 void merging_free(struct merging *merging);
 
 /* `piece` holds `count` elements of the weight, from `first`. */

@@ -1,12 +1,15 @@
 /* Opens a safetensors file, trusting nothing in it, and reads its tensors piece by piece. */
 #include "io/safetensors/reader.h"
 
+#include "io/gguf/gguf.h"
 #include "io/pieces.h"
 #include "io/safetensors/checksum.h"
 #include "io/safetensors/json.h"
 #include "tensor/context.h"
+#include "tensor/encode.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,16 +29,14 @@ static const struct {
     {"\x1F\x8B\x08", "compressed with gzip: unpack it first"},
     {"\x93NUMPY", "an NPY file"},
     {"\x89HDF", "an HDF5 file"},
-    {"GGUF", "a GGUF file"},
     {"<!DOCTYPE", "a web page: the download went wrong"},
     {"<!doctype", "a web page: the download went wrong"},
 };
 
-static bool read_at(const struct reader *reader, void *to, int64_t bytes, int64_t offset) {
-    const struct header *header = &reader->header;
+static bool read_from(const struct header *header, int descriptor, void *to, int64_t bytes,
+                      int64_t offset) {
     for (int64_t done = 0; done < bytes;) {
-        ssize_t got =
-            pread(reader->descriptor, (char *)to + done, (size_t)(bytes - done), offset + done);
+        ssize_t got = pread(descriptor, (char *)to + done, (size_t)(bytes - done), offset + done);
         if (got == 0)
             return FAIL_FILE(header, "was cut short while it was being read");
         if (got < 0 && errno != EINTR)
@@ -43,6 +44,10 @@ static bool read_at(const struct reader *reader, void *to, int64_t bytes, int64_
         done += got < 0 ? 0 : got;
     }
     return true;
+}
+
+static bool read_at(const struct reader *reader, void *to, int64_t bytes, int64_t offset) {
+    return read_from(&reader->header, reader->descriptor, to, bytes, offset);
 }
 
 static bool fail_other_format(const struct header *header, const char *opening, uint64_t length) {
@@ -178,29 +183,73 @@ static bool check_checksum(struct reader *reader, int64_t file_bytes) {
     const char *saved = header_note(header, "", CHECKSUM_KEY);
     if (!saved && header_note(header, "", VERSION_KEY))
         return FAIL_FILE(header, "is damaged: it has lost its checksum" IF_EDITED);
-    return !saved || lacks_values(header->ctx) || compare_checksum(reader, file_bytes, saved);
+    return !saved || lacks_values(header->ctx) || reader->skips_checksum ||
+           compare_checksum(reader, file_bytes, saved);
 }
 
-bool reader_open(struct reader *reader, neap_ctx *ctx, const char *path) {
-    *reader = (struct reader){.header = {.ctx = ctx, .path = path}, .descriptor = -1};
+static bool read_safetensors(struct reader *reader, int64_t file_bytes) {
+    return read_opening(reader, file_bytes) && read_header(reader) &&
+           check_version(&reader->header) &&
+           check_layout(&reader->header, file_bytes - reader->data_start) &&
+           check_checksum(reader, file_bytes);
+}
+
+static bool open_file(struct reader *reader, neap_ctx *ctx, const char *path, bool skips_checksum) {
+    *reader = (struct reader){
+        .header = {.ctx = ctx, .path = path}, .descriptor = -1, .skips_checksum = skips_checksum};
     int64_t file_bytes = 0;
     if (can_use_path(ctx, path))
         reader->descriptor = open_regular_file(ctx, path, "a safetensors file", &file_bytes);
-    if (reader->descriptor < 0 || !read_opening(reader, file_bytes) || !read_header(reader) ||
-        !check_version(&reader->header) ||
-        !check_layout(&reader->header, file_bytes - reader->data_start))
+    reader->piece = reader->descriptor < 0 ? NULL : host_allocate(ctx, 2, PIECE_BYTES);
+    if (!reader->piece)
         return false;
-    reader->piece = host_allocate(ctx, PIECE_BYTES, 1);
-    return reader->piece && check_checksum(reader, file_bytes);
+    if (fnmatch("*.index.json", path, 0) == 0)
+        return read_shards(reader);
+    if (!(is_gguf(reader->descriptor) ? read_gguf : read_safetensors)(reader, file_bytes))
+        return false;
+    for (int64_t i = 0; i < reader->header.entry_count; i++) {
+        reader->header.entries[i].descriptor = reader->descriptor;
+        reader->header.entries[i].data_start = reader->data_start;
+    }
+    return true;
+}
+
+bool reader_open(struct reader *reader, neap_ctx *ctx, const char *path) {
+    return open_file(reader, ctx, path, false);
+}
+
+bool reader_open_header(struct reader *reader, neap_ctx *ctx, const char *path) {
+    return open_file(reader, ctx, path, true);
 }
 
 void reader_close(struct reader *reader) {
     if (reader->descriptor >= 0)
         close(reader->descriptor);
-    reader->descriptor = -1;
+    while (reader->shard_count > 0)
+        reader_close(&reader->shards[--reader->shard_count]);
+    free(reader->shards);
     free(reader->piece);
-    reader->piece = NULL;
+    json_decref(reader->metadata);
     header_free(&reader->header);
+    *reader = (struct reader){.header = reader->header, .descriptor = -1};
+}
+
+bool reader_sort(struct reader *reader) {
+    struct header *header = &reader->header;
+    sort_entries(header, compare_names);
+    for (int64_t i = 1; i < header->entry_count; i++)
+        if (compare_names(&header->entries[i - 1], &header->entries[i]) == 0)
+            return FAIL_FILE(header, "holds %s twice", header->entries[i].name);
+    return true;
+}
+
+bool reader_rename(struct reader *reader, struct entry *entry, const char *name) {
+    char *copy = host_duplicate(reader->header.ctx, name);
+    if (copy) {
+        free(entry->name);
+        entry->name = copy;
+    }
+    return copy != NULL;
 }
 
 static int compare_with_name(const void *name, const void *entry) {
@@ -221,15 +270,69 @@ bool reader_check_type(const struct reader *reader, const struct entry *entry) {
                    "%s is %s, which neap cannot read", entry->name, entry->type->name);
 }
 
+static int64_t bytes_of(const struct stored_type *type, int64_t count) {
+    return type->format ? format_bytes(type->format, count) : count * type->bytes;
+}
+
+/* As they are stored, but with the rows in the model's order. */
+static bool read_elements(const struct reader *reader, const struct entry *entry, int64_t first,
+                          int64_t count, char *to) {
+    int64_t width = entry->shape.rank > 1 ? shape_last(entry->shape) : 1;
+    for (int64_t end = first + count; first < end; first += count) {
+        count = entry->interleaved_rows && width - first % width < end - first
+                    ? width - first % width
+                    : end - first;
+        int64_t from =
+            interleaved_row(first / width, entry->interleaved_rows) * width + first % width;
+        if (!read_from(&reader->header, entry->descriptor, to, bytes_of(entry->type, count),
+                       entry->data_start + entry->begin + bytes_of(entry->type, from)))
+            return false;
+        to += bytes_of(entry->type, count);
+    }
+    return true;
+}
+
+static char *spare_of(const struct reader *reader) {
+    return (char *)reader->piece + PIECE_BYTES;
+}
+
+bool reader_compare(struct reader *reader, const struct entry *a, const struct entry *b) {
+    bool is_same = a->type == b->type && shape_equal(a->shape, b->shape);
+    int64_t total = shape_count(a->shape);
+    for (int64_t first = 0; is_same && first < total; first += PIECE_ELEMENTS) {
+        int64_t count = total - first < PIECE_ELEMENTS ? total - first : PIECE_ELEMENTS;
+        is_same = read_elements(reader, a, first, count, reader->piece) &&
+                  read_elements(reader, b, first, count, spare_of(reader)) &&
+                  memcmp(reader->piece, spare_of(reader), (size_t)bytes_of(a->type, count)) == 0;
+    }
+    return is_same;
+}
+
 bool reader_fetch(struct reader *reader, const struct entry *entry, int64_t first, int64_t count) {
     const struct stored_type *type = entry->type;
     if (lacks_values(reader->header.ctx)) /* which uploads nothing */
         return true;
-    int64_t offset = reader->data_start + entry->begin + first * type->bytes;
-    if (!read_at(reader, reader->piece, count * type->bytes, offset))
+    if (!read_elements(reader, entry, first, count,
+                       type->format ? spare_of(reader) : reader->piece))
         return false;
-    if (type->widen)
+    if (type->format)
+        decode_elements(type->format, reader->piece, spare_of(reader), count);
+    else if (type->widen)
         type->widen(reader->piece, count);
+    for (int64_t i = 0; entry->excess != 0 && type->dtype == NEAP_F32 && i < count; i++)
+        ((float *)reader->piece)[i] -= entry->excess;
+    return true;
+}
+
+bool reader_fetch_in(struct reader *reader, const struct entry *entry, int64_t first, int64_t count,
+                     neap_format format) {
+    if (format == entry->type->format && entry->excess == 0)
+        return read_elements(reader, entry, first, count, reader->piece);
+    if (!reader_fetch(reader, entry, first, count))
+        return false;
+    convert_elements(reader->piece, count, entry->type->dtype, NEAP_F32);
+    encode_elements(format, spare_of(reader), reader->piece, count);
+    memcpy(reader->piece, spare_of(reader), (size_t)format_bytes(format, count));
     return true;
 }
 
@@ -237,14 +340,20 @@ void reader_copy(struct reader *reader, const struct entry *entry, struct tensor
     if (!target || target->count == 0)
         return;
     target->buffer->version++;
+    neap_format format = is_encoded(target) ? target->buffer->format : NEAP_FORMAT_PLAIN;
     struct tensor piece = *target; /* for tensor_upload, which needs no shape */
-    for (int64_t first = 0; first < target->count; first += PIECE_ELEMENTS) {
-        int64_t left = target->count - first;
-        piece.offset = target->offset + first;
-        piece.count = left < PIECE_ELEMENTS ? left : PIECE_ELEMENTS;
-        if (!is_healthy(target->ctx) || !reader_fetch(reader, entry, first, piece.count))
-            return;
-        convert_elements(reader->piece, piece.count, entry->type->dtype, target->dtype);
+    piece.dtype = format ? NEAP_U8 : target->dtype;
+    for (int64_t first = 0;
+         first < target->count && is_healthy(target->ctx) && !lacks_values(target->ctx);
+         first += PIECE_ELEMENTS) {
+        int64_t left = target->count - first, count = left < PIECE_ELEMENTS ? left : PIECE_ELEMENTS;
+        piece.offset =
+            format ? format_bytes(format, target->offset + first) : target->offset + first;
+        piece.count = format ? format_bytes(format, count) : count;
+        if (format)
+            reader_fetch_in(reader, entry, first, count, format);
+        else if (reader_fetch(reader, entry, first, count))
+            convert_elements(reader->piece, count, entry->type->dtype, target->dtype);
         tensor_upload(&piece, reader->piece);
     }
 }

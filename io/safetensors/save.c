@@ -33,7 +33,7 @@ static void add_tensor(const char *name, neap_tensor tensor, bool is_parameter, 
         fail_at(header->ctx, header->path, NEAP_ERROR_HANDLE,
                 "%s is not a live tensor of this context", name);
     else if (!save->options.only || pattern_matches(save->options.only, name))
-        writer_add_tensor(&save->writer, name, (struct written){tensor, is_parameter, NULL});
+        writer_add_tensor(&save->writer, name, (struct written){tensor, is_parameter, NULL, false});
 }
 
 static neap_status finish_save(struct save *save) {

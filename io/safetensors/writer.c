@@ -5,6 +5,7 @@
 #include "io/safetensors/checksum.h"
 #include "io/safetensors/json.h"
 #include "io/safetensors/merging.h"
+#include "tensor/encode.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -58,9 +59,13 @@ void writer_add_tensor(struct writer *writer, const char *name, struct written v
         return;
     writer->values = values;
     values[header->entry_count] = value;
+    /* Safetensors has no blocks, and 16 bits could round a small adapter away. */
+    neap_format format = neap_format_of(value.tensor);
+    const struct stored_type *type = format && !is_quantized(format) && !value.merges
+                                         ? stored_type_in(format)
+                                         : stored_type_of(neap_dtype_of(value.tensor));
     header_add_entry(header, name,
-                     (struct entry){.type = stored_type_of(neap_dtype_of(value.tensor)),
-                                    .shape = neap_shape_of(value.tensor)});
+                     (struct entry){.type = type, .shape = neap_shape_of(value.tensor)});
 }
 
 struct output {
@@ -111,17 +116,21 @@ static void emit_piece(neap_tensor piece, int64_t first, void *user) {
     if (value->merges)
         merging_apply(&output->merging, dtype, output->piece, first, count);
     int64_t bad = value->must_be_finite ? find_not_finite(output->piece, dtype, count, dtype) : -1;
+    char *narrow = output->piece + PIECE_BYTES / 2;
+    if (entry->type->format)
+        encode_elements(entry->type->format, narrow, (const float *)(void *)output->piece, count);
     if (bad >= 0)
         fail_at(piece.ctx, output->header->path, NEAP_ERROR_NOT_FINITE,
                 "was not written, since element %" PRId64 " of %s is not finite", first + bad,
                 entry->name);
     else
-        emit(output, output->piece, (size_t)(count * entry->type->bytes));
+        emit(output, entry->type->format ? narrow : output->piece,
+             (size_t)(count * entry->type->bytes));
 }
 
 static void emit_entry(struct output *output) {
     const struct written *value = &output->values[output->current];
-    if (!value->merges || merging_begin(&output->merging, value->merges))
+    if (!value->merges || merging_begin(&output->merging, value->merges, value->is_turned))
         visit_pieces(value->tensor, emit_piece, output);
     merging_free(&output->merging);
 }

@@ -11,6 +11,7 @@ struct written {
     neap_tensor tensor;
     bool must_be_finite;
     const struct linear *merges; /* the layer whose adapter is added to the tensor, or NULL */
+    bool is_turned;              /* the tensor is the transpose of that layer's weight */
 };
 
 struct writer {

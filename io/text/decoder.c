@@ -130,6 +130,10 @@ void decoder_close(struct decoder *decoder) {
     free(decoder);
 }
 
+bool decoder_is_verbatim(const struct decoder *decoder) {
+    return !decoder->encoding && !source_is_gzip(decoder->source);
+}
+
 /* Bad bytes fail only once all that precedes them is used. */
 static int64_t convert(struct decoder *decoder) {
     char *from = decoder->raw, *to = decoder->converted;

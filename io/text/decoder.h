@@ -14,6 +14,9 @@ struct decoder;
 struct decoder *decoder_open(neap_ctx *ctx, const char *path, struct source *source);
 void decoder_close(struct decoder *decoder);
 
+/* Whether it gives the file's own bytes. */
+bool decoder_is_verbatim(const struct decoder *decoder);
+
 /* Points at the next bytes, which are valid until the next call, and returns how many there are: 0
  * at the end, or -1 on failure. */
 int64_t decoder_next(struct decoder *decoder, const char **bytes);

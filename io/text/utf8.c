@@ -20,6 +20,21 @@ bool utf8_next(const char **text, uint32_t *code_point) {
     return length > 0;
 }
 
+size_t utf8_valid_length(const char *bytes, size_t count) {
+    size_t at = 0;
+    uint32_t code = 0;
+    for (int length = 1; at < count && length > 0; at += (size_t)length)
+        length = bytes[at] & 0x80 ? utf8_decode(bytes + at, count - at, &code) : 1;
+    return at;
+}
+
+bool is_white_space(uint32_t code_point) {
+    enum { NEXT_LINE = 0x85 };
+    utf8proc_category_t category = utf8proc_category((utf8proc_int32_t)code_point);
+    return (code_point >= '\t' && code_point <= '\r') || code_point == NEXT_LINE ||
+           (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
 char *utf8_put(char *to, uint32_t code_point) {
     return to + utf8proc_encode_char((utf8proc_int32_t)code_point, (utf8proc_uint8_t *)to);
 }

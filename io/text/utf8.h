@@ -16,6 +16,16 @@ int utf8_decode(const char *bytes, size_t count, uint32_t *code_point);
  * are not UTF-8, so the byte at *text tells which. */
 bool utf8_next(const char **text, uint32_t *code_point);
 
+/* Where the first bytes that are not UTF-8 stand, or the count. */
+size_t utf8_valid_length(const char *bytes, size_t count);
+
+static inline bool is_continuation(char byte) {
+    return (byte & 0xC0) == 0x80;
+}
+
+/* Unicode's property. */
+bool is_white_space(uint32_t code_point);
+
 /* Writes a character, and returns its end. */
 char *utf8_put(char *to, uint32_t code_point);
 

@@ -2,6 +2,7 @@
 #include "layers/branch.h"
 #include "layers/sequence/cache.h"
 #include "layers/sequential.h"
+#include "neap/autodiff.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "runtime/options.h"
@@ -22,6 +23,7 @@ static int step_axis_of(int slot) {
 struct mixing {
     neap_attention_options options; /* with head_groups filled in */
     int64_t heads, head_width;
+    neap_layer *norms[2]; /* of queries and of keys, or NULL */
 };
 
 /* From [batch, steps, heads * width] to [batch, heads, steps, width]. */
@@ -34,10 +36,11 @@ static neap_tensor split_heads(const struct mixing *mixing, neap_tensor x) {
 
 /* Gives [batch, steps, width]. */
 static neap_tensor mix(const struct mixing *mixing, neap_ctx *ctx, neap_tensor query,
-                       const neap_tensor *seen, neap_tensor bias) {
+                       const neap_tensor *seen, neap_tensor bias, neap_tensor positions) {
     const neap_attention_options *options = &mixing->options;
     neap_tensor mixed =
         neap_apply_attention(query, seen[KEY], seen[VALUE], .key_mask = seen[MASK], .bias = bias,
+                             .positions = positions, .scale = options->scale,
                              .causal = options->causal, .sliding_window = options->sliding_window,
                              .dropout = neap_is_training(ctx) ? options->attention_dropout : 0,
                              .dropout_key = neap_call_key(ctx));
@@ -85,21 +88,38 @@ static void join_cached(neap_layer *layer, neap_tensor *seen, neap_tensor *bias)
         *bias = neap_slice(*bias, -1, forgotten, NEAP_TO_END);
 }
 
-/* The input has queries, keys and values side by side. Side inputs: the mask and the bias. */
+/* The side inputs are the mask, and then the bias and the positions if the layer takes those. */
+static neap_tensor bias_among(const struct mixing *mixing, const neap_tensor *sides) {
+    return mixing->options.additive_bias ? sides[1] : NEAP_NONE;
+}
+
+static neap_tensor attend(neap_layer *layer, neap_tensor *parts, const neap_tensor *sides) {
+    const struct mixing *mixing = layer->data;
+    const neap_attention_options *options = &mixing->options;
+    for (int i = 0; mixing->norms[0] && i < 2;
+         i++) /* with the heads as they lie, to copy nothing */
+        parts[i] = neap_transpose(
+            neap_call(mixing->norms[i], neap_transpose(parts[i], HEAD_AXIS, STEP_AXIS)), HEAD_AXIS,
+            STEP_AXIS);
+    for (int i = 0; options->rotary && i < 2; i++)
+        parts[i] = neap_apply_rotary(
+            parts[i], .offset = neap_cache_position(layer->ctx), .base = options->rotary_base,
+            .frequencies = options->rotary_frequencies, .gain = options->rotary_gain);
+    neap_tensor seen[SEEN_COUNT] = {parts[1], parts[2], sides[0]}, bias = bias_among(mixing, sides);
+    if (is_cached_call(layer->ctx))
+        join_cached(layer, seen, &bias);
+    return mix(mixing, layer->ctx, parts[0], seen, bias,
+               options->packed ? sides[1 + options->additive_bias] : NEAP_NONE);
+}
+
+/* The input has queries, keys and values side by side. */
 static void heads_forward(neap_layer *layer, const neap_tensor *inputs, int count,
                           neap_tensor *outputs) {
     const struct mixing *mixing = layer->data;
-    const neap_attention_options *options = &mixing->options;
-    const int64_t heads[] = {mixing->heads, options->head_groups, options->head_groups};
+    const int64_t groups = mixing->options.head_groups, heads[] = {mixing->heads, groups, groups};
     neap_tensor parts[3];
     neap_split(split_heads(mixing, inputs[0]), HEAD_AXIS, heads, 3, parts);
-    for (int i = 0; options->rotary && i < 2; i++)
-        parts[i] = neap_apply_rotary(parts[i], .offset = neap_cache_position(layer->ctx),
-                                     .base = options->rotary_base);
-    neap_tensor seen[SEEN_COUNT] = {parts[1], parts[2], inputs[1]}, bias = inputs[2];
-    if (is_cached_call(layer->ctx))
-        join_cached(layer, seen, &bias);
-    outputs[0] = mix(mixing, layer->ctx, parts[0], seen, bias);
+    outputs[0] = attend(layer, parts, inputs + 1);
 }
 
 static const struct layer_type heads_type = {
@@ -113,6 +133,34 @@ static void self_forward(neap_layer *layer, const neap_tensor *inputs, int count
 
 static const struct layer_type self_type = {
     .name = "attention", .forward = self_forward, .derive_signature = sequential_signature};
+
+/* Self-attention with more than a sequence of children: separate projections, norms or boundaries.
+ */
+struct general {
+    struct mixing mixing;
+    neap_layer *projections[3]; /* or only the first, for all three */
+    neap_layer *before_out;
+};
+
+static void general_forward(neap_layer *layer, const neap_tensor *inputs, int count,
+                            neap_tensor *outputs) {
+    const struct general *self = layer->data;
+    const struct mixing *mixing = &self->mixing;
+    if (!check_ranks(layer, inputs[0], bias_among(mixing, inputs + 1)))
+        return;
+    neap_scope scope = neap_scope_open(layer->ctx);
+    neap_tensor x = branch_call_before(self->projections[0], inputs[0]), parts[3];
+    for (int i = 0; i < 3 && self->projections[i]; i++)
+        parts[i] = split_heads(mixing, neap_call(self->projections[i], x));
+    const int64_t groups = mixing->options.head_groups, heads[] = {mixing->heads, groups, groups};
+    if (!mixing->options.separate)
+        neap_split(parts[0], HEAD_AXIS, heads, 3, parts);
+    outputs[0] = branch_call_after(self->before_out,
+                                   neap_scope_return(scope, attend(layer, parts, inputs + 1)));
+}
+
+static const struct layer_type general_type = {
+    .name = "attention", .data_bytes = sizeof(struct general), .forward = general_forward};
 
 struct cross {
     struct mixing mixing;
@@ -151,18 +199,26 @@ static void cross_forward(neap_layer *layer, const neap_tensor *inputs, int coun
     neap_tensor query = neap_call(cross->query, branch_call_before(cross->query, inputs[0]));
     neap_tensor seen[SEEN_COUNT];
     read_memory(layer, inputs[1], inputs[2], neap_dim(inputs[0], 0), seen);
-    neap_tensor mixed =
-        mix(&cross->mixing, layer->ctx, split_heads(&cross->mixing, query), seen, inputs[3]);
+    neap_tensor mixed = mix(&cross->mixing, layer->ctx, split_heads(&cross->mixing, query), seen,
+                            inputs[3], NEAP_NONE);
     outputs[0] = branch_call_after(cross->key_value, neap_scope_return(scope, mixed));
 }
 
 static const struct layer_type cross_type = {
     .name = "cross_attention", .data_bytes = sizeof(struct cross), .forward = cross_forward};
 
+static bool is_general(const neap_attention_options *options) {
+    return options->separate || options->head_norm || options->packed;
+}
+
 static const char *senseless_option(const struct mixing *mixing, bool is_cross) {
     const neap_attention_options *options = &mixing->options;
     if (is_cross && (options->causal || options->rotary || options->sliding_window))
         return "causal, rotary and sliding_window are for self-attention";
+    if (is_cross && is_general(options))
+        return "separate, head_norm and packed are for self-attention";
+    if (!options->rotary && !neap_is_none(options->rotary_frequencies))
+        return "rotary_frequencies needs rotary";
     if (!is_cross && options->memory_width)
         return "memory_width is for cross-attention";
     if (options->sliding_window < 0)
@@ -176,71 +232,114 @@ static const char *senseless_option(const struct mixing *mixing, bool is_cross) 
     return NULL;
 }
 
-/* Reads the options into `mixing`, and starts the branch. */
-static neap_layer *begin(neap_layer *parent, const char *name, const struct layer_type *type,
-                         int64_t width, int64_t heads, const neap_attention_options *given,
-                         struct mixing *mixing) {
+/* Reads the options into `mixing`. */
+static bool plan_heads(neap_layer *parent, const char *name, int64_t width, int64_t heads,
+                       const neap_attention_options *given, struct mixing *mixing) {
     neap_attention_options *options = &mixing->options;
     read_attention_options(neap_layer_context(parent), given, options);
-    if (heads < 1 || width % heads != 0)
+    if (heads < 1 || (options->head_width == 0 && width % heads != 0))
         return layer_refuse(parent, name,
                             "a width of %" PRId64 " does not divide into %" PRId64 " heads", width,
                             heads);
-    if (parent && width > INT64_MAX / 3) {
-        fail_at(parent->ctx, parent->path, NEAP_ERROR_OVERFLOW,
-                "a width of %" PRId64 " is too large for the attention layer '%s'", width,
-                name ? name : "");
-        return NULL;
-    }
+    if (options->head_width < 0)
+        return layer_refuse(parent, name, "head_width cannot be negative");
+    mixing->heads = heads;
+    mixing->head_width = options->head_width ? options->head_width : width / heads;
+    if (parent && mixing->head_width > INT64_MAX / 3 / heads)
+        return fail_at(parent->ctx, parent->path, NEAP_ERROR_OVERFLOW,
+                       "a width of %" PRId64 " is too large for the attention layer '%s'",
+                       options->head_width ? options->head_width : width, name ? name : "");
     options->head_groups = options->head_groups ? options->head_groups : heads;
     if (options->head_groups < 0 || heads % options->head_groups != 0)
         return layer_refuse(parent, name, "%" PRId64 " heads do not divide into %" PRId64 " groups",
                             heads, options->head_groups);
-    mixing->heads = heads;
-    mixing->head_width = width / heads;
+    return true;
+}
+
+static neap_layer *begin(neap_layer *parent, const char *name, const struct layer_type *type,
+                         int64_t width, struct mixing *mixing) {
+    neap_attention_options *options = &mixing->options;
     const char *complaint = senseless_option(mixing, type == &cross_type);
     if (complaint)
         return layer_refuse(parent, name, "%s", complaint);
+    if (parent && !neap_is_none(options->rotary_frequencies))
+        options->rotary_frequencies = neap_keep(neap_detach(options->rotary_frequencies));
     return branch_begin(parent, name, type, width, options->norm, options->bias);
 }
 
-static int64_t key_value_width(const struct mixing *mixing) {
-    return 2 * mixing->options.head_groups * mixing->head_width;
+static neap_layer *end(neap_layer *layer, int64_t width, const struct mixing *mixing) {
+    neap_linear_options *linear = BRANCH_LINEAR_OPTIONS(mixing->options);
+    linear->bias &= !mixing->options.no_out_bias;
+    neap_linear_with(layer, CHILD_NAME(mixing->options, out), mixing->heads * mixing->head_width,
+                     width, linear);
+    return branch_end(layer, mixing->options.dropout);
+}
+
+static neap_layer *add_projection(neap_layer *layer, const char *name, int64_t in, int64_t heads,
+                                  const struct mixing *mixing) {
+    return neap_linear_with(layer, name, in, heads * mixing->head_width,
+                            BRANCH_LINEAR_OPTIONS(mixing->options));
+}
+
+static void fill_general(neap_layer *layer, int64_t width, struct mixing mixing) {
+    const neap_attention_options options = mixing.options;
+    const char *names[] = {CHILD_NAME(options, q), CHILD_NAME(options, k), CHILD_NAME(options, v)};
+    const char *norm_names[] = {CHILD_NAME(options, q_norm), CHILD_NAME(options, k_norm)};
+    struct general *self = layer->data;
+    for (int i = 0; options.separate && i < 3; i++)
+        self->before_out = self->projections[i] = add_projection(
+            layer, names[i], width, i == 0 ? mixing.heads : options.head_groups, &mixing);
+    if (!options.separate)
+        self->before_out = self->projections[0] =
+            add_projection(layer, CHILD_NAME(options, qkv), width,
+                           mixing.heads + 2 * options.head_groups, &mixing);
+    for (int i = 0; options.head_norm && i < 2; i++)
+        self->before_out = mixing.norms[i] =
+            neap_rms_norm_with(layer, norm_names[i], mixing.head_width, options.head_norm);
+    self->mixing = mixing;
+    layer->signature.side_inputs = 1 + options.additive_bias + options.packed;
+    layer->signature.independent = NEAP_INDEPENDENT_EXAMPLES;
+}
+
+static void fill_plain(neap_layer *layer, int64_t width, struct mixing mixing) {
+    add_projection(layer, CHILD_NAME(mixing.options, qkv), width,
+                   mixing.heads + 2 * mixing.options.head_groups, &mixing);
+    neap_layer *mixer = layer_new(layer, "heads", &heads_type);
+    if (!mixer)
+        return;
+    mixer->signature.side_inputs = 1 + mixing.options.additive_bias;
+    mixer->signature.independent = NEAP_INDEPENDENT_EXAMPLES;
+    *(struct mixing *)mixer->data = mixing;
 }
 
 neap_layer *neap_attention_with(neap_layer *parent, const char *name, int64_t width, int64_t heads,
                                 const neap_attention_options *given) {
-    struct mixing mixing;
-    neap_layer *layer = begin(parent, name, &self_type, width, heads, given, &mixing);
+    struct mixing mixing = {0};
+    if (!plan_heads(parent, name, width, heads, given, &mixing))
+        return NULL;
+    bool general = is_general(&mixing.options);
+    neap_layer *layer = begin(parent, name, general ? &general_type : &self_type, width, &mixing);
     if (!layer)
         return NULL;
-    const neap_linear_options *linear = BRANCH_LINEAR_OPTIONS(mixing.options);
-    neap_linear_with(layer, "qkv", width, width + key_value_width(&mixing), linear);
-    neap_layer *mixer = layer_new(layer, "heads", &heads_type);
-    if (mixer) {
-        mixer->signature.side_inputs = 1 + mixing.options.additive_bias;
-        mixer->signature.independent = NEAP_INDEPENDENT_EXAMPLES;
-        *(struct mixing *)mixer->data = mixing;
-    }
-    neap_linear_with(layer, "out", width, width, linear);
-    return branch_end(layer, mixing.options.dropout);
+    (general ? fill_general : fill_plain)(layer, width, mixing);
+    return end(layer, width, &mixing);
 }
 
 neap_layer *neap_cross_attention_with(neap_layer *parent, const char *name, int64_t width,
                                       int64_t heads, const neap_attention_options *given) {
-    struct mixing mixing;
-    neap_layer *layer = begin(parent, name, &cross_type, width, heads, given, &mixing);
+    struct mixing mixing = {0};
+    neap_layer *layer = plan_heads(parent, name, width, heads, given, &mixing)
+                            ? begin(parent, name, &cross_type, width, &mixing)
+                            : NULL;
     if (!layer)
         return NULL;
     layer->signature.side_inputs = 2 + mixing.options.additive_bias;
     layer->signature.independent = NEAP_INDEPENDENT_EXAMPLES;
-    const neap_linear_options *linear = BRANCH_LINEAR_OPTIONS(mixing.options);
     int64_t memory_width = mixing.options.memory_width ? mixing.options.memory_width : width;
     struct cross *cross = layer->data;
     cross->mixing = mixing;
-    cross->query = neap_linear_with(layer, "q", width, width, linear);
+    cross->query = add_projection(layer, CHILD_NAME(mixing.options, q), width, heads, &mixing);
     cross->key_value =
-        neap_linear_with(layer, "kv", memory_width, key_value_width(&mixing), linear);
-    neap_linear_with(layer, "out", width, width, linear);
-    return branch_end(layer, mixing.options.dropout);
+        add_projection(layer, "kv", memory_width, 2 * mixing.options.head_groups, &mixing);
+    return end(layer, width, &mixing);
 }

@@ -5,6 +5,7 @@
 #include "neap/autodiff.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/formats.h"
 #include "tensor/random.h"
 
 #include <search.h>
@@ -47,9 +48,37 @@ static struct tensor *add_member(neap_layer *layer, const char *name, struct ten
     return tensor;
 }
 
+void neap_choose_formats(neap_layer *layer, neap_format_chooser *choose, void *user) {
+    if (layer)
+        tree_of(layer->ctx)->formats = (struct format_choice){layer, choose, user};
+}
+
+static neap_format choose_format(const neap_layer *layer, const char *name, neap_shape shape) {
+    struct format_choice choice = tree_of(layer->ctx)->formats;
+    if (!choice.choose || layer->ctx->dtype != NEAP_F32 || !layer_is_within(layer, choice.top) ||
+        !shape_check(layer->ctx, shape))
+        return NEAP_FORMAT_PLAIN;
+    char *dotted = layer_dotted_name(choice.top, layer, name);
+    neap_format format = dotted ? choice.choose(dotted, shape, choice.user) : NEAP_FORMAT_PLAIN;
+    free(dotted);
+    return require_format(layer->ctx, format, shape) ? format : NEAP_FORMAT_PLAIN;
+}
+
+/* Bytes that are zero stand for zeros in every format. */
+static struct tensor *new_frozen(neap_ctx *ctx, neap_shape shape, neap_format format) {
+    struct tensor *value = tensor_new_encoded(ctx, shape, format, NEAP_MEMORY_WEIGHTS);
+    if (!tensor_fill(encoded_bytes(value), 0) || !variable_make(value, NEAP_MEMORY_GRADIENTS))
+        return NULL;
+    variable_set_trainable(node_of(value), false);
+    return value;
+}
+
 static struct tensor *add_parameter(neap_layer *layer, const char *name, neap_shape shape,
                                     neap_init init) {
     neap_ctx *ctx = layer->ctx;
+    neap_format format = choose_format(layer, name, shape);
+    if (format)
+        return add_member(layer, name, new_frozen(ctx, shape, format), true);
     struct tensor *value = tensor_new_of_kind(ctx, ctx->dtype, shape, NEAP_MEMORY_WEIGHTS);
     if (value)
         initialise(value, init,

@@ -39,7 +39,8 @@ static void add_weight(const char *name, neap_tensor handle, bool is_parameter, 
     const struct tensor *weight = resolve(handle, "summary");
     totals->parameters += is_parameter ? weight->count : 0;
     totals->trainable += needs_gradient(weight) ? weight->count : 0;
-    totals->bytes += weight->count * (int64_t)neap_dtype_size(weight->dtype);
+    totals->bytes += is_encoded(weight) ? format_bytes(weight->buffer->format, weight->count)
+                                        : weight->count * (int64_t)neap_dtype_size(weight->dtype);
 }
 
 struct line {

@@ -79,6 +79,7 @@ static void hash_layer(neap_layer *layer, void *user) {
     for (int i = 0; i < layer->member_count; i++) {
         struct variable_settings settings = variable_settings_of(layer->members[i].tensor);
         *hash = hash_bytes(*hash, &settings, sizeof settings);
+        *hash = hash_number(*hash, layer->members[i].tensor->buffer->format);
     }
 }
 

@@ -4,6 +4,12 @@
 
 #include "layers/tree/policy.h"
 
+struct format_choice {
+    const neap_layer *top;
+    neap_format_chooser *choose; /* or NULL */
+    void *user;
+};
+
 struct tree {
     struct resource resource;
     neap_layer *root;
@@ -14,6 +20,7 @@ struct tree {
     struct neap_cache *cache;  /* whose call is running, or NULL */
     neap_policy forced_policy; /* overrides every layer's, unless NEAP_POLICY_INHERIT */
     bool has_auto;             /* some layer was given NEAP_POLICY_AUTO */
+    struct format_choice formats;
     struct policy_chooser *chooser; /* or NULL */
     struct call_listener *listener; /* or NULL */
 };

@@ -54,6 +54,9 @@ neap_lm *neap_build_lm_with(neap_layer *module, const neap_lm_options *given) {
         .depth = options.depth,
         .context = options.context,
         .vocabulary = options.vocabulary,
+        .embedding_gain = 1,
+        .padding_id = -1,
+        .metadata_count = 2,
         .metadata = {{"model", "lm"}, {"heads", model_format(ctx, "%" PRId64, options.heads)}}};
     int earlier = module->child_count;
     add_layers(lm, &options);
@@ -67,11 +70,33 @@ static neap_tensor call_and_drop(neap_layer *layer, neap_tensor x) {
     return y;
 }
 
-/* Of tokens at the positions from `first` on. */
-static neap_tensor embed(const neap_lm *lm, neap_tensor tokens, int64_t first) {
+/* Of tokens at their `positions`, or without those at the positions from `first` on. */
+static neap_tensor embed(const neap_lm *lm, neap_tensor tokens, neap_tensor positions,
+                         int64_t first) {
     neap_scope scope = neap_scope_open(tokens.ctx);
-    neap_tensor positions = neap_slice(lm->positions, 0, first, first + neap_dim(tokens, 1));
-    return neap_scope_return(scope, neap_add(neap_call(lm->tokens, tokens), positions));
+    neap_tensor x = neap_call(lm->tokens, tokens);
+    if (lm->padding_id >= 0 && lm->padding_id < lm->vocabulary && neap_needs_grad(x)) {
+        neap_tensor ids =
+            neap_reshape(neap_cast(tokens, NEAP_I32), NEAP_SHAPE(neap_dim(tokens, 0), -1, 1));
+        x = neap_where(neap_equal(ids, neap_scalar_like(ids, (double)lm->padding_id)),
+                       neap_detach(x), x);
+    }
+    if (lm->embedding_gain != 1)
+        x = neap_mul_scalar(x, lm->embedding_gain);
+    if (!neap_is_none(lm->positions))
+        x = neap_add(x, neap_is_none(positions)
+                            ? neap_slice(lm->positions, 0, first, first + neap_dim(tokens, 1))
+                            : neap_apply_embedding(positions, lm->positions));
+    return neap_scope_return(scope, x);
+}
+
+static neap_tensor loss_from(const neap_lm *lm, neap_tensor hidden, neap_tensor targets,
+                             neap_tensor *guesses) {
+    neap_tensor features = call_and_drop(lm->norm, hidden);
+    neap_tensor loss = neap_linear_cross_entropy(features, lm->head_weight, lm->head_bias, targets,
+                                                 .predictions = guesses);
+    neap_drop(features);
+    return loss;
 }
 
 neap_tensor neap_lm_loss(const neap_lm *lm, neap_tensor tokens, neap_tensor targets,
@@ -83,15 +108,22 @@ neap_tensor neap_lm_loss(const neap_lm *lm, neap_tensor tokens, neap_tensor targ
              "an lm wants tokens [batch, steps], of at most %" PRId64 " steps", lm->context);
         return NEAP_NONE;
     }
-    neap_tensor features = call_and_drop(lm->norm, call_and_drop(lm->blocks, embed(lm, tokens, 0)));
-    neap_tensor loss = neap_linear_cross_entropy(features, lm->head_weight, lm->head_bias, targets,
-                                                 .predictions = guesses);
-    neap_drop(features);
-    return loss;
+    return loss_from(lm, call_and_drop(lm->blocks, embed(lm, tokens, NEAP_NONE, 0)), targets,
+                     guesses);
 }
 
-neap_tensor lm_next_logits(const neap_lm *lm, neap_tensor tokens) {
-    neap_tensor x = neap_cache_call(lm->cache, embed(lm, tokens, neap_cache_length(lm->cache)));
+neap_tensor lm_packed_loss(const neap_lm *lm, neap_tensor tokens, neap_tensor positions,
+                           neap_tensor places, neap_tensor targets, neap_tensor *guesses) {
+    neap_scope scope = neap_scope_open(tokens.ctx);
+    neap_tensor inputs[] = {embed(lm, tokens, positions, 0), positions}, hidden = NEAP_NONE;
+    neap_call_many(lm->blocks, inputs, COUNT_OF(inputs), &hidden, 1);
+    neap_tensor rows = neap_reshape(hidden, NEAP_SHAPE(neap_count(tokens), -1));
+    return loss_from(lm, neap_scope_return(scope, neap_apply_embedding(places, rows)), targets,
+                     guesses);
+}
+
+neap_tensor lm_next_logits(const neap_lm *lm, neap_cache *cache, neap_tensor tokens) {
+    neap_tensor x = neap_cache_call(cache, embed(lm, tokens, NEAP_NONE, neap_cache_length(cache)));
     neap_tensor last = neap_call(lm->norm, neap_slice(x, 1, -1, NEAP_TO_END));
     return neap_apply_linear(last, lm->head_weight, lm->head_bias);
 }

@@ -36,8 +36,10 @@ static bool read_heads(const struct saved_model *saved, neap_lm_options *sizes) 
 static bool read_sizes(const struct saved_model *saved, neap_lm_options *sizes) {
     neap_shape tokens = NEAP_SCALAR, positions = NEAP_SCALAR;
     if (neap_file_find(saved->file, "wte.weight", NULL) ||
+        neap_file_find(saved->file, "model.embed_tokens.weight", NULL) ||
         neap_file_find(saved->file, "transformer.wte.weight", NULL))
-        return FAIL_FILE(saved, "holds GPT-2's weights, which are read only as their whole folder");
+        return FAIL_FILE(
+            saved, "holds a pretrained model's weights, which are read only as their whole folder");
     if (!saved_matrix_shape(saved, "tokens.weight", &tokens) ||
         !saved_matrix_shape(saved, "positions.weight", &positions))
         return false;

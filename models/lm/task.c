@@ -62,6 +62,15 @@ static bool check_part(neap_ctx *ctx, const char *part, int64_t count, int64_t c
                 count, part, context);
 }
 
+neap_task lm_task_for(const neap_lm *lm, void *user) {
+    return (neap_task){.size = sizeof(neap_task),
+                       .model = lm->module,
+                       .user = user,
+                       .metadata = lm->metadata,
+                       .metadata_count = lm->metadata_count,
+                       .base = lm->base_path};
+}
+
 const neap_task *neap_lm_task_with(neap_lm *lm, const neap_array *tokens,
                                    const neap_task_options *given) {
     neap_ctx *ctx = lm ? layer_healthy_context(lm->module) : NULL;
@@ -83,15 +92,11 @@ const neap_task *neap_lm_task_with(neap_lm *lm, const neap_array *tokens,
                             .tokens = tokens->elements,
                             .count = count,
                             .training_count = kept};
-    own->task = (neap_task){.size = sizeof(neap_task),
-                            .model = lm->module,
-                            .fetch = fetch,
-                            .loss = loss,
-                            .score = score,
-                            .user = own,
-                            .fingerprint = fingerprint,
-                            .metadata = lm->metadata,
-                            .metadata_count = LM_METADATA_COUNT};
+    own->task = lm_task_for(lm, own);
+    own->task.fetch = fetch;
+    own->task.loss = loss;
+    own->task.score = score;
+    own->task.fingerprint = fingerprint;
     own->task.training =
         neap_windows(ctx, kept, context + 1, options.batch, .shuffle = options.shuffle,
                      .stride = options.shuffle ? 1 : context, .epochs = NEAP_ENDLESS,

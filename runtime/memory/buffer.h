@@ -3,6 +3,7 @@
 #define NEAP_RUNTIME_MEMORY_BUFFER_H
 
 #include "neap/context.h"
+#include "neap/formats.h"
 
 struct buffer {
     struct extent *extent; /* NULL if empty or borrowed */
@@ -11,12 +12,14 @@ struct buffer {
     int64_t references;
     uint64_t version;      /* rises when the user or an optimizer overwrites it */
     uint64_t torn_version; /* the one that a partly applied step left, or 0 */
+    uint64_t base_version; /* the one that a pretrained model's file gave it, or 0 */
     uint64_t first_read;   /* on the context's clock; UINT64_MAX asks for it to be noted */
     uint64_t made_in;      /* the newest frame's id at the time */
     struct keeper *keeper; /* of memory that is borrowed (loan.h), or NULL */
     const char *applier;   /* the path of the layer that first used it as a weight, or NULL */
     bool has_other_appliers, has_merged_adapter;
-    int loans; /* while there are any, it may not move */
+    neap_format format; /* of its f32 elements (tensor/formats.h) */
+    int loans;          /* while there are any, it may not move */
     bool is_read_only;
 };
 

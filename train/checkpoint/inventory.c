@@ -4,9 +4,11 @@
 
 #include "autodiff/variable.h"
 #include "data/batcher.h"
+#include "io/safetensors/base.h"
 #include "layers/average.h"
 #include "layers/tree/tree.h"
 #include "runtime/options.h"
+#include "tensor/formats.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
@@ -120,32 +122,44 @@ static void set_frozen(const struct change *change) {
     variable_set_trainable(change->subject, !change->count);
 }
 
-static void visit_freezing(struct inventory *inventory, const char *name, struct node *variable) {
+static void visit_freezing(struct inventory *inventory, const char *name, struct tensor *weight) {
+    struct node *variable = node_of(weight);
     int64_t is_frozen = !variable_is_trainable(variable);
     inventory->clerk->count(inventory, key_for(inventory, OWN_KEY_PREFIX "frozen.%s", name),
                             &is_frozen, 0);
-    if (!is_frozen != variable_is_trainable(variable) && variable_reserve_switch(variable))
+    if (!is_frozen != variable_is_trainable(variable) && variable_reserve_switch(variable) &&
+        (is_frozen || tensor_set_format(weight, NEAP_FORMAT_PLAIN)))
         changes_add(inventory->changes,
                     (struct change){.make = set_frozen, .subject = variable, .count = is_frozen});
 }
 
+static bool is_left_out(const struct inventory *inventory, const char *name,
+                        const struct tensor *weight) {
+    return inventory->leaves_base_out && is_base_weight(weight) &&
+           !(inventory->changes && reader_find(inventory->changes->reader, name));
+}
+
 /* Under LoRA, the plain name goes to the merged weight, and what it is made of has a prefix. A tied
- * weight has no merged form. */
+ * weight has no merged form, and a checkpoint without the base has neither. */
 static void visit_member(struct inventory *inventory, const neap_layer *layer, const char *name,
                          const struct member *member) {
     const struct linear *linear = linear_of(layer);
     bool is_adapted =
         linear && linear->adapter.up && member->tensor == resolve(linear->weight, "checkpoint");
-    if (is_adapted && inventory->clerk->merged_weight && !adapter_is_on_tied_weight(layer))
+    bool merges = !inventory->leaves_base_out,
+         is_kept = !is_left_out(inventory, name, member->tensor);
+    if (merges && is_adapted && !adapter_is_on_tied_weight(layer))
         inventory->clerk->merged_weight(inventory, name, linear);
-    const char *prefix = is_adapted || is_part_of_adapter(layer) ? OWN_KEY_PREFIX "unmerged." : "";
-    inventory->clerk->weight(inventory, key_for(inventory, "%s%s", prefix, name), member);
+    const char *prefix =
+        merges && (is_adapted || is_part_of_adapter(layer)) ? OWN_KEY_PREFIX "unmerged." : "";
+    if (is_kept)
+        inventory->clerk->weight(inventory, key_for(inventory, "%s%s", prefix, name), member);
     if (is_adapted) /* a file of format 1 may lack it */
         visit_number(inventory, key_for(inventory, OWN_KEY_PREFIX "unmerged.%s.lora_scale", name),
                      &linear_of(layer)->adapter.scale,
                      inventory->changes ? linear->adapter.scale : NEVER_USUAL);
-    if (member->is_parameter)
-        visit_freezing(inventory, name, node_of(member->tensor));
+    if (member->is_parameter && is_kept)
+        visit_freezing(inventory, name, member->tensor);
 }
 
 static void visit_layer(neap_layer *layer, void *user) {

@@ -20,7 +20,7 @@ struct clerk {
     void (*count)(struct inventory *, const char *key, int64_t *value, int64_t usual);
     void (*number)(struct inventory *, const char *key, double *value, double usual);
     void (*weight)(struct inventory *, const char *name, const struct member *member);
-    /* A weight with its adapter added, for those who read only the weights. May be NULL. */
+    /* A weight with its adapter added, for those who read only the weights. */
     void (*merged_weight)(struct inventory *, const char *name, const struct linear *linear);
     /* Whether the file has or gets a parameter's state, of which `name` is one part. */
     bool (*has_state)(struct inventory *, const char *name,
@@ -34,6 +34,7 @@ struct inventory {
     neap_checkpoint_options options;
     const struct clerk *clerk;
     struct changes *changes; /* what resuming will do to the run; NULL for saving */
+    bool leaves_base_out;    /* as io/safetensors/base.h describes */
     char *key;               /* the one that is being visited */
 };
 

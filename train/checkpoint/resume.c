@@ -1,4 +1,5 @@
 /* Resumes from a checkpoint. A pass over the inventory checks, and gathers the changes. */
+#include "io/safetensors/base.h"
 #include "io/safetensors/reader.h"
 #include "io/safetensors/settings.h"
 #include "train/checkpoint/inventory.h"
@@ -73,6 +74,8 @@ static const struct entry *claim(struct inventory *inventory, const char *name,
     const struct header *header = inventory->header;
     const struct entry *entry = reader_find(&resuming->reader, name);
     const struct stored_type *type = stored_type_of(tensor->dtype);
+    if (entry && entry->type->format && tensor->dtype == NEAP_F32) /* a frozen weight's 16 bits */
+        type = entry->type;
     if (!entry)
         FAIL_FILE(header, "lacks %s, which this run needs", name);
     else if (entry->type != type || !shape_equal(entry->shape, tensor->shape))
@@ -121,7 +124,9 @@ static bool check_file(struct resuming *resuming) {
     qsort(header->notes, (size_t)header->note_count, sizeof *header->notes, compare_keys);
     resuming->is_claimed = host_allocate(header->ctx, (size_t)header->entry_count, sizeof(bool));
     resuming->inventory.changes = &resuming->changes;
-    if (!resuming->is_claimed || !inventory_visit(&resuming->inventory, &resumer))
+    resuming->inventory.leaves_base_out = find_note(header, BASE_FINGERPRINT_KEY) != NULL;
+    if (!resuming->is_claimed || !check_base(resuming->inventory.layer, &resuming->reader) ||
+        !inventory_visit(&resuming->inventory, &resumer))
         return false;
     for (int64_t i = 0; i < header->entry_count; i++)
         if (!resuming->is_claimed[i])

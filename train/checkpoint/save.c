@@ -1,4 +1,6 @@
 /* Saves a checkpoint. */
+#include "io/safetensors/adapters.h"
+#include "io/safetensors/base.h"
 #include "io/safetensors/settings.h"
 #include "io/safetensors/writer.h"
 #include "train/checkpoint/inventory.h"
@@ -36,13 +38,15 @@ static void add_number(struct inventory *inventory, const char *key, double *val
 /* NOLINTEND(readability-non-const-parameter) */
 
 static void add_weight(struct inventory *inventory, const char *name, const struct member *member) {
-    writer_add_tensor(writer_of(inventory), name,
-                      (struct written){handle_of(member->tensor), member->is_parameter, NULL});
+    writer_add_tensor(
+        writer_of(inventory), name,
+        (struct written){handle_of(member->tensor), member->is_parameter, NULL, false});
 }
 
 static void add_merged_weight(struct inventory *inventory, const char *name,
                               const struct linear *linear) {
-    writer_add_tensor(writer_of(inventory), name, (struct written){linear->weight, true, linear});
+    writer_add_tensor(writer_of(inventory), name,
+                      (struct written){linear->weight, true, linear, false});
 }
 
 /* State that no update has touched is all zeros. */
@@ -53,7 +57,8 @@ static bool has_history(struct inventory *inventory, const char *name,
 }
 
 static void add_state(struct inventory *inventory, const char *name, struct tensor *part) {
-    writer_add_tensor(writer_of(inventory), name, (struct written){handle_of(part), false, NULL});
+    writer_add_tensor(writer_of(inventory), name,
+                      (struct written){handle_of(part), false, NULL, false});
 }
 
 static const struct clerk saver = {.term = add_term,
@@ -81,6 +86,28 @@ static bool has_int8_state(const neap_checkpoint_options *options) {
     return false;
 }
 
+static void find_small_part(neap_layer *layer, void *found) {
+    const struct linear *linear = linear_of(layer);
+    *(bool *)found |=
+        linear && (linear->adapter.up || is_quantized(neap_format_of(linear->weight)));
+}
+
+/* Only with adapters or quantized weights, so that any other checkpoint stands alone. */
+static bool add_base(struct saving *saving) {
+    struct inventory *inventory = &saving->inventory;
+    struct header *header = &saving->writer.header;
+    if (inventory->options.base)
+        layer_walk(inventory->layer, find_small_part, &inventory->leaves_base_out);
+    if (!inventory->leaves_base_out)
+        return true;
+    writer_set_version(&saving->writer, BASE_VERSION);
+    adapter_scales_add(header, inventory->layer, NULL);
+    return header_add_note(header, "", BASE_KEY, inventory->options.base) &&
+           header_add_note(header, "", BASE_FINGERPRINT_KEY,
+                           saving->only_checks ? "0123456789abcdef"
+                                               : base_fingerprint(inventory->layer, NULL).text);
+}
+
 static neap_status save_or_check(neap_layer *layer, const char *path,
                                  const neap_checkpoint_options *options, bool only_checks) {
     if (!layer)
@@ -93,7 +120,7 @@ static neap_status save_or_check(neap_layer *layer, const char *path,
         require_no_waiting_gradients(inventory) &&
         writer_add_metadata(writer, inventory->options.metadata,
                             inventory->options.metadata_count) &&
-        inventory_visit(inventory, &saver))
+        add_base(&saving) && inventory_visit(inventory, &saver))
         settings_add(&writer->header, layer);
     if (has_int8_state(&inventory->options))
         writer_set_version(writer, SHIFTED_MOMENTS_VERSION);

@@ -43,9 +43,9 @@ neap_score run_score_batch(neap_run *run) {
     neap_score score = {0};
     bool was_training = neap_is_training(run->ctx);
     neap_set_training(run->ctx, false);
-    for (int64_t done = 0; done < share.count; done += most) {
+    for (int64_t done = 0, count; done < share.count; done += count) {
         int64_t left = share.count - done;
-        neap_narrow_batch(task->validation, share.first + done, left < most ? left : most);
+        count = run_next_part(run, task->validation, share.first + done, left < most ? left : most);
         neap_scope scope = neap_no_grad(run->ctx);
         neap_tensor batch[NEAP_MAX_PORTS] = {0};
         task->fetch(task->validation, batch, task->user);

@@ -65,6 +65,7 @@ static bool on_checkpoint(const neap_run *run, checkpoint_call *call) {
     neap_checkpoint_defaults(&parts, sizeof parts);
     parts.optims[0] = run->optim;
     parts.batchers[0] = run->task.training;
+    parts.base = run->task.base;
     parts.required = run->required;
     parts.required_count = run->required_count;
     return call(run->task.model, run->options.checkpoint, &parts) == NEAP_OK;
@@ -179,16 +180,27 @@ static void train_on_part(neap_run *run, int64_t first, int64_t count, int64_t t
     neap_scope_close(scope);
 }
 
+int64_t run_next_part(const neap_run *run, neap_batcher *batcher, int64_t first, int64_t most) {
+    neap_narrow_batch(batcher, first, most);
+    int64_t count = run->task.cut && most > 1 ? run->task.cut(batcher, run->task.user) : most;
+    count = count < 1 || count > most ? most : count;
+    neap_narrow_batch(batcher, first, count);
+    return count;
+}
+
 /* A rank with no share of a short batch still has a part in the step. */
 double run_train_batch(neap_run *run) {
     neap_batcher *batcher = run->task.training;
     int64_t total = neap_batch_size(batcher), parts = run->options.micro_batches;
     neap_share rest = neap_team_share(neap_context_team(run->ctx), total);
     do {
-        int64_t count = rest.count / parts + (rest.count % parts != 0);
-        neap_narrow_batch(batcher, rest.first, count);
-        train_on_part(run, rest.first, count, total);
-        rest = (neap_share){rest.first + count, rest.count - count};
+        int64_t left = rest.count / parts + (rest.count % parts != 0);
+        do {
+            int64_t count = run_next_part(run, batcher, rest.first, left);
+            train_on_part(run, rest.first, count, total);
+            rest = (neap_share){rest.first + count, rest.count - count};
+            left -= count;
+        } while (left > 0);
         parts--;
     } while (rest.count > 0);
     neap_narrow_batch(batcher, 0, total);

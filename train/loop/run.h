@@ -17,6 +17,9 @@ struct neap_run {
     char fingerprint[24];
 };
 
+/* Narrows the batch to its next part, of at most `most` examples, and returns how many it has. */
+int64_t run_next_part(const neap_run *run, neap_batcher *batcher, int64_t first, int64_t most);
+
 /* An update from the current training batch, which returns the loss of all its parts and ranks. */
 double run_train_batch(neap_run *run);
 

@@ -11,17 +11,24 @@ enum { LEFT, RIGHT, SAVED_COUNT };
 struct product_shape {
     neap_shape left, right, product, result;
     bool is_folded; /* one matrix on the right, so the left's batches count as more rows */
+    bool is_by_weight;
 };
 
 static struct tensor *flipped(const struct tensor *x) {
     return x ? tensor_transpose(x, x->shape.rank - 2, x->shape.rank - 1) : NULL;
 }
 
+/* A weight that has a format and one that has none must take the same path. */
+static struct tensor *times_right(const struct product_shape *plan, const struct tensor *left,
+                                  const struct tensor *right) {
+    return (plan->is_by_weight ? weight_product : tensor_product)(left, right, NULL);
+}
+
 static void matmul_backward(struct node *node) {
     const struct product_shape *plan = node->data;
     const struct tensor *g = tensor_reshape(output_gradient(node, 0), plan->product);
     if (wants(node, LEFT)) {
-        const struct tensor *dleft = tensor_product(g, flipped(saved(node, RIGHT)), NULL);
+        const struct tensor *dleft = times_right(plan, g, flipped(saved(node, RIGHT)));
         give(node, LEFT,
              plan->is_folded ? tensor_reshape(dleft, input_port(node, LEFT)->shape) : dleft);
     }
@@ -72,11 +79,14 @@ static struct tensor *matmul(const struct tensor *x, const struct tensor *y) {
     if (!require_float(x) || !require_same_dtype(x, y) ||
         !make_plan(x->ctx, x->shape, y->shape, &plan))
         return NULL;
+    const struct extent *home = y->buffer->extent;
+    plan.is_by_weight =
+        plan.is_folded && (is_encoded(y) || (home && home->kind == NEAP_MEMORY_WEIGHTS));
     const struct tensor *left =
         plan.is_folded ? tensor_reshape(x, plan.left) : tensor_broadcast(x, plan.left);
     const struct tensor *right =
         plan.is_folded ? tensor_reshape(y, plan.right) : tensor_broadcast(y, plan.right);
-    struct tensor *out = tensor_reshape(tensor_product(left, right, NULL), plan.result);
+    struct tensor *out = tensor_reshape(times_right(&plan, left, right), plan.result);
 
     struct node *node = RECORD(&matmul_type, out, x, y);
     save_data(node, &plan);
@@ -87,6 +97,6 @@ static struct tensor *matmul(const struct tensor *x, const struct tensor *y) {
 
 neap_tensor neap_matmul(neap_tensor x, neap_tensor y) {
     struct call call = {.op = "matmul", .applies_weights = true};
-    const struct tensor *a = call_operand(&call, x), *b = call_operand(&call, y);
+    const struct tensor *a = call_operand(&call, x), *b = call_weight_operand(&call, y);
     return call_end(&call, call_begin(&call) ? matmul(a, b) : NULL);
 }

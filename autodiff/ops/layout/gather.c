@@ -4,6 +4,7 @@
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
+#include "tensor/formats.h"
 #include "tensor/view.h"
 
 enum { INDICES, SAVED_COUNT };
@@ -79,6 +80,25 @@ neap_tensor neap_gather(neap_tensor x, int axis, neap_tensor indices) {
     return call_end(&call, call_begin(&call) ? gather(table, axis, picks) : NULL);
 }
 
+/* A table that has a format is frozen, so there is nothing to record. */
+static struct tensor *widen_rows(const struct tensor *indices, const struct tensor *table,
+                                 neap_shape shape) {
+    struct tensor *out =
+        require_indices(indices, "indices") ? tensor_new(table->ctx, NEAP_F32, shape) : NULL;
+    struct widen_args args = {.format = table->buffer->format,
+                              .index_dtype = indices->dtype,
+                              .size = table->shape.dims[0],
+                              .picks = indices->count,
+                              .width = table->shape.dims[1],
+                              .indices = tensor_data(tensor_dense(indices)),
+                              .table = tensor_data(table),
+                              .out = tensor_data(out),
+                              .fault = fault_target(table->ctx)};
+    if (args.out)
+        launch_widen(table->ctx, &args);
+    return out;
+}
+
 static struct tensor *embed(const struct tensor *indices, const struct tensor *table) {
     if (table->shape.rank != 2 || indices->shape.rank == NEAP_MAX_RANK) {
         fail_op(table->ctx, NEAP_ERROR_SHAPE,
@@ -88,6 +108,8 @@ static struct tensor *embed(const struct tensor *indices, const struct tensor *t
     }
     neap_shape shape = indices->shape;
     shape.dims[shape.rank++] = table->shape.dims[1];
+    if (is_in_whole_blocks(table))
+        return widen_rows(indices, table, shape);
     struct gather_args args = {.whole_rows = true,
                                .outer = 1,
                                .size = table->shape.dims[0],
@@ -98,7 +120,8 @@ static struct tensor *embed(const struct tensor *indices, const struct tensor *t
 
 neap_tensor neap_apply_embedding(neap_tensor indices, neap_tensor table) {
     struct call call = {.op = "embedding", .applies_weights = true};
-    const struct tensor *picks = call_operand(&call, indices), *rows = call_operand(&call, table);
+    const struct tensor *picks = call_operand(&call, indices),
+                        *rows = call_weight_operand(&call, table);
     if (call_begin(&call) && rows->buffer->has_merged_adapter)
         fail_op(call.ctx, NEAP_ERROR_ARGUMENT,
                 "got a table that neap_merge_lora has changed for the linear layer that shares it: "

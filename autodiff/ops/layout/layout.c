@@ -80,7 +80,7 @@ static struct tensor *permute(const struct tensor *x, neap_axes order) {
 
 neap_tensor neap_permute(neap_tensor x, neap_axes order) {
     struct call call = {.op = "permute"};
-    const struct tensor *tensor = call_stream_operand(&call, x);
+    const struct tensor *tensor = call_view_operand(&call, x);
     return call_end(&call, call_begin(&call) ? permute(tensor, order) : NULL);
 }
 
@@ -97,7 +97,7 @@ static struct tensor *transpose(const struct tensor *x, int axis, int other_axis
 
 neap_tensor neap_transpose(neap_tensor x, int axis, int other_axis) {
     struct call call = {.op = "transpose"};
-    const struct tensor *tensor = call_stream_operand(&call, x);
+    const struct tensor *tensor = call_view_operand(&call, x);
     return call_end(&call, call_begin(&call) ? transpose(tensor, axis, other_axis) : NULL);
 }
 

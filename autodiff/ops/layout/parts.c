@@ -50,7 +50,7 @@ static struct tensor *slice(const struct tensor *x, int axis, int64_t start, int
 
 neap_tensor neap_slice_step(neap_tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
     struct call call = {.op = "slice"};
-    const struct tensor *tensor = call_stream_operand(&call, x);
+    const struct tensor *tensor = call_view_operand(&call, x);
     return call_end(&call, call_begin(&call) ? slice(tensor, axis, start, stop, step) : NULL);
 }
 

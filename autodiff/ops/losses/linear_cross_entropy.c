@@ -48,7 +48,7 @@ static int64_t default_chunk_rows(const struct tensor *weight) {
 static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count) {
     const struct tensor *x = tensor_slice(sweep->inputs[X], 0, first, count);
     const struct tensor *weight = sweep->inputs[WEIGHT];
-    struct tensor *logits = tensor_product(x, tensor_transpose(weight, 0, 1), sweep->inputs[BIAS]);
+    struct tensor *logits = weight_product(x, tensor_transpose(weight, 0, 1), sweep->inputs[BIAS]);
     struct labels labels = sweep->labels;
     labels.targets = tensor_slice(labels.targets, 0, first, count);
     if (!logits || !labels.targets)
@@ -71,7 +71,7 @@ static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count)
     add_column_sums(sweep->gradients[BIAS], dlogits);
     tensor_product_into(sweep->gradients[WEIGHT], tensor_transpose(dlogits, 0, 1), x,
                         sweep->adds || first > 0);
-    tensor_product_into(tensor_slice(tensor_rows(sweep->gradients[X]), 0, first, count), dlogits,
+    weight_product_into(tensor_slice(tensor_rows(sweep->gradients[X]), 0, first, count), dlogits,
                         weight, sweep->adds);
 }
 
@@ -218,7 +218,7 @@ neap_tensor neap_linear_cross_entropy_with(neap_tensor x, neap_tensor weight, ne
     struct call call = {.op = "linear_cross_entropy", .applies_weights = true};
     const struct tensor *inputs[INPUT_COUNT];
     inputs[X] = call_operand(&call, x);
-    inputs[WEIGHT] = call_operand(&call, weight);
+    inputs[WEIGHT] = call_weight_operand(&call, weight);
     inputs[BIAS] = call_optional(&call, bias);
     struct labels labels = {.targets = call_operand(&call, targets)};
     neap_linear_cross_entropy_options options;

@@ -11,7 +11,7 @@
 
 DEFINE_OPTIONS(apply_attention, NEAP_APPLY_ATTENTION_OPTIONS)
 
-enum { QUERY, KEY, VALUE, BIAS, OUT, MAXIMA, LOG_SUMS, KEY_MASK, SAVED_COUNT };
+enum { QUERY, KEY, VALUE, BIAS, OUT, MAXIMA, LOG_SUMS, KEY_MASK, POSITIONS, SAVED_COUNT };
 enum { QUERY_AXIS = STEP_AXIS, KEY_AXIS = WIDTH_AXIS }; /* of scores */
 
 static struct score_terms as_score_terms(const struct tensor *x) {
@@ -58,6 +58,7 @@ static struct attention_args bind(struct attention_args args, const struct tenso
     args.maxima = tensor_data(tensors[MAXIMA]);
     args.log_sums = tensor_data(tensors[LOG_SUMS]);
     args.key_mask = tensor_data(tensors[KEY_MASK]);
+    args.positions = tensor_data(tensors[POSITIONS]);
     return args;
 }
 
@@ -119,6 +120,12 @@ static bool check_mask_and_bias(const struct tensor *const *given) {
                       require_shape(mask, keys, "a key mask")));
 }
 
+static bool check_positions(const struct tensor *positions, const struct tensor *query) {
+    neap_shape queries = NEAP_SHAPE(query->shape.dims[BATCH_AXIS], query->shape.dims[STEP_AXIS]);
+    return !positions || (require_dtype(positions, NEAP_I32, "positions") &&
+                          require_shape(positions, queries, "positions"));
+}
+
 static bool check_options(neap_ctx *ctx, const neap_apply_attention_options *options) {
     if (!isfinite(options->scale))
         return fail_op(ctx, NEAP_ERROR_ARGUMENT, "wants a finite scale, got %g", options->scale);
@@ -172,7 +179,7 @@ static struct tensor *attend(const struct tensor *const *given,
                              const neap_apply_attention_options *options) {
     const struct tensor *query = given[QUERY], *key = given[KEY], *bias = given[BIAS];
     if (!check_heads(query, key, given[VALUE]) || !check_mask_and_bias(given) ||
-        !check_options(query->ctx, options))
+        !check_positions(given[POSITIONS], query) || !check_options(query->ctx, options))
         return NULL;
     const struct attention_args sizes = describe(query, key, options);
     bool is_empty = query->count == 0 || key->count == 0;
@@ -184,6 +191,7 @@ static struct tensor *attend(const struct tensor *const *given,
     tensors[MAXIMA] = tensor_new(query->ctx, query->dtype, shape_leading(query->shape, WIDTH_AXIS));
     tensors[LOG_SUMS] = tensor_like(tensors[MAXIMA]);
     tensors[KEY_MASK] = tensor_dense(given[KEY_MASK]);
+    tensors[POSITIONS] = tensor_dense(given[POSITIONS]);
     struct attention_args args = bind(sizes, tensors);
     if (!is_empty)
         launch_attention(query->ctx, &args);
@@ -205,6 +213,7 @@ neap_tensor neap_apply_attention_with(neap_tensor query, neap_tensor key, neap_t
     neap_apply_attention_options options;
     read_apply_attention_options(call.ctx, given, &options);
     inputs[KEY_MASK] = call_optional(&call, options.key_mask);
+    inputs[POSITIONS] = call_optional(&call, options.positions);
     inputs[BIAS] = call_optional(&call, options.bias);
     return call_end(&call, call_begin(&call) ? attend(inputs, &options) : NULL);
 }

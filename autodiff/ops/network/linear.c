@@ -54,7 +54,7 @@ static void linear_backward(struct node *node) {
     add_weight_gradient(node, dy);
     drop_saved(node, X); /* its gradient can take its place, in the arena and in the caches */
     if (wants(node, X)) {
-        const struct tensor *dx = tensor_product(dy, saved(node, WEIGHT), NULL);
+        const struct tensor *dx = weight_product(dy, saved(node, WEIGHT), NULL);
         give(node, X, tensor_reshape(dx, input_port(node, X)->shape));
     }
 }
@@ -83,7 +83,7 @@ static struct tensor *linear(const struct tensor *x, const struct tensor *stored
     shape.dims[shape.rank - 1] = weight->shape.dims[0];
     const struct tensor *rows = tensor_rows(x);
     struct tensor *y =
-        tensor_reshape(tensor_product(rows, tensor_transpose(weight, 0, 1), bias), shape);
+        tensor_reshape(weight_product(rows, tensor_transpose(weight, 0, 1), bias), shape);
 
     struct node *node = RECORD(&linear_type, y, x, stored, bias);
     save_data(node, &is_transposed);
@@ -94,7 +94,7 @@ static struct tensor *linear(const struct tensor *x, const struct tensor *stored
 
 static neap_tensor apply(neap_tensor x, neap_tensor weight, neap_tensor bias, bool is_transposed) {
     struct call call = {.op = "linear", .applies_weights = true};
-    const struct tensor *input = call_operand(&call, x), *w = call_operand(&call, weight);
+    const struct tensor *input = call_operand(&call, x), *w = call_weight_operand(&call, weight);
     const struct tensor *b = call_optional(&call, bias);
     return call_end(&call, call_begin(&call) ? linear(input, w, b, is_transposed) : NULL);
 }

@@ -103,7 +103,9 @@ static void attention_task(const void *attention, struct task task) {
 }
 
 void TUNED(attention)(struct device *device, const struct attention_args *args, void *scratch) {
-    if (args->dtype == NEAP_F32)
+    if (args->dtype == NEAP_F32 && has_single_query(args))
+        TUNED(attend_single)(device, args);
+    else if (args->dtype == NEAP_F32)
         run_tasks(device, forward_tasks(device, args), attention_task,
                   &(struct attention){args, scratch});
     else

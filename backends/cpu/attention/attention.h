@@ -19,6 +19,7 @@ struct query_tile {
     const struct attention_args *args;
     int64_t batch, head, key_head;
     int64_t first, count;
+    struct range starts; /* the least and the greatest first_key_in_sight of its queries */
 };
 
 /* Neighbouring keys, none of them masked. The tile's first `blind` queries see none of them. */
@@ -34,12 +35,18 @@ static inline int64_t tiles_per_head(const struct attention_args *args) {
 static inline struct query_tile tile_at(const struct attention_args *args, int64_t head,
                                         int64_t index) {
     int64_t first = index * TILE_QUERIES, own = head % args->heads;
-    return (struct query_tile){.args = args,
-                               .batch = head / args->heads,
-                               .head = own,
-                               .key_head = own / (args->heads / args->key_heads),
-                               .first = first,
-                               .count = least(TILE_QUERIES, args->queries - first)};
+    struct query_tile tile = {.args = args,
+                              .batch = head / args->heads,
+                              .head = own,
+                              .key_head = own / (args->heads / args->key_heads),
+                              .first = first,
+                              .count = least(TILE_QUERIES, args->queries - first)};
+    for (int64_t i = 0; args->positions && i < tile.count; i++) {
+        int64_t start = first_key_in_sight(args, tile.batch, first + i);
+        tile.starts.first = i == 0 ? start : least(tile.starts.first, start);
+        tile.starts.end = most(tile.starts.end, start);
+    }
+    return tile;
 }
 
 /* How many tasks are worthwhile for at most `jobs` pieces of the work. */
@@ -90,6 +97,7 @@ static inline bool next_block(struct query_tile tile, struct key_block *block) {
     const struct attention_args *args = tile.args;
     const uint8_t *mask = args->key_mask;
     int64_t first = most(block->first + block->count, tile.first + args->lowest), count = 0;
+    first = most(first, tile.starts.first);
     int64_t end = least(args->keys, tile.first + tile.count + args->highest);
     int64_t mask_row = tile.batch * args->keys;
     while (mask && first < end && !mask[mask_row + first])
@@ -141,7 +149,7 @@ static inline void add_weighted(struct query_tile tile, struct key_block block, 
     TUNED(multiply)(&product);
 }
 
-/* attention_terms.c has the parts for a bias and for dropout. Their matrices are [key, query], and
+/* terms.c has the parts for a bias, dropout and boundaries. Their matrices are [key, query], and
  * `spare` is one that they may overwrite. */
 void TUNED(add_bias)(struct query_tile tile, struct key_block block, struct rows scores,
                      struct rows spare);
@@ -153,12 +161,25 @@ void TUNED(draw_factors)(struct query_tile tile, struct key_block block, struct 
 void TUNED(apply_factors)(struct query_tile tile, struct key_block block, struct rows matrix,
                           struct rows factors);
 
+void TUNED(hide_other_sequences)(struct query_tile tile, struct key_block block,
+                                 struct rows scores);
+
+/* single.c has the forward pass for one query in each head, as in generation. */
+static inline bool has_single_query(const struct attention_args *args) {
+    return args->queries == 1 && args->width % LANES == 0 && !args->bias.data && !args->positions &&
+           !args->dropout.threshold;
+}
+
+void TUNED(attend_single)(const struct device *device, const struct attention_args *args);
+
 /* The block's scores, with -infinity where a query may not see a key. */
 static inline void find_scores(struct query_tile tile, struct key_block block, struct rows scores,
                                struct rows queries, struct rows spare) {
     dot_with_keys(tile, block, scores, &tile.args->key, queries);
     if (tile.args->bias.data)
         TUNED(add_bias)(tile, block, scores, spare);
+    if (block.first < tile.starts.end)
+        TUNED(hide_other_sequences)(tile, block, scores);
     const floats hidden = splat(-INFINITY);
     for (int64_t key = 0; key < block.count; key++) {
         float *row = rows_from(scores, key, 0).data;

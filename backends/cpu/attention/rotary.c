@@ -22,12 +22,12 @@ static void find_frequencies(const struct rotary_args *args, struct strip *strip
     }
 }
 
-static void find_directions(struct strip *strip, double position) {
+static void find_directions(struct strip *strip, double position, double gain) {
     typedef float half_floats __attribute__((vector_size(WIDE_LANES * sizeof(float))));
     for (int64_t i = 0; i < round_up(strip->count, LANES); i += WIDE_LANES) {
         struct direction unit = direction_at(position * (doubles)load(strip->frequencies + i));
-        half_floats cosines = __builtin_convertvector(unit.cosine, half_floats);
-        half_floats sines = __builtin_convertvector(unit.sine, half_floats);
+        half_floats cosines = __builtin_convertvector(gain * unit.cosine, half_floats);
+        half_floats sines = __builtin_convertvector(gain * unit.sine, half_floats);
         memcpy(strip->cosines + i, &cosines, sizeof cosines);
         memcpy(strip->sines + i, &sines, sizeof sines);
     }
@@ -79,7 +79,7 @@ static void rotary_task(const void *job, struct task task) {
         strip.count = least(STRIP, angles - strip.first);
         find_frequencies(args, &strip);
         for (int64_t step = steps.first; step < steps.end; step++) {
-            find_directions(&strip, (double)(args->offset + step));
+            find_directions(&strip, (double)(args->offset + step), args->gain);
             turn_step(args, &strip, step);
         }
     }

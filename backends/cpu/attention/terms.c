@@ -61,3 +61,18 @@ void TUNED(apply_factors)(struct query_tile tile, struct key_block block, struct
         }
     }
 }
+
+void TUNED(hide_other_sequences)(struct query_tile tile, struct key_block block,
+                                 struct rows scores) {
+    for (int64_t query = block.blind; query < tile.count; query += LANES) {
+        ints starts = {0}; /* counted from the block's first key */
+        for (int64_t lane = 0; lane < least(LANES, tile.count - query); lane++) {
+            int64_t start = first_key_in_sight(tile.args, tile.batch, tile.first + query + lane);
+            starts[lane] = (int32_t)most(0, least(start - block.first, block.count));
+        }
+        for (int32_t key = 0; key < block.count; key++) {
+            float *at = rows_from(scores, key, query).data;
+            store(at, choose(key < starts, splat(-INFINITY), load(at)));
+        }
+    }
+}

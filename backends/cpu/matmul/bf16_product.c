@@ -93,12 +93,20 @@ static void move_block(struct product *block, const struct bf16_plan *plan,
 
 /* A block of b serves all rows. So does a block of a serve all columns, if it has all the rows. */
 static void pack_operands(const struct bf16_plan *plan, const struct piece *piece, struct corner at,
-                          const struct product *block) {
+                          const struct product *block, float *widened) {
     int64_t depth = least(plan->a.words * plan->a.per_word, piece->k - at.depth);
     struct operand_block a = {stored_from(&piece->a, at.row, at.depth), block->m, depth,
                               piece->a.transposed};
-    struct operand_block b = {stored_from(&piece->b, at.depth, at.column), block->n, depth,
-                              !piece->b.transposed};
+    struct operand_block b = {{0}, block->n, depth, !piece->b.transposed};
+    if (at.row == 0 && piece->b_format) {
+        int64_t lines = b.is_turned ? depth : block->n, length = b.is_turned ? block->n : depth;
+        b.stored.data = widened;
+        b.stored.stride = length;
+        TUNED(widen_lines)
+        (b.stored, piece, offset_in(&piece->b, at.depth, at.column), lines, length);
+    } else if (at.row == 0) {
+        b.stored = stored_from(&piece->b, at.depth, at.column);
+    }
     if (at.row == 0)
         TUNED(pack_rounded)(block->b.data, &plan->b, &b);
     if (at.column == 0 || block->m < piece->m)
@@ -117,7 +125,7 @@ const char *TUNED(multiply_bf16)(const struct bf16_plan *plan, const struct piec
         for (at.column = 0; at.column < piece->n; at.column += plan->b.lines) {
             for (at.row = 0; at.row < piece->m; at.row += plan->a.lines) {
                 move_block(&block, plan, piece, at);
-                pack_operands(plan, piece, at, &block);
+                pack_operands(plan, piece, at, &block, scratch + plan->scratch_floats);
                 const char *failure = multiply_block(plan, &block, spare);
                 if (failure)
                     return failure;

@@ -20,4 +20,9 @@ struct bf16_plan TUNED(plan_bf16)(const struct device *device, int64_t m, int64_
 const char *TUNED(multiply_bf16)(const struct bf16_plan *plan, const struct piece *piece,
                                  float *scratch);
 
+/* A b that has a format needs this much more scratch, for one block. */
+static inline int64_t widened_floats(const struct bf16_plan *plan) {
+    return round_up(plan->b.lines * plan->b.words * plan->b.per_word, CACHE_LINE);
+}
+
 #endif

@@ -10,7 +10,8 @@ enum { DEPTH = 256, HEIGHT = 8 * TILE_ROWS };
 enum { NEAR_ROWS = LANES == 16 ? 256 : TILE_COLUMNS };
 
 static bool is_read_in_place(const struct piece *piece) {
-    return !piece->b.transposed && piece->b.leading <= NEAR_ROWS && piece->n % LANES == 0;
+    return !piece->b_format && !piece->b.transposed && piece->b.leading <= NEAR_ROWS &&
+           piece->n % LANES == 0;
 }
 
 /* Rows that are a power of two apart would compete for a few sets of the cache. */
@@ -22,19 +23,6 @@ int64_t TUNED(blocked_floats)(const struct matmul_args *args, int64_t columns) {
     int64_t depth = least(DEPTH, args->k);
     return round_up(depth * columns, CACHE_LINE) +
            (args->a.transposed ? HEIGHT * turned_stride(depth) : 0);
-}
-
-static void pack_panels(float *to, struct rows from, bool transposed, int64_t k, int64_t n) {
-    if (!transposed) {
-        TUNED(copy_to_panels)(to, from, k, n);
-        return;
-    }
-    for (int64_t column = 0; column < n; column += TILE_COLUMNS) {
-        struct rows panel = {to + column * k, TILE_COLUMNS};
-        int64_t width = least(TILE_COLUMNS, n - column);
-        TUNED(transpose)(panel, rows_from(from, column, 0), width, k);
-        TUNED(pad_rows)(panel, k, width);
-    }
 }
 
 /* The part of a matrix in some rows and columns, as it lies in memory. */
@@ -63,6 +51,49 @@ static struct b_block block_after(const struct piece *piece, struct b_block bloc
     return (struct b_block){up_to(0, DEPTH, piece->k), up_to(block.columns.end, width, piece->n)};
 }
 
+/* In strips of LANES of b's lines, each of which is widened first if it has a format. */
+static void pack_panels(float *to, const struct piece *piece, struct b_block block) {
+    const struct matrix *b = &piece->b;
+    int64_t k = block.depths.end - block.depths.first, n = block.columns.end - block.columns.first;
+    int64_t lines = b->transposed ? n : k, length = b->transposed ? k : n;
+    int64_t first = offset_in(b, block.depths.first, block.columns.first);
+    _Alignas(floats) float widened[LANES][DEPTH + CACHE_LINE];
+    for (int64_t line = 0; line < lines; line += LANES, first += LANES * b->leading) {
+        int64_t count = least(LANES, lines - line);
+        struct rows strip = {widened[0], DEPTH + CACHE_LINE};
+        if (piece->b_format)
+            TUNED(widen_lines)(strip, piece, first, count, length);
+        else
+            strip = (struct rows){(float *)b->data + first, b->leading};
+        if (b->transposed) {
+            int64_t column = line % TILE_COLUMNS;
+            struct rows panel = {to + (line - column) * k + column, TILE_COLUMNS};
+            TUNED(transpose)(panel, strip, count, k);
+            TUNED(pad_rows)(panel, k, count);
+        } else {
+            TUNED(copy_to_panels)(to + line * TILE_COLUMNS, k, strip, count, n);
+        }
+    }
+}
+
+/* For fetching, a block that has a format counts as the floats that have its bytes. */
+static struct upcoming upcoming_b(const struct piece *piece, struct b_block block) {
+    if (!piece->b_format)
+        return stored_block(&piece->b, block.depths, block.columns);
+    const struct matrix *b = &piece->b;
+    struct range lines = b->transposed ? block.columns : block.depths;
+    struct range along = b->transposed ? block.depths : block.columns;
+    if (block.columns.first >= block.columns.end)
+        return (struct upcoming){0};
+    int64_t first = piece->b_first + offset_in(b, block.depths.first, block.columns.first);
+    int64_t bytes = format_bytes(piece->b_format, along.end - along.first);
+    float *start = (float *)b->data + format_bytes(piece->b_format, first) / (int64_t)sizeof(float);
+    return (struct upcoming){
+        .block = {start, format_bytes(piece->b_format, b->leading) / (int64_t)sizeof(float)},
+        .rows = lines.end - lines.first,
+        .columns = bytes / (int64_t)sizeof(float) + CACHE_LINE - 1};
+}
+
 static struct product band_product(const struct piece *piece, struct range rows,
                                    struct b_block block, struct rows panels) {
     struct rows out = {piece->out, piece->out_stride};
@@ -85,7 +116,7 @@ static struct product band_product(const struct piece *piece, struct range rows,
 /* Each band of a's rows fetches the next band, and with the time that is left the next block. */
 static void multiply_block(const struct piece *piece, struct b_block block, struct b_block next,
                            struct rows panels, struct rows turned) {
-    struct upcoming next_b = stored_block(&piece->b, next.depths, next.columns);
+    struct upcoming next_b = upcoming_b(piece, next);
     for (int64_t row = 0; row < piece->m; row += HEIGHT) {
         struct product band = band_product(piece, up_to(row, HEIGHT, piece->m), block, panels);
         bool is_last = row + HEIGHT >= piece->m;
@@ -111,9 +142,7 @@ void TUNED(blocked_f32)(const struct piece *piece, int64_t columns, float *scrat
     while (block.columns.first < piece->n) {
         struct b_block next = block_after(piece, block, columns);
         if (!is_read_in_place(piece))
-            pack_panels(scratch, stored_from(&piece->b, block.depths.first, block.columns.first),
-                        piece->b.transposed, block.depths.end - block.depths.first,
-                        block.columns.end - block.columns.first);
+            pack_panels(scratch, piece, block);
         multiply_block(piece, block, next, (struct rows){scratch, TILE_COLUMNS}, turned);
         block = next;
     }

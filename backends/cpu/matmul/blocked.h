@@ -5,8 +5,8 @@
 #include "backends/cpu/matmul/multiply.h"
 #include "backends/cpu/matmul/piece.h"
 
-/* An f32 product packs `columns` columns of b at a time, a multiple of TILE_COLUMNS, and needs this
- * many floats of scratch for that. */
+/* An f32 product packs `columns` columns of b at a time, a multiple of TILE_COLUMNS up to 256, and
+ * needs this many floats of scratch for that. */
 int64_t TUNED(blocked_floats)(const struct matmul_args *args, int64_t columns);
 void TUNED(blocked_f32)(const struct piece *piece, int64_t columns, float *scratch);
 

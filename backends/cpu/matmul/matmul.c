@@ -3,6 +3,7 @@
 #include "backends/cpu/matmul/blocked.h"
 #include "backends/cpu/onednn/onednn.h"
 
+#include "backends/cpu/matmul/matvec.h"
 #include "neap/context.h"
 
 /* This many multiply-adds take as long as one element of a simple loop. */
@@ -17,7 +18,7 @@ enum { PACKED_COLUMNS = 256, PACKED_COLUMNS_IN_ALL = 4096 };
 
 /* A small product has too few multiply-adds to pay for a call to oneDNN, and a thin one does not
  * pay for our packing. Rows a multiple of COLLIDING_STRIDE apart compete for the same sets of the
- * caches, which slows oneDNN where it reads them in place. */
+ * caches, which slows oneDNN where it reads them in place. It cannot read a weight's formats. */
 enum { SMALL_PRODUCT = 1 << 16, THIN_SIDE = 4, COLLIDING_STRIDE = 256 };
 
 /* Each product is cut into a grid of `down` by `across` pieces. */
@@ -56,7 +57,7 @@ static void choose_grid(struct partition *plan, const struct matmul_args *args) 
 }
 
 static bool suits_onednn(const struct matmul_args *args) {
-    if (args->m * args->n < SMALL_PRODUCT / args->k)
+    if (args->b_is_weight || args->m * args->n < SMALL_PRODUCT / args->k)
         return false;
     bool thin = least(args->k, least(args->m, args->n)) <= THIN_SIDE;
     bool rows_collide =
@@ -71,11 +72,16 @@ static struct partition make_plan(const struct device *device, const struct matm
         .tasks = tasks_for(device, outputs, divide_up(args->k, MULTIPLY_ADDS_PER_ELEMENT)),
         .down = 1,
         .across = 1};
+    if (suits_matvec(args)) {
+        plan.across = plan.tasks;
+        return plan;
+    }
     choose_grid(&plan, args);
     if (args->precision == NEAP_PRECISION_BF16) {
         plan.bf16 = TUNED(plan_bf16)(device, divide_up(args->m, plan.down),
                                      least(args->n, widest_piece(args, plan.across)), args->k);
-        plan.scratch_floats = plan.bf16.scratch_floats;
+        plan.scratch_floats =
+            plan.bf16.scratch_floats + (args->b_format ? widened_floats(&plan.bf16) : 0);
         return plan;
     }
     plan.onednn = HAVE_ONEDNN && args->dtype == NEAP_F32 && suits_onednn(args);
@@ -108,7 +114,9 @@ static struct piece piece_of(const struct matmul_args *args, int64_t batch, stru
         .n = columns.end - columns.first,
         .k = args->k,
         .a = part_of(args->a, args->dtype, batch, rows.first, 0),
-        .b = part_of(args->b, args->dtype, batch, 0, columns.first),
+        .b = args->b_format ? args->b : part_of(args->b, args->dtype, batch, 0, columns.first),
+        .b_format = args->b_format,
+        .b_first = args->b_format ? offset_in(&args->b, 0, columns.first) : 0,
         .bias = args->bias ? (const char *)args->bias + columns.first * bytes : NULL,
         .accumulate = args->accumulate,
         .out = (char *)args->out + first * bytes,
@@ -123,7 +131,9 @@ static const char *multiply_piece(const struct matmul_args *args, const struct p
         return TUNED(multiply_bf16)(&plan->bf16, piece, scratch);
     if (plan->onednn)
         return onednn_multiply(piece);
-    if (args->dtype == NEAP_F32) {
+    if (suits_matvec(args)) {
+        TUNED(matvec)(piece);
+    } else if (args->dtype == NEAP_F32) {
         TUNED(blocked_f32)(piece, plan->packed_columns, scratch);
     } else {
         TUNED(blocked_f64)(piece);

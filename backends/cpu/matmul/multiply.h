@@ -54,8 +54,14 @@ void TUNED(multiply)(const struct product *product);
 /* Bit for bit, from [rows, columns] to [columns, rows]. */
 void TUNED(transpose)(struct rows to, struct rows from, int64_t rows, int64_t columns);
 
-/* From [rows, columns] to the panels of `b_in_panels`, padded. */
-void TUNED(copy_to_panels)(float *to, struct rows from, int64_t rows, int64_t columns);
+/* From [rows, columns] to as many rows of the panels of `b_in_panels`, padded. */
+void TUNED(copy_to_panels)(float *to, int64_t panel_rows, struct rows from, int64_t rows,
+                           int64_t columns);
+
+/* Widens `lines` lines of a piece's b, as they lie, from the element that is `first` past its own
+ * first. */
+void TUNED(widen_lines)(struct rows to, const struct piece *piece, int64_t first, int64_t lines,
+                        int64_t length);
 
 /* Fills each row with zeros from `columns` up to a whole vector. */
 void TUNED(pad_rows)(struct rows to, int64_t rows, int64_t columns);

@@ -1,11 +1,20 @@
 /* Copies, transposes and pads blocks of a matrix. */
 #include "backends/cpu/matmul/multiply.h"
+#include "backends/cpu/simd/widen.h"
 
-void TUNED(copy_to_panels)(float *to, struct rows from, int64_t rows, int64_t columns) {
+void TUNED(widen_lines)(struct rows to, const struct piece *piece, int64_t first, int64_t lines,
+                        int64_t length) {
+    struct stored b = {piece->b_format, piece->b.data};
+    for (int64_t i = 0, at = piece->b_first + first; i < lines; i++, at += piece->b.leading)
+        TUNED(widen_elements)(rows_from(to, i, 0).data, b, at, length);
+}
+
+void TUNED(copy_to_panels)(float *to, int64_t panel_rows, struct rows from, int64_t rows,
+                           int64_t columns) {
     for (int64_t i = 0; i < rows; i++) {
         const float *row = from.data + i * from.stride;
         for (int64_t panel = 0; panel < columns; panel += TILE_COLUMNS) {
-            float *packed = to + panel * rows + i * TILE_COLUMNS;
+            float *packed = to + panel * panel_rows + i * TILE_COLUMNS;
             UNROLLED
             for (int64_t j = 0; j < TILE_COLUMNS; j += LANES)
                 if (panel + j < columns)

@@ -12,6 +12,8 @@ struct piece {
     bool accumulate;
     void *out;
     int64_t out_stride;
+    neap_format b_format;
+    int64_t b_first; /* in a format, the elements from b's data to the piece's own first */
 };
 
 /* Where element (row, column) is. */

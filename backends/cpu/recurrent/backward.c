@@ -92,7 +92,8 @@ static void pack_task(const void *recurrence, struct task task) {
     struct range units = units_of(args, task);
     struct rows weight = {(float *)args->recurrent_weight + units.first, args->hidden};
     float *packed = job->scratch + task.index * job->task_floats;
-    TUNED(copy_to_panels)(packed, weight, gate_width(args), units.end - units.first);
+    TUNED(copy_to_panels)
+    (packed, gate_width(args), weight, gate_width(args), units.end - units.first);
 }
 
 /* Finishes dh with the gates of the turn after, which needed every task, and then does this one. */

@@ -6,7 +6,7 @@
 #ifndef NEAP_BACKENDS_CPU_SIMD_VECTOR_H
 #define NEAP_BACKENDS_CPU_SIMD_VECTOR_H
 
-#include "backends/kernels/math/portable.h"
+#include "backends/kernels/math/f16.h"
 
 /* PORTABLE_LANES asks for that many lanes in plain C, to check any width's logic on any CPU. */
 #if defined(PORTABLE_LANES)
@@ -179,6 +179,60 @@ VECTOR_INLINE floats load(const void *from) {
 
 VECTOR_INLINE void store(void *to, floats value) {
     memcpy(to, &value, sizeof value);
+}
+
+/* A byte, or two, for each lane. */
+VECTOR_INLINE ints load_bytes(const uint8_t *from, bool is_signed) {
+#if X86_LANES >= 8
+    __m128i bytes =
+        X86_LANES == 16 ? _mm_loadu_si128((const void *)from) : _mm_loadl_epi64((const void *)from);
+    return (ints)(is_signed ? X86(cvtepi8_epi32)(bytes) : X86(cvtepu8_epi32)(bytes));
+#else
+    ints value;
+    for (int lane = 0; lane < LANES; lane++)
+        value[lane] = is_signed ? (from[lane] ^ 0x80) - 0x80 : from[lane];
+    return value;
+#endif
+}
+
+VECTOR_INLINE floats load_halves(const uint8_t *from, bool are_bf16) {
+#if X86_LANES == 16
+    __m256i halves = _mm256_loadu_si256((const void *)from);
+#elif X86_LANES == 8
+    __m128i halves = _mm_loadu_si128((const void *)from);
+#endif
+#if X86_LANES >= 8
+    if (are_bf16)
+        return (floats)((words)X86(cvtepu16_epi32)(halves) << BF16_CUT);
+    return X86(cvtph_ps)(halves);
+#else
+    uint16_t bits[LANES];
+    memcpy(bits, from, sizeof bits);
+    floats value;
+    for (int lane = 0; lane < LANES; lane++)
+        value[lane] = are_bf16 ? from_bf16(bits[lane]) : from_f16(bits[lane]);
+    return value;
+#endif
+}
+
+VECTOR_INLINE floats splat_f16(uint16_t bits) {
+#if X86_LANES == 16
+    return _mm512_cvtph_ps(_mm256_set1_epi16((short)bits));
+#elif X86_LANES == 8
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)bits));
+#else
+    return splat(from_f16(bits));
+#endif
+}
+
+/* x + addend in the lanes whose bits are set, and x in the others. */
+VECTOR_INLINE ints add_where(uint16_t bits, ints x, int32_t addend) {
+#if X86_LANES == 16
+    return (ints)_mm512_mask_add_epi32((__m512i)x, bits, (__m512i)x, _mm512_set1_epi32(addend));
+#else
+    ints own = 1 << lane_numbers();
+    return x + (((own & bits) == own) & addend);
+#endif
 }
 
 /* Reads at most `count` elements, and gives zeros for the rest. */

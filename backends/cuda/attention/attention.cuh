@@ -156,9 +156,28 @@ template <typename T, owner OWNER> struct meeting {
                 all.row[i].at[j] = sees ? all.row[i].at[j] * T(args.scale) : -INFINITY;
             }
         }
+        if (args.positions)
+            hide_other_sequences(all);
         if (args.bias.data)
             add_bias(all);
         return all;
+    }
+
+    /* The loop stays rolled up, to spare registers. */
+    DEVICE_INLINE void hide_other_sequences(fragment<T> &all) const {
+        const attention_args &args = of.args;
+        unsigned hidden = 0;
+#pragma unroll 1
+        for (int bit = 0; bit < ROWS<T> * PACK; bit++) {
+            int i = bit / PACK, j = bit % PACK;
+            int64_t own = smaller(first_query + query(i, j), args.queries - 1);
+            hidden |= unsigned(first_key + key(i, j) < first_key_in_sight(&args, of.batch, own))
+                      << bit;
+        }
+        FOR_EACH_ROW (i)
+            FOR_EACH_IN_PACK (j)
+                if (hidden >> (i * PACK + j) & 1)
+                    all.row[i].at[j] = -INFINITY;
     }
 
     DEVICE_INLINE void add_bias(fragment<T> &all) const {

@@ -18,7 +18,7 @@ template <typename T> ROOMY_KERNEL rotary_kernel(IN_PLACE rotary_args args) {
                    step * of.step_stride + (args.interleaved ? 2 * pair : pair);
         };
         double angle = double(args.offset + step) * rotary_frequency(&args, pair);
-        T cosine = T(cos(angle)), sine = T(sin(angle));
+        T cosine = T(args.gain * cos(angle)), sine = T(args.gain * sin(angle));
         const T *x = first_of(args.x);
         T *out = first_of(args.out);
         for (int64_t head = 0; head < args.heads; head++) {

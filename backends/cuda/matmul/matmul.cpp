@@ -22,11 +22,11 @@ blas_arithmetic arithmetic_of(const gpu *gpu, const matmul_args &args) {
     return args.precision == NEAP_PRECISION_TF32 ? BLAS_TF32 : BLAS_F32;
 }
 
-blas_problem problem_of(const gpu *gpu, const matmul_args &args) {
+blas_problem problem_of(const gpu *gpu, const matmul_args &args, int64_t out_leading) {
     blas_problem problem = {};
     problem.a = layout_of(args.b, args.k, args.n);
     problem.b = layout_of(args.a, args.m, args.k);
-    problem.out = {args.n, args.m, args.n, args.m * args.n};
+    problem.out = {args.n, args.m, out_leading, args.m * out_leading};
     problem.workspace_bytes = matmul_gpu_workspace(&args);
     problem.arithmetic = arithmetic_of(gpu, args);
     problem.transposes_a = args.b.transposed;
@@ -106,13 +106,13 @@ bool multiply_with_bias(gpu *gpu, const matmul_args &args, blas_problem problem,
     return multiply(gpu, args, problem, at, false);
 }
 
-void spread_bias(gpu *gpu, const matmul_args &args, const placement &at) {
+void spread_bias(gpu *gpu, const matmul_args &args, const placement &at, int64_t out_leading) {
     int64_t rows = args.batches * args.m;
     run_copy(gpu,
              {args.dtype,
               args.dtype,
               {2, rows * args.n, {rows, args.n}},
-              {at.out.used, {args.n, 1}},
+              {at.out.used, {out_leading, 1}},
               {at.bias.given, {0, 1}}},
              nullptr);
 }
@@ -122,28 +122,69 @@ matmul_args as_multiplied(const gpu *gpu, scratch_layout &scratch, const matmul_
     return given.precision == NEAP_PRECISION_BF16 ? place_rounded(gpu, scratch, given) : given;
 }
 
-} // namespace
-
-void run_matmul(gpu *gpu, const matmul_args &given, void *scratch) {
-    scratch_layout layout = {scratch};
+void multiply_floats(gpu *gpu, const matmul_args &given, int64_t out_leading,
+                     scratch_layout layout) {
     matmul_args args = as_multiplied(gpu, layout, given);
-    blas_problem problem = problem_of(gpu, args);
+    blas_problem problem = problem_of(gpu, args, out_leading);
     placement at = place_all(layout, args, problem);
     if (args.precision == NEAP_PRECISION_BF16)
         round_operands(gpu, given, args);
     bring_in(gpu, at.a);
     bring_in(gpu, at.b);
-    if (args.accumulate)
+    if (args.accumulate || out_leading > args.n)
         bring_in(gpu, at.out);
     if (!args.bias || !multiply_with_bias(gpu, args, problem, at)) {
         if (args.bias)
-            spread_bias(gpu, args, at);
+            spread_bias(gpu, args, at, out_leading);
         if (!multiply(gpu, args, problem, at, args.accumulate || args.bias))
             fail(gpu,
                  "cublasLtMatmulAlgoGetHeuristic has no algorithm for [%lld, %lld] by [%lld, %lld]",
                  (long long)args.m, (long long)args.k, (long long)args.k, (long long)args.n);
     }
     copy_on_device(gpu, at.out.given, at.out.used, at.out.bytes);
+}
+
+const float *floats_from(const void *data, int64_t first) {
+    return data ? static_cast<const float *>(data) + first : nullptr;
+}
+
+/* The product with some of b's lines, which are some of the columns or some of the terms. */
+matmul_args slab_of(matmul_args args, int64_t first, int64_t count) {
+    args.b.data = static_cast<const char *>(args.b.data) +
+                  format_bytes(args.b_format, first * args.b.leading);
+    if (args.b.transposed) {
+        args.n = count;
+        args.out = static_cast<float *>(args.out) + first;
+        args.bias = floats_from(args.bias, first);
+        return args;
+    }
+    args.k = count;
+    args.a.data = floats_from(args.a.data, args.a.transposed ? first * args.a.leading : first);
+    args.accumulate |= first > 0;
+    args.bias = first > 0 ? nullptr : args.bias;
+    return args;
+}
+
+/* With the gaps between its lines, so that cuBLAS sees the layout that plain floats would have. */
+void widen_slab(gpu *gpu, matmul_args &slab, float *to) {
+    blas_layout lines = layout_of(slab.b, slab.k, slab.n);
+    int64_t count = (lines.columns - 1) * lines.leading + lines.rows;
+    run_widen(gpu, {slab.b_format, NEAP_I32, 1, 1, count, nullptr, slab.b.data, to, {}}, nullptr);
+    slab.b.data = to;
+}
+
+} // namespace
+
+void run_matmul(gpu *gpu, const matmul_args &args, void *scratch) {
+    scratch_layout layout = {scratch};
+    int64_t lines = args.b.transposed ? args.n : args.k, most = gpu_slab_lines(&args);
+    float *widened = layout.take<float>(args.b_format ? most * args.b.leading : 0);
+    for (int64_t first = 0; first < lines; first += most) {
+        matmul_args slab = slab_of(args, first, smaller(most, lines - first));
+        if (args.b_format)
+            widen_slab(gpu, slab, widened);
+        multiply_floats(gpu, slab, args.n, layout);
+    }
 }
 
 } // namespace neap_cuda
