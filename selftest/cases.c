@@ -172,6 +172,30 @@ static neap_tensor class_weights(neap_tensor like, int axis) {
     return neap_add_scalar(noise(like.ctx, neap_dtype_of(like), shape, 4), 1.5);
 }
 
+struct packing {
+    int64_t at, steps;
+};
+
+static double next_position(void *user) {
+    struct packing *packing = user;
+    int64_t step = packing->at++ % packing->steps + 1, start = 1;
+    while (2 * start <= step)
+        start *= 2;
+    return (double)(step - start);
+}
+
+/* Of the queries in sequences of 1, 2, 4 and so on that lie end to end. */
+static neap_tensor positions(neap_tensor queries) {
+    struct packing packing = {.steps = neap_dim(queries, 2)};
+    return sample_tensor(queries.ctx, NEAP_I32, NEAP_SHAPE(neap_dim(queries, 0), packing.steps),
+                         next_position, &packing);
+}
+
+/* For about half of the pairs. */
+static neap_tensor frequencies(neap_tensor x) {
+    return noise(x.ctx, NEAP_F64, NEAP_SHAPE((neap_dim(x, -1) / 2 + 1) / 2), 5);
+}
+
 /* `packed` has both weights and both biases side by side, and `states` has h and then any c. Gives
  * the sequence followed by the final state. */
 static neap_tensor recur(__typeof__(neap_apply_lstm_with) *op, neap_tensor x, neap_tensor packed,

@@ -6,4 +6,6 @@ op_cases = static_library(
   gnu_symbol_visibility: 'hidden',
 )
 library_parts += op_cases
-library_sources += files('faults.c', 'kernel_log.c', 'models.c', 'ops.c', 'optimizers.c', 'self_test.c')
+library_sources += files(
+  'faults.c', 'formats.c', 'kernel_log.c', 'models.c', 'ops.c', 'optimizers.c', 'self_test.c',
+)

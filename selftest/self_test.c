@@ -134,6 +134,7 @@ const neap_device_report *neap_check_device_with(neap_ctx *ctx,
     run->log.options = &run->options;
     test_ops(run, options.quick);
     test_optimizers(run);
+    test_formats(run);
     test_faults(run);
     test_models(run);
     test_coverage(run);

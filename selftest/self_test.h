@@ -21,6 +21,7 @@ void self_test_end(struct self_test *run);
 
 void test_ops(struct self_test *run, bool quick);
 void test_optimizers(struct self_test *run);
+void test_formats(struct self_test *run);
 void test_faults(struct self_test *run);
 void test_models(struct self_test *run);
 

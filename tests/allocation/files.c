@@ -184,11 +184,11 @@ static void write_gpt2_config(struct scene *scene) {
     static const char config[] =
         "{\"vocab_size\": 3, \"n_positions\": 2, \"n_embd\": 1, \"n_head\": 1, \"n_layer\": 1}";
     scene->net = neap_root(scene->ctx);
-    neap_save_bytes(scene->ctx, NEAP_GPT2_CONFIG, config, sizeof config - 1);
+    neap_save_bytes(scene->ctx, NEAP_CONFIG_NAME, config, sizeof config - 1);
 }
 
 static void build_gpt2(struct scene *scene) {
-    neap_build_gpt2(scene->net, neap_open_gpt2(scene->ctx, ".", NULL));
+    neap_build_pretrained(scene->net, neap_open_pretrained(scene->ctx, "."));
 }
 
 Test(files, gpt2_is_built_from_its_folder_whole_or_not_at_all) {

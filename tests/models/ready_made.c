@@ -20,8 +20,8 @@ static neap_score train_and_save(const neap_task *task, int64_t steps, double lr
     return neap_evaluate(run);
 }
 
-static bool stop_at_d(char byte, void *user) {
-    return byte != 'd';
+static bool stop_at_d(int32_t id, const char *bytes, size_t count, void *user) {
+    return id != 'd';
 }
 
 TEST(ready_made, an_lm_learns_a_cycle_and_is_rebuilt_from_its_file) {
@@ -54,7 +54,7 @@ TEST(ready_made, an_lm_refuses_what_does_not_fit_and_leaves_its_names_free) {
     EXPECT_REFUSED(neap_lm_task(lm, NULL), ARGUMENT, "vector of tokens");
     EXPECT_REFUSED(neap_sample(lm, "a", .slide = 9), ARGUMENT, ".slide");
     EXPECT_REFUSED(neap_sample(lm, "a", .temperature = NAN), ARGUMENT, ".temperature");
-    EXPECT_REFUSED(neap_save_gpt2(lm, path_of("folder")), ARGUMENT, "not GPT-2");
+    EXPECT_REFUSED(neap_save_pretrained(lm, path_of("folder")), ARGUMENT, "pretrained");
     neap_tensor tokens = neap_zeros(ctx, NEAP_I32, NEAP_SHAPE(1, 9));
     EXPECT_REFUSED(neap_lm_loss(lm, tokens, tokens, NULL), SHAPE, "at most 8 steps");
     cr_expect(!*neap_sample(NULL, "a") && !*neap_translate(NULL, "a") && !neap_lm_task(NULL, &few));
@@ -67,14 +67,15 @@ TEST(ready_made, gpt2_is_saved_as_a_folder_that_opens_again) {
     write_bytes("first/merges.txt", LITERAL("a b\n"));
     neap_layer *first = neap_module(neap_root(ctx), "a"),
                *second = neap_module(neap_root(ctx), "b");
-    neap_lm *lm = neap_build_gpt2(first, neap_open_gpt2(ctx, path_of("first"), NULL), .depth = 2);
+    neap_lm *lm = neap_build_pretrained(first, neap_open_pretrained(ctx, path_of("first")),
+                                        .depth = 2, .frozen = NULL, .draw_weights = true);
     neap_array tokens = bytes_of("these stand for the ids of tokens");
     train_and_save(neap_lm_task(lm, &tokens, .held_out = 9, .batch = 2), 2, 0.01);
-    neap_save_gpt2(lm, path_of("second"));
-    EXPECT_REFUSED(neap_sample(lm, "a"), ARGUMENT, "tokenizer");
+    neap_save_pretrained(lm, path_of("second"));
+    EXPECT_REFUSED(neap_sample(lm, "a"), FILE, "tokenizer");
 
-    const neap_gpt2_folder *folder = neap_open_gpt2(ctx, path_of("second"), NULL);
-    neap_load_gpt2(neap_build_gpt2(second, folder, .draw_weights = false));
+    const neap_pretrained *folder = neap_open_pretrained(ctx, path_of("second"));
+    neap_load_pretrained(neap_build_pretrained(second, folder));
     REQUIRE_OK(ctx);
     cr_expect(folder->depth == 2 && same_files("first/merges.txt", "second/merges.txt"));
     EXPECT_SAME_BITS(weights_of(second), weights_of(first));

@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
 def pytest_addoption(parser):
     parser.addoption("--neap", type=Path, required=True, help="the command under test")
+    parser.addoption("--emulator", type=Path, help="the CUDA emulator's plug-in")
     parser.addoption("--tap", type=Path, help="write a line for each case to this file")
 
 
@@ -32,17 +34,37 @@ def pytest_terminal_summary(terminalreporter, config):
                     print(line.format(report.nodeid), file=tap)
 
 
+def json_lines(*command):
+    output = subprocess.run([*command, "--json"], stdout=subprocess.PIPE, check=True, timeout=300)
+    return [json.loads(line) for line in output.stdout.splitlines()]
+
+
+def train(command, *arguments):
+    *steps, summary = json_lines(command, "train", *arguments)
+    return [step["loss"] for step in steps], summary
+
+
+@pytest.fixture
+def neap_json(pytestconfig):
+    """Runs `neap`, and returns its lines."""
+    return partial(json_lines, pytestconfig.getoption("--neap"))
+
+
 @pytest.fixture
 def neap_train(pytestconfig):
     """Runs `neap train WORKLOAD`, and returns the loss of each step and the closing line."""
+    return partial(train, pytestconfig.getoption("--neap"))
 
-    def train(workload, *arguments):
-        command = [pytestconfig.getoption("--neap"), "train", workload, "--json", *arguments]
-        output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=300).stdout
-        *steps, summary = map(json.loads, output.splitlines())
-        return [step["loss"] for step in steps], summary
 
-    return train
+@pytest.fixture(params=["cpu", "emulator"])
+def device_train(request, pytestconfig, neap_train, monkeypatch):
+    """The same on each back end."""
+    if request.param == "cpu":
+        return neap_train
+    if not (plugin := pytestconfig.getoption("--emulator")):
+        pytest.skip("needs --emulator")
+    monkeypatch.setenv("NEAP_CUDA_PLUGIN", str(plugin.resolve()))
+    return lambda *arguments: neap_train(*arguments, "--device=cuda")
 
 
 @pytest.fixture(scope="session")
