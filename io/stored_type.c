@@ -24,6 +24,7 @@ DEFINE_WIDEN(widen_i8, uint8_t, int32_t, x < 0x80 ? x : x - 0x100)
 DEFINE_WIDEN(widen_i16, int16_t, int32_t, x)
 DEFINE_WIDEN(widen_u16, uint16_t, int32_t, x)
 DEFINE_WIDEN(widen_u32, uint32_t, int64_t, x)
+DEFINE_WIDEN(widen_f16, uint16_t, float, from_f16(x))
 DEFINE_WIDEN(widen_bool, uint8_t, bool, x != 0)
 DEFINE_WIDEN(u8_to_i32, uint8_t, int32_t, x)
 DEFINE_WIDEN(i32_to_i64, int32_t, int64_t, x)
@@ -80,8 +81,12 @@ static const struct stored_type stored_types[] = {
 };
 
 /* Of these, safetensors has only the floats. */
-#define FORMAT_TYPE(NAME, ...)                                                                     \
-    [NEAP_FORMAT_##NAME] = {#NAME, NEAP_FORMAT_##NAME <= NEAP_FORMAT_BF16 ? 2 : 0, NEAP_F32, true, \
+#define FORMAT_TYPE(NAME, ...)                                                        \
+    [NEAP_FORMAT_##NAME] = {#NAME,                                                    \
+                            NEAP_FORMAT_##NAME <= NEAP_FORMAT_BF16 ? 2 : 0,           \
+                            NEAP_F32,                                                 \
+                            true,                                                     \
+                            NEAP_FORMAT_##NAME == NEAP_FORMAT_F16 ? widen_f16 : NULL, \
                             .format = NEAP_FORMAT_##NAME},
 static const struct stored_type format_types[] = {FOR_EACH_FORMAT(FORMAT_TYPE)};
 #undef FORMAT_TYPE

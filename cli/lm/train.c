@@ -193,7 +193,7 @@ static const struct preset presets[] = {
 const struct command train_lm_command = {
     .verb = "train",
     .model = "lm",
-    .summary = "train a reversible transformer, or fine-tune a pretrained model",
+    .summary = "train a reversible transformer, or tune a pretrained one",
     .description = "Trains a reversible transformer to predict the next byte of any file, then "
                    "scores it on the "
                    "end of the file, which it has not seen. With a Hugging Face folder or a GGUF "

@@ -5,6 +5,7 @@
 #include "io/text/decoder.h"
 #include "neap/checkpoint.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -45,12 +46,16 @@ static bool read_object(struct dataset *dataset) {
     return true;
 }
 
-static bool is_json(struct string text) {
+/* Of the row that was read, which may be cut off. */
+static bool is_json(const struct dataset *dataset) {
     json_error_t error;
+    struct string text = string_in(&dataset->raw);
+    errno = 0;
     json_t *json =
         json_loadb(text.at, text.length, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
     json_decref(json);
-    return json || json_error_code(&error) == json_error_premature_end_of_input;
+    return json || (json_check(dataset->ctx, errno == ENOMEM) &&
+                    json_error_code(&error) == json_error_premature_end_of_input);
 }
 
 bool read_row(struct dataset *dataset, int64_t *line) {
@@ -60,7 +65,7 @@ bool read_row(struct dataset *dataset, int64_t *line) {
         return false;
     if (byte != '{')
         return FAIL_FILE(dataset, "line %" PRId64 " is not a JSON object", *line);
-    if (!read_object(dataset) && is_json(string_in(&dataset->raw)))
+    if (!read_object(dataset) && is_json(dataset))
         FAIL_FILE(dataset,
                   "line %" PRId64 " starts a row that is longer than the limit of %d bytes", *line,
                   MOST_ROW_BYTES);
@@ -74,7 +79,7 @@ bool looks_like_rows(struct dataset *dataset) {
     if (byte != '{')
         return false;
     read_object(dataset);
-    return is_json(string_in(&dataset->raw)) && memchr(dataset->raw.at, ':', dataset->raw.length);
+    return is_json(dataset) && memchr(dataset->raw.at, ':', dataset->raw.length);
 }
 
 struct row {

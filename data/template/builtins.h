@@ -54,6 +54,6 @@ enum ends { LEFT_END = 1, RIGHT_END = 2, BOTH_ENDS = 3 };
 struct string stripped(struct string text, struct string characters, enum ends ends);
 
 /* Undefined unless the text is a number. */
-struct value number_in(struct string text);
+struct value number_in(struct machine *machine, struct string text);
 
 #endif

@@ -23,7 +23,7 @@ static struct value to_list(const struct invocation *call) {
 static struct value to_number(const struct invocation *call) {
     struct value x = call->subject, fallback = argument(call, 0, "default");
     if (x.kind == STRING)
-        x = number_in(need_string(call->machine, x));
+        x = number_in(call->machine, need_string(call->machine, x));
     if (!is_number(x) && fallback.kind != UNDEFINED)
         return fallback;
     double real = is_number(x) ? as_real(x) : 0;
@@ -72,7 +72,7 @@ static struct value attribute_of(struct machine *machine, struct value x, struct
     for (size_t first = 0, end; first <= path.string.length; first = end + 1) {
         end = string_find(path.string, first, string_of("."));
         struct string part = substring(path.string, first, end);
-        x = item_of(machine, x, x.kind == LIST ? number_in(part) : string(part));
+        x = item_of(machine, x, x.kind == LIST ? number_in(machine, part) : string(part));
     }
     return x;
 }

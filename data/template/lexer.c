@@ -52,7 +52,7 @@ static void read_escape(struct lexer *lexer, const char **at, struct text *text)
         *at += digits;
         put(lexer->machine, text,
             (struct string){piece, (size_t)(utf8_put(piece, (uint32_t)code) - piece)});
-    } else if (strchr(letters, letter)) {
+    } else if (letter && strchr(letters, letter)) {
         put(lexer->machine, text,
             (struct string){meanings + (strchr(letters, letter) - letters), 1});
     } else if (letter != '\n') {
@@ -81,7 +81,7 @@ static void read_number(struct lexer *lexer) {
     if (*end == 'e' || *end == 'E')
         end += 1 + strspn(end + 1, "+-" DIGITS);
     struct token *token = add(lexer, TOKEN_LITERAL, (size_t)(end - lexer->at));
-    token->literal = number_in(token->text);
+    token->literal = number_in(lexer->machine, token->text);
     if (token->literal.kind == UNDEFINED)
         stop(lexer->machine, "has the damaged number %.*s", SHOWN(token->text));
 }

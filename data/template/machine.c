@@ -29,8 +29,14 @@ void stop(struct machine *machine, const char *format, ...) {
     va_start(values, format);
     (void)vsnprintf(text, sizeof text, format, values);
     va_end(values);
-    fail_at(machine->ctx, machine->occasion, NEAP_ERROR_FILE, "line %d of %s %s", machine->line,
-            machine->name, text);
+    if (machine->occasion)
+        fail_at(machine->ctx, machine->occasion, NEAP_ERROR_FILE, "line %d of %s %s", machine->line,
+                machine->name, text);
+    longjmp(machine->escape, 1);
+}
+
+void stop_for_memory(struct machine *machine) {
+    fail(machine->ctx, NEAP_ERROR_MEMORY, "the host is out of memory");
     longjmp(machine->escape, 1);
 }
 
@@ -42,10 +48,8 @@ void *take(struct machine *machine, size_t count, size_t size) {
     if (!pool->newest || bytes > pool->newest->room - pool->used) {
         size_t room = bytes > BLOCK_BYTES ? bytes : BLOCK_BYTES;
         struct pool_block *block = malloc(sizeof *block + room);
-        if (!block) {
-            fail(machine->ctx, NEAP_ERROR_MEMORY, "the host is out of memory");
-            longjmp(machine->escape, 1);
-        }
+        if (!block)
+            stop_for_memory(machine);
         *block = (struct pool_block){pool->newest, room};
         *pool = (struct pool){block, 0, pool->total + room};
     }

@@ -29,6 +29,8 @@ struct machine {
 _Noreturn void stop(struct machine *machine, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+_Noreturn void stop_for_memory(struct machine *machine);
+
 /* Zeroed. */
 void *take(struct machine *machine, size_t count, size_t size);
 

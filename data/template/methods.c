@@ -3,6 +3,7 @@
 
 #include "io/text/utf8.h"
 
+#include <errno.h>
 #include <utf8proc.h>
 
 struct value call_builtin(const struct builtin *table, const struct invocation *call,
@@ -13,8 +14,14 @@ struct value call_builtin(const struct builtin *table, const struct invocation *
     stop(call->machine, "uses the %s '%.*s', which neap lacks", kind, SHOWN(call->name));
 }
 
-struct value number_in(struct string text) {
+struct value number_in(struct machine *machine, struct string text) {
+    /* Python reads "07", as in a date, and JSON does not. */
+    for (; text.length > 1 && text.at[0] == '0' && text.at[1] != '.'; text.length--)
+        text.at++;
+    errno = 0;
     json_t *json = json_loadb(text.at, text.length, JSON_DECODE_ANY, NULL);
+    if (!json && errno == ENOMEM)
+        stop_for_memory(machine);
     struct value number = json_is_number(json) ? value_from_json(NULL, json) : (struct value){0};
     json_decref(json);
     return number;

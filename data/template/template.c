@@ -20,13 +20,14 @@ static bool parse_into(struct template *template, struct machine *machine, struc
     return true;
 }
 
-struct template *template_parse(neap_ctx *ctx, const char *name, struct string source) {
+struct template *template_parse(neap_ctx *ctx, const char *name, struct string source,
+                                const char *occasion) {
     struct template *template = host_allocate(ctx, 1, sizeof *template);
     if (!template)
         return NULL;
     *template = (struct template){.name = name, .opened = time(NULL)};
     struct machine machine = {
-        .ctx = ctx, .name = name, .occasion = "", .pool = &template->tree, .line = 1};
+        .ctx = ctx, .name = name, .occasion = occasion, .pool = &template->tree, .line = 1};
     if (parse_into(template, &machine, source))
         return template;
     template_free(template);

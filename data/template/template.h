@@ -17,12 +17,16 @@ enum {
 
 struct template;
 
-/* Messages start with the name, which must outlive it. NULL on failure. */
-struct template *template_parse(neap_ctx *ctx, const char *name, struct string source);
+/* An `occasion`, such as "chats.jsonl: line 3", starts a message. Without one the call is a trial,
+ * and only a lack of memory becomes the context's error. */
+
+/* The name is for messages, and must outlive it. NULL on failure. */
+struct template *template_parse(neap_ctx *ctx, const char *name, struct string source,
+                                const char *occasion);
 void template_free(struct template *template);
 
 /* Renders it with an object's members for variables. The text is valid until the next call, and has
- * no address on failure. `occasion`, such as "chats.jsonl: line 3", starts a message. */
+ * no address on failure. */
 struct string template_render(struct template *template, neap_ctx *ctx, const json_t *variables,
                               const char *occasion);
 

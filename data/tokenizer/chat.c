@@ -70,7 +70,7 @@ static bool chat_open(struct chat *chat, neap_tokenizer *tokenizer, struct conve
         return fail_at(ctx, given.occasion, NEAP_ERROR_FILE, "has %zu turns, and the limit is %d",
                        json_array_size(given.messages), MOST_TURNS);
     if (!tokenizer->template)
-        tokenizer->template = template_parse(ctx, TEMPLATE_TITLE, json_as_string(source));
+        tokenizer->template = template_parse(ctx, TEMPLATE_TITLE, json_as_string(source), "");
     chat->messages = guarded(tokenizer, given.messages);
     chat->variables = json_pack("{so sn}", "tools", guarded(tokenizer, given.tools), "documents");
     return json_check(ctx,
@@ -93,8 +93,8 @@ static struct string render_turns(const struct chat *chat, size_t count, bool pr
     json_put(chat->ctx, chat->variables, "add_generation_prompt", json_boolean(prompts));
     if (!is_healthy(chat->ctx))
         return (struct string){0};
-    return template_render(chat->tokenizer->template, chat->is_trial ? NULL : chat->ctx,
-                           chat->variables, chat->occasion);
+    return template_render(chat->tokenizer->template, chat->ctx, chat->variables,
+                           chat->is_trial ? NULL : chat->occasion);
 }
 
 static bool encode_whole(struct chat *chat, bool prompts) {
@@ -296,7 +296,8 @@ static void try_template(struct chat *chat) {
 void study_template(neap_tokenizer *tokenizer) {
     const json_t *source = member_of(tokenizer->config, "chat_template");
     tokenizer->template =
-        source ? template_parse(NULL, TEMPLATE_TITLE, json_as_string(source)) : NULL;
+        source ? template_parse(tokenizer->ctx, TEMPLATE_TITLE, json_as_string(source), NULL)
+               : NULL;
     if (!tokenizer->template)
         return;
     json_t *messages = json_pack("[{ss ss} {ss ss}]", "role", "user", "content", "a", "role",

@@ -216,7 +216,7 @@ bool read_architecture(const struct document *config, struct architecture *shape
         {ctx, config->path, json_object()},
         json_pack("{sb ss}", "tie_word_embeddings", false, "hidden_act", "silu"),
         shape};
-    json_t *own = json_loads(shape->family->defaults, 0, NULL);
+    json_t *own = json_loadb(shape->family->defaults, strlen(shape->family->defaults), 0, NULL);
     bool is_read = json_check(ctx, json_object_update(reading.defaults, own) ||
                                        json_object_update(reading.config.json, reading.defaults) ||
                                        json_object_update(reading.config.json, config->json)) &&

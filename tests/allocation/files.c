@@ -1,5 +1,6 @@
 /* Fails each allocation of reading and writing files. */
 #include "tests/allocation/trial.h"
+#include "tests/support/tiny_decoder.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,10 @@ static void enter_folder(void) {
 }
 
 static void remove_folder(void) {
-    (void)unlink("file");
+    static const char *const written[] = {"file", NEAP_CONFIG_NAME, "tokenizer.json",
+                                          "tokenizer_config.json", "chats"};
+    for (size_t i = 0; i < sizeof written / sizeof *written; i++)
+        (void)unlink(written[i]);
     cr_expect(rmdir(folder) == 0, "a partial file was left in %s", folder);
 }
 
@@ -193,4 +197,21 @@ static void build_gpt2(struct scene *scene) {
 
 Test(files, gpt2_is_built_from_its_folder_whole_or_not_at_all) {
     fail_each_allocation((struct story){.set_up = write_gpt2_config, .acts = {build_gpt2}});
+}
+
+static void write_decoder(struct scene *scene) {
+    static const char *const files[][2] = {TINY_DECODER_FILES, {"chats", TINY_CHAT}};
+    scene->net = neap_root(scene->ctx);
+    for (size_t i = 0; i < sizeof files / sizeof *files; i++)
+        neap_save_bytes(scene->ctx, files[i][0], files[i][1], strlen(files[i][1]));
+}
+
+static void read_conversations(struct scene *scene) {
+    const neap_dataset *chats = neap_open_dataset(neap_open_tokenizer(scene->ctx, "."), "chats");
+    neap_tokens tokens = neap_read_conversation(chats, 0);
+    see_bytes(scene, tokens.ids, (size_t)tokens.count * sizeof *tokens.ids);
+}
+
+Test(files, conversations_are_read_through_a_tokenizer_and_its_template) {
+    fail_each_allocation((struct story){.set_up = write_decoder, .acts = {read_conversations}});
 }

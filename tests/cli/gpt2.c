@@ -39,7 +39,7 @@ TEST(gpt2, a_folder_resumes_with_its_adapters_apart_and_a_file_needs_its_folder)
         "--save-every 1", 2, "/checkpoint.neap"});
     cr_expect(same_files("whole/model.safetensors", "parts/model.safetensors"));
     output_of(TUNE "--save one.safetensors && " TUNE "--resume one.safetensors --steps 3");
-    EXPECT_EXIT(1, "neap train" SHARED "--resume one.safetensors", "GPT-2", "--init");
+    EXPECT_EXIT(1, "neap train" SHARED "--resume one.safetensors", "pretrained", "--init");
     write_config("{'activation_function': 'relu', " SIZES "}");
     EXPECT_EXIT(1, TUNE "--resume one.safetensors --steps 3", "config_fingerprint");
 }
@@ -105,10 +105,10 @@ TEST(gpt2, a_second_run_on_one_folder_names_the_first) {
     fatal_signal(first);
 }
 
-TEST(gpt2, a_config_that_is_not_gpt2s_is_refused_with_the_cause) {
+TEST(gpt2, a_bad_config_is_refused_with_the_cause) {
     write_files(ctx);
     static const char *const cases[][2] = {
-        {"{'model_type': 'llama', 'architectures': ['LlamaForCausalLM']}", "'llama' (LlamaFor"},
+        {"{'model_type': 'mamba', 'architectures': ['MambaForCausalLM']}", "'mamba' (MambaFor"},
         {"{'hidden_size': 4}", "no model_type"},
         {"{'n_embd': 4, 'n_head': 3}", "n_head, 3, does not divide"},
         {"{'n_embd': '4'}", "n_embd must be a whole number"},
@@ -126,8 +126,8 @@ TEST(gpt2, a_config_that_is_not_gpt2s_is_refused_with_the_cause) {
     }
     write_config("\xEF\xBB\xBF{" SIZES "}\r\n");
     EXPECT_EXIT(1, TUNE, "lacks transformer.wte.weight and 27 more", "--allow-missing");
-    EXPECT_EXIT(2, TUNE "--context 9", "--context 9", "8 n_positions");
-    EXPECT_EXIT(1, TUNE "--width 8", "n_embd", "--width is 8");
+    EXPECT_EXIT(2, TUNE "--context 9", "--context 9", "8 positions");
+    EXPECT_EXIT(1, TUNE "--width 8", "width 4", "--width is 8");
     EXPECT_EXIT(1, TUNE "--save text", "--save text", "folder");
     EXPECT_EXIT(2, TUNE "--save out --trace out", "--trace and --save");
     EXPECT_EXIT(2, TUNE "--trace gpt2/config.json", "--trace would overwrite", "--init");
@@ -153,7 +153,7 @@ TEST(gpt2, tokens_that_are_not_a_vector_of_its_ids_are_refused) {
         neap_write_npy(cases[i].ids, path_of("ids.npy"));
         EXPECT_EXIT(1, TUNE, "ids.npy: ", cases[i].cause);
     }
-    EXPECT_EXIT(1, TUNE "--data text", "text: is not an NPY file", "token ids");
+    EXPECT_EXIT(1, TUNE "--data text", "gpt2: has no tokenizer.json");
 }
 
 TEST(gpt2, the_byte_model_takes_ids_too) {

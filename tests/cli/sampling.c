@@ -39,7 +39,7 @@ TEST(sampling, a_trained_model_continues_its_sentence_past_the_context) {
                      "the quick brown fox jumps over a\n");
     cr_expect_str_eq(output_of(SAMPLE "--length 9 --top-k 1"), "the quick\n");
     EXPECT_EXIT(2, SAMPLE "--slide 1000", "--slide 1000", "context");
-    EXPECT_EXIT(1, "neap sample --model .", "is a folder", "tokenizer");
+    EXPECT_EXIT(1, "neap sample --model .", "config.json: cannot open");
 }
 
 TEST(sampling, bytes_are_drawn_as_temperature_and_top_k_say) {
@@ -68,11 +68,12 @@ TEST(sampling, a_file_without_its_heads_is_refused_unless_they_are_given) {
 
 TEST(sampling, json_is_valid_text_whatever_the_bytes) {
     write_fixed_model(ctx, "\xFF");
-    cr_expect_str_eq(
-        output_of(SAMPLE "--json --length 1 --prompt '\"\\\n\033\xC3\xA9\xC0\x80\xED\xA0\x80'"),
-        "{\"done\": true, \"prompt\": \"\\\"\\\\\\n\\u001b\xC3\xA9" REPLACEMENT REPLACEMENT
-            REPLACEMENT REPLACEMENT REPLACEMENT "\", \"text\": \"" REPLACEMENT
-        "\", \"bytes\": 1}\n");
+    const char *json =
+        output_of(SAMPLE "--json --length 1 --prompt '\"\\\n\033\xC3\xA9\xC0\x80\xED\xA0\x80'");
+    EXPECT_HAS(json,
+               "{\"done\": true, \"prompt\": \"\\\"\\\\\\n\\u001b\xC3\xA9" REPLACEMENT REPLACEMENT
+                   REPLACEMENT REPLACEMENT REPLACEMENT "\", \"text\": \"" REPLACEMENT
+               "\", \"bytes\": 1, \"ids\": [255]");
 }
 
 TEST(sampling, a_terminal_gets_no_control_characters_and_a_pipe_gets_the_bytes) {

@@ -14,8 +14,9 @@
 #include <zlib.h>
 
 static const struct target *const targets[] = {
-    &npy_target,     &idx_target,         &pairs_target,      &sizes_target,
-    &options_target, &safetensors_target, &checkpoint_target, NULL};
+    &npy_target,      &idx_target,           &pairs_target,      &sizes_target,
+    &options_target,  &safetensors_target,   &checkpoint_target, &tokenizer_target,
+    &template_target, &conversations_target, &gguf_target,       NULL};
 static const struct target *chosen;
 
 /* Never opened. Defining it here spares compiling the tuned kernels. */

@@ -18,6 +18,7 @@ struct target {
 extern const struct target safetensors_target, checkpoint_target, npy_target, idx_target,
     pairs_target;
 extern const struct target sizes_target, options_target;
+extern const struct target tokenizer_target, template_target, conversations_target, gguf_target;
 
 /* Crashes unless the fact holds, so that libFuzzer keeps the input. */
 #define REQUIRE(fact) ((fact) ? (void)0 : crash(#fact, __FILE__, __LINE__))

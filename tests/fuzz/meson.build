@@ -1,4 +1,7 @@
-fuzz_sources = files('arguments.c', 'arrays.c', 'checkpoint.c', 'fuzz.c', 'mending.c', 'pairs.c', 'safetensors.c')
+fuzz_sources = files(
+  'arguments.c', 'arrays.c', 'checkpoint.c', 'fuzz.c', 'language.c', 'mending.c', 'pairs.c',
+  'safetensors.c',
+)
 
 # scripts/fuzz builds this. It has its own copy of the library, so any folder of clang's will do.
 if cc.get_id() != 'clang'
@@ -20,7 +23,7 @@ parser_sources = []
 other_sources = []
 foreach source : library_sources
   folder = fs.parent(source)
-  if fs.name(folder) in ['io', 'data', 'checkpoint'] or fs.name(fs.parent(folder)) == 'io'
+  if fs.name(folder) in ['io', 'data', 'checkpoint', 'decoder'] or fs.name(fs.parent(folder)) in ['io', 'data']
     parser_sources += source
   else
     other_sources += source

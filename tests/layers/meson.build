@@ -1,4 +1,4 @@
-test_suites += {'layers': files('calls.c', 'fine_tuning.c', 'inspect.c', 'refusals.c', 'stateless.c', 'tree.c')}
+test_suites += {'layers': files('calls.c', 'fine_tuning.c', 'formats.c', 'inspect.c', 'refusals.c', 'stateless.c', 'tree.c')}
 
 subdir('attention')
 subdir('recurrent')

@@ -29,7 +29,7 @@ FAMILIES = {
     "phi3": {"partial_rotary_factor": 0.5},
     "gpt2": {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0},
 }
-PIPELINES = {"mistral": "mistral", "gemma3_text": "gemma3", "phi3": "llama2", "qwen2": "qwen2"}
+PIPELINES = {"mistral": "llama2", "gemma3_text": "gemma3", "phi3": "phi4", "qwen2": "qwen2"}
 
 
 def write_model(folder, family, dtype=torch.float32, shard="1GB", **settings):

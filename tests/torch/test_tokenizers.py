@@ -4,6 +4,7 @@ import ctypes as c
 import importlib.util
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import torch
 from library import Library, struct
 
 transformers = pytest.importorskip("transformers")
+from jinja2 import TemplateError  # noqa: E402
 from tokenizers import Tokenizer  # noqa: E402
 from vocabularies import PIPELINES, random_text, write_tokenizer  # noqa: E402
 
@@ -124,9 +126,14 @@ def test_a_real_template_renders_as_in_transformers(template, vocabulary, librar
     ours = Ours(library_path, folder)
     for messages in CONVERSATIONS:
         is_prompt = messages[-1]["role"] == "user"
-        expected = theirs.apply_chat_template(
-            messages, add_generation_prompt=is_prompt, return_dict=False
-        )
+        try:
+            expected = theirs.apply_chat_template(
+                messages, add_generation_prompt=is_prompt, return_dict=False
+            )
+        except TemplateError as refusal:
+            with pytest.raises(ValueError, match=re.escape(str(refusal)[:40])):
+                ours.chat(messages)
+            continue
         ids, counted = ours.chat(messages)
         assert ids == expected, theirs.decode(expected)
         if not is_prompt:
