@@ -30,7 +30,7 @@ static struct value look_up(const struct scope *scope, struct value name) {
                                     : (struct value){UNDEFINED, .string = name.string};
 }
 
-static struct value captured(struct scope *inner, const struct syntax *statements) {
+static struct value output_of(struct scope *inner, const struct syntax *statements) {
     struct text text = {0};
     inner->output = &text;
     if (run(inner, statements) != GOES_ON)
@@ -66,7 +66,7 @@ static struct value call_macro(const struct scope *scope, const struct syntax *m
     }
     if (position < call->arguments.count)
         stop(call->machine, "gives '%.*s' too many arguments", SHOWN(macro->value.string));
-    return captured(&inner, macro->parts[1]);
+    return output_of(&inner, macro->parts[1]);
 }
 
 static struct value evaluate_call(struct scope *scope, const struct syntax *node) {
@@ -135,8 +135,8 @@ static struct value evaluate(struct scope *scope, const struct syntax *node) {
     case SYNTAX_LIST:
     case SYNTAX_DICT: result = evaluate_container(scope, node); break;
     case SYNTAX_CALL: result = evaluate_call(scope, node); break;
-    case SYNTAX_CAPTURE:
-        result = captured(&(struct scope){.machine = machine, .outer = scope}, node->parts[0]);
+    case SYNTAX_OUTPUT:
+        result = output_of(&(struct scope){.machine = machine, .outer = scope}, node->parts[0]);
         break;
     default: result = evaluate_on(scope, node, evaluate(scope, node->parts[0]));
     }
@@ -243,5 +243,5 @@ static enum flow run(struct scope *scope, const struct syntax *statements) {
 struct string render(struct machine *machine, const struct syntax *statements,
                      struct value variables) {
     struct scope top = {.machine = machine, .variables = *variables.pairs};
-    return captured(&top, statements).string;
+    return output_of(&top, statements).string;
 }

@@ -62,9 +62,9 @@ static struct syntax *parse_set(struct parser *parser) {
         node->parts[1] = parse_tuple(parser, parse_expression);
         return node;
     }
-    struct syntax *capture = new_syntax(parser, SYNTAX_CAPTURE, NULL, NULL);
-    node->parts[1] = parse_filters(parser, capture);
-    capture->parts[0] = parse_body(parser);
+    struct syntax *output = new_syntax(parser, SYNTAX_OUTPUT, NULL, NULL);
+    node->parts[1] = parse_filters(parser, output);
+    output->parts[0] = parse_body(parser);
     expect(parser, "endset");
     return node;
 }
@@ -86,9 +86,9 @@ static struct syntax *parse_macro(struct parser *parser) {
 
 /* transformers' mark around an answer. Answers are found without it, so it only prints. */
 static struct syntax *parse_generation(struct parser *parser) {
-    struct syntax *capture = new_syntax(parser, SYNTAX_CAPTURE, parse_body(parser), NULL);
+    struct syntax *output = new_syntax(parser, SYNTAX_OUTPUT, parse_body(parser), NULL);
     expect(parser, "endgeneration");
-    return new_syntax(parser, SYNTAX_PRINT, capture, NULL);
+    return new_syntax(parser, SYNTAX_PRINT, output, NULL);
 }
 
 static struct syntax *parse_tag(struct parser *parser) {

@@ -20,7 +20,7 @@ enum syntax_kind {
     SYNTAX_OR,        /* left, right */
     SYNTAX_OPERATION, /* left, right */
     SYNTAX_CHOICE,    /* condition, if so, if not */
-    SYNTAX_CAPTURE,   /* statements, whose output is its value */
+    SYNTAX_OUTPUT,    /* statements, whose output is its value */
 
     SYNTAX_PRINT, /* expression */
     SYNTAX_IF,    /* condition, statements if so, statements if not */

@@ -237,9 +237,11 @@ neap_status neap_load_pretrained_with(neap_lm *lm, const neap_load_options *give
 bool neap_is_pretrained(const char *path) {
     if (!path || is_directory(path) || is_gguf_file(path))
         return path != NULL;
-    neap_ctx *aside = neap_open(.device = "reference", .dry = true); /* to read only the header */
-    bool is_checkpoint =
-        neap_file_metadata(neap_file_open(aside, path), CONFIG_FINGERPRINT_KEY) != NULL;
+    neap_ctx *aside = neap_open(.device = "reference"); /* takes any error */
+    struct reader file;
+    bool is_checkpoint = reader_open_header(&file, aside, path) &&
+                         header_note(&file.header, "", CONFIG_FINGERPRINT_KEY);
+    reader_close(&file);
     neap_close(aside);
     return is_checkpoint;
 }

@@ -1,6 +1,7 @@
 /* The lm model: a reversible transformer with learned positions. */
 #include "models/lm/lm.h"
 
+#include "autodiff/ops/losses/cross_entropy.h"
 #include "runtime/options.h"
 
 #include <inttypes.h>
@@ -91,10 +92,10 @@ static neap_tensor embed(const neap_lm *lm, neap_tensor tokens, neap_tensor posi
 }
 
 static neap_tensor loss_from(const neap_lm *lm, neap_tensor hidden, neap_tensor targets,
-                             neap_tensor *guesses) {
+                             int64_t chunk_rows, neap_tensor *guesses) {
     neap_tensor features = call_and_drop(lm->norm, hidden);
     neap_tensor loss = neap_linear_cross_entropy(features, lm->head_weight, lm->head_bias, targets,
-                                                 .predictions = guesses);
+                                                 .predictions = guesses, .chunk_rows = chunk_rows);
     neap_drop(features);
     return loss;
 }
@@ -108,7 +109,7 @@ neap_tensor neap_lm_loss(const neap_lm *lm, neap_tensor tokens, neap_tensor targ
              "an lm wants tokens [batch, steps], of at most %" PRId64 " steps", lm->context);
         return NEAP_NONE;
     }
-    return loss_from(lm, call_and_drop(lm->blocks, embed(lm, tokens, NEAP_NONE, 0)), targets,
+    return loss_from(lm, call_and_drop(lm->blocks, embed(lm, tokens, NEAP_NONE, 0)), targets, 0,
                      guesses);
 }
 
@@ -118,8 +119,10 @@ neap_tensor lm_packed_loss(const neap_lm *lm, neap_tensor tokens, neap_tensor po
     neap_tensor inputs[] = {embed(lm, tokens, positions, 0), positions}, hidden = NEAP_NONE;
     neap_call_many(lm->blocks, inputs, COUNT_OF(inputs), &hidden, 1);
     neap_tensor rows = neap_reshape(hidden, NEAP_SHAPE(neap_count(tokens), -1));
+    /* Always in chunks, so that fewer rows never need more memory than the plan for the most. */
+    const struct tensor *head = resolve(lm->head_weight, NULL);
     return loss_from(lm, neap_scope_return(scope, neap_apply_embedding(places, rows)), targets,
-                     guesses);
+                     head ? default_logit_rows(head) : 0, guesses);
 }
 
 neap_tensor lm_next_logits(const neap_lm *lm, neap_cache *cache, neap_tensor tokens) {

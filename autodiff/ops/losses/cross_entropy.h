@@ -26,4 +26,7 @@ struct cross_entropy_args score_rows(const struct tensor *logits, struct labels 
 neap_tensor cross_entropy(const struct tensor *logits, struct labels labels,
                           neap_reduction reduction);
 
+/* neap_linear_cross_entropy's .chunk_rows for that weight, if it is given none. */
+int64_t default_logit_rows(const struct tensor *weight);
+
 #endif

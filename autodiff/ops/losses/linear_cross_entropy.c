@@ -36,7 +36,7 @@ struct sweep {
 
 /* Each chunk packs all of the weight again, so larger ones are faster. They are worth their memory
  * with few classes, and for a weight that trains, whose gradient is larger still. */
-static int64_t default_chunk_rows(const struct tensor *weight) {
+int64_t default_logit_rows(const struct tensor *weight) {
     int64_t classes = weight->shape.dims[0], least = needs_gradient(weight) ? 2 : 1;
     int64_t halves = FEW_CLASSES / classes > least ? FEW_CLASSES / classes : least;
     int64_t rows = weight->ctx->device->chunk_rows / 2 * halves;
@@ -181,7 +181,7 @@ static neap_tensor in_chunks(const struct tensor *const *inputs, struct labels l
                : mean_of_batch(sum, neap_sum(handle_of(sweep.row_weights)), shape_count(rows));
 }
 
-/* Rows that fit in one chunk take less memory unfused, with no second gradient for the weight. */
+/* Unfused, a weight that trains needs no second gradient, which is larger than a few logits. */
 static neap_tensor at_once(const struct tensor *const *inputs, struct labels labels,
                            neap_reduction reduction, neap_tensor *predictions) {
     neap_tensor logits = neap_apply_linear(handle_of(inputs[X]), handle_of(inputs[WEIGHT]),
@@ -205,11 +205,11 @@ static neap_tensor linear_cross_entropy(const struct tensor *const *inputs, stru
                 options->chunk_rows);
     if (!prepare_labels(&labels, inputs[X], logits) || !check_reduction(ctx, options->reduction))
         return NEAP_NONE;
-    int64_t chunk_rows =
-        options->chunk_rows ? options->chunk_rows : default_chunk_rows(inputs[WEIGHT]);
-    return labels.targets->count > chunk_rows
-               ? in_chunks(inputs, labels, options->reduction, chunk_rows, predictions)
-               : at_once(inputs, labels, options->reduction, predictions);
+    int64_t rows = labels.targets->count, usual = default_logit_rows(inputs[WEIGHT]);
+    if (rows == 0 || (!options->chunk_rows && rows <= usual && needs_gradient(inputs[WEIGHT])))
+        return at_once(inputs, labels, options->reduction, predictions);
+    return in_chunks(inputs, labels, options->reduction,
+                     options->chunk_rows ? options->chunk_rows : usual, predictions);
 }
 
 neap_tensor neap_linear_cross_entropy_with(neap_tensor x, neap_tensor weight, neap_tensor bias,

@@ -71,6 +71,17 @@ TEST(linear_cross_entropy, with_a_tied_weight_equals_the_two_ops) {
     }
 }
 
+TEST(linear_cross_entropy, fewer_rows_than_a_given_chunk_need_no_more_memory) {
+    enum { CHUNK = 16, CLASSES = 256, WIDTH = 2 };
+    neap_tensor weight = neap_variable(noise(ctx, NEAP_F32, NEAP_SHAPE(CLASSES, WIDTH), 2));
+    neap_tensor x = noise(ctx, NEAP_F32, NEAP_SHAPE(CHUNK, WIDTH), 1);
+    neap_tensor targets = counting(ctx, NEAP_I32, NEAP_SHAPE(CHUNK));
+    neap_reset_peaks(ctx);
+    neap_backward(neap_linear_cross_entropy(x, weight, NEAP_NONE, targets, .chunk_rows = CHUNK));
+    cr_expect_lt(neap_peak_bytes(ctx, NEAP_MEMORY_ACTIVATIONS),
+                 (int64_t)sizeof(float) * CHUNK * CLASSES * 3 / 2);
+}
+
 TEST(linear_cross_entropy, holds_one_chunk_of_logits_forward_and_backward) {
     enum { ROWS = 32, CLASSES = 256, WIDTH = 2 };
     neap_tensor x = neap_variable(noise(ctx, NEAP_F32, NEAP_SHAPE(ROWS, WIDTH), 1));
