@@ -50,7 +50,8 @@ static json_t *guarded(const neap_tokenizer *tokenizer, json_t *json) {
         json_add(tokenizer->ctx, copy, guarded(tokenizer, json_array_get(json, i)));
     const char *key;
     json_object_foreach(json, key, value) {
-        json_t *name = guarded_string(tokenizer, string_of(key));
+        json_t *name = strcmp(key, "content") == 0 ? json_string(key) /* which we look up */
+                                                   : guarded_string(tokenizer, string_of(key));
         json_check(tokenizer->ctx, json_object_set_new_nocheck(copy, json_string_value(name),
                                                                guarded(tokenizer, value)));
         json_decref(name);

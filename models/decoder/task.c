@@ -2,6 +2,7 @@
  * sequences lie end to end, and only the tokens that count get logits. */
 #include "models/decoder/decoder.h"
 
+#include "autodiff/ops/losses/cross_entropy.h"
 #include "data/batcher.h"
 #include "data/dataset/dataset.h"
 
@@ -61,7 +62,18 @@ static int64_t cut(neap_batcher *batcher, void *user) {
     return count;
 }
 
-/* Tensors of other lengths may leave other gaps in the arena, which the margin allows for. */
+/* In elements: a chunk's logits, or the output layer's gradient. */
+static int64_t largest_tensor(const neap_lm *lm, int64_t tokens) {
+    const struct tensor *head = resolve(lm->head_weight, NULL);
+    if (!head)
+        return 0;
+    int64_t rows = default_logit_rows(head) < tokens ? default_logit_rows(head) : tokens;
+    int64_t logits = rows * lm->vocabulary;
+    return neap_needs_grad(lm->head_weight) && head->count > logits ? head->count : logits;
+}
+
+/* Conversations of other lengths leave other gaps in the arena. So theirs is a little longer, and
+ * holds on to room for the largest tensor, in case that fits none of them. */
 static void imagine_part(const struct dataset_task *own, int64_t count, neap_tensor *batch) {
     int64_t longest = most_tokens(own, 1);
     int64_t tokens = most_tokens(own, own->part_tokens == NEAP_ENDLESS ? count : own->batch);
@@ -70,9 +82,13 @@ static void imagine_part(const struct dataset_task *own, int64_t count, neap_ten
                  : own->window              ? own->part_tokens / longest * longest
                                             : own->part_tokens;
     tokens += own->window ? 0 : tokens / 16 + 8;
-    for (int port = 0; port < PORT_COUNT; port++)
-        batch[port] = neap_zeros(own->ctx, NEAP_I32,
-                                 port < PLACES ? NEAP_SHAPE(1, tokens) : NEAP_SHAPE(tokens));
+    batch[TOKENS] = neap_zeros(own->ctx, NEAP_I32, NEAP_SHAPE(1, tokens));
+    batch[POSITIONS] = neap_zeros(own->ctx, NEAP_I32, NEAP_SHAPE(1, tokens));
+    batch[PLACES] = neap_zeros(own->ctx, NEAP_I32, NEAP_SHAPE(tokens));
+    int64_t room = own->window ? 0 : largest_tensor(own->lm, tokens);
+    neap_tensor targets = neap_zeros(own->ctx, NEAP_I32, NEAP_SHAPE(tokens + room));
+    batch[TARGETS] = neap_slice(targets, 0, 0, tokens);
+    neap_drop(targets);
 }
 
 static void put(struct dataset_task *own, int port, int64_t value) {

@@ -50,7 +50,9 @@ def test_scaled_positions_are_read_from_either_style_of_config(kind, folder, nea
     assert_same_loss(neap_train, folder, model)
     config = json.loads((folder / "config.json").read_text())
     del config["rope_parameters"]
-    (folder / "config.json").write_text(json.dumps(config | {"rope_theta": 50, "rope_scaling": rope}))
+    (folder / "config.json").write_text(
+        json.dumps(config | {"rope_theta": 50, "rope_scaling": rope})
+    )
     assert_same_loss(neap_train, folder, model)
 
 

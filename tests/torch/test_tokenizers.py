@@ -93,7 +93,7 @@ def test_an_unknown_step_is_refused_by_name(part, library_path, tmp_path):
 
 
 def conversation(*roles):
-    said = {"system": "Be brief.", "user": " What's 2 \"+\" 2?\n", "assistant": "Four, é中"}
+    said = {"system": "Be brief.", "user": ' What\'s 2 "+" 2?\n', "assistant": "Four, é中"}
     return [{"role": role, "content": f"{said[role]} {i}"} for i, role in enumerate(roles)]
 
 
