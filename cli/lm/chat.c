@@ -22,7 +22,8 @@ static void forget_after(struct history *history, int count) {
         free((char *)history->turns[--history->count].content);
 }
 
-static int remember(struct history *history, const char *role, char *content) {
+/* Takes over the content. */
+static int remember(struct history *history, const char *role, const char *content) {
     if (!content)
         return failure("the host is out of memory");
     history->turns[history->count++] = (neap_turn){role, content};

@@ -17,7 +17,7 @@ struct path checkpoint_in(const char *folder);
 bool saves_over_init(const struct settings *settings);
 
 /* check_training for the model of --init. Returns the exit status. */
-int check_pretrained_training(neap_ctx *ctx, const neap_pretrained *model,
+int check_pretrained_training(neap_ctx *ctx, const neap_pretrained *folder,
                               const struct settings *settings);
 
 #endif

@@ -17,6 +17,16 @@ static struct value joined(struct machine *machine, struct value a, struct value
     return a.kind == STRING ? string(text_so_far(&text)) : list(items);
 }
 
+static double calculate_reals(struct string sign, double x, double y) {
+    switch (*sign.at) {
+    case '+': return x + y;
+    case '-': return x - y;
+    case '*': return x * y;
+    case '/': return sign.length == 1 ? x / y : floor(x / y);
+    default: return x - y * floor(x / y);
+    }
+}
+
 /* Quotients round down, and integers wrap where Python's would grow. */
 static struct value calculate(struct machine *machine, struct string sign, struct value a,
                               struct value b) {
@@ -24,14 +34,8 @@ static struct value calculate(struct machine *machine, struct string sign, struc
     double x = as_real(a), y = as_real(b);
     if ((first == '/' || first == '%') && y == 0)
         stop(machine, "divides by zero");
-    if (!is_whole(a) || !is_whole(b) || string_is(sign, "/")) {
-        double quotient = string_is(sign, "/") ? x / y : floor(x / y);
-        return (struct value){REAL, .real = first == '+'   ? x + y
-                                            : first == '-' ? x - y
-                                            : first == '*' ? x * y
-                                            : first == '/' ? quotient
-                                                           : x - y * quotient};
-    }
+    if (!is_whole(a) || !is_whole(b) || string_is(sign, "/"))
+        return (struct value){REAL, .real = calculate_reals(sign, x, y)};
     int64_t i = a.integer, j = b.integer;
     if (first != '/' && first != '%')
         return integer(first == '+' ? i + j : first == '-' ? i - j : i * j);

@@ -17,16 +17,16 @@ static bool is_ascii(char byte) {
 
 /* Every form leaves ASCII as it is, and starts afresh at each such character. */
 static void put_in_form(neap_ctx *ctx, struct step *step, struct string text) {
-    for (size_t done = 0, first, end; done < text.length && is_healthy(ctx); done = end) {
-        for (first = done; first < text.length && is_ascii(text.at[first]);)
-            first++;
-        for (end = first; end < text.length && !is_ascii(text.at[end]);)
+    for (size_t done = 0, start, end; done < text.length && is_healthy(ctx); done = end) {
+        for (start = done; start < text.length && is_ascii(text.at[start]);)
+            start++;
+        for (end = start; end < text.length && !is_ascii(text.at[end]);)
             end++;
-        first -= first > done && end > first; /* an accent may follow it */
-        put(ctx, step, substring(text, done, first));
+        start -= start > done && end > start; /* an accent may follow it */
+        put(ctx, step, substring(text, done, start));
         utf8proc_uint8_t *mapped = NULL;
         utf8proc_ssize_t length =
-            utf8proc_map((const utf8proc_uint8_t *)text.at + first, (utf8proc_ssize_t)(end - first),
+            utf8proc_map((const utf8proc_uint8_t *)text.at + start, (utf8proc_ssize_t)(end - start),
                          &mapped, (utf8proc_option_t)step->form);
         if (length < 0)
             fail(ctx, NEAP_ERROR_MEMORY, "the host has no memory to normalize a text");
@@ -38,9 +38,9 @@ static void put_in_form(neap_ctx *ctx, struct step *step, struct string text) {
 
 static void put_replaced(neap_ctx *ctx, struct step *step, struct string text) {
     size_t done = 0;
-    for (size_t first = 0, end; pattern_find(step->pattern, text, &first, &end);
-         done = first = end) {
-        put(ctx, step, substring(text, done, first));
+    for (size_t start = 0, end; pattern_find(step->pattern, text, &start, &end);
+         done = start = end) {
+        put(ctx, step, substring(text, done, start));
         put(ctx, step, string_in(&step->text));
     }
     put(ctx, step, substring(text, done, text.length));

@@ -20,7 +20,8 @@ static inline struct string substring(struct string text, size_t first, size_t e
 }
 
 static inline bool starts_with(struct string text, struct string start) {
-    return text.length >= start.length && memcmp(text.at, start.at, start.length) == 0;
+    return text.length >= start.length &&
+           (!start.at || memcmp(text.at, start.at, start.length) == 0);
 }
 
 static inline bool same_string(struct string a, struct string b) {

@@ -96,8 +96,8 @@ static neap_tensor bias_among(const struct mixing *mixing, const neap_tensor *si
 static neap_tensor attend(neap_layer *layer, neap_tensor *parts, const neap_tensor *sides) {
     const struct mixing *mixing = layer->data;
     const neap_attention_options *options = &mixing->options;
-    for (int i = 0; mixing->norms[0] && i < 2;
-         i++) /* with the heads as they lie, to copy nothing */
+    /* With the heads as they lie, to copy nothing. */
+    for (int i = 0; mixing->norms[0] && i < 2; i++)
         parts[i] = neap_transpose(
             neap_call(mixing->norms[i], neap_transpose(parts[i], HEAD_AXIS, STEP_AXIS)), HEAD_AXIS,
             STEP_AXIS);
@@ -134,8 +134,7 @@ static void self_forward(neap_layer *layer, const neap_tensor *inputs, int count
 static const struct layer_type self_type = {
     .name = "attention", .forward = self_forward, .derive_signature = sequential_signature};
 
-/* Self-attention with more than a sequence of children: separate projections, norms or boundaries.
- */
+/* Self-attention that is no mere sequence: it has separate projections, norms or positions. */
 struct general {
     struct mixing mixing;
     neap_layer *projections[3]; /* or only the first, for all three */
@@ -149,7 +148,7 @@ static void general_forward(neap_layer *layer, const neap_tensor *inputs, int co
     if (!check_ranks(layer, inputs[0], bias_among(mixing, inputs + 1)))
         return;
     neap_scope scope = neap_scope_open(layer->ctx);
-    neap_tensor x = branch_call_before(self->projections[0], inputs[0]), parts[3];
+    neap_tensor x = branch_call_before(self->projections[0], inputs[0]), parts[3] = {0};
     for (int i = 0; i < 3 && self->projections[i]; i++)
         parts[i] = split_heads(mixing, neap_call(self->projections[i], x));
     const int64_t groups = mixing->options.head_groups, heads[] = {mixing->heads, groups, groups};

@@ -31,12 +31,15 @@ static bool read_size(const struct reading *reading, const char *key, const char
     key = gpt2_key && is_gpt2(reading->shape->family) && !value_of(reading, key) ? gpt2_key : key;
     const json_t *value = value_of(reading, key);
     *size = value ? json_integer_value(value) : usual;
+    if (*size >= 1 && *size <= most)
+        return true;
     if (!value && !usual)
-        return FAIL_FILE(&reading->config, "lacks %s", key);
-    return (*size >= 1 && *size <= most) ||
-           FAIL_FILE(&reading->config,
-                     "%s must be a whole number from 1 to %" PRId64 ", without quotes or a point",
-                     key, most);
+        FAIL_FILE(&reading->config, "lacks %s", key);
+    else
+        FAIL_FILE(&reading->config,
+                  "%s must be a whole number from 1 to %" PRId64 ", without quotes or a point", key,
+                  most);
+    return false;
 }
 
 /* transformers passes over a flag that the family does not have, and so does this. */

@@ -54,6 +54,15 @@ static bool read_row(neap_tensor weight, int64_t row, float *values) {
     return status == NEAP_OK;
 }
 
+/* `errors` is followed by as much room again. */
+static void find_rounding_errors(neap_format format, const float *values, int64_t width,
+                                 float *errors) {
+    encode_elements(format, errors + width, values, width);
+    decode_elements(format, errors, errors + width, width);
+    for (int64_t i = 0; i < width; i++)
+        errors[i] = values[i] - errors[i];
+}
+
 /* Rounding takes an adapter away where the weight without it lies on the format's grid. Elsewhere
  * the weight's own rounding dithers, and the adapter survives in the mean. */
 static bool loses_adapter(struct export *job, neap_tensor weight, bool is_merged,
@@ -64,19 +73,20 @@ static bool loses_adapter(struct export *job, neap_tensor weight, bool is_merged
     double size = 0, lost = 0, dither = 0;
     for (int64_t row = 0;
          values && row < rows && row < SAMPLED_ROWS && read_row(weight, row, values); row++) {
-        float *change = values + width, *rounded = change + width, *bytes = rounded + width;
+        float *change = values + width, *errors = change + width;
         memset(change, 0, (size_t)width * sizeof *change);
         merging_apply(&job->merging, NEAP_F32, change, row * width, width);
-        for (int has_adapter = 0; has_adapter < 2; has_adapter++) {
-            for (int64_t i = 0; i < width; i++)
-                values[i] += has_adapter ? change[i] : is_merged ? -change[i] : 0;
-            encode_elements(format, bytes, values, width);
-            decode_elements(format, rounded, bytes, width);
-            for (int64_t i = 0; i < width; i++) {
-                double error = values[i] - rounded[i];
-                *(has_adapter ? &lost : &dither) += error * (has_adapter ? change[i] : error);
-                size += has_adapter ? (double)change[i] * change[i] : 0;
-            }
+        for (int64_t i = 0; is_merged && i < width; i++)
+            values[i] -= change[i];
+        find_rounding_errors(format, values, width, errors);
+        for (int64_t i = 0; i < width; i++) {
+            dither += (double)errors[i] * errors[i];
+            values[i] += change[i];
+        }
+        find_rounding_errors(format, values, width, errors);
+        for (int64_t i = 0; i < width; i++) {
+            lost += (double)errors[i] * change[i];
+            size += (double)change[i] * change[i];
         }
     }
     free(values);

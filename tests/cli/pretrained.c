@@ -74,3 +74,18 @@ TEST(pretrained, a_conversation_is_never_cut) {
     write_model();
     EXPECT_EXIT(1, TUNE "--context 30", "chats: line 20", "context");
 }
+
+TEST(pretrained, a_small_adapter_survives_a_merge_into_4_bits) {
+    write_model();
+    output_of("neap export --model base --out base.gguf --type q4_0");
+    const char *score = "neap train lm --data chats --json --steps 0 --lora 1 --init";
+    double before = field(output_of(text("%s base.gguf", score)), "val_loss").at[0];
+    double tuned =
+        field(output_of(TUNE "--json --init base.gguf --lora 2 --lr 1e-3 --save tuned"), "val_loss")
+            .at[0];
+    cr_assert(run("neap export --model base.gguf --adapter tuned/adapter --merge --type q4_0 "
+                  "--out merged.gguf")
+                  .status == 0);
+    double merged = field(output_of(text("%s merged.gguf", score)), "val_loss").at[0];
+    cr_expect(fabs(merged - tuned) < (before - tuned) / 4, "%g, %g, %g", before, tuned, merged);
+}

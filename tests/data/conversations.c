@@ -37,8 +37,8 @@ static void expect_answered(const neap_dataset *dataset, int64_t rows) {
 TEST(conversations, every_form_counts_only_the_answer_and_its_end) {
     static const char *const forms[] = {
         TINY_CHAT,
-        "{\"conversations\": [{\"from\": \"human\", \"value\": \"a\"},"
-        "{\"from\": \"gpt\", \"value\": \"ab b\"}], \"id\": 7}",
+        ("{\"conversations\": [{\"from\": \"human\", \"value\": \"a\"},"
+         "{\"from\": \"gpt\", \"value\": \"ab b\"}], \"id\": 7}"),
         "{\"prompt\": \"a\", \"completion\": \"ab b\"}",
         "{\"instruction\": \"a\", \"input\": \"\", \"output\": \"ab b\"}",
     };
