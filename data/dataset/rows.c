@@ -79,7 +79,8 @@ bool looks_like_rows(struct dataset *dataset) {
     if (byte != '{')
         return false;
     read_object(dataset);
-    return is_json(dataset) && memchr(dataset->raw.at, ':', dataset->raw.length);
+    return is_healthy(dataset->ctx) && is_json(dataset) &&
+           memchr(dataset->raw.at, ':', dataset->raw.length);
 }
 
 struct row {

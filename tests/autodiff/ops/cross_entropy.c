@@ -72,7 +72,7 @@ TEST(linear_cross_entropy, with_a_tied_weight_equals_the_two_ops) {
 }
 
 TEST(linear_cross_entropy, fewer_rows_than_a_given_chunk_need_no_more_memory) {
-    enum { CHUNK = 16, CLASSES = 256, WIDTH = 2 };
+    enum { CHUNK = 128, CLASSES = 256, WIDTH = 2 };
     neap_tensor weight = neap_variable(noise(ctx, NEAP_F32, NEAP_SHAPE(CLASSES, WIDTH), 2));
     neap_tensor x = noise(ctx, NEAP_F32, NEAP_SHAPE(CHUNK, WIDTH), 1);
     neap_tensor targets = counting(ctx, NEAP_I32, NEAP_SHAPE(CHUNK));
