@@ -116,6 +116,7 @@ static void run_node(struct node *node) {
     frame.path = node->path;
     frame.op = node->type->name;
     frame.precision = node->precision;
+    pager_begin_op(&ctx->pager);
     int scope = scope_open(ctx, false);
     if (is_healthy(ctx) && check_saved(node))
         node->type->backward(node);
@@ -147,6 +148,14 @@ void backward_reached(neap_ctx *ctx, uint64_t time) {
     for (struct backward_listener *each = tape->listeners;
          each && tape->backward_depth == 1 && is_healthy(ctx); each = each->next)
         each->reached(each, time);
+}
+
+void backward_approaching(neap_ctx *ctx, uint64_t time) {
+    const struct tape *tape = tape_of(ctx);
+    for (struct backward_listener *each = tape->listeners; each && tape->backward_depth == 1;
+         each = each->next)
+        if (each->approaching)
+            each->approaching(each, time);
 }
 
 void backward_run(struct node *root, const struct tensor *const *gradients) {

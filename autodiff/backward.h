@@ -53,6 +53,8 @@ void backward_run(struct node *root, const struct tensor *const *gradients);
  * neither read a tensor that was first read since, nor add to its gradient. */
 struct backward_listener {
     void (*reached)(struct backward_listener *listener, uint64_t time);
+    /* Told first that it is about to do that much, so as to wish for buffers. May be NULL. */
+    void (*approaching)(struct backward_listener *listener, uint64_t time);
     struct backward_listener *next;
 };
 
@@ -62,6 +64,9 @@ void backward_remove_listener(neap_ctx *ctx, const struct backward_listener *lis
 
 /* Called between nodes. A node that stands for many steps may also call it between those. */
 void backward_reached(neap_ctx *ctx, uint64_t time);
+
+/* For a node that will call pager_turn next. */
+void backward_approaching(neap_ctx *ctx, uint64_t time);
 
 /* first_read is when an op first took x, or any view of it, after this call. 0 if none has. */
 static inline void watch_first_read(const struct tensor *x) {

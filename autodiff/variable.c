@@ -142,8 +142,11 @@ static bool allocate_gradient(struct node *variable) {
     if (state->gradient)
         return true;
     take_back_later(variable);
-    state->gradient = tensor_adopt(
-        tensor_new_of_kind(variable->ctx, value->dtype, value->shape, state->gradient_kind));
+    state->gradient =
+        tensor_adopt(state->gradient_kind == NEAP_MEMORY_GRADIENTS
+                         ? tensor_new_lasting(variable->ctx, value->dtype, value->shape,
+                                              (struct lasting){.kind = NEAP_MEMORY_GRADIENTS})
+                         : tensor_new(variable->ctx, value->dtype, value->shape));
     return state->gradient != NULL;
 }
 
@@ -185,11 +188,15 @@ static void set_mark(neap_ctx *ctx, void *data) {
     tape_of(ctx)->gradients_held += (mark->contents != STALE) - is_current(mark->variable);
     state->is_zeroed = mark->contents != STALE;
     state->zeroed_epoch = tape_of(ctx)->epoch;
-    if (mark->contents == STALE)
+    struct buffer *buffer = state->gradient ? state->gradient->buffer : NULL;
+    if (!buffer)
         return;
-    uint64_t version = ++state->gradient->buffer->version;
+    if (mark->contents != STALE)
+        buffer_overwrite(ctx, buffer);
+    else if (buffer->references == 1)
+        buffer_forget(ctx, buffer);
     if (mark->contents == ZEROS)
-        state->zeroed_version = version;
+        state->zeroed_version = buffer->version;
 }
 
 /* What is launched depends on the answer. The gradient keeps its variable alive. */
@@ -205,6 +212,8 @@ static enum contents ask_contents(struct node *variable) {
 static void mark_contents(struct node *variable, enum contents contents) {
     const struct tensor *gradient = state_of(variable)->gradient;
     struct mark mark = {variable, contents};
+    if (contents != STALE) /* an effect may not move it */
+        buffer_will_change(variable->ctx, gradient->buffer);
     if (ask_contents(variable) != contents && gradient)
         run_effect(variable->ctx,
                    (struct effect){set_mark, &mark, sizeof mark, handle_of(gradient), false});
@@ -324,6 +333,8 @@ const void *variable_trainer(const struct node *variable) {
 }
 
 static void scale_in_place(struct tensor *x, const struct tensor *factor) {
+    if (x)
+        buffer_will_change(x->ctx, x->buffer);
     tensor_evaluate(x, (struct expression){.op = POINTWISE_mul, .x = x, .y = factor});
 }
 

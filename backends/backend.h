@@ -116,6 +116,8 @@ struct backend {
 
     /* For bug reports: the versions that the description lacks. It may load libraries. Or NULL. */
     void (*describe_software)(struct device *device, char text[DEVICE_TEXT_BYTES]);
+
+    const struct copier *copier; /* NULL unless the device is `queued` */
 };
 
 #endif

@@ -43,9 +43,10 @@ static int compare_blocks(const void *left, const void *right) {
 bool candidates_build(struct candidates *candidates, const struct planned_work *work) {
     neap_ctx *ctx = work->ctx;
     *candidates = (struct candidates){0};
-    neap_plan stored = {0};
+    struct measurement stored = {0};
+    pager_set_paging(ctx, ALL_RESIDENT);
     tree_of(ctx)->forced_policy = NEAP_POLICY_STORE;
-    bool has_run = measure_plan(work, NEAP_MAX_BUDGET, &stored);
+    bool has_run = measure(work, NEAP_MAX_BUDGET, &stored);
     tree_of(ctx)->forced_policy = NEAP_POLICY_INHERIT;
     if (!has_run)
         return fail(ctx, NEAP_ERROR_MEMORY, "the step is too large to plan: it takes over 1 PiB");
@@ -54,10 +55,10 @@ bool candidates_build(struct candidates *candidates, const struct planned_work *
     if (candidates->blocks)
         qsort(candidates->blocks, (size_t)candidates->block_count, sizeof *candidates->blocks,
               compare_blocks);
-    int64_t levels = KERNEL_CALLS_FOR_ALL_LEVELS / (stored.kernel_calls + 1);
+    int64_t levels = KERNEL_CALLS_FOR_ALL_LEVELS / (stored.plan.kernel_calls + 1);
     levels = levels < FEWEST_LEVELS ? FEWEST_LEVELS : levels < MOST_LEVELS ? levels : MOST_LEVELS;
     candidates->top = (int)(levels < candidates->block_count ? levels : candidates->block_count);
-    candidates->stored_flops = stored.flops;
+    candidates->stored_flops = stored.plan.flops;
     return is_healthy(ctx);
 }
 
@@ -81,9 +82,12 @@ void candidates_apply(const struct candidates *candidates, neap_ctx *ctx, int le
 
 int candidates_first_fit(const struct candidates *candidates, const struct planned_work *work,
                          int64_t budget, neap_plan *plan) {
+    pager_set_paging(work->ctx, ALL_RESIDENT);
     for (int level = 0; level <= candidates->top; level++) {
         candidates_apply(candidates, work->ctx, level);
-        if (measure_plan(work, budget, plan)) {
+        struct measurement found = {0};
+        if (measure(work, budget, &found)) {
+            *plan = found.plan;
             plan->extra_flops = plan->flops - candidates->stored_flops;
             return level;
         }
@@ -92,14 +96,14 @@ int candidates_first_fit(const struct candidates *candidates, const struct plann
 }
 
 /* From the top, so that the dry runs of most levels end early. */
-int64_t candidates_least_peak(const struct candidates *candidates,
-                              const struct planned_work *work) {
-    int64_t least = NEAP_MAX_BUDGET;
+int64_t candidates_least_peak(const struct candidates *candidates, const struct planned_work *work,
+                              int64_t least) {
+    pager_set_paging(work->ctx, ALL_RESIDENT);
     for (int level = candidates->top; level >= 0; level--) {
-        neap_plan plan;
+        struct measurement found;
         candidates_apply(candidates, work->ctx, level);
-        if (measure_plan(work, least - 1, &plan))
-            least = plan.peak_bytes;
+        if (measure(work, least - 1, &found))
+            least = found.plan.peak_bytes;
     }
     return least;
 }

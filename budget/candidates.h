@@ -1,6 +1,6 @@
-/* The candidate plans, by level. Level 0 stores every block that is under auto, and each later one
- * recomputes more, those first that save a byte for the least arithmetic. They follow from the
- * shapes alone, so a larger budget never takes a higher level. */
+/* The candidate plans that keep everything in the arena, by level. Level 0 stores every block that
+ * is under auto, and each later one recomputes more, those first that save a byte for the least
+ * arithmetic. They follow from the shapes alone, so a larger budget never takes a higher level. */
 #ifndef NEAP_BUDGET_CANDIDATES_H
 #define NEAP_BUDGET_CANDIDATES_H
 
@@ -24,8 +24,9 @@ void candidates_apply(const struct candidates *candidates, neap_ctx *ctx, int le
 int candidates_first_fit(const struct candidates *candidates, const struct planned_work *work,
                          int64_t budget, neap_plan *plan);
 
-/* The smallest peak of any level. It need not be the last, since recomputation has its own
- * costs. */
-int64_t candidates_least_peak(const struct candidates *candidates, const struct planned_work *work);
+/* The smallest peak of any level, unless `least` is smaller. It need not be the last level's, since
+ * recomputation has its own costs. */
+int64_t candidates_least_peak(const struct candidates *candidates, const struct planned_work *work,
+                              int64_t least);
 
 #endif

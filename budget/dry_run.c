@@ -62,7 +62,16 @@ static struct dry_run *run_of(struct observer *observer) {
 }
 
 static void note_allocation(struct observer *self, const struct extent *extent) {
-    run_of(self)->requests = hash_number(run_of(self)->requests, extent->requested);
+    struct dry_run *run = run_of(self);
+    run->requests = hash_number(run->requests, extent->requested);
+    if (extent->offset + extent->bytes > run->reach)
+        run->reach = extent->offset + extent->bytes;
+}
+
+static void note_launch(struct observer *self, const struct kernel_kind *kind,
+                        struct device_call call) {
+    if (run_of(self)->ctx->frame->recomputing)
+        run_of(self)->recomputed_flops += kind->cost(call.args).flops;
 }
 
 static void note_release(struct observer *self, const struct extent *extent) {
@@ -80,15 +89,18 @@ static void cross_in_run(struct observer *self, enum crossing crossing) {
 static const struct observer_type run_type = {.allocated = note_allocation,
                                               .freed = note_release,
                                               .exhausted = note_overflow,
+                                              .launching = note_launch,
                                               .crossing = cross_in_run,
                                               .needs_still_arena = true};
 
 void dry_run_begin(neap_ctx *ctx, struct dry_run *run, size_t limit) {
     loans_collect(ctx);
+    pager_finish_moves(ctx);
     *run = (struct dry_run){.ctx = ctx,
                             .arena = ctx->arena,
                             .top_frame = ctx->top_frame,
                             .on_fault = ctx->sync.on_fault};
+    bookmark_open(ctx, &run->bookmark);
     dry_device_init(&run->dry, real_device_of(ctx->device));
     run->dry.most_kernel_calls = MOST_KERNEL_CALLS;
     ctx->device = ctx->arena.device = &run->dry.device;
@@ -109,15 +121,16 @@ void dry_run_clear_error(neap_ctx *ctx) {
 
 /* Such tensors have no values, and perhaps no memory, so the context cannot go on. */
 static void check_nothing_is_left(neap_ctx *ctx, const struct arena *before) {
-    for (int kind = 0; kind < ARENA_TALLIES; kind++) {
-        if (ctx->arena.live[kind] <= before->live[kind])
-            continue;
-        dry_run_clear_error(ctx);
-        fail(ctx, NEAP_ERROR_ARGUMENT,
-             "the step makes weights, state or a cache, which its dry run cannot take back: make "
-             "them before the step, or choose a policy other than auto");
-        ctx->opened = false;
-    }
+    bool is_as_before = bookmark_close(ctx);
+    for (int kind = 0; kind < ARENA_TALLIES; kind++)
+        is_as_before &= ctx->arena.live[kind] <= before->live[kind];
+    if (is_as_before)
+        return;
+    dry_run_clear_error(ctx);
+    fail(ctx, NEAP_ERROR_ARGUMENT,
+         "the step makes weights, state or a cache, which its dry run cannot take back: make "
+         "them before the step, or choose a policy other than auto");
+    ctx->opened = false;
 }
 
 void dry_run_end(neap_ctx *ctx, struct dry_run *run) {

@@ -8,13 +8,16 @@
 
 struct dry_run {
     struct dry_device dry;
-    uint64_t requests;     /* a hash of what the arena was asked, which tells shapes apart */
+    uint64_t requests; /* a hash of what the arena was asked, which tells shapes apart */
+    size_t reach;      /* the highest end of any extent */
+    double recomputed_flops;
     bool overflowed;       /* the arena would have passed the limit */
     bool is_unforeseeable; /* the work needs values */
 
     neap_ctx *ctx;
     struct observer observer;
     struct sandbox sandbox;
+    struct page_bookmark bookmark;
     int scope;
     struct arena arena;
     struct frame top_frame;

@@ -6,5 +6,6 @@ library_sources += files(
   'measure.c',
   'planner.c',
   'refusal.c',
+  'streaming.c',
   'survey.c',
 )

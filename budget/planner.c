@@ -4,6 +4,7 @@
 #include "budget/candidates.h"
 #include "budget/dry_run.h"
 #include "budget/refusal.h"
+#include "budget/streaming.h"
 #include "budget/survey.h"
 #include "layers/tree/tree.h"
 #include "runtime/options.h"
@@ -18,6 +19,7 @@ enum { REMEMBERED_CHOICES = 16 };
 struct choice {
     struct candidates candidates;
     int level;
+    struct paging paging;
     uint64_t fingerprint;
 };
 
@@ -60,6 +62,7 @@ static struct planner *planner_of(neap_ctx *ctx) {
 static void put_in_force(neap_ctx *ctx, const struct choice *choice) {
     find_planner(ctx)->in_force = choice;
     candidates_apply(&choice->candidates, ctx, choice->level);
+    pager_set_paging(ctx, choice->paging);
 }
 
 /* A dry context has no addresses to run out of, and an absent GPU's memory is unknown. */
@@ -69,23 +72,69 @@ static int64_t room_in(const neap_ctx *ctx) {
     return ctx->budget < memory ? ctx->budget : memory;
 }
 
+static void find_auto(neap_layer *layer, void *found) {
+    *(bool *)found |= layer->child_count == 0 && layer_chosen_policy(layer) == NEAP_POLICY_AUTO;
+}
+
+static bool uses_auto(const neap_ctx *ctx) {
+    bool is_found = false;
+    layer_walk(tree_of(ctx)->root, find_auto, &is_found);
+    return is_found;
+}
+
+struct search {
+    const struct planned_work *work;
+    struct choice *choice;
+    bool may_stream, has_candidates;
+};
+
+/* Surveying stores every block, which takes much of the host's time and memory. So it is left out
+ * if the weights and state alone would pass the limit. */
+static bool may_all_stay(struct search *search, int64_t limit) {
+    if (search->may_stream && pager_count(search->work->ctx).all > limit)
+        return false;
+    if (!search->has_candidates)
+        candidates_build(&search->choice->candidates, search->work);
+    search->has_candidates = true;
+    return is_healthy(search->work->ctx);
+}
+
+static int64_t least_peak(struct search *search) {
+    int64_t least = search->may_stream ? streaming_least_peak(search->work) : NEAP_MAX_BUDGET;
+    return may_all_stay(search, least - 1)
+               ? candidates_least_peak(&search->choice->candidates, search->work, least)
+               : least;
+}
+
+static bool fit(struct search *search, int64_t budget, neap_plan *plan) {
+    struct choice *choice = search->choice;
+    choice->paging = ALL_RESIDENT;
+    choice->level = may_all_stay(search, budget)
+                        ? candidates_first_fit(&choice->candidates, search->work, budget, plan)
+                        : -1;
+    if (choice->level >= 0)
+        return true;
+    choice->level = choice->candidates.top;
+    bool fits = search->may_stream && streaming_fit(search->work, budget, &choice->paging, plan);
+    if (fits && search->has_candidates)
+        plan->extra_flops = plan->flops - choice->candidates.stored_flops;
+    return fits;
+}
+
 /* Leaves its plan in the planner. False on an error. */
 static bool choose(const struct planned_work *work, int64_t budget, bool finds_least,
                    struct choice *choice) {
     struct planner *planner = find_planner(work->ctx);
-    struct candidates *candidates = &choice->candidates;
+    struct search search = {work, choice, uses_auto(work->ctx), false};
     neap_plan plan = {0};
-    if (candidates_build(candidates, work)) {
-        int64_t least = finds_least ? candidates_least_peak(candidates, work) : 0;
-        choice->level =
-            least <= budget ? candidates_first_fit(candidates, work, budget, &plan) : -1;
-        plan.fits = choice->level >= 0;
-        if (!plan.fits) {
-            least = finds_least ? least : candidates_least_peak(candidates, work);
-            choice->level = candidates_first_fit(candidates, work, least, &plan);
-        }
-        plan.min_budget_bytes = least;
+    int64_t least = finds_least ? least_peak(&search) : 0;
+    bool fits = least <= budget && fit(&search, budget, &plan);
+    if (!fits) {
+        least = finds_least ? least : least_peak(&search);
+        fit(&search, least, &plan);
     }
+    plan.fits = fits;
+    plan.min_budget_bytes = least;
     planner->plan = plan;
     planner->has_plan = is_healthy(work->ctx);
     return planner->has_plan;
@@ -112,7 +161,7 @@ const neap_plan *planner_plan(const struct planned_work *work, const neap_plan_o
     struct choice choice = {0};
     if (choose(work, budget < NEAP_MAX_BUDGET ? budget : NEAP_MAX_BUDGET, options->find_least,
                &choice) &&
-        options->keep && planner->plan.fits) {
+        options->keep && planner->plan.fits && streaming_reserve(ctx, &planner->plan)) {
         candidates_free(&planner->kept.candidates);
         planner->kept = choice;
         planner->is_settled = true;
@@ -156,14 +205,17 @@ static const struct choice *choose_anew(const struct planned_work *work, uint64_
     neap_ctx *ctx = work->ctx;
     struct planner *planner = find_planner(ctx);
     struct choice choice = {.fingerprint = fingerprint};
-    if (!choose(work, room_in(ctx), false, &choice) || !planner->plan.fits) {
+    bool fits = choose(work, room_in(ctx), false, &choice) && planner->plan.fits;
+    if (!fits) {
         candidates_free(&choice.candidates);
-        choice.level = 0;
+        choice = (struct choice){.fingerprint = fingerprint};
         if (planner->has_plan)
             refuse_step(work, &planner->plan, room_in(ctx));
     }
-    if (!recover_unless_out_of_memory(ctx))
+    if (fits ? !streaming_reserve(ctx, &planner->plan) : !recover_unless_out_of_memory(ctx)) {
+        candidates_free(&choice.candidates);
         return &planner->kept;
+    }
     struct choice *slot = &planner->choices[planner->choice_count++ % REMEMBERED_CHOICES];
     candidates_free(&slot->candidates);
     *slot = choice;
@@ -183,17 +235,11 @@ static const struct choice *choice_for(const struct planned_work *work, neap_wor
                                                    : &planner->kept;
 }
 
-static void find_auto(neap_layer *layer, void *found) {
-    *(bool *)found |= layer->child_count == 0 && layer_chosen_policy(layer) == NEAP_POLICY_AUTO;
-}
-
 void planner_prepare(const struct planned_work *work, neap_work *forward) {
     neap_ctx *ctx = work->ctx;
     if (ctx->sandbox || (ctx->budget == NEAP_NO_BUDGET && !tree_of(ctx)->has_auto) ||
         (find_planner(ctx) && find_planner(ctx)->is_settled))
         return;
-    bool uses_auto = false;
-    layer_walk(tree_of(ctx)->root, find_auto, &uses_auto);
-    if (uses_auto && planner_of(ctx))
+    if (uses_auto(ctx) && planner_of(ctx))
         put_in_force(ctx, choice_for(work, forward));
 }

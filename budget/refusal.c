@@ -13,12 +13,12 @@ static double in_mib(int64_t bytes) {
 /* Auto never reverses a block whose inverse rounds, but the user may. 0 if that cannot run. */
 static int64_t peak_when_reversed(const struct planned_work *work) {
     neap_ctx *ctx = work->ctx;
-    neap_plan plan;
+    struct measurement found;
     tree_of(ctx)->forced_policy = NEAP_POLICY_REVERSE;
-    int64_t peak = measure_plan(work, NEAP_MAX_BUDGET, &plan) ? plan.peak_bytes : 0;
+    int64_t peak = measure(work, NEAP_MAX_BUDGET, &found) ? found.plan.peak_bytes : 0;
     tree_of(ctx)->forced_policy = NEAP_POLICY_INHERIT;
     dry_run_clear_error(ctx);
-    measure_plan(work, NEAP_MAX_BUDGET, &plan); /* puts back the layers' surveys */
+    measure(work, NEAP_MAX_BUDGET, &found); /* puts back the layers' surveys */
     return peak;
 }
 
@@ -54,7 +54,10 @@ void refuse_step(const struct planned_work *work, const neap_plan *plan, int64_t
                        " bytes), though an inexact inverse then changes the last bits",
                        in_mib(reversed), reversed);
     fail(work->ctx, NEAP_ERROR_MEMORY,
-         "the step needs a budget of at least %" PRId64 " bytes, but %s %" PRId64 ": %s%s",
+         "the step needs a budget of at least %" PRId64 " bytes, but %s %" PRId64 ": %s%s%s",
          plan->min_budget_bytes, room == work->ctx->budget ? "has" : "the device has", room, parts,
+         pager_has_store(&work->ctx->pager)
+             ? ""
+             : ". With .offload, what is trained can leave the arena",
          reversal);
 }

@@ -131,7 +131,7 @@ static void account(neap_ctx *ctx, const struct footprint *footprint) {
             arena->peak[kind] = arena->live[kind] + footprint->rise[kind];
     for (size_t i = 0; i < footprint->external_count; i++)
         if (footprint->externals[i].is_written)
-            tensor_in_slot(ctx, footprint->externals[i].handle.slot)->buffer->version++;
+            buffer_overwrite(ctx, tensor_in_slot(ctx, footprint->externals[i].handle.slot)->buffer);
 }
 
 bool reserve_footprint(neap_ctx *ctx, struct reservation *reservation,

@@ -36,12 +36,16 @@ static int refuse_device(const neap_ctx *ctx, const char *name) {
     return misuse("--device: %s", neap_message(ctx));
 }
 
+/* Training always has a budget, so that a plan for one and the run with it lay out memory alike. */
 neap_ctx *open_context(const struct settings *settings, bool dry) {
+    int64_t unless_given =
+        settings->command->audience & FOR_TRAIN ? NEAP_MAX_BUDGET : NEAP_NO_BUDGET;
     return neap_open(.device = settings->device, .seed = settings->seed,
-                     .budget = settings->budget ? settings->budget : NEAP_NO_BUDGET,
+                     .budget = settings->budget ? settings->budget : unless_given,
                      .threads = (int)settings->threads,
                      .precision = (neap_precision)settings->precision, .dry = dry,
-                     .team = settings->team);
+                     .team = settings->team, .offload = settings->offload,
+                     .host_budget = settings->host_budget);
 }
 
 static void warn_of_slow_precision(const neap_ctx *ctx) {
@@ -62,8 +66,9 @@ static int run_on_device(const struct command *command, struct settings *setting
     }
     if (!settings->only_plans)
         warn_of_slow_precision(ctx);
-    int status =
-        neap_error(ctx) ? refuse_device(ctx, settings->device) : command->run(ctx, settings);
+    int status = neap_error(ctx) == NEAP_ERROR_FILE ? failure("--offload %s", neap_message(ctx))
+                 : neap_error(ctx)                  ? refuse_device(ctx, settings->device)
+                                                    : command->run(ctx, settings);
     conclude_with_team(ctx, status);
     if (status == 0 && neap_error(ctx))
         status = failure("%s", neap_message(ctx));

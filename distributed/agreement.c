@@ -102,20 +102,67 @@ static void load_statistics(neap_layer *layer, void *reduction) {
             load_to_overwrite(reduction, layer->members[i].tensor);
 }
 
+/* Weights and state that still come from a source are not sent if every rank's gives the same. That
+ * leaves them at home, and frozen ones in their files. Some kinds of source may agree, and not
+ * others. */
+enum { MADE, READ, SOURCE_KINDS };
+
+struct sources {
+    uint64_t hashes[SOURCE_KINDS];
+    bool are_alike[SOURCE_KINDS];
+    struct all_reduce *reduction; /* NULL while they are hashed */
+};
+
+static void offer(struct sources *sources, const struct tensor *x, uint64_t place) {
+    const struct source *source = x ? buffer_source(x->buffer) : NULL;
+    int kind = source && source->type->read ? READ : MADE;
+    if (sources->reduction && !(source && sources->are_alike[kind]))
+        load_to_overwrite(sources->reduction, x);
+    else if (!sources->reduction && source)
+        sources->hashes[kind] = hash_number(hash_number(sources->hashes[kind], place),
+                                            source_hash(x->ctx, source, x->buffer->bytes));
+}
+
+static void offer_parameters(struct sources *sources, const neap_optim *optim) {
+    uint64_t place = 0;
+    for (int i = 0; i < optim->parameter_count; i++) {
+        offer(sources, optim->parameters[i].weight, place++);
+        for (int part = 0; part < STATE_PARTS; part++)
+            offer(sources, optim->parameters[i].state[part], place++);
+    }
+}
+
+static void load_parameters(struct all_reduce *reduction, const neap_optim *optim) {
+    neap_ctx *ctx = optim->ctx;
+    struct sources sources = {0};
+    pager_finish_moves(ctx);
+    offer_parameters(&sources, optim);
+    int64_t extremes[SOURCE_KINDS][2];
+    for (int kind = 0; kind < SOURCE_KINDS; kind++) {
+        extremes[kind][0] = (int64_t)sources.hashes[kind];
+        extremes[kind][1] = ~extremes[kind][0];
+    }
+    if (!status_all_reduce(ctx, &(struct rank_status){.stage = STAGE_WEIGHTS}) ||
+        !combine_largest(ctx, extremes[0], 2 * SOURCE_KINDS))
+        return;
+    for (int kind = 0; kind < SOURCE_KINDS; kind++)
+        sources.are_alike[kind] = extremes[kind][0] == ~extremes[kind][1];
+    sources.reduction = reduction;
+    offer_parameters(&sources, optim);
+}
+
 /* Gives every rank the first one's running statistics, and perhaps its weights and moments. */
 static void follow_first_rank(struct exchange *exchange, bool in_weights) {
     neap_optim *optim = exchange->optim;
     neap_ctx *ctx = optim->ctx;
     struct all_reduce reduction = {
         .bucket = &exchange->bucket, .dtype = NEAP_U8, .is_muted = team_of(ctx)->rank != 0};
-    for (int i = 0; in_weights && i < optim->parameter_count; i++) {
-        load_to_overwrite(&reduction, optim->parameters[i].weight);
-        for (int part = 0; part < STATE_PARTS; part++)
-            load_to_overwrite(&reduction, optim->parameters[i].state[part]);
-    }
+    if (in_weights)
+        load_parameters(&reduction, optim);
     layer_walk(optim->layer, load_statistics, &reduction);
     if (reduction.count > 0)
         all_reduce_finish(&reduction);
+    pager_flush(ctx);
     agreement_note_update(exchange);
 }
 

@@ -12,7 +12,10 @@ void all_reduce_add(struct all_reduce *reduction, const struct tensor *x) {
         return;
     size_t bytes = (size_t)x->count * neap_dtype_size(x->dtype);
     reduction->pieces = pieces;
-    pieces[reduction->count++] = (struct piece){tensor_data(x), bytes};
+    NOTIFY(ctx, used, handle_of(x));
+    x->buffer->references++;
+    pieces[reduction->count++] =
+        (struct piece){x->buffer, (size_t)x->offset * neap_dtype_size(x->dtype), bytes};
     reduction->bytes_waiting += bytes;
 }
 
@@ -24,11 +27,17 @@ static void copy_pieces(struct all_reduce *reduction, enum direction direction, 
     for (size_t done = 0; done < bytes && is_healthy(ctx);) {
         struct piece piece = reduction->pieces[at->piece];
         size_t left = piece.bytes - at->offset, taken = left < bytes - done ? left : bytes - done;
-        char *inside = reduction->bucket->buffer->data + done, *outside = piece.data + at->offset;
         if (direction == UNPACK)
-            copy_regardless(ctx, outside, inside, taken);
-        else if (!reduction->is_muted)
-            copy_regardless(ctx, inside, outside, taken);
+            buffer_will_change(ctx, piece.buffer);
+        bool is_copied = direction == UNPACK || !reduction->is_muted;
+        char *inside = reduction->bucket->buffer->data + done;
+        char *outside = is_copied ? buffer_data(ctx, piece.buffer) : NULL;
+        if (outside && direction == UNPACK)
+            copy_regardless(ctx, outside + piece.start + at->offset, inside, taken);
+        else if (outside)
+            copy_regardless(ctx, inside, outside + piece.start + at->offset, taken);
+        if (direction == UNPACK && taken == left)
+            buffer_release(ctx, piece.buffer);
         done += taken;
         at->piece += taken == left;
         at->offset = taken == left ? 0 : at->offset + taken;
@@ -72,9 +81,11 @@ bool all_reduce_step(struct all_reduce *reduction) {
 
 void all_reduce_finish(struct all_reduce *reduction) {
     while (all_reduce_step(reduction))
-        continue;
+        pager_turn(reduction->bucket->ctx);
     send(reduction, reduction->bytes_waiting);
     receive(reduction);
+    for (int i = reduction->received.piece; i < reduction->count; i++) /* after a failure */
+        buffer_release(reduction->bucket->ctx, reduction->pieces[i].buffer);
     free(reduction->pieces);
     reduction->pieces = NULL;
 }

@@ -7,8 +7,8 @@
 #include "distributed/bucket.h"
 
 struct piece {
-    char *data;
-    size_t bytes;
+    struct buffer *buffer; /* to which it holds a reference, until it is received */
+    size_t start, bytes;
 };
 
 struct progress {
@@ -29,7 +29,7 @@ struct all_reduce {
     size_t bytes_waiting, bytes_away;
 };
 
-/* For a dense tensor that is not empty, and whose memory lasts until it is received. */
+/* For a dense tensor that is not empty, which is summed in place. */
 void all_reduce_add(struct all_reduce *reduction, const struct tensor *x);
 
 /* Sends a bucketful if that much is waiting, and returns whether it did. */

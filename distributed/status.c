@@ -2,9 +2,10 @@
 #include "distributed/status.h"
 
 static const char *const stage_names[] = {
-    [STAGE_SUM] = "neap_meet or neap_team_sum", [STAGE_OPTIMIZER] = "a new optimizer",
-    [STAGE_STEP_START] = "the start of a step", [STAGE_BUCKET] = "a bucket of gradients",
-    [STAGE_ROWS] = "a sparse gradient",         [STAGE_STEP_END] = "the end of a step",
+    [STAGE_SUM] = "neap_meet or neap_team_sum",   [STAGE_OPTIMIZER] = "a new optimizer",
+    [STAGE_STEP_START] = "the start of a step",   [STAGE_BUCKET] = "a bucket of gradients",
+    [STAGE_WEIGHTS] = "the first rank's weights", [STAGE_ROWS] = "a sparse gradient",
+    [STAGE_STEP_END] = "the end of a step",
 };
 
 /* Under one maximum, a value and its complement give the largest and the smallest of the ranks'. */

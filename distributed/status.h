@@ -12,6 +12,7 @@
 enum stage {
     STAGE_SUM,
     STAGE_OPTIMIZER,
+    STAGE_WEIGHTS,
     STAGE_STEP_START,
     STAGE_BUCKET,
     STAGE_ROWS,

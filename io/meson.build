@@ -26,6 +26,7 @@ library_sources += files(
   'safetensors/save.c',
   'safetensors/settings.c',
   'safetensors/shards.c',
+  'safetensors/streaming.c',
   'safetensors/writer.c',
   'text/bytes.c',
   'text/decoder.c',

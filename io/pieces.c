@@ -4,6 +4,7 @@
 #include "neap/autodiff.h"
 #include "neap/context.h"
 #include "neap/ops.h"
+#include "runtime/context.h"
 
 /* Axes before `axis` have size 1, unless x is small enough already. */
 static void visit_from_axis(neap_tensor x, int axis, int64_t first, piece_visitor *visitor,
@@ -27,6 +28,8 @@ static void visit_from_axis(neap_tensor x, int axis, int64_t first, piece_visito
 
 void visit_pieces(neap_tensor x, piece_visitor *visitor, void *user) {
     neap_scope scope = neap_no_grad(x.ctx);
+    if (x.ctx)
+        pager_turn(x.ctx); /* or all that is saved would gather in the arena */
     visit_from_axis(x, 0, 0, visitor, user);
     neap_scope_close(scope);
 }

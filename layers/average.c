@@ -112,6 +112,7 @@ static bool change_all(const neap_layer *average, pair_change *change, double sh
     for (size_t i = 0; room && i < pairing.count && is_healthy(average->ctx); i++) {
         struct tensor spare = *pairing.pairs[i].mean;
         spare.buffer = room->buffer;
+        pager_turn(average->ctx);
         change(pairing.pairs[i], &spare, share);
     }
     free(pairing.pairs);

@@ -24,12 +24,14 @@ neap_layer *neap_callback_with(neap_layer *parent, const char *name, neap_forwar
     read_callback_options(neap_layer_context(parent), given, &options);
     if (!forward)
         return layer_refuse(parent, name, "the forward function is NULL");
-    struct signature signature = {options.inputs, options.outputs, options.side_inputs,
-                                  options.side_outputs, options.independent};
+    struct signature signature = {options.inputs,       options.outputs,     options.side_inputs,
+                                  options.side_outputs, options.independent, options.causal};
     layer_check_ports(parent, name, signature, 0);
     if ((unsigned)options.independent > NEAP_INDEPENDENT_ROWS)
         return layer_refuse(parent, name, "independent is %d, which is not a neap_independence",
                             (int)options.independent);
+    if (options.causal && options.independent == NEAP_INDEPENDENT_NOTHING)
+        return layer_refuse(parent, name, "causal needs .independent = NEAP_INDEPENDENT_EXAMPLES");
     neap_layer *layer = layer_new(parent, name, &callback_type);
     if (layer) {
         layer->signature = signature;

@@ -168,6 +168,7 @@ static void merge(neap_layer *layer, void *count) {
     if (!linear || !linear->adapter.up || !is_healthy(layer->ctx))
         return;
     struct adapter *adapter = &linear->adapter;
+    pager_turn(layer->ctx);
     /* Rounding the sum would take a small adapter away again. */
     if (!tensor_set_format(weight_of(layer), NEAP_FORMAT_PLAIN))
         return;
@@ -175,6 +176,7 @@ static void merge(neap_layer *layer, void *count) {
     const struct tensor *down = weight_of(adapter->down);
     const struct tensor *up = tensor_scale(weight_of(adapter->up), adapter->scale);
     struct tensor *weight = weight_of(layer);
+    buffer_will_change(layer->ctx, weight->buffer);
     if (linear->is_transposed)
         tensor_product_into(weight, tensor_transpose(down, 0, 1), tensor_transpose(up, 0, 1), true);
     else

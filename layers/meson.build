@@ -16,6 +16,7 @@ library_sources += files(
   'sequence/attention.c',
   'sequence/cache.c',
   'sequence/cache_store.c',
+  'sequence/carry.c',
   'sequence/recurrent.c',
   'sequence/recurrent_build.c',
   'tree/call.c',

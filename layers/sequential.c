@@ -78,7 +78,8 @@ static int larger(int a, int b) {
 }
 
 struct signature sequential_signature(const neap_layer *layer) {
-    struct signature whole = {.inputs = 1, .outputs = 1, .independent = NEAP_INDEPENDENT_ROWS};
+    struct signature whole = {
+        .inputs = 1, .outputs = 1, .independent = NEAP_INDEPENDENT_ROWS, .is_causal = true};
     for (int i = 0; i < layer->child_count; i++) {
         struct signature child = layer_signature(layer->children[i]);
         whole.inputs = i == 0 ? child.inputs : whole.inputs;
@@ -86,6 +87,7 @@ struct signature sequential_signature(const neap_layer *layer) {
         whole.side_inputs =
             larger(whole.side_inputs, layer_sides_wanted(layer->children[i], child));
         whole.side_outputs = larger(whole.side_outputs, child.side_outputs);
+        whole.is_causal &= layer_is_stepwise(layer->children[i], child);
         if (child.independent < whole.independent)
             whole.independent = child.independent;
     }

@@ -33,10 +33,10 @@ static struct update_settings settings_of(const neap_optim *optim) {
         .fault = fault_target(optim->ctx).record};
 }
 
-/* A parameter as the two kernels want it. A sparse gradient has fewer elements than its weight. */
+/* The gradient as the kernels want it, which if sparse has fewer elements than its weight. */
 struct entry {
-    struct update_item item;
-    int64_t gradient_count;
+    const struct parameter_state *parameter;
+    const struct tensor *gradient, *slots;
 };
 
 static struct entry entry_for(const struct update_settings *settings,
@@ -49,33 +49,29 @@ static struct entry entry_for(const struct update_settings *settings,
         gradient = sparse_to_dense(gradient);
     else
         gradient = sparse_coalesce(gradient, &slots);
-    return (struct entry){{.count = parameter->weight->count,
-                           .width = slots ? parameter->weight->shape.dims[1] : 0,
-                           .gradient = tensor_data(gradient),
-                           .slots = tensor_data(slots),
-                           .weight = tensor_data(parameter->weight),
-                           .first_moment = tensor_data(parameter->state[STATE_FIRST]),
-                           .second_moment = tensor_data(parameter->state[STATE_SECOND]),
-                           .updates = tensor_data(parameter->state[STATE_UPDATES]),
-                           .lr_scale = parameter->lr_scale,
-                           .weight_decay = parameter->weight_decay},
-                          gradient ? gradient->count : 0};
+    return (struct entry){parameter, gradient, slots};
 }
 
-enum sweep { MEASURE, APPLY };
+static void *data_to_change(const struct tensor *x) {
+    if (x)
+        buffer_will_change(x->ctx, x->buffer);
+    return tensor_data(x);
+}
 
-static void launch_in_batches(neap_ctx *ctx, enum sweep sweep, struct update_args *args,
-                              const struct entry *entries, int count) {
-    for (int i = 0; i < count; i++) {
-        struct update_item item = entries[i].item;
-        item.count = sweep == MEASURE ? entries[i].gradient_count : item.count;
-        if (item.count > 0)
-            args->items[args->item_count++] = item;
-        if (args->item_count == UPDATE_ITEMS || (args->item_count > 0 && i == count - 1)) {
-            (sweep == MEASURE ? launch_square_sum : launch_update)(ctx, args);
-            args->item_count = 0;
-        }
-    }
+static struct update_item item_to_apply(const struct entry *entry) {
+    const struct parameter_state *parameter = entry->parameter;
+    struct update_item item = {.count = parameter->weight->count,
+                               .width = entry->slots ? parameter->weight->shape.dims[1] : 0,
+                               .slots = tensor_data(entry->slots),
+                               .lr_scale = parameter->lr_scale,
+                               .weight_decay = parameter->weight_decay};
+    /* In statements, whose order decides where those that are absent land. */
+    item.gradient = tensor_data(entry->gradient);
+    item.weight = data_to_change(parameter->weight);
+    item.updates = data_to_change(parameter->state[STATE_UPDATES]);
+    item.first_moment = data_to_change(parameter->state[STATE_FIRST]);
+    item.second_moment = data_to_change(parameter->state[STATE_SECOND]);
+    return item;
 }
 
 static void launch_factored(const struct update_settings *settings, const struct update_item *item,
@@ -88,6 +84,68 @@ static void launch_factored(const struct update_settings *settings, const struct
         args.columns = shape.dims[shape.rank - 1];
     }
     launch_adafactor(weight->ctx, &args);
+}
+
+enum sweep { MEASURE, APPLY };
+
+/* All that a launch covers must be in the arena. Those that measure are cut alike in any case,
+ * since that decides how their sum is rounded. */
+enum { MEASURED_AT_ONCE = 1 << 22, APPLIED_IN_A_TURN = 1 << 18 };
+
+struct sweeping {
+    enum sweep sweep;
+    const struct entry *entries;
+    int count;
+    int64_t most_elements;
+    bool takes_turns;
+};
+
+static int end_of_launch(const struct sweeping *how, int first) {
+    int end = first;
+    for (int64_t elements = 0; end < how->count && end - first < UPDATE_ITEMS; end++) {
+        elements += how->entries[end].parameter->weight->count;
+        if (end > first && elements > how->most_elements)
+            break;
+    }
+    return end;
+}
+
+static void wish_for_launch(const struct sweeping *how, int first, wish_function *wish) {
+    for (int i = first, end = end_of_launch(how, first); i < end; i++) {
+        const struct entry *entry = &how->entries[i];
+        wish(entry->gradient->ctx, entry->gradient->buffer);
+        if (how->sweep == APPLY)
+            parameter_wish(entry->parameter, wish);
+    }
+}
+
+static void launch_entries(neap_ctx *ctx, const struct sweeping *how, struct update_args *args,
+                           int first, int end) {
+    args->item_count = 0;
+    for (const struct entry *entry = how->entries + first; entry < how->entries + end; entry++) {
+        struct update_item item =
+            how->sweep == APPLY ? item_to_apply(entry)
+                                : (struct update_item){.count = entry->gradient->count,
+                                                       .gradient = tensor_data(entry->gradient)};
+        if (how->sweep == APPLY && args->settings.rule == UPDATE_ADAFACTOR)
+            launch_factored(&args->settings, &item, entry->parameter->weight);
+        else if (item.count > 0)
+            args->items[args->item_count++] = item;
+    }
+    if (args->item_count > 0)
+        (how->sweep == MEASURE ? launch_square_sum : launch_update)(ctx, args);
+}
+
+static void sweep(neap_ctx *ctx, const struct sweeping *how, struct update_args *args) {
+    for (int first = 0, end; first < how->count && is_healthy(ctx); first = end) {
+        end = end_of_launch(how, first);
+        if (how->takes_turns) {
+            wish_for_launch(how, first, pager_wish);
+            wish_for_launch(how, end, pager_wish_ahead);
+            pager_turn(ctx);
+        }
+        launch_entries(ctx, how, args, first, end);
+    }
 }
 
 /* All are measured before any is applied, for clipping and so that one bad gradient stops all. */
@@ -104,12 +162,13 @@ void launch_updates(const neap_optim *optim, struct update_tally *tally, const i
     for (int i = 0; i < count; i++)
         entries[i] = entry_for(&args.settings, parameters[i]);
 
-    launch_in_batches(ctx, MEASURE, &args, entries, count);
-    if (args.settings.rule != UPDATE_ADAFACTOR)
-        launch_in_batches(ctx, APPLY, &args, entries, count);
-    else
-        for (int i = 0; i < count; i++)
-            launch_factored(&args.settings, &entries[i].item, parameters[i]->weight);
+    /* In backward the blocks take the turns, and have wished for what their updates need. */
+    struct sweeping how = {MEASURE, entries, count, MEASURED_AT_ONCE,
+                           !optim->is_in_backward && pager_is_streaming(ctx)};
+    sweep(ctx, &how, &args);
+    how.sweep = APPLY;
+    how.most_elements = how.takes_turns ? APPLIED_IN_A_TURN : INT64_MAX;
+    sweep(ctx, &how, &args);
     scope_close(ctx, scope);
     free(entries);
 }

@@ -81,6 +81,9 @@ bool parameter_is_trained(const struct parameter_state *parameter);
 bool parameter_reserve(const neap_optim *optim, struct parameter_state *parameter);
 void parameter_release_state(struct parameter_state *parameter);
 
+/* For its weight and its state. */
+void parameter_wish(const struct parameter_state *parameter, wish_function *wish);
+
 /* For a checkpoint: allocates the state alone, and makes what there is of it as new. */
 void parameter_reserve_state(const neap_optim *optim, struct parameter_state *parameter);
 void parameter_clear_state(struct parameter_state *parameter);
@@ -101,6 +104,9 @@ void update_prepare(neap_optim *optim);
 void update_launch(neap_optim *optim);
 void update_finish(neap_optim *optim);
 void update_abandon(neap_optim *optim);
+
+/* Before a step: tells the pager which weights will change, and has it settle. */
+void update_settle_pages(const neap_optim *optim);
 
 /* After update_finish: fails once several steps in a row have changed no weight. */
 void update_require_progress(neap_optim *optim);

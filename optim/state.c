@@ -56,8 +56,9 @@ static void reserve_part(const neap_optim *optim, struct parameter_state *parame
         return;
     sandbox_add(optim->ctx,
                 (struct undo){.revert = take_back_part, .subject = &parameter->state[index]});
-    struct tensor *zeros = tensor_fill(
-        tensor_new_of_kind(optim->ctx, part.dtype, part.shape, NEAP_MEMORY_OPTIMIZER), 0);
+    struct tensor *zeros = tensor_new_lasting(
+        optim->ctx, part.dtype, part.shape,
+        (struct lasting){.kind = NEAP_MEMORY_OPTIMIZER, .source = source_of_zeros()});
     parameter->state[index] = is_healthy(optim->ctx) ? tensor_adopt(zeros) : NULL;
 }
 
@@ -73,12 +74,18 @@ bool parameter_reserve(const neap_optim *optim, struct parameter_state *paramete
     return is_healthy(optim->ctx);
 }
 
+void parameter_wish(const struct parameter_state *parameter, wish_function *wish) {
+    wish(parameter->weight->ctx, parameter->weight->buffer);
+    for (int part = 0; part < STATE_PARTS; part++)
+        wish(parameter->weight->ctx,
+             parameter->state[part] ? parameter->state[part]->buffer : NULL);
+}
+
 void parameter_clear_state(struct parameter_state *parameter) {
     for (int part = 0; part < STATE_PARTS; part++) {
-        if (parameter->state[part]) {
-            parameter->state[part]->buffer->version++;
-            tensor_fill(parameter->state[part], 0);
-        }
+        struct tensor *state = parameter->state[part];
+        if (state && !buffer_renew(state->ctx, state->buffer, source_of_zeros()))
+            tensor_fill(state, 0);
     }
     parameter->has_history = false;
 }

@@ -40,6 +40,13 @@ void update_prepare(neap_optim *optim) {
                (struct effect){.run = prepare, .data = &optim, .bytes = sizeof(neap_optim *)});
 }
 
+void update_settle_pages(const neap_optim *optim) {
+    for (int i = 0; optim->ctx->pager.gives_homes && i < optim->parameter_count; i++)
+        buffer_set_trained(optim->parameters[i].weight->buffer,
+                           parameter_is_trained(&optim->parameters[i]));
+    pager_settle(optim->ctx);
+}
+
 struct placing {
     struct parameter_state *parameter;
     int place;
@@ -92,10 +99,19 @@ static void settle_behind(struct backward_listener *listener, uint64_t time) {
         update_settle(optim, end);
 }
 
+static void wish_for_state(struct backward_listener *listener, uint64_t time) {
+    const neap_optim *optim = CONTAINER_OF(listener, neap_optim, listener);
+    for (int i = optim->settled;
+         i < optim->parameter_count && first_read(optim->order[i]->weight) >= time; i++)
+        if (parameter_is_trained(optim->order[i]))
+            parameter_wish(optim->order[i], pager_wish_ahead);
+}
+
 void update_during_backward(neap_optim *optim) {
     qsort(optim->order, (size_t)optim->parameter_count, sizeof(struct parameter_state *),
           compare_parameters);
     optim->listener.reached = settle_behind;
+    optim->listener.approaching = wish_for_state;
     optim->is_in_backward = true;
     backward_add_listener(optim->ctx, &optim->listener);
 }

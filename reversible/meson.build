@@ -12,6 +12,7 @@ library_sources += files(
   'engine/pass.c',
   'engine/range.c',
   'engine/retry.c',
+  'engine/turns.c',
   'layers/affine.c',
   'layers/branches.c',
   'layers/coupling.c',

@@ -82,6 +82,7 @@ void context_destroy_resources(neap_ctx *ctx) {
 }
 
 void context_close(neap_ctx *ctx) {
+    pager_close(ctx);
     free(ctx->shadowed);
     free(ctx->undo.entries);
     lender_close(ctx);

@@ -9,10 +9,9 @@
 #include "runtime/launch.h"
 #include "runtime/memory/arena.h"
 #include "runtime/memory/loan.h"
+#include "runtime/paging/pager.h"
 #include "runtime/sync.h"
 #include "runtime/undo.h"
-
-enum { MESSAGE_BYTES = 1024 };
 
 /* Embedded in whatever the context frees when it closes, newest first. */
 struct resource {
@@ -31,6 +30,7 @@ struct neap_ctx {
     struct device *device;
     void *plugin; /* the library that holds the device's code, or NULL */
     struct arena arena;
+    struct pager pager;
     struct lender lender;
     struct guards *guards; /* NULL unless it guards its memory */
     struct sync sync;

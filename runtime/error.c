@@ -61,6 +61,12 @@ void neap_fail(neap_ctx *ctx, const char *format, ...) {
     va_end(values);
 }
 
+void error_withdraw(neap_ctx *ctx) {
+    ctx->status = NEAP_OK;
+    ctx->message[0] = '\0';
+    ctx->error_count--;
+}
+
 neap_status neap_error(const neap_ctx *ctx) {
     return ctx ? ctx->status : NEAP_ERROR_MEMORY;
 }

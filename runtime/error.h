@@ -4,6 +4,8 @@
 
 #include "neap/tensor.h"
 
+enum { MESSAGE_BYTES = 1024 };
+
 /* "path: text", after the running layer's path. Only the first error is kept, and a NULL context is
  * ignored. Returns false, so that a check can end with `return fail(...)`. */
 bool fail(neap_ctx *ctx, neap_status status, const char *format, ...)
@@ -16,6 +18,9 @@ bool fail_at(neap_ctx *ctx, const char *path, neap_status status, const char *fo
 /* "path: op text", after the name of the running op. */
 bool fail_op(neap_ctx *ctx, neap_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* For an error that was raised only to cut some work short, by whoever raised it. */
+void error_withdraw(neap_ctx *ctx);
 
 /* Zeroed host memory, to be given to free, or NULL with the error set. */
 void *host_allocate(neap_ctx *ctx, size_t count, size_t size);

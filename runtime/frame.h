@@ -35,6 +35,7 @@ struct frame {
     const char *op;   /* the running op, or NULL */
     neap_key key;
     struct window window;
+    struct carry *carry; /* NULL unless the call sees only some steps of a sequence */
     neap_precision precision;
     bool training;
     bool recomputing; /* rebuilding activations during backward */

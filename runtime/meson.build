@@ -16,9 +16,15 @@ library_sources += files(
   'memory/buffer.c',
   'memory/guard.c',
   'memory/loan.c',
+  'paging/bookmark.c',
+  'paging/home.c',
+  'paging/mover.c',
+  'paging/pager.c',
+  'paging/source.c',
+  'paging/store.c',
 )
 
-library_dependencies += dependency('dl')
+library_dependencies += [dependency('dl'), dependency('threads')]
 
 installation = configuration_data()
 installation.set_quoted('INSTALLED_LIBRARY_FOLDER', get_option('prefix') / get_option('libdir'))

@@ -90,8 +90,10 @@ bool call_begin(struct call *call) {
     if (!call->scope)
         return false;
     call->outer_op = ctx->frame->op;
-    if (!call->outer_op) /* an op made of others answers for them */
+    if (!call->outer_op) { /* an op made of others answers for them */
         ctx->frame->op = call->op;
+        pager_begin_op(&ctx->pager);
+    }
     return true;
 }
 

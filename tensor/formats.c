@@ -118,13 +118,19 @@ bool tensor_set_format(struct tensor *x, neap_format format) {
         return true;
     if (!require_dtype(x, NEAP_F32, "a tensor") || !require_format(ctx, format, x->shape))
         return false;
-    if (!tensor_is_dense(x) || !x->buffer->extent || x->format.watch || x->row_indices)
+    if (!tensor_is_dense(x) || !(x->buffer->extent || x->buffer->home) || x->format.watch ||
+        x->row_indices)
         return fail_op(ctx, NEAP_ERROR_ARGUMENT,
                        "wants a dense tensor in the context's own memory");
     if (ctx->sandbox && !x->is_sandboxed)
         return fail_op(ctx, NEAP_ERROR_ARGUMENT, "cannot change a weight's format in a dry run");
     int scope = scope_open(ctx, false);
-    struct tensor *changed = tensor_new_encoded(ctx, x->shape, format, x->buffer->extent->kind);
+    struct lasting like = {.kind = buffer_kind(x->buffer), .format = format};
+    struct tensor *changed = like.kind == NEAP_MEMORY_WEIGHTS
+                                 ? tensor_new_lasting(ctx, NEAP_F32, x->shape, like)
+                                 : tensor_new_encoded(ctx, x->shape, format, like.kind);
+    if (changed)
+        buffer_will_change(ctx, changed->buffer);
     if (changed && format && !lacks_values(ctx))
         encode_into(changed, x);
     else if (!format && is_in_whole_blocks(x))

@@ -70,6 +70,21 @@ struct tensor *tensor_new_encoded(neap_ctx *ctx, neap_shape shape, neap_format f
     return tensor ? with_buffer(tensor, buffer) : NULL;
 }
 
+struct tensor *tensor_new_lasting(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
+                                  struct lasting how) {
+    struct tensor *tensor = outline(ctx, dtype, shape);
+    if (!tensor) {
+        source_release(how.source);
+        return NULL;
+    }
+    size_t bytes =
+        how.format ? (size_t)format_bytes(how.format, tensor->count) : dense_bytes(tensor);
+    struct buffer *buffer = buffer_new_lasting(ctx, bytes, how.kind, how.source);
+    if (buffer)
+        buffer->format = how.format;
+    return with_buffer(tensor, buffer);
+}
+
 struct tensor *tensor_like(const struct tensor *x) {
     return x ? tensor_new(x->ctx, x->dtype, x->shape) : NULL;
 }
@@ -131,9 +146,12 @@ void *tensor_data(const struct tensor *x) {
     if (!x || x->count == 0)
         return NULL;
     NOTIFY(x->ctx, used, handle_of(x));
+    char *data = x->buffer->home ? buffer_data(x->ctx, x->buffer) : x->buffer->data;
+    if (!data)
+        return NULL;
     if (is_encoded(x))
-        return x->buffer->data + format_bytes(x->buffer->format, x->offset);
-    return x->buffer->data + (size_t)x->offset * element_bytes(storage_dtype(x));
+        return data + format_bytes(x->buffer->format, x->offset);
+    return data + (size_t)x->offset * element_bytes(storage_dtype(x));
 }
 
 bool tensor_is_dense(const struct tensor *x) {

@@ -70,6 +70,15 @@ struct tensor *tensor_new_in_format(neap_ctx *ctx, neap_dtype dtype, neap_shape 
 struct tensor *tensor_new_encoded(neap_ctx *ctx, neap_shape shape, neap_format format,
                                   neap_memory_kind kind);
 
+/* Dense, over the buffer that buffer_new_lasting gives. */
+struct lasting {
+    neap_memory_kind kind;
+    struct source *source;
+    neap_format format;
+};
+struct tensor *tensor_new_lasting(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
+                                  struct lasting how);
+
 /* Dense, over the buffer that buffer_new_at gives. */
 struct tensor *tensor_new_at(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, size_t offset);
 
@@ -88,7 +97,8 @@ struct tensor *tensor_hold(const struct tensor *x);
 
 void origin_release(struct origin *origin);
 
-/* The device's address of the first element, or in a format of its block; NULL for NULL. */
+/* The device's address of the first element, or in a format of its block; NULL for NULL and on
+ * failure. It holds until the next op begins. */
 void *tensor_data(const struct tensor *x);
 
 bool tensor_is_dense(const struct tensor *x);

@@ -127,7 +127,7 @@ bool tensor_assign(struct tensor *x, const struct tensor *value) {
     const struct tensor *source = value->buffer == x->buffer ? tensor_copy(value) : value;
     if (!source)
         return false;
-    x->buffer->version++;
+    buffer_overwrite(x->ctx, x->buffer);
     tensor_copy_into(x, source);
     return is_healthy(x->ctx);
 }

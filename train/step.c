@@ -126,6 +126,7 @@ static void queue_step(struct step *step) {
         update_launch(step->optim);
         update_release(step->optim);
     }
+    pager_flush(step->optim->ctx); /* so that every step starts alike */
 }
 
 static void try_step(void *user) {
@@ -220,6 +221,13 @@ static void plan(void *user) {
     trainer_of(optim)->examples = step->first - share_of(step).first;
 }
 
+static void prepare_step(void *user) {
+    const struct step *step = user;
+    if (step->count > 0)
+        plan(user);
+    update_settle_pages(step->optim);
+}
+
 static bool is_applied(void *user) {
     const struct step *step = user;
     return !updates(step) || (update_check(step->optim) && !update_was_skipped(step->optim));
@@ -234,7 +242,7 @@ static enum part_outcome outcome_of(const struct step *step) {
 static void run_part(struct step *step) {
     neap_optim *optim = step->optim;
     neap_ctx *ctx = optim->ctx;
-    struct transaction work = {step->count > 0 ? plan : NULL, run_step, is_applied, step};
+    struct transaction work = {prepare_step, run_step, is_applied, step};
     /* Its transaction alone can undo a batch of one part. */
     bool needs_snapshot =
         !starts_batch(step) || !updates(step) || trainer_of(optim)->snapshot.is_mid_batch;

@@ -59,10 +59,12 @@ void finish_update(neap_optim *optim) {
 static void update_now(neap_optim *optim) {
     struct exchange *exchange = trainer_of(optim)->exchange;
     agree_on_start(exchange, 0);
+    update_settle_pages(optim);
     update_prepare(optim);
     exchange_start(exchange, false);
     exchange_finish(exchange);
     update_launch(optim);
+    pager_flush(optim->ctx);
     context_synchronize(optim->ctx);
     agree_on_end(exchange);
     if (!is_healthy(optim->ctx)) {

@@ -6,6 +6,7 @@ cuda_host_sources = [
   'device/memory.cpp',
   'device/status.cpp',
   'device/transfer.cpp',
+  'device/copier.cpp',
   'libraries/blas.cpp',
   'matmul/matmul.cpp',
 ]

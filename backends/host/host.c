@@ -22,7 +22,7 @@ static size_t round_to_huge_pages(size_t bytes) {
 }
 
 /* Past this the kernel would kill the process, where the arena can still return an error. */
-static int64_t host_memory_bytes(void) {
+int64_t host_memory_bytes(void) {
     int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     int64_t limit = cgroup_memory_bytes("");
     return limit < bytes ? limit : bytes;

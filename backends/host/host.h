@@ -20,6 +20,9 @@ enum attachment_kind { ATTACHED_CONVOLUTIONS, ATTACHED_PRODUCTS, ATTACHMENT_KIND
 
 struct host_attachment **host_attachment_of(const struct device *device, enum attachment_kind kind);
 
+/* That this process may use. */
+int64_t host_memory_bytes(void);
+
 void host_close(struct device *device);
 void *host_reserve(struct device *device, size_t *bytes);
 bool host_commit(struct device *device, size_t bytes);

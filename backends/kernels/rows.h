@@ -93,15 +93,41 @@ enum { ROW_LARGEST, ROW_REST, ROW_MASS, ROW_STATISTICS };
  *   cross_entropy_backward: writes dlogits, which may be `logits`, from statistics and dlosses
  *                           [rows].
  * An ignored row has loss, weight and gradient 0, whatever its logits. So has a row whose target is
- * out of range, for which the forward kernel raises FAULT_INDEX. */
+ * out of range, for which the forward kernel raises FAULT_INDEX.
+ *
+ * Logits and class_weights may be a tile: `classes` out of `all_classes`, from `first_class` on.
+ * Forward then takes the tiles in order, and joins each to what the earlier ones wrote. */
 struct cross_entropy_args {
     neap_dtype dtype, target_dtype;
-    int64_t rows, classes, ignore_index;
+    int64_t rows, classes, first_class, all_classes, ignore_index;
     double smoothing;
     const void *logits, *targets, *class_weights, *dlosses;
     void *losses, *row_weights, *statistics, *dlogits;
     struct fault_target fault;
 };
+
+KERNEL_INLINE bool is_scored(const struct cross_entropy_args *args, int64_t target) {
+    return target != args->ignore_index && target >= 0 && target < args->all_classes;
+}
+
+/* Of a row over some of its classes, as if there were no others. */
+struct row_score {
+    double largest, rest, mass, loss, weight;
+};
+
+KERNEL_INLINE struct row_score join_scores(struct row_score a, struct row_score b) {
+    struct row_score high = a.largest > b.largest ? a : b, low = a.largest > b.largest ? b : a;
+    struct row_score both = {high.largest, high.rest, a.mass + b.mass, high.loss,
+                             a.weight + b.weight};
+    if (isinf(low.largest) && low.largest < 0) { /* whose rest and loss are then no numbers */
+        both.loss = low.mass > 0 ? -low.largest : high.loss;
+        return both;
+    }
+    double gap = high.largest - low.largest, rise = log1p(exp(low.rest - high.rest - gap));
+    both.rest += rise;
+    both.loss += low.loss + high.mass * rise + low.mass * (gap + both.rest - low.rest);
+    return both;
+}
 
 HOST_INLINE struct cost cross_entropy_cost(const struct cross_entropy_args *args) {
     return cost_of(0, (1 + present(args->dlogits)) *

@@ -40,43 +40,60 @@ void reference_softmax_backward(struct device *device, const struct softmax_args
     }
 }
 
-static bool counts(const struct cross_entropy_args *args, int64_t target) {
-    return target != args->ignore_index && target >= 0 && target < args->classes;
-}
-
 static double class_weight(const struct cross_entropy_args *args, int64_t j) {
     return args->class_weights ? load_real(args->dtype, args->class_weights, j) : 1;
 }
 
 static double share_of_class(const struct cross_entropy_args *args, int64_t j, int64_t target) {
     return class_weight(args, j) *
-           ((1 - args->smoothing) * (j == target) + args->smoothing / (double)args->classes);
+           ((1 - args->smoothing) * (j == target) + args->smoothing / (double)args->all_classes);
+}
+
+void reference_keep_score(const struct cross_entropy_args *args, int64_t row,
+                          struct row_score score) {
+    neap_dtype dtype = args->dtype;
+    int64_t at = row * ROW_STATISTICS;
+    if (args->first_class > 0)
+        score = join_scores((struct row_score){load_real(dtype, args->statistics, at + ROW_LARGEST),
+                                               load_real(dtype, args->statistics, at + ROW_REST),
+                                               load_real(dtype, args->statistics, at + ROW_MASS),
+                                               load_real(dtype, args->losses, row),
+                                               load_real(dtype, args->row_weights, row)},
+                            score);
+    store_real(dtype, args->losses, row, score.loss);
+    store_real(dtype, args->row_weights, row, score.weight);
+    store_real(dtype, args->statistics, at + ROW_LARGEST, score.largest);
+    store_real(dtype, args->statistics, at + ROW_REST, score.rest);
+    store_real(dtype, args->statistics, at + ROW_MASS, score.mass);
+}
+
+static struct row_score score_row(const struct cross_entropy_args *args, int64_t row,
+                                  int64_t target) {
+    int64_t first = row * args->classes;
+    struct log_sum total = log_sum_exp(args->dtype, args->logits, first, args->classes);
+    struct row_score score = {.largest = total.largest, .rest = total.rest};
+    for (int64_t j = 0; j < args->classes; j++) {
+        if (j != target && args->smoothing == 0) /* its logit may be minus infinity */
+            continue;
+        double share = share_of_class(args, j, target);
+        score.loss +=
+            share * (total.largest - load_real(args->dtype, args->logits, first + j) + total.rest);
+        score.mass += share;
+        score.weight += j == target ? class_weight(args, j) : 0;
+    }
+    return score;
 }
 
 void reference_cross_entropy(struct device *device, const struct cross_entropy_args *args,
                              void *scratch) {
-    neap_dtype dtype = args->dtype;
     for (int64_t row = 0; row < args->rows; row++) {
         int64_t target = load_integer(args->target_dtype, args->targets, row);
-        int64_t first = row * args->classes;
-        struct log_sum total = log_sum_exp(dtype, args->logits, first, args->classes);
-        double loss = 0, mass = 0;
-        for (int64_t j = 0; j < args->classes && counts(args, target); j++) {
-            if (j != target && args->smoothing == 0) /* its logit may be minus infinity */
-                continue;
-            double share = share_of_class(args, j, target);
-            loss +=
-                share * (total.largest - load_real(dtype, args->logits, first + j) + total.rest);
-            mass += share;
-        }
-        if (!counts(args, target) && target != args->ignore_index)
-            fault_raise(args->fault, FAULT_INDEX, target, args->classes);
-        store_real(dtype, args->losses, row, loss);
-        store_real(dtype, args->row_weights, row,
-                   counts(args, target) ? class_weight(args, target) : 0);
-        store_real(dtype, args->statistics, row * ROW_STATISTICS + ROW_LARGEST, total.largest);
-        store_real(dtype, args->statistics, row * ROW_STATISTICS + ROW_REST, total.rest);
-        store_real(dtype, args->statistics, row * ROW_STATISTICS + ROW_MASS, mass);
+        if (!is_scored(args, target) && target != args->ignore_index)
+            fault_raise(args->fault, FAULT_INDEX, target, args->all_classes);
+        reference_keep_score(args, row,
+                             is_scored(args, target)
+                                 ? score_row(args, row, target - args->first_class)
+                                 : (struct row_score){0});
     }
 }
 
@@ -92,8 +109,10 @@ void reference_cross_entropy_backward(struct device *device, const struct cross_
         for (int64_t j = 0; j < args->classes; j++) {
             int64_t at = row * args->classes + j;
             double probability = exp(load_real(dtype, args->logits, at) - largest - rest);
-            double slope = mass * probability - share_of_class(args, j, target);
-            store_real(dtype, args->dlogits, at, counts(args, target) ? dloss * slope : 0);
+            double slope =
+                mass * probability -
+                share_of_class(args, j, is_scored(args, target) ? target - args->first_class : -1);
+            store_real(dtype, args->dlogits, at, is_scored(args, target) ? dloss * slope : 0);
         }
     }
 }

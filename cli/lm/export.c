@@ -32,7 +32,8 @@ static int run_export(neap_ctx *unused, struct settings *settings) {
         return STATUS_FAILURE;
     bool only_adapter = settings->adapter && !settings->merge;
     int64_t widened = 0;
-    neap_ctx *ctx = neap_open(.device = "cpu");
+    neap_ctx *ctx = neap_open(.device = "cpu", .offload = settings->offload,
+                              .budget = settings->budget ? settings->budget : NEAP_NO_BUDGET);
     neap_check_save_path(ctx, settings->out);
     neap_export_gguf(load_model(ctx, settings), settings->out,
                      .format = (neap_format)settings->type,

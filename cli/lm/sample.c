@@ -20,7 +20,7 @@ static int load_byte_model(neap_ctx *ctx, struct settings *settings, neap_lm **l
     if (status == 0 && settings->slide > settings->context)
         status = misuse("--slide %" PRId64 " is more than the model's context of %" PRId64,
                         settings->slide, settings->context);
-    if (status == 0)
+    if (status == 0 && !settings->budget)
         status = check_fit(ctx, neap_lm_parameter_count(&sizes) * sizeof(float),
                            "use a smaller --model or another --device");
     if (status != 0)

@@ -136,8 +136,10 @@ static int check_scale(neap_ctx *ctx, const struct settings *settings, bool has_
     double rows = (double)(settings->batch * settings->context) / (double)settings->accumulate /
                   neap_team_size(settings->team);
     neap_lm_options sizes = lm_options(settings);
+    bool holds_weights =
+        has_own_floats && !settings->offload && !(settings->budget && is_on_gpu(ctx));
     double floats =
-        (has_own_floats ? neap_lm_parameter_count(&sizes) : 0) + rows * (double)settings->width;
+        (holds_weights ? neap_lm_parameter_count(&sizes) : 0) + rows * (double)settings->width;
     return check_fit(ctx, floats * sizeof(float), "lower --width, --depth, --context or --batch");
 }
 

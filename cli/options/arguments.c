@@ -215,7 +215,7 @@ int parse_arguments(const struct command *command, char **arguments, struct sett
             status = misuse("--%s %s is required; see %s --help", option->name, option->placeholder,
                             command_name(command).text);
     }
-    if (settings->budget > 0 && !is_given(settings, &settings->memory))
+    if ((settings->budget > 0 || settings->offload) && !is_given(settings, &settings->memory))
         settings->memory = MEMORY_AUTO;
     if (status == 0 && !settings->help && command->operands && settings->operand_count == 0)
         return misuse("%s needs at least one %s", command_name(command).text, command->operands);

@@ -158,11 +158,16 @@ const struct option option_table[] = {
     {"max-length", "N", COUNT(max_length, 1, NEAP_MAX_CONTEXT), UNDER("Search", FOR_TRANSLATE),
      .help = "characters in a translation (default: as in the longest that it learnt)"},
 
-    {"budget", "SIZE", FIELD(budget, OPTION_SIZE), UNDER("Memory", FOR_TRAIN),
-     .help =
-         "the most memory for tensors: bytes, or as in 64MiB, 1.5GB or 2g; implies --memory auto"},
+    {"budget", "SIZE", FIELD(budget, OPTION_SIZE), UNDER("Memory", FOR_BUDGET),
+     .help = "the most memory for tensors: bytes, or as in 64MiB, 1.5GB or 2g"},
+    {"offload", "DIR", FIELD(offload, OPTION_NAME), UNDER("Memory", FOR_BUDGET),
+     .help = "keep what does not fit the budget in this folder, with equal results"},
+    {"host-budget", "SIZE", FIELD(host_budget, OPTION_SIZE), UNDER("Memory", FOR_TRAIN | FOR_TALK),
+     .help = "the most host memory to pin for what does not fit a GPU (default: half)"},
     {"memory", "POLICY", CHOICE(memory, policies), UNDER("Memory", FOR_TRAIN),
-     .fallback = "reverse", .help = "how blocks get their activations back, with equal results"},
+     .fallback = "reverse",
+     .help = "how blocks get their activations back, with equal results; --budget and --offload "
+             "imply auto"},
     {"chunk-rows", "N", COUNT(chunk_rows, 1, MAX_COUNT), UNDER("Memory", FOR_TRAIN), ROUNDS,
      .help = "rows in each chunk of a branch, or tokens in each part of a batch (default: the "
              "device's own)"},

@@ -60,7 +60,8 @@ struct settings {
     int64_t length, slide, top_k, beams, max_length;
     double temperature, top_p, length_penalty;
 
-    int64_t budget, chunk_rows, accumulate;
+    int64_t budget, host_budget, chunk_rows, accumulate;
+    const char *offload;
     int memory;
     int optimizer_state; /* a neap_state_format */
     bool update_in_backward;
@@ -99,6 +100,7 @@ enum audience {
     FOR_EXPORT = 512,
     FOR_TALK = FOR_SAMPLE | FOR_CHAT,
     FOR_GENERATE = FOR_TALK | FOR_TRANSLATE,
+    FOR_BUDGET = FOR_TRAIN | FOR_TALK | FOR_EXPORT,
     FOR_COMPUTE = FOR_TRAIN | FOR_GENERATE | FOR_CHECK,
     FOR_ALL = 0xFFFF
 };

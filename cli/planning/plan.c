@@ -65,6 +65,10 @@ static void print_json(const struct forecast *forecast, const struct limits *lim
         {"optimizer_bytes", plan->optimizer_bytes},
         {"activation_bytes", plan->activation_bytes},
         {"workspace_bytes", plan->workspace_bytes},
+        {"host_bytes", plan->host_bytes},
+        {"disk_bytes", plan->disk_bytes},
+        {"read_bytes", plan->read_bytes},
+        {"written_bytes", plan->written_bytes},
         {"parameters", neap_parameter_count(forecast->workload.task->model)},
     };
     for (int i = 0; i < COUNT_OF(counts); i++)
@@ -89,6 +93,17 @@ static void print_exact_bytes(const char *name, int64_t bytes, const char *remar
            remark);
 }
 
+static void print_outside(const neap_plan *plan) {
+    if (plan->host_bytes > 0)
+        print_exact_bytes("on the host", plan->host_bytes, "");
+    if (plan->disk_bytes > 0)
+        print_exact_bytes("on disk", plan->disk_bytes, "");
+    if (plan->read_bytes + plan->written_bytes > 0)
+        printf("%-16s%10s  read and %s written in a step\n", "traffic",
+               bytes_figure((double)plan->read_bytes).text,
+               bytes_figure((double)plan->written_bytes).text);
+}
+
 static void print_text(const struct forecast *forecast, const struct limits *limits,
                        const char *device) {
     const neap_plan *plan = forecast->plan;
@@ -102,6 +117,7 @@ static void print_text(const struct forecast *forecast, const struct limits *lim
     print_bytes("workspace", plan->workspace_bytes);
     print_exact_bytes("peak", plan->peak_bytes, plan->fits ? "" : ", which does not fit");
     print_exact_bytes("least budget", limits->least_budget, "");
+    print_outside(plan);
     if (limits->largest_batch >= 0)
         printf("%-16s%10" PRId64 "  in %s%s\n", "largest batch", limits->largest_batch,
                bytes_figure((double)limits->room).text, limits->is_estimate ? ", estimated" : "");

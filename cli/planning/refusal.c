@@ -47,6 +47,8 @@ void print_savings(FILE *stream, struct recipe recipe, const struct settings *se
     int64_t rows = ((settings->chunk_rows ? settings->chunk_rows : chunk_rows) + 3) / 4;
     int64_t batch = (settings->batch + 1) / 2;
     int64_t parts = 2 * settings->accumulate;
+    if (!settings->offload)
+        TRY(&savings, offload, (const char *){"."}, "--offload DIR", 0);
     TRY(&savings, update_in_backward, true, "--update-in-backward", 0);
     TRY(&savings, optimizer_state, NEAP_STATE_BF16, "--optimizer-state bf16", 0);
     TRY(&savings, optimizer_state, NEAP_STATE_INT8, "--optimizer-state int8", 0);

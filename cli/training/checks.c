@@ -60,3 +60,8 @@ int check_fit(neap_ctx *ctx, double bytes, const char *advice) {
     return failure("this needs at least %s of memory, and %s has %s: %s", bytes_figure(bytes).text,
                    device.name, bytes_figure((double)device.memory_bytes).text, advice);
 }
+
+bool is_on_gpu(const neap_ctx *ctx) {
+    neap_device_info device = {.size = sizeof device};
+    return neap_context_device(ctx, &device) && strncmp(device.name, "cuda", strlen("cuda")) == 0;
+}

@@ -19,4 +19,6 @@ int check_data_is_spared(const struct settings *settings, const char *path);
 /* Refuses a model that needs more bytes than the device has. `advice` names what would help. */
 int check_fit(neap_ctx *ctx, double bytes, const char *advice);
 
+bool is_on_gpu(const neap_ctx *ctx);
+
 #endif

@@ -51,11 +51,13 @@ NEAP_API neap_status neap_cache_reorder(neap_cache *cache, neap_tensor rows);
 
 /* For your own layers, which can so be written once for cached and ordinary calls. */
 
-/* The positions before those of the running call, which is 0 unless that is a cached one. */
+/* The positions before those of the running call. That is 0 unless it is a cached one, or a chunk
+ * of a long sequence in a callback that is declared .causal. */
 NEAP_API int64_t neap_cache_position(const neap_ctx *ctx);
 
 /* Joins x [batch, ..] along `axis` to what the running layer gave for the same slot in earlier
- * calls, and returns it all. A slot is any number. Outside a cached call the result is x. */
+ * calls, and returns it all. A slot is any number. A chunk of a sequence is joined to the earlier
+ * chunks likewise. Otherwise the result is x. */
 NEAP_API neap_tensor neap_cache_append(neap_layer *self, int slot, neap_tensor x, int axis);
 
 NEAP_END_DECLARATIONS

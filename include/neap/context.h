@@ -29,6 +29,12 @@ typedef struct neap_open_options {
     bool dry;
     /* From neap_join. The default threads are then this rank's share, and "cuda" its own GPU. */
     neap_team *team;
+
+    /* An existing folder, in which what does not fit the budget may be kept. The file there has no
+     * name, and ends with the context or the process. */
+    const char *offload;
+    /* The most of the host's memory that a GPU's context may pin for the same, or 0 for half. */
+    int64_t host_budget;
 } neap_open_options;
 #define NEAP_OPEN_OPTIONS(...)                                                                     \
     NEAP_OPTIONS_(neap_open_options, .device = "cpu", .budget = NEAP_NO_BUDGET, .dtype = NEAP_F32, \

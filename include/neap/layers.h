@@ -168,6 +168,11 @@ typedef struct neap_callback_options {
     int side_inputs;  /* the most that it takes, after the others */
     int side_outputs; /* floats such as an auxiliary loss, after the others */
     neap_independence independent;
+    int padding_; /* that version 1.0 had here */
+    /* Promises that a step of [batch, steps, width] sees others only through causal attention
+     * layers or neap_cache_append, so that a block may cut a long sequence into chunks. Side
+     * inputs keep all their steps, and neap_cache_position says where a chunk starts. */
+    bool causal;
 } neap_callback_options;
 #define NEAP_CALLBACK_OPTIONS(...) \
     NEAP_OPTIONS_(neap_callback_options, .inputs = 1, .outputs = 1, __VA_ARGS__)

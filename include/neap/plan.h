@@ -29,6 +29,11 @@ typedef struct neap_plan {
     int64_t kernel_calls;      /* of a step */
     bool fits;                 /* if not, this is the plan for min_budget_bytes */
     bool is_upper_bound;       /* the GPU is absent, so workspaces are bounds and not its own */
+
+    /* What is kept outside the arena: in the host's pinned memory, and in the .offload folder. */
+    int64_t host_bytes, disk_bytes;
+    /* What a step brings into the arena from those and from weights' files, and takes out. */
+    int64_t read_bytes, written_bytes;
 } neap_plan;
 
 typedef void neap_work(void *user);

@@ -61,7 +61,7 @@ void neap_mark_written(neap_tensor x) {
     struct call call = {.op = "mark_written"};
     const struct tensor *tensor = call_sparse_operand(&call, x);
     if (call_begin(&call))
-        tensor->buffer->version++;
+        buffer_overwrite(call.ctx, tensor->buffer);
     call_end_status(&call);
 }
 

@@ -63,11 +63,13 @@ static struct export *lend(struct tensor *x, const neap_dlpack_options *given) {
     bool is_copy = options.copy || values != x;
     if (is_copy && values && values->buffer == x->buffer)
         values = tensor_copy(values);
+    tensor_data(values); /* brings it into the arena, where the loan will hold it */
     if (!values || !context_synchronize(ctx))
         return NULL;
     if (is_copy)
         return wrap(values, DLPACK_IS_COPIED);
-    x->buffer->version += shares_writing;
+    if (shares_writing)
+        buffer_overwrite(ctx, x->buffer);
     return wrap(x, shares_writing ? 0 : DLPACK_READ_ONLY);
 }
 

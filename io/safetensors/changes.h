@@ -17,6 +17,7 @@ struct change {
         struct {
             struct reader *reader;
             const struct entry *entry;
+            struct source *source;
         };
     };
 };

@@ -94,7 +94,7 @@ neap_tensor neap_file_read(neap_file *file, const char *name) {
         return failed_handle(ctx);
     neap_scope scope = neap_scope_open(ctx);
     neap_tensor result = neap_zeros(ctx, entry->type->dtype, entry->shape);
-    reader_copy(&file->reader, entry, resolve(result, "file_read"));
+    reader_copy(&file->reader, entry, resolve(result, "file_read"), NULL);
     return neap_scope_return(scope, is_healthy(ctx) ? result : failed_handle(ctx));
 }
 

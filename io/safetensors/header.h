@@ -27,6 +27,7 @@ struct entry {
     /* For reading. */
     int descriptor;
     int64_t data_start;
+    struct base_file *base;   /* as long as its reader is open (streaming.h) */
     int64_t interleaved_rows; /* of each head, if its two halves alternate in the file; or 0 */
     float excess;             /* by which the file's values are too high */
 };

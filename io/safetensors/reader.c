@@ -5,6 +5,7 @@
 #include "io/pieces.h"
 #include "io/safetensors/checksum.h"
 #include "io/safetensors/json.h"
+#include "io/safetensors/streaming.h"
 #include "tensor/context.h"
 #include "tensor/encode.h"
 
@@ -200,6 +201,8 @@ static bool open_file(struct reader *reader, neap_ctx *ctx, const char *path, bo
     int64_t file_bytes = 0;
     if (can_use_path(ctx, path))
         reader->descriptor = open_regular_file(ctx, path, "a safetensors file", &file_bytes);
+    if (reader->descriptor >= 0)
+        reader->base = base_file_open(ctx, reader->descriptor, path);
     reader->piece = reader->descriptor < 0 ? NULL : host_allocate(ctx, 2, PIECE_BYTES);
     if (!reader->piece)
         return false;
@@ -210,6 +213,7 @@ static bool open_file(struct reader *reader, neap_ctx *ctx, const char *path, bo
     for (int64_t i = 0; i < reader->header.entry_count; i++) {
         reader->header.entries[i].descriptor = reader->descriptor;
         reader->header.entries[i].data_start = reader->data_start;
+        reader->header.entries[i].base = reader->base;
     }
     return true;
 }
@@ -227,6 +231,7 @@ void reader_close(struct reader *reader) {
         close(reader->descriptor);
     while (reader->shard_count > 0)
         reader_close(&reader->shards[--reader->shard_count]);
+    base_file_release(reader->base);
     free(reader->shards);
     free(reader->piece);
     json_decref(reader->metadata);
@@ -336,24 +341,39 @@ bool reader_fetch_in(struct reader *reader, const struct entry *entry, int64_t f
     return true;
 }
 
-void reader_copy(struct reader *reader, const struct entry *entry, struct tensor *target) {
-    if (!target || target->count == 0)
+bool reader_read(struct reader *reader, const struct entry *entry, int64_t first, int64_t count,
+                 struct element_form form, char *to) {
+    const struct stored_type *type = entry->type;
+    bool is_as_stored = form.format == type->format && entry->excess == 0 &&
+                        (form.format || (form.dtype == type->dtype && !type->widen));
+    if (is_as_stored)
+        return read_elements(reader, entry, first, count, to);
+    for (int64_t done = 0; done < count; done += PIECE_ELEMENTS) {
+        int64_t size = count - done < PIECE_ELEMENTS ? count - done : PIECE_ELEMENTS;
+        if (form.format ? !reader_fetch_in(reader, entry, first + done, size, form.format)
+                        : !reader_fetch(reader, entry, first + done, size))
+            return false;
+        if (!form.format)
+            convert_elements(reader->piece, size, type->dtype, form.dtype);
+        memmove(to + form_bytes(form, done), reader->piece, (size_t)form_bytes(form, size));
+    }
+    return true;
+}
+
+void reader_copy(struct reader *reader, const struct entry *entry, struct tensor *target,
+                 struct source *source) {
+    if (!target || target->count == 0 || buffer_renew(target->ctx, target->buffer, source))
         return;
-    target->buffer->version++;
-    neap_format format = is_encoded(target) ? target->buffer->format : NEAP_FORMAT_PLAIN;
+    struct element_form form = form_of(target);
     struct tensor piece = *target; /* for tensor_upload, which needs no shape */
-    piece.dtype = format ? NEAP_U8 : target->dtype;
+    piece.dtype = NEAP_U8;
     for (int64_t first = 0;
          first < target->count && is_healthy(target->ctx) && !lacks_values(target->ctx);
          first += PIECE_ELEMENTS) {
         int64_t left = target->count - first, count = left < PIECE_ELEMENTS ? left : PIECE_ELEMENTS;
-        piece.offset =
-            format ? format_bytes(format, target->offset + first) : target->offset + first;
-        piece.count = format ? format_bytes(format, count) : count;
-        if (format)
-            reader_fetch_in(reader, entry, first, count, format);
-        else if (reader_fetch(reader, entry, first, count))
-            convert_elements(reader->piece, count, entry->type->dtype, target->dtype);
-        tensor_upload(&piece, reader->piece);
+        piece.offset = form_bytes(form, target->offset + first);
+        piece.count = form_bytes(form, count);
+        if (reader_read(reader, entry, first, count, form, reader->piece))
+            tensor_upload(&piece, reader->piece);
     }
 }

@@ -2,6 +2,7 @@
 #ifndef NEAP_IO_SAFETENSORS_READER_H
 #define NEAP_IO_SAFETENSORS_READER_H
 
+#include "backends/kernels/math/formats.h"
 #include "io/safetensors/header.h"
 #include "tensor/tensor.h"
 
@@ -13,6 +14,7 @@ struct reader {
     struct reader *shards; /* whose entries it has taken over */
     size_t shard_count;
     struct json_t *metadata; /* GGUF's, or NULL */
+    struct base_file *base;  /* or NULL */
     bool skips_checksum;
 };
 
@@ -54,7 +56,28 @@ bool reader_fetch(struct reader *reader, const struct entry *entry, int64_t firs
 bool reader_fetch_in(struct reader *reader, const struct entry *entry, int64_t first, int64_t count,
                      neap_format format);
 
-/* Overwrites `target`, which is dense and has the entry's shape. Allocates nothing. */
-void reader_copy(struct reader *reader, const struct entry *entry, struct tensor *target);
+/* How a tensor keeps its elements. */
+struct element_form {
+    neap_dtype dtype;
+    neap_format format;
+};
+
+static inline struct element_form form_of(const struct tensor *x) {
+    return (struct element_form){x->dtype, is_encoded(x) ? x->buffer->format : NEAP_FORMAT_PLAIN};
+}
+
+static inline int64_t form_bytes(struct element_form form, int64_t count) {
+    return form.format ? format_bytes(form.format, count)
+                       : count * (int64_t)neap_dtype_size(form.dtype);
+}
+
+/* Any number of elements, to any place, which may be reader->piece if they are few enough. */
+bool reader_read(struct reader *reader, const struct entry *entry, int64_t first, int64_t count,
+                 struct element_form form, char *to);
+
+/* Overwrites `target`, which is dense and has the entry's shape, and takes over what entry_source
+ * gave for it. Allocates nothing. */
+void reader_copy(struct reader *reader, const struct entry *entry, struct tensor *target,
+                 struct source *source);
 
 #endif

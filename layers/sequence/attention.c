@@ -1,6 +1,7 @@
 /* Self-attention and cross-attention, as branches made of simpler layers. */
 #include "layers/branch.h"
 #include "layers/sequence/cache.h"
+#include "layers/sequence/carry.h"
 #include "layers/sequential.h"
 #include "neap/autodiff.h"
 #include "neap/nn.h"
@@ -64,6 +65,11 @@ static bool check_ranks(const neap_layer *layer, neap_tensor x, neap_tensor bias
                       "a bias [batch, heads, queries, keys], each of which may be 1");
 }
 
+/* How many earlier positions a query can see. */
+static int64_t reach_of(const neap_attention_options *options) {
+    return options->sliding_window ? options->sliding_window - 1 : INT64_MAX;
+}
+
 /* Puts the earlier positions that can still be seen before the new ones. */
 static void join_cached(neap_layer *layer, neap_tensor *seen, neap_tensor *bias) {
     const neap_attention_options *options = &((const struct mixing *)layer->data)->options;
@@ -80,12 +86,39 @@ static void join_cached(neap_layer *layer, neap_tensor *seen, neap_tensor *bias)
              "a cached call wants a mask of its own steps, %s, got %s", SHAPE_TEXT(mask),
              SHAPE_TEXT(neap_shape_of(seen[MASK])));
 
-    int64_t reach = options->sliding_window ? options->sliding_window - 1 : INT64_MAX;
+    int64_t reach = reach_of(options);
     for (int slot = 0; slot < SEEN_COUNT; slot++)
         seen[slot] = cache_append(layer, slot, seen[slot], step_axis_of(slot), reach);
     int64_t forgotten = neap_cache_position(layer->ctx) - reach;
     if (forgotten > 0 && !neap_is_none(*bias) && neap_dim(*bias, -1) > 1)
         *bias = neap_slice(*bias, -1, forgotten, NEAP_TO_END);
+}
+
+/* Dropout numbers its weights by the whole sequence's length. */
+static bool is_causal(const neap_attention_options *options) {
+    return options->causal && options->attention_dropout == 0 && !options->additive_bias;
+}
+
+static neap_tensor cut_side(const struct carry *carry, neap_tensor side, int64_t from, int64_t end,
+                            const char *what) {
+    if (neap_is_none(side))
+        return side;
+    if (neap_rank(side) != 2 || neap_dim(side, 1) != carry->steps)
+        fail(side.ctx, NEAP_ERROR_SHAPE, "attention wants %s [batch, %" PRId64 "], got %s", what,
+             carry->steps, SHAPE_TEXT(neap_shape_of(side)));
+    return neap_slice(side, 1, from, end);
+}
+
+/* The same for a chunk of a long sequence, whose side inputs are those of all of it. */
+static void join_carried(neap_layer *layer, neap_tensor *seen, neap_tensor *positions) {
+    struct carry *carry = layer->ctx->frame->carry;
+    int64_t reach = reach_of(&((const struct mixing *)layer->data)->options);
+    int64_t end = carry->first + neap_dim(seen[KEY], STEP_AXIS);
+    for (int slot = KEY; slot <= VALUE; slot++)
+        seen[slot] = carry_append(carry, seen[slot], STEP_AXIS, reach);
+    seen[MASK] =
+        cut_side(carry, seen[MASK], end - neap_dim(seen[KEY], STEP_AXIS), end, "a key mask");
+    *positions = cut_side(carry, *positions, carry->first, end, "positions");
 }
 
 /* The side inputs are the mask, and then the bias and the positions if the layer takes those. */
@@ -106,10 +139,12 @@ static neap_tensor attend(neap_layer *layer, neap_tensor *parts, const neap_tens
             parts[i], .offset = neap_cache_position(layer->ctx), .base = options->rotary_base,
             .frequencies = options->rotary_frequencies, .gain = options->rotary_gain);
     neap_tensor seen[SEEN_COUNT] = {parts[1], parts[2], sides[0]}, bias = bias_among(mixing, sides);
+    neap_tensor positions = options->packed ? sides[1 + options->additive_bias] : NEAP_NONE;
     if (is_cached_call(layer->ctx))
         join_cached(layer, seen, &bias);
-    return mix(mixing, layer->ctx, parts[0], seen, bias,
-               options->packed ? sides[1 + options->additive_bias] : NEAP_NONE);
+    else if (layer->ctx->frame->carry)
+        join_carried(layer, seen, &positions);
+    return mix(mixing, layer->ctx, parts[0], seen, bias, positions);
 }
 
 /* The input has queries, keys and values side by side. */
@@ -297,6 +332,7 @@ static void fill_general(neap_layer *layer, int64_t width, struct mixing mixing)
             neap_rms_norm_with(layer, norm_names[i], mixing.head_width, options.head_norm);
     self->mixing = mixing;
     layer->signature.side_inputs = 1 + options.additive_bias + options.packed;
+    layer->signature.is_causal = is_causal(&options);
     layer->signature.independent = NEAP_INDEPENDENT_EXAMPLES;
 }
 
@@ -308,6 +344,7 @@ static void fill_plain(neap_layer *layer, int64_t width, struct mixing mixing) {
         return;
     mixer->signature.side_inputs = 1 + mixing.options.additive_bias;
     mixer->signature.independent = NEAP_INDEPENDENT_EXAMPLES;
+    mixer->signature.is_causal = is_causal(&mixing.options);
     *(struct mixing *)mixer->data = mixing;
 }
 

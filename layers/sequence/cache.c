@@ -3,6 +3,7 @@
 #include "layers/sequence/cache.h"
 
 #include "layers/sequence/cache_store.h"
+#include "layers/sequence/carry.h"
 #include "layers/tree/tree.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
@@ -18,7 +19,7 @@ struct entry {
     const neap_layer *layer;
     int slot;
     uint64_t call, key; /* of its latest use: the cache's change, and the layer's within that */
-    struct store store;
+    struct cache_store store;
 };
 
 struct contents {
@@ -128,11 +129,12 @@ bool is_cached_call(const neap_ctx *ctx) {
 }
 
 int64_t neap_cache_position(const neap_ctx *ctx) {
-    return neap_cache_length(running_cache(ctx));
+    return ctx && ctx->frame->carry ? ctx->frame->carry->first
+                                    : neap_cache_length(running_cache(ctx));
 }
 
 /* The chunks and the repeats of one layer call share its key, and no other call has it. */
-static struct store *find_store(neap_cache *cache, const neap_layer *layer, int slot) {
+static struct cache_store *find_store(neap_cache *cache, const neap_layer *layer, int slot) {
     const struct entry fresh = {
         layer, slot, (uint64_t)tracked_peek(&cache->changes), layer->ctx->frame->key.stream, {0}};
     for (size_t i = 0; i < cache->now.count; i++) {
@@ -159,13 +161,15 @@ neap_tensor cache_append(neap_layer *layer, int slot, neap_tensor x, int axis, i
         return x;
     struct call call = {.op = "cache_append", .ctx = layer->ctx};
     const struct tensor *steps = call_operand(&call, x);
-    struct store *store = call_begin(&call) ? find_store(cache, layer, slot) : NULL;
+    struct cache_store *store = call_begin(&call) ? find_store(cache, layer, slot) : NULL;
     struct appending how = {rows_of_chunk(cache), axis, reach, cache->capacity};
     return call_end(&call, store ? store_append(store, steps, how) : NULL);
 }
 
 neap_tensor neap_cache_append(neap_layer *self, int slot, neap_tensor x, int axis) {
     neap_cache *cache = running_cache(neap_layer_context(self));
+    if (self && self->ctx->frame->carry)
+        return carry_append(self->ctx->frame->carry, x, axis, INT64_MAX);
     if (cache)
         cache->has_user_steps = true;
     return cache_append(self, slot, x, axis, INT64_MAX);
@@ -183,7 +187,7 @@ void cache_check_window(const neap_layer *layer, neap_tensor x, neap_shape windo
 
 neap_tensor cache_recall(neap_layer *layer, int slot) {
     neap_cache *cache = running_cache(layer_healthy_context(layer));
-    const struct store *store = cache ? find_store(cache, layer, slot) : NULL;
+    const struct cache_store *store = cache ? find_store(cache, layer, slot) : NULL;
     const struct tensor *held =
         store && store->is_settled ? store_recall(store, rows_of_chunk(cache)) : NULL;
     return held ? handle_of(held) : NEAP_NONE;

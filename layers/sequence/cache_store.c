@@ -15,18 +15,19 @@ static int64_t most(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-static struct tensor *steps_of(const struct store *store, struct store_rows rows, int64_t first,
-                               int64_t count) {
+static struct tensor *steps_of(const struct cache_store *store, struct store_rows rows,
+                               int64_t first, int64_t count) {
     return tensor_slice(tensor_slice(store->tensor, store->axis, first, count), 0, rows.first,
                         rows.count);
 }
 
-static void replace_tensor(struct store *store, struct tensor *tensor) {
+static void replace_tensor(struct cache_store *store, struct tensor *tensor) {
     tensor_release(store->tensor);
     store->tensor = tensor_adopt(tensor);
 }
 
-static bool check_steps(const struct store *store, const struct tensor *x, struct appending how) {
+static bool check_steps(const struct cache_store *store, const struct tensor *x,
+                        struct appending how) {
     struct store_rows rows = how.rows;
     if (how.axis == 0 || x->shape.dims[0] != rows.count || rows.first < 0 ||
         rows.first + rows.count > rows.total)
@@ -46,7 +47,7 @@ static bool check_steps(const struct store *store, const struct tensor *x, struc
 }
 
 /* Doubling keeps the copying to a constant amount per step. Steps beyond reach are left behind. */
-static bool make_room(struct store *store, const struct tensor *x, struct appending how) {
+static bool make_room(struct cache_store *store, const struct tensor *x, struct appending how) {
     int axis = how.axis;
     int64_t steps = x->shape.dims[axis], kept = least(store->held, how.reach);
     if (store->tensor && store->held + steps <= store->tensor->shape.dims[axis])
@@ -66,7 +67,8 @@ static bool make_room(struct store *store, const struct tensor *x, struct append
     return true;
 }
 
-struct tensor *store_append(struct store *store, const struct tensor *x, struct appending how) {
+struct tensor *store_append(struct cache_store *store, const struct tensor *x,
+                            struct appending how) {
     if (!shape_axis(x->ctx, x->shape, &how.axis) || !check_steps(store, x, how) ||
         !make_room(store, x, how))
         return NULL;
@@ -76,11 +78,11 @@ struct tensor *store_append(struct store *store, const struct tensor *x, struct 
     return steps_of(store, how.rows, store->held - earlier, earlier + store->pending);
 }
 
-struct tensor *store_recall(const struct store *store, struct store_rows rows) {
+struct tensor *store_recall(const struct cache_store *store, struct store_rows rows) {
     return steps_of(store, rows, 0, store->held);
 }
 
-void store_settle(struct store *store, bool keep) {
+void store_settle(struct cache_store *store, bool keep) {
     if (keep) {
         store->held += store->pending;
         store->is_settled = store->tensor != NULL;
@@ -90,7 +92,7 @@ void store_settle(struct store *store, bool keep) {
     store->pending = 0;
 }
 
-void store_reorder(struct store *store, const struct tensor *rows) {
+void store_reorder(struct cache_store *store, const struct tensor *rows) {
     const struct tensor *old = store->tensor;
     if (!old)
         return;

@@ -7,7 +7,7 @@
 #include "tensor/context.h"
 
 /* All zeros is an empty one. */
-struct store {
+struct cache_store {
     struct tensor *tensor; /* dense, with room to spare along `axis`; or NULL */
     int axis;
     int64_t held, pending; /* steps */
@@ -27,15 +27,16 @@ struct appending {
 };
 
 /* Returns a view of the earlier steps within reach, followed by those of x. */
-struct tensor *store_append(struct store *store, const struct tensor *x, struct appending how);
+struct tensor *store_append(struct cache_store *store, const struct tensor *x,
+                            struct appending how);
 
 /* A view of the settled steps. */
-struct tensor *store_recall(const struct store *store, struct store_rows rows);
+struct tensor *store_recall(const struct cache_store *store, struct store_rows rows);
 
 /* Keeps what is pending, or forgets it. */
-void store_settle(struct store *store, bool keep);
+void store_settle(struct cache_store *store, bool keep);
 
 /* Row i becomes what row rows[i] was, for a dense vector of indices. */
-void store_reorder(struct store *store, const struct tensor *rows);
+void store_reorder(struct cache_store *store, const struct tensor *rows);
 
 #endif

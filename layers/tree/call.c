@@ -12,6 +12,14 @@ struct signature layer_signature(const neap_layer *layer) {
     return layer->type->derive_signature ? layer->type->derive_signature(layer) : layer->signature;
 }
 
+/* A reversible layer may only move its children's steps about, or run them on a tape of its own. */
+bool layer_is_stepwise(const neap_layer *layer, struct signature signature) {
+    if (signature.independent == NEAP_INDEPENDENT_ROWS && signature.side_inputs == 0)
+        return true;
+    return signature.is_causal && signature.independent != NEAP_INDEPENDENT_NOTHING &&
+           !layer->type->inverse && !layer->type->runs_blocks;
+}
+
 int layer_side_source(const neap_layer *layer, struct signature signature, int index) {
     if (index >= signature.side_inputs)
         return -1;
@@ -94,6 +102,10 @@ static bool check_counts(const struct callee *callee, int inputs, int outputs) {
                     callee->is_inverse ? "has no inverse" : "cannot be called by itself");
     if (ctx->frame->depth > DEEPEST_FRAME)
         return fail(ctx, NEAP_ERROR_ARGUMENT, "calls nest more than %d deep", DEEPEST_FRAME);
+    if (ctx->frame->carry && !layer_is_stepwise(callee->layer, layer_signature(callee->layer)))
+        return fail(
+            ctx, NEAP_ERROR_ARGUMENT,
+            "%s needs whole sequences, so the layer that calls it cannot be declared causal", type);
     if (inputs > NEAP_MAX_PORTS || signature.outputs + signature.side_outputs > NEAP_MAX_PORTS)
         return fail(ctx, NEAP_ERROR_SHAPE,
                     "a call has at most %d inputs and as many outputs, but this has %d and %d",

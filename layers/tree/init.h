@@ -6,7 +6,8 @@
 #include "neap/random.h"
 #include "tensor/tensor.h"
 
-void initialise(struct tensor *parameter, neap_init init, neap_key key);
+/* In the context's dtype. */
+struct tensor *initialised(neap_ctx *ctx, neap_shape shape, neap_init init, neap_key key);
 
 /* The user's choice, or the layer's if they made none. */
 static inline neap_init init_or(neap_init chosen, neap_init otherwise) {

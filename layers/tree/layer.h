@@ -11,6 +11,7 @@
 struct signature {
     int inputs, outputs, side_inputs, side_outputs;
     neap_independence independent;
+    bool is_causal; /* as in neap_callback_options */
 };
 
 /* Both arrays have NEAP_MAX_PORTS entries, and the inputs past `count` are NEAP_NONE. */
@@ -24,6 +25,7 @@ struct layer_type {
     /* For containers, whose signature follows from their children. Others set layer->signature. */
     struct signature (*derive_signature)(const neap_layer *layer);
     layer_function *inverse; /* only a layer that has one is given streams */
+    bool runs_blocks;        /* as a stack does */
 };
 
 struct member {
@@ -95,6 +97,9 @@ bool layer_check_ports(const neap_layer *parent, const char *name, struct signat
                        int fewest_inputs);
 
 struct signature layer_signature(const neap_layer *layer);
+
+/* Whether a sequence can go through it in chunks of steps (sequence/carry.h). */
+bool layer_is_stepwise(const neap_layer *layer, struct signature signature);
 
 /* How many of its container's side inputs must exist for the layer to get all that it can use. */
 int layer_sides_wanted(const neap_layer *layer, struct signature signature);

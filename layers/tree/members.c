@@ -66,8 +66,9 @@ static neap_format choose_format(const neap_layer *layer, const char *name, neap
 
 /* Bytes that are zero stand for zeros in every format. */
 static struct tensor *new_frozen(neap_ctx *ctx, neap_shape shape, neap_format format) {
-    struct tensor *value = tensor_new_encoded(ctx, shape, format, NEAP_MEMORY_WEIGHTS);
-    if (!tensor_fill(encoded_bytes(value), 0) || !variable_make(value, NEAP_MEMORY_GRADIENTS))
+    struct tensor *value = tensor_new_lasting(
+        ctx, NEAP_F32, shape, (struct lasting){NEAP_MEMORY_WEIGHTS, source_of_zeros(), format});
+    if (!variable_make(value, NEAP_MEMORY_GRADIENTS))
         return NULL;
     variable_set_trainable(node_of(value), false);
     return value;
@@ -79,10 +80,8 @@ static struct tensor *add_parameter(neap_layer *layer, const char *name, neap_sh
     neap_format format = choose_format(layer, name, shape);
     if (format)
         return add_member(layer, name, new_frozen(ctx, shape, format), true);
-    struct tensor *value = tensor_new_of_kind(ctx, ctx->dtype, shape, NEAP_MEMORY_WEIGHTS);
-    if (value)
-        initialise(value, init,
-                   neap_fold_key(neap_make_key(ctx->seed), hash_text(layer->path_hash, name)));
+    neap_key key = neap_fold_key(neap_make_key(ctx->seed), hash_text(layer->path_hash, name));
+    struct tensor *value = initialised(ctx, shape, init, key);
     return add_member(layer, name, variable_make(value, NEAP_MEMORY_GRADIENTS), true);
 }
 

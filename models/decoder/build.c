@@ -87,7 +87,7 @@ static void add_block(neap_layer *blocks, int64_t index, struct decoder_block *p
                       const struct blueprint *plan) {
     const struct part_names *names = plan->names;
     neap_layer *block = neap_callback(blocks, NULL, run_block, .user = parts, .side_inputs = 1,
-                                      .independent = NEAP_INDEPENDENT_EXAMPLES);
+                                      .independent = NEAP_INDEPENDENT_EXAMPLES, .causal = true);
     parts->attention.before = add_norm(block, names->before_attention, plan);
     parts->attention.body = add_attention(block, index, plan);
     parts->attention.after = add_norm(block, names->after_attention, plan);
@@ -211,6 +211,7 @@ neap_lm *neap_build_pretrained_with(neap_layer *module, const neap_pretrained *p
                   .base = plan.base,
                   .base_path = plan.base->has_own_weights ? plan.base->absolute_path : NULL};
     int earlier = module->child_count;
+    ctx->pager.gives_homes = true; /* it may be larger than the device, with or without a budget */
     neap_scope scope = neap_scope_open(ctx);
     neap_choose_formats(module, choose_format, &plan);
     add_layers(lm, blocks, &plan);

@@ -13,7 +13,7 @@
 DEFINE_OPTIONS(export, NEAP_EXPORT_OPTIONS)
 
 /* Where a tensor of the file comes from. */
-struct source {
+struct export_source {
     neap_tensor weight;          /* as [rows, width] or [width] */
     const struct linear *merges; /* or NULL */
     int64_t interleaved_rows;
@@ -36,7 +36,7 @@ struct export {
 };
 
 static void add_tensor(struct export *job, const char *name, const char *suffix, neap_format format,
-                       struct source source) {
+                       struct export_source source) {
     struct gguf_tensor tensor = {.shape = neap_shape_of(source.weight), .format = format};
     (void)snprintf(tensor.name, sizeof tensor.name, "%.55s%.8s", name, suffix);
     bytes_append(job->ctx, &job->tensors, &tensor, sizeof tensor);
@@ -111,7 +111,7 @@ static bool find_merged_adapter(struct export *job, const char *name, neap_shape
 }
 
 static neap_format choose_format(struct export *job, const char *name, neap_tensor stored,
-                                 struct source source) {
+                                 struct export_source source) {
     neap_shape shape = neap_shape_of(source.weight);
     neap_format asked =
         fitting_format(job->options.converts ? job->options.format : neap_format_of(stored), shape);
@@ -135,9 +135,9 @@ static void add_weight(const char *name, neap_tensor weight, const struct linear
     struct export *job = user;
     struct gguf_place place;
     find_gguf_place(&job->lm->base->shape, name, &place);
-    struct source source = {linear && linear->is_transposed ? neap_transpose(weight, 0, 1) : weight,
-                            linear && linear->adapter.up ? linear : NULL, place.interleaved_rows, 1,
-                            place.excess};
+    struct export_source source = {
+        linear && linear->is_transposed ? neap_transpose(weight, 0, 1) : weight,
+        linear && linear->adapter.up ? linear : NULL, place.interleaved_rows, 1, place.excess};
     bool is_added =
         strncmp(place.name, "position_embd", strlen("position_embd")) == 0; /* only in f32 */
     add_tensor(job, place.name, "",
@@ -166,10 +166,10 @@ static void add_adapter(const char *name, neap_tensor weight, const struct linea
     neap_format format = job->options.converts ? job->options.format : NEAP_FORMAT_PLAIN;
     format = is_quantized(format) ? NEAP_FORMAT_F16 : format;
     add_tensor(job, place.name, ".lora_a", format,
-               (struct source){linear_of(linear->adapter.down)->weight, NULL, 0, 1, 0});
+               (struct export_source){linear_of(linear->adapter.down)->weight, NULL, 0, 1, 0});
     add_tensor(job, place.name, ".lora_b", format,
-               (struct source){linear_of(linear->adapter.up)->weight, NULL, place.interleaved_rows,
-                               gain, 0});
+               (struct export_source){linear_of(linear->adapter.up)->weight, NULL,
+                                      place.interleaved_rows, gain, 0});
 }
 
 /* The inverse of interleaved_row. */
@@ -178,7 +178,7 @@ static int64_t source_row(int64_t row, int64_t head_rows) {
     return row - within + within / 2 + within % 2 * (head_rows / 2);
 }
 
-static void copy_row(const struct source *source, int64_t row, void *to, int64_t bytes) {
+static void copy_row(const struct export_source *source, int64_t row, void *to, int64_t bytes) {
     neap_scope scope = neap_no_grad(source->weight.ctx);
     const struct tensor *stored = resolve(row_of(source->weight, row), "export");
     neap_to_array(handle_of(stored ? encoded_bytes(stored) : NULL), NEAP_U8, to, bytes);
@@ -187,7 +187,7 @@ static void copy_row(const struct source *source, int64_t row, void *to, int64_t
 
 static void convert_row(struct export *job, const struct gguf_tensor *tensor, int64_t row,
                         void *to) {
-    const struct source *source = tensor->source;
+    const struct export_source *source = tensor->source;
     int64_t width = shape_last(tensor->shape);
     float *values = (float *)(void *)job->row.at;
     if (!read_row(source->weight, row, values))
@@ -208,7 +208,7 @@ static void convert_row(struct export *job, const struct gguf_tensor *tensor, in
 static bool fetch_rows(const struct gguf_tensor *tensor, int64_t first, int64_t count, void *to,
                        void *user) {
     struct export *job = user;
-    const struct source *source = tensor->source;
+    const struct export_source *source = tensor->source;
     int64_t width = shape_last(tensor->shape), bytes = format_bytes(tensor->format, width);
     bool is_as_stored = !source->merges && tensor->format == neap_format_of(source->weight) &&
                         is_in_whole_blocks(resolve(source->weight, "export"));
@@ -236,8 +236,8 @@ static void take_rope_tensors(struct export *job) {
         neap_shape shape = NEAP_SHAPE((int64_t)json_array_size(list));
         if (list)
             add_tensor(job, rope_tensors[i], "", NEAP_FORMAT_PLAIN,
-                       (struct source){neap_from_array(job->ctx, NEAP_F32, shape, factors), NULL, 0,
-                                       1, 0});
+                       (struct export_source){neap_from_array(job->ctx, NEAP_F32, shape, factors),
+                                              NULL, 0, 1, 0});
         (void)json_object_del(job->metadata, rope_tensors[i]);
     }
 }
@@ -294,7 +294,7 @@ neap_status neap_export_gguf_with(neap_lm *lm, const char *path, const neap_expo
     struct gguf_contents contents = {job.metadata, tensors, job.tensors.length / sizeof *tensors,
                                      fetch_rows, &job};
     for (size_t i = 0; i < contents.count; i++)
-        tensors[i].source = job.sources.at + i * sizeof(struct source);
+        tensors[i].source = job.sources.at + i * sizeof(struct export_source);
     if (is_healthy(job.ctx))
         gguf_write(job.ctx, path, &contents);
     neap_scope_close(scope);

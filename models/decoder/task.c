@@ -62,13 +62,13 @@ static int64_t cut(neap_batcher *batcher, void *user) {
     return count;
 }
 
-/* In elements: a chunk's logits, or the output layer's gradient. */
+/* In elements: a tile of logits, or the output layer's gradient. */
 static int64_t largest_tensor(const neap_lm *lm, int64_t tokens) {
     const struct tensor *head = resolve(lm->head_weight, NULL);
     if (!head)
         return 0;
     int64_t rows = default_logit_rows(head) < tokens ? default_logit_rows(head) : tokens;
-    int64_t logits = rows * lm->vocabulary;
+    int64_t logits = rows * logit_tile_classes(head);
     return neap_needs_grad(lm->head_weight) && head->count > logits ? head->count : logits;
 }
 

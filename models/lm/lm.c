@@ -118,6 +118,7 @@ neap_tensor lm_packed_loss(const neap_lm *lm, neap_tensor tokens, neap_tensor po
     neap_scope scope = neap_scope_open(tokens.ctx);
     neap_tensor inputs[] = {embed(lm, tokens, positions, 0), positions}, hidden = NEAP_NONE;
     neap_call_many(lm->blocks, inputs, COUNT_OF(inputs), &hidden, 1);
+    neap_drop(inputs[0]);
     neap_tensor rows = neap_reshape(hidden, NEAP_SHAPE(neap_count(tokens), -1));
     /* Always in chunks, so that fewer rows never need more memory than the plan for the most. */
     const struct tensor *head = resolve(lm->head_weight, NULL);

@@ -2,8 +2,11 @@
 #include "reversible/engine/block.h"
 
 #include "autodiff/backward.h"
+#include "layers/sequence/cache.h"
+#include "layers/sequence/carry.h"
 #include "layers/sequential.h"
 #include "reversible/engine/pass.h"
+#include "reversible/engine/turns.h"
 #include "tensor/compute.h"
 
 #include <stdlib.h>
@@ -15,6 +18,11 @@ void visit_begin(struct visit *visit, const struct pass *pass, const struct bloc
     visit->frame.path = block->layer->path;
     visit->frame.key = block->placement.key;
     visit->frame.window = chunk_window(&block->chunks, chunk, pass->frame.window);
+    visit->frame.carry = pass->carry;
+    if (pass->carry) {
+        pass->carry->first = chunk_first_step(&block->chunks, chunk);
+        pass->carry->steps = block->chunks.total;
+    }
     visit->frame.recomputing |= is_recomputing;
     visit->outer_horizon = ctx->horizon;
     if (is_recomputing)
@@ -28,28 +36,58 @@ void visit_end(const struct visit *visit, neap_ctx *ctx) {
 
 /* Every policy records the call, which tells whether it needs a gradient and refuses the same
  * mistakes. Those that recompute it just free the recording at once. */
-bool block_forward_chunks(struct pass *pass, const struct block *block,
+bool block_forward_chunks(struct pass *pass, struct block *block,
                           const struct chunk_routines *routines, struct flow *gathered) {
+    int64_t each = block->chunks.per_sequence;
+    struct carry carry = {0};
+    pass->carry = each ? &carry : NULL;
     bool is_differentiable = false;
     for (int64_t i = 0; i < block->chunks.count && is_healthy(pass->ctx); i++) {
+        if (each && i % each == 0)
+            carry_clear(&carry);
         struct subtape passing, *subtape = block->subtapes ? &block->subtapes[i] : &passing;
         routines->run(pass, block, i, false, subtape, gathered);
         is_differentiable |= subtape->root != NULL;
         if (!block->subtapes)
             subtape_free(subtape);
     }
+    block->appends = carry.count;
+    carry_clear(&carry);
+    pass->carry = NULL;
     return is_differentiable;
+}
+
+/* Runs each chunk from `first` to `last` only as far as its last append. */
+static void refill_carry(struct pass *pass, const struct block *block,
+                         const struct chunk_routines *routines, int64_t first, int64_t last) {
+    carry_clear(pass->carry);
+    pass->carry->stops_after = block->appends;
+    for (int64_t i = first; block->appends > 0 && i <= last && is_healthy(pass->ctx); i++) {
+        struct subtape unused;
+        routines->run(pass, block, i, true, &unused, NULL);
+        carry_resume(pass->carry, pass->ctx);
+        subtape_free(&unused);
+    }
+    pass->carry->stops_after = 0;
 }
 
 void block_backward_chunks(struct pass *pass, const struct block *block,
                            const struct chunk_routines *routines, struct flow *gathered) {
-    for (int64_t i = 0; i < block->chunks.count && is_healthy(pass->ctx); i++) {
+    int64_t each = block->chunks.per_sequence, count = block->chunks.count;
+    struct carry carry = {0};
+    pass->carry = each ? &carry : NULL;
+    for (int64_t done = 0; done < count && is_healthy(pass->ctx); done++) {
+        int64_t i = each ? count - 1 - done : done;
         struct subtape recomputed, *subtape = block->subtapes ? &block->subtapes[i] : &recomputed;
+        if (!block->subtapes && each && done % each == 0)
+            refill_carry(pass, block, routines, i + 1 - each, i - 1);
         if (!block->subtapes)
             routines->run(pass, block, i, true, subtape, gathered);
         routines->differentiate(pass, block, i, subtape, gathered);
         subtape_free(subtape);
     }
+    carry_clear(&carry);
+    pass->carry = NULL;
 }
 
 void block_store(neap_ctx *ctx, struct block *block) {
@@ -65,8 +103,10 @@ struct chunks block_plan_chunks(const struct pass *pass, const struct block *blo
     for (int i = 0; i < block->placement.side_count; i++)
         sides[i] =
             block->placement.sides[i] >= 0 ? pass->sides.at[block->placement.sides[i]] : NULL;
-    return chunks_plan(block->signature.independent, block->placement.chunk_rows, tensors, count,
-                       sides, block->placement.side_count);
+    bool is_stepwise =
+        layer_is_stepwise(block->layer, block->signature) && !is_cached_call(pass->ctx);
+    return chunks_plan(block->signature.independent, is_stepwise, block->placement.chunk_rows,
+                       tensors, count, sides, block->placement.side_count);
 }
 
 int block_add_sides(const struct pass *pass, const struct block *block, int64_t chunk,
@@ -75,7 +115,7 @@ int block_add_sides(const struct pass *pass, const struct block *block, int64_t 
         int side = (int)block->placement.sides[i];
         const struct tensor *whole = side >= 0 ? pass->sides.at[side] : NULL;
         if (child_has_room(block->layer, count, whole != NULL))
-            tensors[count++] = chunk_of(&block->chunks, chunk, whole);
+            tensors[count++] = chunk_of_side(&block->chunks, chunk, whole);
     }
     return count;
 }
@@ -102,6 +142,8 @@ bool block_call(const struct pass *pass, const struct block *block, int64_t chun
         neap_call_many(block->layer, handles, count, outputs, result_count);
     else if (is_healthy(ctx))
         block->forward(block->layer, handles, count, outputs);
+    if (pass->carry)
+        carry_end_call(pass->carry, ctx);
     for (int i = 0; i < result_count; i++) {
         if (outputs[i].ctx != ctx)
             fail(ctx, NEAP_ERROR_HANDLE, "%s did not set output %d", block->layer->type->name, i);
@@ -117,7 +159,7 @@ void block_give_side(struct pass *pass, const struct block *block, int64_t chunk
     if (!gradient || side >= block->placement.side_count || block->placement.sides[side] < 0)
         return;
     int input = pass->input_count + block->placement.sides[side];
-    struct tensor *part = chunk_of(&block->chunks, chunk, accumulator(pass->node, input));
+    struct tensor *part = chunk_of_side(&block->chunks, chunk, accumulator(pass->node, input));
     tensor_add_into(part, gradient);
     tensor_release(part); /* or the accumulator would look shared, and be copied */
 }
@@ -174,6 +216,7 @@ void block_release(struct block *block) {
     free(block->ports);
     block->subtapes = NULL;
     block->ports = NULL;
+    discharge_inputs(block);
     release_kept(&block->before);
     release_kept(&block->after);
     checksum_close(&block->input_checksum);

@@ -72,6 +72,7 @@ struct block {
     unsigned needs;     /* bit i: the i-th input of the call needs a gradient */
     bool needs_outputs; /* backward must have the values that followed the block */
     struct chunks chunks;
+    size_t appends; /* that a chunk makes to the carry */
     int width;
     struct port *ports;       /* the `width` tensors that came in, and then its side outputs */
     struct subtape *subtapes; /* one per chunk, if stored */
@@ -94,7 +95,7 @@ struct chunk_routines {
 };
 
 /* The first pass over every chunk. Returns whether any output needs a gradient. */
-bool block_forward_chunks(struct pass *pass, const struct block *block,
+bool block_forward_chunks(struct pass *pass, struct block *block,
                           const struct chunk_routines *routines, struct flow *gathered);
 
 /* Differentiates every chunk, each just after its recomputation unless the block was stored. */

@@ -20,24 +20,27 @@ static neap_shape join_axes(neap_shape leading, neap_shape shape, int first) {
 
 /* The axes that the chunks divide. */
 static neap_shape divided_axes(const struct block *block, neap_shape input) {
-    return shape_leading(input, block->chunks.unit == NEAP_INDEPENDENT_ROWS ? input.rank - 1 : 1);
+    bool cuts_rows = block->chunks.unit == NEAP_INDEPENDENT_ROWS || block->chunks.per_sequence;
+    return shape_leading(input, cuts_rows ? input.rank - 1 : 1);
 }
 
 /* A chunk's part of a dense tensor that leads with the divided axes. */
 static struct tensor *part_of(const struct block *block, int64_t chunk, neap_shape divided,
                               const struct tensor *x) {
     struct chunks chunks = block->chunks;
-    if (!x || chunks.count == 1)
-        return tensor_view(x);
+    if (!x || chunks.count == 1 || chunks.per_sequence)
+        return chunk_of(&chunks, chunk, x);
     chunks.unit = NEAP_INDEPENDENT_EXAMPLES;
     neap_shape flat = join_axes(NEAP_SHAPE(chunks.total), x->shape, divided.rank);
     return chunk_of(&chunks, chunk, tensor_reshape(x, flat));
 }
 
 /* Room for all the chunks of an output, given one. */
-static struct tensor *new_output(neap_shape divided, const struct tensor *part) {
-    if (divided.rank + part->shape.rank - 1 <= NEAP_MAX_RANK)
-        return tensor_new(part->ctx, part->dtype, join_axes(divided, part->shape, 1));
+static struct tensor *new_output(const struct block *block, neap_shape divided,
+                                 const struct tensor *part) {
+    int own = block->chunks.per_sequence ? divided.rank : 1;
+    if (divided.rank + part->shape.rank - own <= NEAP_MAX_RANK)
+        return tensor_new(part->ctx, part->dtype, join_axes(divided, part->shape, own));
     fail(part->ctx, NEAP_ERROR_SHAPE, "the output would have more than %d axes", NEAP_MAX_RANK);
     return NULL;
 }
@@ -46,7 +49,7 @@ static void gather_output(const struct block *block, int64_t chunk, neap_shape d
                           struct flow *outputs, int index, const struct tensor *part) {
     if (chunk == 0)
         flow_put(outputs, index,
-                 block->chunks.count == 1 ? tensor_view(part) : new_output(divided, part));
+                 block->chunks.count == 1 ? tensor_view(part) : new_output(block, divided, part));
     struct tensor *place = part_of(block, chunk, divided, outputs->at[index]);
     if (!place || block->chunks.count == 1)
         return;
@@ -142,10 +145,10 @@ static void backward(struct pass *pass, struct block *block) {
 
 const struct block_type marked_block = {forward, backward, .checksums = 2};
 
-/* Streams come from a custom reversible layer, whose block this call is then part of. */
+/* Streams and carries come from another block, which this call is then part of. */
 static void run_as_block(neap_layer *layer, const neap_tensor *inputs, int count,
                          neap_tensor *outputs) {
-    if (has_streams(inputs, count)) {
+    if (has_streams(inputs, count) || layer->ctx->frame->carry) {
         layer->type->forward(layer, inputs, count, outputs);
         return;
     }

@@ -4,6 +4,7 @@
 #include "autodiff/backward.h"
 #include "backends/kernels/math/element.h"
 #include "reversible/engine/retry.h"
+#include "reversible/engine/turns.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
 
@@ -58,9 +59,12 @@ static void pass_backward(struct node *node) {
     struct pass *pass = node->data;
     pass->node = node;
     take_gradients(pass);
-    for (int64_t i = pass->list.count - 1; i >= pass->first_unwound && is_healthy(pass->ctx); i--)
+    for (int64_t i = pass->list.count - 1; i >= pass->first_unwound && is_healthy(pass->ctx); i--) {
+        turn_backward(pass, i);
         unwind(pass, &pass->list.blocks[i]);
+    }
     flow_clear(&pass->values);
+    turn_backward(pass, -1);
     /* Stopped anywhere else, the gradients are those of some block, and need not be as many. */
     if (pass->first_unwound != 0 || !is_healthy(pass->ctx))
         return;
@@ -79,6 +83,10 @@ static const struct node_type pass_type = {.name = "reversible",
                                            .data_bytes = sizeof(struct pass),
                                            .backward = pass_backward,
                                            .release = release_node};
+
+const struct pass *pass_of(const struct node *node) {
+    return node && node->type == &pass_type && !node->is_spent ? node->data : NULL;
+}
 
 void pass_add_side_outputs(struct pass *pass, const struct block *block,
                            const struct tensor *const *terms) {
@@ -106,6 +114,7 @@ void pass_add_side_outputs(struct pass *pass, const struct block *block,
 static void advance(struct pass *pass, int64_t index) {
     struct block *block = &pass->list.blocks[index];
     block->time = ++pass->ctx->clock;
+    turn_forward(pass, index);
     if (block->type->is_reversible) {
         struct fault_site site = {index == 0 ? pass->frame.path : block->layer->path,
                                   index == 0 ? "the stack's input" : "an incoming stream"};
@@ -126,6 +135,7 @@ static void advance(struct pass *pass, int64_t index) {
         block_release(block);
         block->needs_outputs = false;
     }
+    admit_inputs(block);
     pass->last_needs_outputs = block->needs_outputs;
 }
 
@@ -166,6 +176,7 @@ static bool begin_pass(const struct pass_request *request, struct pass *pass) {
                           .is_recording = is_recording(ctx),
                           .is_averaged = stack->is_averaged,
                           .input_count = request->input_count};
+    pass->frame.carry = NULL; /* which would not last until backward */
     if (stack->range)
         pass->format = range_begin_pass(stack->range);
     if (tape_of(ctx)->live_passes++ == 0)
@@ -224,6 +235,7 @@ static void try_pass(void *user) {
         return;
     for (int64_t i = 0; i < pass->list.count && is_healthy(pass->ctx); i++)
         advance(pass, i);
+    turn_forward(pass, pass->list.count);
     if (is_healthy(pass->ctx))
         end_pass(pass, &request->results);
 }

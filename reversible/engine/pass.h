@@ -25,6 +25,7 @@ struct pass {
     bool last_needs_outputs; /* of the block before */
     int64_t first_unwound;   /* earlier blocks reach no variable; INT64_MAX if none does */
     struct node *node;       /* during backward */
+    struct carry *carry;     /* while a sequence goes through a block in chunks, or NULL */
 };
 
 /* Layers to run as one stack, in the current frame. */
@@ -43,6 +44,9 @@ bool has_streams(const neap_tensor *tensors, int count);
 /* As a layer_function, for a signature that is the layers' in sequence. */
 void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int count,
               neap_tensor *outputs);
+
+/* NULL unless the node is that of a pass that has yet to be unwound. Accepts NULL. */
+const struct pass *pass_of(const struct node *node);
 
 /* Adds what a block's first pass gave to the stack's side outputs. */
 void pass_add_side_outputs(struct pass *pass, const struct block *block,

@@ -64,8 +64,9 @@ neap_layer *neap_reversible_callback_with(neap_layer *parent, const char *name,
                                           const neap_reversible_callback_options *given) {
     neap_reversible_callback_options options;
     read_reversible_callback_options(neap_layer_context(parent), given, &options);
-    struct signature signature = {options.inputs, options.outputs, options.side_inputs,
-                                  options.side_outputs, NEAP_INDEPENDENT_NOTHING};
+    struct signature signature = {options.inputs,           options.outputs,
+                                  options.side_inputs,      options.side_outputs,
+                                  NEAP_INDEPENDENT_NOTHING, false};
     if (!forward || !inverse)
         return layer_refuse(parent, name, "the %s function is NULL",
                             forward ? "inverse" : "forward");

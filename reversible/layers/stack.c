@@ -46,7 +46,8 @@ static struct signature averaged_signature(const neap_layer *layer) {
 static const struct layer_type averaged_type = {.name = "reversible",
                                                 .data_bytes = sizeof(struct stack),
                                                 .forward = averaged_forward,
-                                                .derive_signature = averaged_signature};
+                                                .derive_signature = averaged_signature,
+                                                .runs_blocks = true};
 
 /* Streams come from a custom layer, whose block the series is then part of. */
 static void series_forward(neap_layer *layer, const neap_tensor *inputs, int count,
@@ -69,7 +70,8 @@ static const struct reversible_type series_type = {{.name = "series",
                                                     .data_bytes = sizeof(struct stack),
                                                     .forward = series_forward,
                                                     .derive_signature = sequential_signature,
-                                                    .inverse = sequential_inverse},
+                                                    .inverse = sequential_inverse,
+                                                    .runs_blocks = true},
                                                    list_series};
 
 static bool read_options(const neap_layer *parent, const char *name,

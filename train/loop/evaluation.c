@@ -46,12 +46,14 @@ neap_score run_score_batch(neap_run *run) {
     for (int64_t done = 0, count; done < share.count; done += count) {
         int64_t left = share.count - done;
         count = run_next_part(run, task->validation, share.first + done, left < most ? left : most);
+        pager_settle(run->ctx);
         neap_scope scope = neap_no_grad(run->ctx);
         neap_tensor batch[NEAP_MAX_PORTS] = {0};
         task->fetch(task->validation, batch, task->user);
         score_add(&score, task->score(batch, task->user));
         neap_scope_close(scope);
     }
+    pager_flush(run->ctx);
     neap_set_training(run->ctx, was_training);
     neap_narrow_batch(task->validation, 0, total);
     return sum_over_ranks(run->ctx, score);

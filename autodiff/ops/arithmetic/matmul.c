@@ -79,9 +79,8 @@ static struct tensor *matmul(const struct tensor *x, const struct tensor *y) {
     if (!require_float(x) || !require_same_dtype(x, y) ||
         !make_plan(x->ctx, x->shape, y->shape, &plan))
         return NULL;
-    const struct extent *home = y->buffer->extent;
     plan.is_by_weight =
-        plan.is_folded && (is_encoded(y) || (home && home->kind == NEAP_MEMORY_WEIGHTS));
+        plan.is_folded && (is_encoded(y) || buffer_kind(y->buffer) == NEAP_MEMORY_WEIGHTS);
     const struct tensor *left =
         plan.is_folded ? tensor_reshape(x, plan.left) : tensor_broadcast(x, plan.left);
     const struct tensor *right =

@@ -40,34 +40,35 @@ bool prepare_labels(struct labels *labels, const struct tensor *like, neap_shape
     return is_healthy(ctx);
 }
 
-struct cross_entropy_args score_rows(const struct tensor *logits, struct labels labels,
-                                     struct tensor *losses, struct tensor *row_weights,
-                                     struct tensor **statistics) {
-    neap_ctx *ctx = logits->ctx;
-    int64_t rows = labels.targets->count;
-    *statistics = tensor_new(ctx, logits->dtype, NEAP_SHAPE(rows, ROW_STATISTICS));
-    struct cross_entropy_args args = {.dtype = logits->dtype,
-                                      .target_dtype = labels.targets->dtype,
-                                      .rows = rows,
-                                      .classes = shape_last(logits->shape),
-                                      .ignore_index = labels.ignore_index,
-                                      .smoothing = labels.smoothing,
-                                      .logits = tensor_data(logits),
-                                      .targets = tensor_data(labels.targets),
-                                      .class_weights = tensor_data(labels.class_weights),
-                                      .losses = tensor_data(losses),
-                                      .row_weights = tensor_data(row_weights),
-                                      .statistics = tensor_data(*statistics),
-                                      .fault = fault_target(ctx)};
-    if (rows > 0)
-        launch_cross_entropy(ctx, &args);
-    args.losses = args.row_weights = NULL;
-    return args;
+struct cross_entropy_args score_arguments(const struct tensor *logits, int64_t first_class,
+                                          int64_t all_classes, struct labels labels,
+                                          struct scores scores) {
+    int64_t classes = shape_last(logits->shape);
+    return (struct cross_entropy_args){
+        .dtype = logits->dtype,
+        .target_dtype = labels.targets->dtype,
+        .rows = labels.targets->count,
+        .classes = classes,
+        .first_class = first_class,
+        .all_classes = all_classes,
+        .ignore_index = labels.ignore_index,
+        .smoothing = labels.smoothing,
+        .logits = tensor_data(logits),
+        .targets = tensor_data(labels.targets),
+        .class_weights = tensor_data(tensor_slice(labels.class_weights, 0, first_class, classes)),
+        .losses = tensor_data(scores.losses),
+        .row_weights = tensor_data(scores.row_weights),
+        .statistics = tensor_data(scores.statistics),
+        .fault = fault_target(logits->ctx)};
 }
 
 static void cross_entropy_backward(struct node *node) {
     struct cross_entropy_args args = *(const struct cross_entropy_args *)node->data;
     const struct tensor *dlogits = tensor_like(saved(node, LOGITS));
+    args.logits = tensor_data(saved(node, LOGITS));
+    args.targets = tensor_data(saved(node, TARGETS));
+    args.class_weights = tensor_data(saved(node, CLASS_WEIGHTS));
+    args.statistics = tensor_data(saved(node, STATISTICS));
     args.dlosses = tensor_data(tensor_dense(output_gradient(node, 0)));
     args.dlogits = tensor_data(dlogits);
     if (args.rows > 0)
@@ -84,14 +85,20 @@ neap_tensor cross_entropy(const struct tensor *logits, struct labels labels,
                           neap_reduction reduction) {
     const struct tensor *dense_logits = tensor_dense(logits);
     struct tensor *losses = tensor_new(logits->ctx, logits->dtype, labels.targets->shape);
-    struct tensor *row_weights = tensor_like(losses), *statistics = NULL;
+    struct tensor *row_weights = tensor_like(losses);
+    struct tensor *statistics =
+        tensor_new(logits->ctx, logits->dtype, NEAP_SHAPE(labels.targets->count, ROW_STATISTICS));
     if (!dense_logits || !row_weights)
         return NEAP_NONE;
     struct cross_entropy_args args =
-        score_rows(dense_logits, labels, losses, row_weights, &statistics);
+        score_arguments(dense_logits, 0, shape_last(logits->shape), labels,
+                        (struct scores){losses, row_weights, statistics});
+    if (args.rows > 0)
+        launch_cross_entropy(logits->ctx, &args);
+    args.losses = args.row_weights = NULL;
 
     struct node *node = RECORD(&cross_entropy_type, losses, logits);
-    save_data(node, &args); /* its pointers stay good, because their tensors are saved */
+    save_data(node, &args);
     save(node, LOGITS, dense_logits);
     save(node, TARGETS, labels.targets);
     save(node, CLASS_WEIGHTS, labels.class_weights);

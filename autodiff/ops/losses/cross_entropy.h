@@ -16,11 +16,17 @@ struct labels {
 /* Checks labels for logits of that shape, in the dtype of `like`, and makes their tensors dense. */
 bool prepare_labels(struct labels *labels, const struct tensor *like, neap_shape logits);
 
-/* Writes each row's loss and its weight in the mean, all dense. Returns the launch's arguments, to
- * which the backward kernel needs only dlosses and dlogits added, and `statistics` kept alive. */
-struct cross_entropy_args score_rows(const struct tensor *logits, struct labels labels,
-                                     struct tensor *losses, struct tensor *row_weights,
-                                     struct tensor **statistics);
+/* What is found of each row, all dense. */
+struct scores {
+    struct tensor *losses, *row_weights; /* the latter for the mean */
+    struct tensor *statistics;           /* for the derivative */
+};
+
+/* The kernels' arguments for logits of the classes from `first_class` on. The backward kernel also
+ * needs dlosses and dlogits, and no losses or row_weights. */
+struct cross_entropy_args score_arguments(const struct tensor *logits, int64_t first_class,
+                                          int64_t all_classes, struct labels labels,
+                                          struct scores scores);
 
 /* The op, on prepared labels. */
 neap_tensor cross_entropy(const struct tensor *logits, struct labels labels,
@@ -28,5 +34,8 @@ neap_tensor cross_entropy(const struct tensor *logits, struct labels labels,
 
 /* neap_linear_cross_entropy's .chunk_rows for that weight, if it is given none. */
 int64_t default_logit_rows(const struct tensor *weight);
+
+/* The most classes whose logits it makes at once. */
+int64_t logit_tile_classes(const struct tensor *weight);
 
 #endif

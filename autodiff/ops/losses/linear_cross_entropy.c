@@ -3,7 +3,10 @@
  * A summed loss has one output, so its gradients are known up to a factor while each chunk's logits
  * are at hand. The forward pass finds them, and the backward pass only scales them, which makes
  * three matrix products in all, as without fusion. Losses by row have a factor each, so their
- * backward pass computes the logits again. */
+ * backward pass computes the logits again.
+ *
+ * A chunk's logits come in tiles of classes. All are scored before any has a gradient, so they are
+ * kept until then, or under a frugal plan made a second time. */
 #include "autodiff/backward.h"
 #include "autodiff/ops/losses/cross_entropy.h"
 #include "autodiff/ops/losses/loss.h"
@@ -16,12 +19,13 @@
 #include "tensor/view.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 DEFINE_OPTIONS(linear_cross_entropy, NEAP_LINEAR_CROSS_ENTROPY_OPTIONS)
 
 enum { X, WEIGHT, BIAS, INPUT_COUNT, TARGETS = INPUT_COUNT, CLASS_WEIGHTS, SAVED_COUNT };
 
-enum { FEW_CLASSES = 1024, MOST_LOGITS = 1 << 26 };
+enum { FEW_CLASSES = 1024, MOST_LOGITS = 1 << 26, TILE_CLASSES_FOR_EACH_ROW = 4 };
 
 /* One pass over the chunks. */
 struct sweep {
@@ -45,34 +49,129 @@ int64_t default_logit_rows(const struct tensor *weight) {
     return rows;
 }
 
-static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count) {
-    const struct tensor *x = tensor_slice(sweep->inputs[X], 0, first, count);
-    const struct tensor *weight = sweep->inputs[WEIGHT];
-    struct tensor *logits = weight_product(x, tensor_transpose(weight, 0, 1), sweep->inputs[BIAS]);
-    struct labels labels = sweep->labels;
-    labels.targets = tensor_slice(labels.targets, 0, first, count);
-    if (!logits || !labels.targets)
-        return;
-    struct tensor *statistics = NULL;
-    struct cross_entropy_args args =
-        score_rows(logits, labels, tensor_slice(sweep->losses, 0, first, count),
-                   tensor_slice(sweep->row_weights, 0, first, count), &statistics);
-    if (sweep->predictions)
-        tensor_copy_into(
-            tensor_slice(sweep->predictions, 0, first, count),
-            tensor_reshape(tensor_reduce(REDUCE_ARGMAX, logits, 1U << 1), NEAP_SHAPE(count)));
-    if (!sweep->dlosses)
-        return;
+int64_t logit_tile_classes(const struct tensor *weight) {
+    int64_t most = TILE_CLASSES_FOR_EACH_ROW * weight->ctx->device->chunk_rows;
+    return weight->shape.dims[0] < most ? weight->shape.dims[0] : most;
+}
 
-    const struct tensor *dlogits = logits; /* in place */
-    args.dlosses = tensor_data(tensor_slice(sweep->dlosses, 0, first, count));
-    args.dlogits = tensor_data(dlogits);
-    launch_cross_entropy_backward(weight->ctx, &args);
-    add_column_sums(sweep->gradients[BIAS], dlogits);
-    tensor_product_into(sweep->gradients[WEIGHT], tensor_transpose(dlogits, 0, 1), x,
+/* Some rows of a sweep. */
+struct chunk {
+    const struct sweep *sweep;
+    const struct tensor *x, *dlosses;
+    struct tensor *dx, *predictions;
+    struct tensor *highest; /* the logits of the predictions so far */
+    struct labels labels;
+    struct scores scores;
+    bool is_first;
+};
+
+/* The tile's part of a tensor that leads with the classes. */
+static struct tensor *tile_of(const struct chunk *chunk, int64_t first, const struct tensor *x) {
+    const struct tensor *weight = chunk->sweep->inputs[WEIGHT];
+    int64_t left = weight->shape.dims[0] - first, most = logit_tile_classes(weight);
+    return tensor_slice(x, 0, first, left < most ? left : most);
+}
+
+static struct tensor *make_logits(const struct chunk *chunk, int64_t first) {
+    const struct tensor *const *inputs = chunk->sweep->inputs;
+    return weight_product(chunk->x, tensor_transpose(tile_of(chunk, first, inputs[WEIGHT]), 0, 1),
+                          tile_of(chunk, first, inputs[BIAS]));
+}
+
+static struct cross_entropy_args arguments_for(const struct chunk *chunk, int64_t first,
+                                               const struct tensor *logits) {
+    return score_arguments(logits, first, chunk->sweep->inputs[WEIGHT]->shape.dims[0],
+                           chunk->labels, chunk->scores);
+}
+
+static void predict(const struct chunk *chunk, int64_t first, const struct tensor *logits) {
+    neap_shape rows = chunk->predictions->shape;
+    const struct tensor *best = tensor_reshape(tensor_reduce(REDUCE_ARGMAX, logits, 1U << 1), rows);
+    const struct tensor *highest =
+        chunk->highest ? tensor_reshape(tensor_reduce(REDUCE_MAX, logits, 1U << 1), rows) : NULL;
+    if (first > 0 && highest) {
+        neap_tensor is_higher = neap_greater(handle_of(highest), handle_of(chunk->highest));
+        neap_tensor classes =
+            neap_add(handle_of(best), neap_scalar_like(handle_of(best), (double)first));
+        best = resolve(neap_where(is_higher, classes, handle_of(chunk->predictions)), NULL);
+        highest =
+            resolve(neap_where(is_higher, handle_of(highest), handle_of(chunk->highest)), NULL);
+    }
+    tensor_copy_into(chunk->predictions, best);
+    tensor_copy_into(chunk->highest, highest);
+}
+
+static void score_tile(const struct chunk *chunk, int64_t first, const struct tensor *logits) {
+    if (!logits)
+        return;
+    struct cross_entropy_args args = arguments_for(chunk, first, logits);
+    launch_cross_entropy(logits->ctx, &args);
+    if (chunk->predictions)
+        predict(chunk, first, logits);
+}
+
+/* Overwrites the logits. */
+static void differentiate_tile(const struct chunk *chunk, int64_t first,
+                               const struct tensor *logits) {
+    const struct sweep *sweep = chunk->sweep;
+    if (!logits)
+        return;
+    struct cross_entropy_args args = arguments_for(chunk, first, logits);
+    args.losses = args.row_weights = NULL;
+    args.dlosses = tensor_data(chunk->dlosses);
+    args.dlogits = tensor_data(logits);
+    launch_cross_entropy_backward(logits->ctx, &args);
+    add_column_sums(tile_of(chunk, first, sweep->gradients[BIAS]), logits);
+    tensor_product_into(tile_of(chunk, first, sweep->gradients[WEIGHT]),
+                        tensor_transpose(logits, 0, 1), chunk->x, sweep->adds || !chunk->is_first);
+    weight_product_into(chunk->dx, logits, tile_of(chunk, first, sweep->inputs[WEIGHT]),
                         sweep->adds || first > 0);
-    weight_product_into(tensor_slice(tensor_rows(sweep->gradients[X]), 0, first, count), dlogits,
-                        weight, sweep->adds);
+}
+
+static void sweep_tiles(neap_ctx *ctx, const struct chunk *chunk) {
+    const struct tensor *weight = chunk->sweep->inputs[WEIGHT];
+    int64_t size = logit_tile_classes(weight), count = (weight->shape.dims[0] - 1) / size + 1;
+    bool keeps = chunk->dlosses && (count == 1 || !ctx->pager.paging.is_frugal);
+    struct tensor **kept = host_allocate(ctx, (size_t)count, sizeof(struct tensor *));
+    for (int64_t i = 0; i < count && is_healthy(ctx); i++) {
+        int scope = scope_open(ctx, false);
+        struct tensor *logits = make_logits(chunk, i * size);
+        score_tile(chunk, i * size, logits);
+        kept[i] = keeps ? tensor_adopt(logits) : NULL;
+        scope_close(ctx, scope);
+    }
+    bool was_recomputing = ctx->frame->recomputing;
+    for (int64_t i = 0; kept && chunk->dlosses && i < count; i++) {
+        int scope = scope_open(ctx, false);
+        ctx->frame->recomputing |= !kept[i];
+        const struct tensor *logits = kept[i] ? kept[i] : make_logits(chunk, i * size);
+        ctx->frame->recomputing = was_recomputing;
+        differentiate_tile(chunk, i * size, logits);
+        tensor_release(kept[i]);
+        scope_close(ctx, scope);
+    }
+    free(kept);
+}
+
+static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count) {
+    const struct tensor *weight = sweep->inputs[WEIGHT];
+    neap_ctx *ctx = weight->ctx;
+    struct chunk chunk = {
+        .sweep = sweep,
+        .x = tensor_slice(sweep->inputs[X], 0, first, count),
+        .dlosses = tensor_slice(sweep->dlosses, 0, first, count),
+        .dx = tensor_slice(tensor_rows(sweep->gradients[X]), 0, first, count),
+        .predictions = tensor_slice(sweep->predictions, 0, first, count),
+        .labels = sweep->labels,
+        .scores = {tensor_slice(sweep->losses, 0, first, count),
+                   tensor_slice(sweep->row_weights, 0, first, count),
+                   tensor_new(ctx, sweep->losses->dtype, NEAP_SHAPE(count, ROW_STATISTICS))},
+        .is_first = first == 0};
+    chunk.labels.targets = tensor_slice(sweep->labels.targets, 0, first, count);
+    if (chunk.predictions && logit_tile_classes(weight) < weight->shape.dims[0])
+        chunk.highest = tensor_like(chunk.scores.losses);
+    if (is_healthy(ctx))
+        sweep_tiles(ctx, &chunk);
 }
 
 static void run_sweep(neap_ctx *ctx, struct sweep *sweep) {
@@ -112,6 +211,8 @@ static struct tensor *summed_loss(const struct tensor *const *inputs, struct swe
     }
     tensor_fill(sweep->gradients[BIAS], 0);
     run_sweep(ctx, sweep);
+    if (ctx->pager.paging.is_frugal) /* to make room for its gradient */
+        pager_dismiss(ctx, inputs[WEIGHT]->buffer);
     struct tensor *sum = tensor_sum_to(sweep->losses, NEAP_SCALAR);
 
     struct node *node = record(&summed_type, inputs, INPUT_COUNT, &sum, 1);

@@ -91,10 +91,6 @@ static int64_t target_of(const struct cross_entropy_args *args, int64_t row) {
     return load_integer(args->target_dtype, args->targets, row);
 }
 
-static bool is_scored(const struct cross_entropy_args *args, int64_t target) {
-    return target != args->ignore_index && target >= 0 && target < args->classes;
-}
-
 static float class_weight(const float *weights, int64_t j) {
     return weights ? weights[j] : 1;
 }
@@ -115,31 +111,29 @@ static inline floats weighted_gap_term(const void *weighted_row, int64_t column,
 }
 
 /* `all_weight` is the sum of the classes' weights. */
-static void cross_entropy_row(const struct cross_entropy_args *args, int64_t row,
-                              double all_weight) {
+static struct row_score score_row(const struct cross_entropy_args *args, int64_t row,
+                                  double all_weight) {
     const float *logits = (const float *)args->logits + row * args->classes;
-    int64_t target = target_of(args, row);
-    float largest = 0, weight = 0;
-    double rest = 0, loss = 0, mass = 0;
-    if (is_scored(args, target)) {
-        largest = row_largest(logits, args->classes);
-        rest = log(sum_exponentials((struct shifted_row){logits, largest, NULL}, args->classes));
-        weight = class_weight(args->class_weights, target);
-        mass = (1 - args->smoothing) * weight;
-        loss = mass * ((double)largest - logits[target] + rest);
-        if (args->smoothing > 0) {
-            struct weighted_row gaps = {logits, args->class_weights, largest};
-            double spread = args->smoothing / (double)args->classes;
-            loss += spread * (row_sum(weighted_gap_term, &gaps, args->classes) + all_weight * rest);
-            mass += spread * all_weight;
-        }
+    if (!is_scored(args, target_of(args, row)))
+        return (struct row_score){0};
+    int64_t target = target_of(args, row) - args->first_class;
+    float largest = row_largest(logits, args->classes);
+    struct row_score score = {
+        .largest = largest,
+        .rest = log(sum_exponentials((struct shifted_row){logits, largest, NULL}, args->classes))};
+    if (target >= 0 && target < args->classes) {
+        score.weight = class_weight(args->class_weights, target);
+        score.mass = (1 - args->smoothing) * score.weight;
+        score.loss = score.mass * (score.largest - logits[target] + score.rest);
     }
-    ((float *)args->losses)[row] = (float)loss;
-    ((float *)args->row_weights)[row] = weight;
-    float *statistics = (float *)args->statistics + row * ROW_STATISTICS;
-    statistics[ROW_LARGEST] = largest;
-    statistics[ROW_REST] = (float)rest;
-    statistics[ROW_MASS] = (float)mass;
+    if (args->smoothing > 0) {
+        struct weighted_row gaps = {logits, args->class_weights, largest};
+        double spread = args->smoothing / (double)args->all_classes;
+        score.loss +=
+            spread * (row_sum(weighted_gap_term, &gaps, args->classes) + all_weight * score.rest);
+        score.mass += spread * all_weight;
+    }
+    return score;
 }
 
 static void cross_entropy_task(const void *job, struct task task) {
@@ -149,7 +143,7 @@ static void cross_entropy_task(const void *job, struct task task) {
                             : (double)args->classes;
     struct range rows = share_of(task, args->rows, 1);
     for (int64_t row = rows.first; row < rows.end; row++)
-        cross_entropy_row(args, row, all_weight);
+        reference_keep_score(args, row, score_row(args, row, all_weight));
 }
 
 void TUNED(cross_entropy)(struct device *device, const struct cross_entropy_args *args,
@@ -163,7 +157,7 @@ void TUNED(cross_entropy)(struct device *device, const struct cross_entropy_args
     for (int64_t row = 0; row < args->rows; row++) {
         int64_t target = target_of(args, row);
         if (target != args->ignore_index && !is_scored(args, target))
-            fault_raise(args->fault, FAULT_INDEX, target, args->classes);
+            fault_raise(args->fault, FAULT_INDEX, target, args->all_classes);
     }
 }
 
@@ -179,16 +173,20 @@ static void cross_entropy_backward_row(const struct cross_entropy_args *args, in
     const float *weights = args->class_weights;
     float largest = statistics[ROW_LARGEST], rest = statistics[ROW_REST];
     float mass = statistics[ROW_MASS], dloss = ((const float *)args->dlosses)[row];
-    float spread = (float)(args->smoothing / (double)args->classes);
-    /* Apart from the others, since a probability near 1 loses its digits when 1 is taken off. */
-    float share = class_weight(weights, target) * ((float)(1 - args->smoothing) + spread);
-    float slope = mass * expm1f(logits[target] - largest - rest) + (mass - share);
+    float spread = (float)(args->smoothing / (double)args->all_classes);
+    target -= args->first_class;
+    bool has_target = target >= 0 && target < args->classes;
+    float own = has_target ? logits[target] : 0;
     for (int64_t j = 0, left = args->classes; left > 0; j += LANES, left -= LANES) {
         floats probability = vector_exp(load_up_to(logits + j, left) - largest - rest);
         floats shares = spread * class_weights_from(weights, j, left);
         store_up_to(dlogits + j, dloss * (mass * probability - shares), left);
     }
-    dlogits[target] = dloss * slope;
+    if (!has_target)
+        return;
+    /* Apart from the others, since a probability near 1 loses its digits when 1 is taken off. */
+    float share = class_weight(weights, target) * ((float)(1 - args->smoothing) + spread);
+    dlogits[target] = dloss * (mass * expm1f(own - largest - rest) + (mass - share));
 }
 
 static void cross_entropy_backward_task(const void *job, struct task task) {

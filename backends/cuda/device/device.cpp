@@ -17,12 +17,6 @@ constexpr int BLOCKS_PER_MULTIPROCESSOR = 32;
  * whose kernels have more than 4 KiB of arguments. */
 constexpr int OLDEST_DRIVER = larger(CUDART_VERSION / 1000 * 1000, 12010);
 
-/* The current GPU is a setting of the calling thread, so every call from the library sets it. */
-gpu *enter(device *base) {
-    auto *self = static_cast<gpu *>(base);
-    return CALL(self, cudaSetDevice, self->ordinal) ? self : nullptr;
-}
-
 template <typename Arguments, void (*RUN)(gpu *, const Arguments &, void *)>
 void run_entry(device *base, const Arguments *args, void *scratch) {
     if (gpu *self = enter(base))
@@ -161,6 +155,8 @@ void close_gpu(device *base) {
         blas_close(self);
         transfers_close(self);
         memory_close(self);
+        if (self->copy_stream)
+            CALL(self, cudaStreamDestroy, self->copy_stream);
         CALL(self, cudaStreamDestroy, self->stream);
     }
     free(self);
@@ -215,9 +211,9 @@ void close_graph_entry(device *base, graph *graph) {
 }
 
 const backend cuda_backend = {
-    open_gpu,          close_gpu,         reserve_entry,    commit_entry,     upload_entry,
-    download_entry,    synchronize_entry, stream_entry,     open_graph_entry, launch_graph_entry,
-    close_graph_entry, &gpu_interconnect, describe_software};
+    open_gpu,          close_gpu,         reserve_entry,     commit_entry,     upload_entry,
+    download_entry,    synchronize_entry, stream_entry,      open_graph_entry, launch_graph_entry,
+    close_graph_entry, &gpu_interconnect, describe_software, &gpu_copier};
 
 device *open_gpu(const device_request *request, char why[DEVICE_TEXT_BYTES]) {
     auto *self = static_cast<gpu *>(calloc(1, sizeof(gpu)));

@@ -43,6 +43,7 @@ struct gpu : device {
     int code_capability; /* that the kernels in use were compiled for, such as 90 */
     int64_t most_blocks; /* that a kernel which loops over its work is launched with */
     cudaStream_t stream;
+    cudaStream_t copy_stream; /* NULL until the copier is first used */
     driver_calls driver;
     address_range range;
     staging_area staging;
@@ -111,6 +112,15 @@ inline bool has_failed(const gpu *gpu) {
 
 #define CALL(gpu, function, ...) check(gpu, #function, function(__VA_ARGS__))
 #define CALL_DRIVER(gpu, function, ...) check(gpu, #function, (gpu)->driver.function(__VA_ARGS__))
+
+/* The current GPU is a setting of the calling thread, so every call from the library sets it. */
+inline gpu *enter(device *base) {
+    auto *self = static_cast<gpu *>(base);
+    return CALL(self, cudaSetDevice, self->ordinal) ? self : nullptr;
+}
+
+/* copier.cpp */
+extern const copier gpu_copier;
 
 /* memory.cpp */
 bool memory_open(gpu *gpu);

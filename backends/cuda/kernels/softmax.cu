@@ -60,10 +60,6 @@ template <typename T> KERNEL softmax_backward_kernel(IN_PLACE softmax_args args)
     });
 }
 
-DEVICE_INLINE bool counts(const cross_entropy_args &args, int64_t target) {
-    return target != args.ignore_index && target >= 0 && target < args.classes;
-}
-
 template <typename T>
 DEVICE_INLINE pack<T> class_weights(const cross_entropy_args &args, int64_t column, int size) {
     return args.class_weights ? load<T>(args.class_weights, column, size) : pack_of<T>(1);
@@ -88,8 +84,23 @@ DEVICE_INLINE spread_terms<T> sum_over_classes(const row &row, const cross_entro
     return {loss, row.sum(mass)};
 }
 
+template <typename T>
+DEVICE_INLINE void keep_score(const cross_entropy_args &args, int64_t row, row_score score) {
+    T *statistics = static_cast<T *>(args.statistics) + row * ROW_STATISTICS;
+    T &loss = static_cast<T *>(args.losses)[row], &weight = static_cast<T *>(args.row_weights)[row];
+    if (args.first_class > 0)
+        score = join_scores(
+            {statistics[ROW_LARGEST], statistics[ROW_REST], statistics[ROW_MASS], loss, weight},
+            score);
+    loss = T(score.loss);
+    weight = T(score.weight);
+    statistics[ROW_LARGEST] = T(score.largest);
+    statistics[ROW_REST] = T(score.rest);
+    statistics[ROW_MASS] = T(score.mass);
+}
+
 template <typename T> ROOMY_KERNEL cross_entropy_kernel(IN_PLACE cross_entropy_args args) {
-    T kept = T(1 - args.smoothing), spread = T(args.smoothing / double(args.classes));
+    T kept = T(1 - args.smoothing), spread = T(args.smoothing / double(args.all_classes));
     for_each_row(args.rows, args.classes, [&](const row &row) {
         exponentials<T> total = sum_exponentials<T>(row, args.logits);
         T rest = log(total.sum), loss = 0, weight = 0;
@@ -99,24 +110,26 @@ template <typename T> ROOMY_KERNEL cross_entropy_kernel(IN_PLACE cross_entropy_a
         if (row.member != 0)
             return;
         int64_t target = load_integer(args.target_dtype, args.targets, row.index);
-        if (counts(args, target)) {
+        if (!is_scored(&args, target)) {
+            if (target != args.ignore_index)
+                raise_fault(args.fault, FAULT_INDEX, target, args.all_classes);
+            keep_score<T>(args, row.index, {});
+            return;
+        }
+        target -= args.first_class;
+        if (target >= 0 && target < args.classes) {
             T logit = static_cast<const T *>(args.logits)[row.at(target)];
             weight = args.class_weights ? static_cast<const T *>(args.class_weights)[target] : 1;
-            loss = kept * weight * (total.largest - logit + rest) + spread * all.loss;
-        } else if (target != args.ignore_index) {
-            raise_fault(args.fault, FAULT_INDEX, target, args.classes);
+            loss = kept * weight * (total.largest - logit + rest);
         }
-        static_cast<T *>(args.losses)[row.index] = loss;
-        static_cast<T *>(args.row_weights)[row.index] = weight;
-        T *statistics = static_cast<T *>(args.statistics) + row.index * ROW_STATISTICS;
-        statistics[ROW_LARGEST] = total.largest;
-        statistics[ROW_REST] = rest;
-        statistics[ROW_MASS] = kept * weight + spread * all.mass;
+        keep_score<T>(args, row.index,
+                      {total.largest, rest, kept * weight + spread * all.mass,
+                       loss + spread * all.loss, weight});
     });
 }
 
 template <typename T> ROOMY_KERNEL cross_entropy_backward_kernel(IN_PLACE cross_entropy_args args) {
-    T kept = T(1 - args.smoothing), spread = T(args.smoothing / double(args.classes));
+    T kept = T(1 - args.smoothing), spread = T(args.smoothing / double(args.all_classes));
     for_each_row(args.rows, args.classes, [&](const row &row) {
         int64_t target = load_integer(args.target_dtype, args.targets, row.index);
         const T *statistics = static_cast<const T *>(args.statistics) + row.index * ROW_STATISTICS;
@@ -126,9 +139,10 @@ template <typename T> ROOMY_KERNEL cross_entropy_backward_kernel(IN_PLACE cross_
             pack<T> values = load<T>(args.logits, row.at(column), size);
             pack<T> weights = class_weights<T>(args, column, size);
             FOR_EACH_IN_PACK (i) {
-                T share = weights.at[i] * (column + i == target ? kept + spread : spread);
+                T share = weights.at[i] *
+                          (args.first_class + column + i == target ? kept + spread : spread);
                 T slope = mass * exp(values.at[i] - largest - rest) - share;
-                values.at[i] = counts(args, target) ? dloss * slope : 0;
+                values.at[i] = is_scored(&args, target) ? dloss * slope : 0;
             }
             store(args.dlogits, row.at(column), size, values);
         });

@@ -5,20 +5,29 @@
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <map>
 #include <set>
 #include <vector>
 
 struct CUstream_st {
     int gpu;
-    std::vector<std::function<void()>> queue;
+    std::deque<std::function<void()>> queue;
     std::function<bool()> joint_work; /* comes after the queue */
+    size_t done;                      /* how much work has left the queue */
+};
+
+/* A place in a stream's work. */
+struct CUevent_st {
+    cudaStream_t stream;
+    size_t place;
 };
 
 namespace emulator {
 namespace {
 
 std::set<cudaStream_t> streams;
+std::set<cudaEvent_t> events;
 std::map<const char *, size_t> pinned_blocks;
 
 bool is_pinned(const void *first, size_t bytes) {
@@ -47,16 +56,24 @@ void trace() {
     before = counts;
 }
 
+void run_up_to(CUevent_st end) {
+    for (cudaStream_t stream = end.stream; stream->done < end.place; stream->done++) {
+        begin_counting_launch();
+        stream->queue.front()();
+        end_counting_launch();
+        stream->queue.pop_front();
+    }
+}
+
+CUevent_st end_of(cudaStream_t stream) {
+    return {stream, stream->done + stream->queue.size()};
+}
+
 void run_queue(cudaStream_t stream) {
     if (stream->queue.empty())
         return;
     set_memory_reachable(stream->gpu, true);
-    for (const auto &work : stream->queue) {
-        begin_counting_launch();
-        work();
-        end_counting_launch();
-    }
-    stream->queue.clear();
+    run_up_to(end_of(stream));
     set_memory_reachable(stream->gpu, false);
 }
 
@@ -97,7 +114,7 @@ using namespace emulator;
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
     BEGIN_CALL(cudaErrorUnknown);
-    *pStream = *streams.insert(new CUstream_st{current_gpu(), {}, {}}).first;
+    *pStream = *streams.insert(new CUstream_st{current_gpu(), {}, {}, 0}).first;
     counts.objects++;
     return cudaSuccess;
 }
@@ -134,6 +151,40 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
             "the stream is being captured");
     REQUIRE(streams.erase(stream), cudaErrorInvalidResourceHandle, "no such stream");
     delete stream;
+    counts.objects--;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+    BEGIN_CALL(cudaErrorUnknown);
+    *event = *events.insert(new CUevent_st{}).first;
+    counts.objects++;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    BEGIN_CALL(cudaErrorUnknown);
+    REQUIRE(events.count(event) && is_usable(stream), cudaErrorInvalidResourceHandle,
+            "no such event, or not this GPU's stream");
+    REQUIRE(!spoils_its_capture(stream), cudaErrorNotSupported, "no event is emulated in a graph");
+    *event = end_of(stream);
+    return cudaSuccess;
+}
+
+/* Only this makes one stream's work come before another's. */
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+    BEGIN_CALL(cudaErrorUnknown);
+    REQUIRE(events.count(event) && is_usable(stream), cudaErrorInvalidResourceHandle,
+            "no such event, or not this GPU's stream");
+    if (event->stream && event->stream != stream)
+        enqueue(stream, [end = *event] { run_up_to(end); });
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    BEGIN_CALL(cudaErrorUnknown);
+    REQUIRE(events.erase(event), cudaErrorInvalidResourceHandle, "no such event");
+    delete event;
     counts.objects--;
     return cudaSuccess;
 }
