@@ -105,8 +105,8 @@ void update_launch(neap_optim *optim);
 void update_finish(neap_optim *optim);
 void update_abandon(neap_optim *optim);
 
-/* Before a step: tells the pager which weights will change, and has it settle. */
-void update_settle_pages(const neap_optim *optim);
+/* Before a step: tells the pager which weights will change. */
+void update_mark_trained(const neap_optim *optim);
 
 /* After update_finish: fails once several steps in a row have changed no weight. */
 void update_require_progress(neap_optim *optim);

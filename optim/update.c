@@ -40,11 +40,10 @@ void update_prepare(neap_optim *optim) {
                (struct effect){.run = prepare, .data = &optim, .bytes = sizeof(neap_optim *)});
 }
 
-void update_settle_pages(const neap_optim *optim) {
+void update_mark_trained(const neap_optim *optim) {
     for (int i = 0; optim->ctx->pager.gives_homes && i < optim->parameter_count; i++)
         buffer_set_trained(optim->parameters[i].weight->buffer,
                            parameter_is_trained(&optim->parameters[i]));
-    pager_settle(optim->ctx);
 }
 
 struct placing {

@@ -223,9 +223,10 @@ static void plan(void *user) {
 
 static void prepare_step(void *user) {
     const struct step *step = user;
+    update_mark_trained(step->optim);
     if (step->count > 0)
         plan(user);
-    update_settle_pages(step->optim);
+    pager_settle(step->optim->ctx);
 }
 
 static bool is_applied(void *user) {

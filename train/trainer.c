@@ -59,7 +59,8 @@ void finish_update(neap_optim *optim) {
 static void update_now(neap_optim *optim) {
     struct exchange *exchange = trainer_of(optim)->exchange;
     agree_on_start(exchange, 0);
-    update_settle_pages(optim);
+    update_mark_trained(optim);
+    pager_settle(optim->ctx);
     update_prepare(optim);
     exchange_start(exchange, false);
     exchange_finish(exchange);

@@ -22,11 +22,17 @@ struct limits {
 struct search {
     struct recipe recipe;
     struct settings settings;
+    struct {
+        int64_t batch, bytes;
+    } known[2]; /* the user's batch, and twice that */
 };
 
 /* The least budget, or under auto any peak that fits. */
 static int64_t bytes_at_batch(int64_t batch, void *user) {
     struct search *search = user;
+    for (int i = 0; i < COUNT_OF(search->known); i++)
+        if (search->known[i].batch == batch)
+            return search->known[i].bytes;
     struct forecast forecast;
     search->settings.batch = batch;
     forecast_open(&forecast, search->recipe, &search->settings, false);
@@ -37,11 +43,14 @@ static int64_t bytes_at_batch(int64_t batch, void *user) {
 }
 
 /* `peak` is that of the search's own batch, under its policy. */
-static void find_largest_batch(struct search *search, int64_t peak, int64_t kernel_calls,
+static void find_largest_batch(struct search *search, int64_t peak, int64_t most,
                                struct limits *limits) {
-    int64_t batch = search->settings.batch;
-    int64_t most = batch * (2 + MOST_KERNEL_CALLS / kernel_calls);
-    double each = ((double)bytes_at_batch(2 * batch, search) - (double)peak) / (double)batch;
+    int64_t batch = search->settings.batch, doubled = bytes_at_batch(2 * batch, search);
+    search->known[0].batch = batch;
+    search->known[0].bytes = peak;
+    search->known[1].batch = 2 * batch;
+    search->known[1].bytes = doubled;
+    double each = ((double)doubled - (double)peak) / (double)batch;
     double estimate = (double)batch + ((double)limits->room - (double)peak) / each;
     bool is_far = each > 0 && estimate > (double)most;
     limits->largest_batch =
@@ -139,40 +148,47 @@ static int open_plan(struct forecast *forecast, struct recipe recipe,
     return status == 0 && !forecast->plan ? failure("%s", neap_message(forecast->ctx)) : status;
 }
 
-/* The search replays every block, which takes far fewer dry runs than auto and nearly always needs
- * the least. Only the last few examples are left to auto. */
+/* Unless much can leave the arena, the search replays every block, which takes far fewer dry runs
+ * than auto and nearly always needs the least. Only the last few examples are then left to auto. */
 static int find_limits(struct recipe recipe, const struct settings *settings,
                        struct limits *limits) {
-    struct search search = {recipe, *settings};
+    struct search search = {.recipe = recipe, .settings = *settings};
     bool is_free = settings->memory == MEMORY_AUTO || !is_given(settings, &settings->memory);
     search.settings.memory = is_free ? MEMORY_REVERSE : settings->memory;
     struct forecast forecast;
     int status = open_plan(&forecast, recipe, &search.settings, false);
     neap_plan plan = forecast.plan ? *forecast.plan : (neap_plan){0};
-    *limits = (struct limits){.room = room_for(forecast.ctx, settings), .largest_batch = -1};
     search.settings.batch = forecast.batch;
     forecast_close(&forecast);
-    if (limits->room == 0 || plan.kernel_calls == 0)
+    if (plan.kernel_calls == 0)
         return status;
-    find_largest_batch(&search, plan.peak_bytes, plan.kernel_calls, limits);
-    search.settings.memory = MEMORY_AUTO;
-    while (is_free && !limits->is_estimate &&
-           bytes_at_batch(limits->largest_batch + 1, &search) <= limits->room)
+
+    int64_t most = search.settings.batch * (2 + MOST_KERNEL_CALLS / plan.kernel_calls);
+    bool streams = is_free && limits->least_budget < plan.peak_bytes - plan.peak_bytes / 16;
+    struct search automatic = {.recipe = recipe, .settings = search.settings};
+    automatic.settings.memory = MEMORY_AUTO;
+    if (streams) {
+        automatic.settings.budget = NEAP_MIN_BUDGET; /* so that each plan is that for the least */
+        find_largest_batch(&automatic, limits->least_budget, most, limits);
+        return 0;
+    }
+    find_largest_batch(&search, plan.peak_bytes, most, limits);
+    while (is_free && limits->largest_batch < most && !limits->is_estimate &&
+           bytes_at_batch(limits->largest_batch + 1, &automatic) <= limits->room)
         limits->largest_batch++;
     return 0;
 }
 
 int print_plan(struct recipe recipe, const struct settings *settings) {
-    struct limits limits;
     struct forecast forecast = {0};
     bool is_auto = settings->memory == MEMORY_AUTO;
-    int status = find_limits(recipe, settings, &limits);
-    if (status == 0 && !is_auto)
-        limits.least_budget = least_budget(recipe, settings);
+    int status = open_plan(&forecast, recipe, settings, is_auto);
+    struct limits limits = {.room = room_for(forecast.ctx, settings), .largest_batch = -1};
     if (status == 0)
-        status = open_plan(&forecast, recipe, settings, is_auto);
-    if (status == 0 && is_auto)
-        limits.least_budget = forecast.plan->min_budget_bytes;
+        limits.least_budget =
+            is_auto ? forecast.plan->min_budget_bytes : least_budget(recipe, settings);
+    if (status == 0 && limits.room > 0)
+        status = find_limits(recipe, settings, &limits);
     neap_device_info device = {.size = sizeof device};
     neap_context_device(forecast.ctx, &device);
     if (status == 0 && settings->json)

@@ -184,8 +184,12 @@ static void general_forward(neap_layer *layer, const neap_tensor *inputs, int co
         return;
     neap_scope scope = neap_scope_open(layer->ctx);
     neap_tensor x = branch_call_before(self->projections[0], inputs[0]), parts[3] = {0};
-    for (int i = 0; i < 3 && self->projections[i]; i++)
+    bool skips_queries =
+        mixing->options.separate && carry_stops_within(layer->ctx->frame->carry, 2);
+    for (int i = skips_queries; i < 3 && self->projections[i]; i++)
         parts[i] = split_heads(mixing, neap_call(self->projections[i], x));
+    if (skips_queries)
+        parts[0] = parts[1];
     const int64_t groups = mixing->options.head_groups, heads[] = {mixing->heads, groups, groups};
     if (!mixing->options.separate)
         neap_split(parts[0], HEAD_AXIS, heads, 3, parts);

@@ -23,6 +23,11 @@ struct carry {
  * followed by its own. Every chunk must make the same appends, in the same order. */
 neap_tensor carry_append(struct carry *carry, neap_tensor x, int axis, int64_t reach);
 
+/* Whether nothing matters but so many more appends. Accepts NULL. */
+static inline bool carry_stops_within(const struct carry *carry, size_t appends) {
+    return carry && carry->stops_after > 0 && carry->stops_after <= carry->next + appends;
+}
+
 /* After a chunk's call. One that only fills the carry ends in an error, which carry_resume clears.
  */
 void carry_end_call(struct carry *carry, neap_ctx *ctx);

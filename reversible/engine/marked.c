@@ -94,11 +94,16 @@ static void differentiate_chunk(struct pass *pass, const struct block *block, in
         const struct port *port = &block->ports[i];
         if (block->chunks.count == 1) {
             flow_put(gathered, i, tensor_view(gradient));
-        } else if (gradient) {
-            if (!gathered->at[i])
-                flow_put(gathered, i, tensor_full(pass->ctx, port->dtype, port->shape, 0));
-            tensor_copy_into(chunk_of(&block->chunks, chunk, gathered->at[i]), gradient);
+            continue;
         }
+        if (gradient && !gathered->at[i])
+            flow_put(gathered, i, tensor_full(pass->ctx, port->dtype, port->shape, 0));
+        struct tensor *place = chunk_of(&block->chunks, chunk, gathered->at[i]);
+        if (!gradient)
+            tensor_fill(place, 0);
+        else if (place)
+            tensor_copy_into(place,
+                             gradient->buffer == place->buffer ? tensor_copy(gradient) : gradient);
     }
     scope_close(pass->ctx, scope);
 }
@@ -130,6 +135,14 @@ static bool forward(struct pass *pass, struct block *block) {
     return is_differentiable;
 }
 
+/* A chunk of a sequence is done with its output's gradient, which its input's can then replace. */
+static bool can_reuse_gradient(const struct pass *pass, const struct block *block) {
+    const struct tensor *gradient = pass->gradients.at[0];
+    return block->chunks.per_sequence && (block->needs & 1) && gradient &&
+           tensor_is_exclusive(gradient) && gradient->dtype == block->ports[0].dtype &&
+           shape_equal(gradient->shape, block->ports[0].shape);
+}
+
 static void backward(struct pass *pass, struct block *block) {
     if (block->before)
         flow_copy(&pass->values, block->before);
@@ -137,6 +150,8 @@ static void backward(struct pass *pass, struct block *block) {
         flow_densify(&pass->gradients, i);
 
     struct flow gathered = {.count = block->width};
+    if (can_reuse_gradient(pass, block))
+        flow_put(&gathered, 0, tensor_view(pass->gradients.at[0]));
     block_backward_chunks(pass, block, &routines, &gathered);
     checksum_verify(&block->output_checksum, block->layer->path, MISMATCH_COMPLAINT);
     flow_clear(&pass->gradients);

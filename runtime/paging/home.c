@@ -94,11 +94,17 @@ void home_set_source(neap_ctx *ctx, struct home *home, struct source *source) {
     home->is_fresh = false;
 }
 
+/* A frozen bias of zeros is no reason to stream. */
+enum { SMALLEST_TO_MAKE_AGAIN = 1 << 16 };
+
+static bool can_come_from_source(const struct home *home) {
+    return home->kind == NEAP_MEMORY_WEIGHTS && !home->is_trained && home->copy == COPY_IN_SOURCE &&
+           !home->source->is_costly &&
+           (home->source->type->read || home->buffer->bytes >= SMALLEST_TO_MAKE_AGAIN);
+}
+
 bool home_can_leave(const neap_ctx *ctx, const struct home *home) {
-    bool is_frozen = home->kind == NEAP_MEMORY_WEIGHTS && !home->is_trained;
-    return home->buffer->loans == 0 &&
-           (pager_has_store(&ctx->pager) ||
-            (is_frozen && home->copy == COPY_IN_SOURCE && !home->source->is_costly));
+    return home->buffer->loans == 0 && (pager_has_store(&ctx->pager) || can_come_from_source(home));
 }
 
 static bool begin_move(neap_ctx *ctx, struct home *home, bool is_inward) {

@@ -306,6 +306,10 @@ static neap_tensor linear_cross_entropy(const struct tensor *const *inputs, stru
                 options->chunk_rows);
     if (!prepare_labels(&labels, inputs[X], logits) || !check_reduction(ctx, options->reduction))
         return NEAP_NONE;
+    if (pager_is_streaming(ctx)) { /* an output layer needs as much room as a block */
+        pager_wish(ctx, inputs[WEIGHT]->buffer);
+        pager_turn(ctx);
+    }
     int64_t rows = labels.targets->count, usual = default_logit_rows(inputs[WEIGHT]);
     if (rows == 0 || (!options->chunk_rows && rows <= usual && needs_gradient(inputs[WEIGHT])))
         return at_once(inputs, labels, options->reduction, predictions);

@@ -1,6 +1,4 @@
 /* Copies between pinned memory and the arena on a stream of their own, beside the kernels. */
-#include "backends/copier.h"
-
 #include "backends/cuda/device/gpu.h"
 
 namespace neap_cuda {

@@ -8,6 +8,7 @@
 
 #define KERNEL_INLINE inline __host__ __device__
 #include "backends/backend.h"
+#include "backends/copier.h"
 #include "backends/kernels/math/element.h"
 
 namespace neap_cuda {
