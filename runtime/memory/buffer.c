@@ -35,15 +35,20 @@ static struct buffer *unplaced(neap_ctx *ctx, size_t bytes) {
     return buffer;
 }
 
+static size_t extent_bytes(const neap_ctx *ctx, const struct buffer *buffer) {
+    return buffer->bytes + 2 * guard_bytes(ctx) + (buffer->starts_a_page ? DISK_PAGE_BYTES : 0);
+}
+
 static void place(neap_ctx *ctx, struct buffer *buffer, struct extent *extent) {
     buffer->extent = extent;
-    buffer->data = ctx->arena.base + extent->offset + guard_bytes(ctx);
+    size_t start = extent->offset + guard_bytes(ctx);
+    buffer->data = ctx->arena.base + start + (buffer->starts_a_page ? -start % DISK_PAGE_BYTES : 0);
     NOTIFY(ctx, allocated, extent);
 }
 
 /* A sandbox measures what the work needs by itself, so nothing makes room there. */
 bool buffer_occupy(neap_ctx *ctx, struct buffer *buffer, neap_memory_kind kind, bool is_needed) {
-    size_t bytes = buffer->bytes + 2 * guard_bytes(ctx), needed = 0;
+    size_t bytes = extent_bytes(ctx, buffer), needed = 0;
     struct extent *extent = NULL;
     for (bool may_fit = is_healthy(ctx); may_fit;) {
         extent = arena_allocate(&ctx->arena, bytes, kind, &needed);
@@ -60,8 +65,7 @@ bool buffer_occupy(neap_ctx *ctx, struct buffer *buffer, neap_memory_kind kind, 
 }
 
 bool buffer_occupy_at(neap_ctx *ctx, struct buffer *buffer, neap_memory_kind kind, size_t offset) {
-    struct extent *extent =
-        arena_allocate_at(&ctx->arena, offset, buffer->bytes + 2 * guard_bytes(ctx), kind);
+    struct extent *extent = arena_allocate_at(&ctx->arena, offset, extent_bytes(ctx, buffer), kind);
     if (extent)
         place(ctx, buffer, extent);
     else
@@ -101,6 +105,9 @@ struct buffer *buffer_new_lasting(neap_ctx *ctx, size_t bytes, neap_memory_kind 
     bool has_home = pager->gives_homes && bytes > 0;
     bool can_wait = has_home && (source || ctx->frame == &ctx->top_frame);
     struct buffer *buffer = can_wait ? unplaced(ctx, bytes) : buffer_new(ctx, bytes, kind);
+    if (buffer && can_wait)
+        buffer->starts_a_page = bytes >= SMALLEST_DIRECT_BYTES && guard_bytes(ctx) == 0 &&
+                                !ctx->device->queued && store_is_open(&pager->stores[STORE_DISK]);
     if (!buffer || !has_home) {
         if (buffer && bytes > 0 && source)
             source->type->make(ctx, source, buffer);
@@ -168,9 +175,10 @@ void buffer_set_trained(const struct buffer *buffer, bool is_trained) {
 
 struct extent *buffer_move(neap_ctx *ctx, struct buffer *buffer, struct extent *extent) {
     struct extent *old = buffer->extent;
-    char *base = ctx->arena.base;
-    copy_regardless(ctx, base + extent->offset, base + old->offset, old->requested);
+    char *data = buffer->data;
+    size_t guard = guard_bytes(ctx);
     place(ctx, buffer, extent);
+    copy_regardless(ctx, buffer->data - guard, data - guard, buffer->bytes + 2 * guard);
     return old;
 }
 

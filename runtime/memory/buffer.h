@@ -22,6 +22,7 @@ struct buffer {
     neap_format format; /* of its f32 elements (tensor/formats.h) */
     int loans;          /* while there are any, it may not move */
     bool is_read_only;
+    bool starts_a_page; /* for direct transfers (paging/store.h) */
 };
 
 static inline bool is_torn(const struct buffer *buffer) {

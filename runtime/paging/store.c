@@ -14,13 +14,10 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* Writing part of a page would make the kernel read the rest first. */
-enum { PAGE_BYTES = 4096 };
-
 /* Places come from the arena's allocator, which takes every offset to be backed already. */
 void store_open(struct store *store, size_t most_bytes) {
     static const struct device ruler = {
-        .alignment = PAGE_BYTES, .granule = PAGE_BYTES, .queued = true};
+        .alignment = DISK_PAGE_BYTES, .granule = DISK_PAGE_BYTES, .queued = true};
     store->places = (struct arena){
         .device = (struct device *)&ruler, .capacity = SIZE_MAX / 2, .held = SIZE_MAX / 2};
     store->most_bytes = most_bytes;
@@ -45,6 +42,7 @@ bool store_open_disk(neap_ctx *ctx, struct store *store, const char *folder) {
     if (store->descriptor < 0)
         return fail_at(ctx, *folder ? folder : "''", NEAP_ERROR_FILE,
                        "cannot offload to this folder: %s", strerror(errno));
+    posix_fadvise(store->descriptor, 0, 0, POSIX_FADV_RANDOM); /* the pager reads ahead itself */
     store_open(store, SIZE_MAX);
     return true;
 }
@@ -117,20 +115,31 @@ bool store_back(neap_ctx *ctx, struct store *store, size_t bytes) {
     return bytes <= store->backed || (store->folder ? claim_blocks : pin_slabs)(ctx, store, bytes);
 }
 
+/* Returns how many bytes moved before it failed, if it did. */
+static size_t transfer(int descriptor, size_t offset, size_t bytes, char *host, bool is_read) {
+    size_t done = 0;
+    for (ssize_t moved = 1; done < bytes && moved > 0; done += moved > 0 ? (size_t)moved : 0) {
+        off_t at = (off_t)(offset + done);
+        errno = 0;
+        moved = TEMP_FAILURE_RETRY(is_read ? pread(descriptor, host + done, bytes - done, at)
+                                           : pwrite(descriptor, host + done, bytes - done, at));
+    }
+    return done;
+}
+
+/* What does not go directly goes through the cache, since not every file system can do both. */
 bool store_transfer(const struct store *store, size_t offset, size_t bytes, char *host,
                     bool is_read, char why[MESSAGE_BYTES]) {
-    for (size_t done = 0; done < bytes;) {
-        off_t at = (off_t)(offset + done);
-        ssize_t moved =
-            TEMP_FAILURE_RETRY(is_read ? pread(store->descriptor, host + done, bytes - done, at)
-                                       : pwrite(store->descriptor, host + done, bytes - done, at));
-        if (moved <= 0) {
-            (void)snprintf(why, MESSAGE_BYTES, "%s: cannot %s the file that is offloaded here: %s",
-                           store->folder, is_read ? "read" : "write",
-                           moved < 0 ? strerror(errno) : "it was cut short");
-            return false;
-        }
-        done += (size_t)moved;
+    size_t done = 0;
+    if (bytes >= SMALLEST_DIRECT_BYTES && (uintptr_t)host % DISK_PAGE_BYTES == 0 &&
+        fcntl(store->descriptor, F_SETFL, O_DIRECT) == 0) {
+        done = transfer(store->descriptor, offset, bytes - bytes % DISK_PAGE_BYTES, host, is_read);
+        fcntl(store->descriptor, F_SETFL, 0);
     }
-    return true;
+    done += transfer(store->descriptor, offset + done, bytes - done, host + done, is_read);
+    if (done < bytes)
+        (void)snprintf(why, MESSAGE_BYTES, "%s: cannot %s the file that is offloaded here: %s",
+                       store->folder, is_read ? "read" : "write",
+                       errno ? strerror(errno) : "it was cut short");
+    return done == bytes;
 }

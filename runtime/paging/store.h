@@ -12,6 +12,10 @@ enum store_kind { STORE_HOST, STORE_DISK, STORE_KINDS };
 /* Pinning is slow, so it is done in slabs of this size, which are kept. */
 enum { SLAB_BYTES = 16 << 20 };
 
+/* Whole pages of so many bytes or more go straight between the disk and memory. That takes no copy
+ * by the CPU, and leaves nothing in the system's cache, which the budget cannot see. */
+enum { DISK_PAGE_BYTES = 4096, SMALLEST_DIRECT_BYTES = 128 << 10 };
+
 /* A zeroed one is not open. */
 struct store {
     struct arena places; /* whose offsets stand for no device's memory */
@@ -38,7 +42,7 @@ struct extent *store_place(neap_ctx *ctx, struct store *store, size_t bytes, nea
 /* Takes the first `bytes` from the host or the disk, or fails with what is lacking. */
 bool store_back(neap_ctx *ctx, struct store *store, size_t bytes);
 
-/* Between host memory and a disk's store. Any thread may call it. */
+/* Between host memory and a disk's store. One thread at a time may call it. */
 bool store_transfer(const struct store *store, size_t offset, size_t bytes, char *host,
                     bool is_read, char why[MESSAGE_BYTES]);
 
