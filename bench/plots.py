@@ -1,6 +1,6 @@
 """Draws the README's two plots from runs of the default `lm`, and prints their figures.
 
-memory.svg   working memory against depth, under each policy; the stored run at depth 96 takes 5 GB
+memory.svg   the process's memory against depth; the stored run at depth 96 takes 5 GB
 budget.svg   the time of a step against the budget; run it on an idle machine
 """
 
@@ -14,22 +14,22 @@ from harness.timing import Contender, interleave
 from harness.workloads import Lm
 
 DEPTHS = (3, 12, 24, 48, 96)
-POLICIES = ("store", "recompute", "reverse")
 BUDGETS, ROUNDS = 7, 15
 
 
 def plot_memory(lm: Job) -> str:
-    def working_mib(policy: str, depth: int) -> float:
-        run = lm.train("--steps=1", f"--depth={depth}", f"--memory={policy}")
-        return int(run.summary["working_bytes"]) / MIB
+    def process_mib(depth: int, *options: str) -> float:
+        return lm.train("--steps=1", f"--depth={depth}", *options).resident_bytes / MIB
 
+    offloaded = "--update-in-backward", f"--offload={lm.bench.build}", "--budget=64MiB"
+    ways = {"stored": ("--memory=store",), "reversed": ("--memory=reverse",), "offloaded": offloaded}
     lines = {
-        policy: [(depth, working_mib(policy, depth)) for depth in DEPTHS] for policy in POLICIES
+        way: [(depth, process_mib(depth, *options)) for depth in DEPTHS] for way, options in ways.items()
     }
-    rows = [[policy, *(f"{size:,.1f}" for _, size in points)] for policy, points in lines.items()]
-    print_table(["working MiB at depth", *map(str, DEPTHS)], rows)
+    rows = [[way, *(f"{size:,.1f}" for _, size in points)] for way, points in lines.items()]
+    print_table(["process MiB at depth", *map(str, DEPTHS)], rows)
     sizes = [size for points in lines.values() for _, size in points]
-    up = Axis.decades("working memory, MiB", min(sizes), max(sizes))
+    up = Axis.decades("the whole process, MiB", min(sizes), max(sizes))
     return draw("lm: memory against depth", Axis.linear("depth", max(DEPTHS)), up, lines)
 
 

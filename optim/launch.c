@@ -167,7 +167,8 @@ void launch_updates(const neap_optim *optim, struct update_tally *tally, const i
                            !optim->is_in_backward && pager_is_streaming(ctx)};
     sweep(ctx, &how, &args);
     how.sweep = APPLY;
-    how.most_elements = how.takes_turns ? APPLIED_IN_A_TURN : INT64_MAX;
+    bool has_room = ctx->pager.paging.is_planned && !ctx->pager.paging.is_frugal;
+    how.most_elements = !how.takes_turns ? INT64_MAX : has_room ? APPLIED_IN_A_TURN : 0;
     sweep(ctx, &how, &args);
     scope_close(ctx, scope);
     free(entries);

@@ -211,7 +211,7 @@ const struct command train_lm_command = {
                 "      --save book.safetensors --save-every 100\n"
                 "  neap train lm --data other.txt --init book.safetensors --steps 0\n"
                 "  neap train lm --init SmolLM2-135M-Instruct --data chats.jsonl --lora 8 \\\n"
-                "      --budget 640MiB --save tuned\n",
+                "      --budget 256MiB --save tuned\n",
     .presets = presets,
     .audience = FOR_TRAIN | FOR_LM,
     .run = run_train_lm,

@@ -1,1 +1,1 @@
-test_suites += {'budget': files('auto.c', 'model.c', 'plans.c')}
+test_suites += {'budget': files('auto.c', 'homes.c', 'model.c', 'plans.c')}

@@ -14,7 +14,7 @@ static void expect_refusal(const char *workload, double least) {
     EXPECT_HAS(refusal.err, text("%.0f bytes", least));
 }
 
-void expect_budgets_to_hold(const char *workload, int count) {
+static void expect_to_hold(const char *workload, int count) {
     const char *stored =
         output_of(text("neap train %s --json --memory store --overwrite --save stored", workload));
     double most = last(stored, "peak_bytes"), extra = INFINITY;
@@ -33,6 +33,13 @@ void expect_budgets_to_hold(const char *workload, int count) {
         cr_expect(same_files("capped", "stored"), "%s", options);
         cr_expect_leq(last(plan, "extra_flops"), extra, "%s", options);
         extra = last(plan, "extra_flops");
-        cr_expect((extra > 0) == (budget < most), "%s", options);
+        cr_expect((extra + last(plan, "read_bytes") > 0) == (budget < most), "%s", options);
     }
+}
+
+void expect_budgets_to_hold(const char *workload, int count) {
+    expect_to_hold(workload, count);
+    output_of("mv stored held");
+    expect_to_hold(text("%s --offload .", workload), count);
+    cr_expect(same_files("stored", "held"));
 }

@@ -1,5 +1,6 @@
 /* --budget, neap plan and --trace. */
 #include "tests/cli/budgets.h"
+#include "tests/cli/offloading.h"
 
 #include <stdlib.h>
 
@@ -137,9 +138,6 @@ TEST(planning, a_step_that_overflows_while_updating_in_backward_keeps_to_the_lea
                                 "--steps 7 --optimizer rmsprop --update-in-backward");
 }
 
-#define PICK(...) \
-    ((const char *[]){__VA_ARGS__})[next_below(&random, LENGTH(((const char *[]){__VA_ARGS__})))]
-
 /* NEAP_TEST_SWEEP asks for more runs. */
 TEST(planning, no_mix_of_options_passes_its_budget_at_rates_that_overflow) {
     const char *asked = getenv("NEAP_TEST_SWEEP");
@@ -154,10 +152,31 @@ TEST(planning, no_mix_of_options_passes_its_budget_at_rates_that_overflow) {
             PICK("--update-in-backward", "--update-in-backward", "--accumulate 2", "--clip 1"),
             PICK("", "", "--lora 2", "--freeze blocks.0"),
             PICK("", "--capture"),
+            PICK("", "--offload ."),
             PICK("", "--memory reverse", "--memory recompute", "--precision bf16")};
         const char *options = "--context 16 --warmup 0 --steps 7";
         for (int j = 0; j < LENGTH(choices); j++)
             options = text("%s %s", options, choices[j]);
         expect_least_budget_to_hold(options);
     }
+}
+
+TEST(planning, no_mix_of_options_changes_a_bit_by_offloading_and_resuming) {
+    const char *asked = getenv("NEAP_TEST_SWEEP");
+    uint64_t random = 19;
+    for (long i = asked ? strtol(asked, NULL, 10) : heavy(16, 2); i > 0; i--)
+        expect_offloading_to_change_nothing("neap", &random);
+}
+
+TEST(planning, shows_what_lies_outside_the_arena) {
+    const char *options =
+        text("--offload . --budget %.0f", planned("--offload .", "min_budget_bytes"));
+    double state = 3 * sizeof(float) * planned("", "parameters");
+    cr_expect_geq(planned(options, "disk_bytes"), state);
+    cr_expect_geq(planned(options, "written_bytes"), 0.9 * state);
+    cr_expect_geq(planned(options, "read_bytes"), planned(options, "written_bytes"));
+    EXPECT_HAS(output_of(text("neap plan lm" SIZES "%s", options)), "on disk");
+    EXPECT_HAS(output_of("neap plan lm --device cuda:99 --budget 100MiB"), "on the host");
+    EXPECT_EXIT(1, "neap train " LM "--offload absent", "--offload absent");
+    EXPECT_EXIT(1, text("ulimit -f 16; neap train " LM "%s", options), "offloading takes");
 }

@@ -43,7 +43,9 @@ TEST(pretrained, a_tuned_model_answers_and_stops_from_each_of_its_files) {
 
 TEST(pretrained, every_budget_holds_and_saves_the_same_bits) {
     write_model();
-    static const char *const recipes[] = {"", "--lora 2 --quantize q4_0 --dropout 0.1"};
+    static const char *const recipes[] = {"", "--lora 2 --quantize q4_0 --dropout 0.1", "--lora 2",
+                                          "--offload . --chunk-rows 8",
+                                          "--offload . --lora 2 --quantize q8_0"};
     for (int i = 0; i < LENGTH(recipes); i++) {
         const char *plan = output_of(text("neap plan" SHARED "--json %s", recipes[i]));
         double least = field(plan, "min_budget_bytes").at[0];
@@ -68,6 +70,17 @@ TEST(pretrained, a_lora_checkpoint_resumes_and_holds_no_base_but_knows_its_own) 
               read_bytes(path_of("base/model.safetensors")).length / 2);
     output_of(TUNE "--overwrite --save base");
     EXPECT_EXIT(1, "neap train lm --data chats --resume whole --steps 9", "base");
+}
+
+TEST(pretrained, generating_and_merging_keep_to_a_budget_that_cannot_hold_all) {
+    write_model();
+    output_of(TUNE "--lora 2 --lr 0.1 --warmup 0 --save tuned");
+    const char *sample = "neap sample --model base --adapter tuned/adapter --prompt ab --length 9";
+    cr_expect_gt(read_bytes(path_of("base/model.safetensors")).length, 60 << 10);
+    cr_expect_str_eq(output_of(text("%s --budget 96KiB", sample)), output_of(sample));
+    const char *merge = "neap export --model base --adapter tuned/adapter --merge";
+    output_of(text("%s --out held && %s --out capped --budget 60KiB --offload .", merge, merge));
+    cr_expect(same_files("capped", "held"));
 }
 
 TEST(pretrained, a_conversation_is_never_cut) {

@@ -25,13 +25,14 @@ static void expect_unbroken_bits(neap_ctx *ctx) {
     cr_expect(same_files("run", "whole"));
 }
 
-TEST(stopping, a_run_that_is_killed_at_twenty_random_moments_ends_with_the_unbroken_bits) {
+static void kill_twenty_times(neap_ctx *ctx, const char *options) {
     output_of("neap " OPTIONS "--steps 0 --save run");
     int files = count_files();
     uint64_t random = 9;
     for (int i = 0; i < 20; i++) {
         int64_t before = saved_step(ctx), lines = next_below(&random, 3);
-        struct process process = launch(ENDLESS "--resume run --save run --save-every 1");
+        struct process process =
+            launch(text(ENDLESS "--resume run --save run --save-every 1 %s", options));
         for (int64_t line = 1; line <= lines; line++)
             EXPECT_SAME_BITS(field(next_line(process), "step"), LIST((double)(before + line)));
         usleep((useconds_t)next_below(&random, lines ? 5000 : 20000));
@@ -42,6 +43,17 @@ TEST(stopping, a_run_that_is_killed_at_twenty_random_moments_ends_with_the_unbro
     }
     expect_unbroken_bits(ctx);
     cr_expect_eq(count_files(), files + 1, "only \"whole\" is new");
+}
+
+TEST(stopping, a_run_that_is_killed_at_twenty_random_moments_ends_with_the_unbroken_bits) {
+    kill_twenty_times(ctx, "");
+}
+
+TEST(stopping, so_does_one_that_offloads_and_it_leaves_no_file) {
+    const char *plan = output_of("neap plan lm --data text --json --batch 4 --threads 1 --dropout "
+                                 "0.1 --offload ." TINY_SIZES);
+    kill_twenty_times(ctx,
+                      text("--offload . --budget %.0f", field(plan, "min_budget_bytes").at[0]));
 }
 
 TEST(stopping, a_signal_to_stop_finishes_the_step_and_saves) {

@@ -1,4 +1,5 @@
 /* mpirun neap train. */
+#include "tests/cli/offloading.h"
 #include "tests/distributed/launch.h"
 
 #include <stdlib.h>
@@ -129,4 +130,12 @@ TEST(mpirun, ranks_divide_the_cores) {
     const char *printed = output_of(MPIRUN "-n 2" NEAP UNTHREADED);
     EXPECT_HAS(printed, text("on cpu, %d thread", threads > 0 ? threads : 1));
     EXPECT_HAS(printed, "rank 0 of 2, whose gradients go through the host\n");
+}
+
+TEST(mpirun, no_mix_of_options_changes_a_bit_by_offloading_and_resuming) {
+    require_mpi();
+    const char *asked = getenv("NEAP_TEST_SWEEP");
+    uint64_t random = 19;
+    for (long i = asked ? strtol(asked, NULL, 10) : heavy(4, 1); i > 0; i--)
+        expect_offloading_to_change_nothing(MPIRUN "-n 2" NEAP, &random);
 }

@@ -32,7 +32,8 @@ if mpi.found() and mpirun.found()
   }
 endif
 
-team_sources = {'team': files('command.c', 'library.c'), 'team_gpus': files('gpus.c')}
+team_sources = {'team': files('command.c', 'library.c', '../cli/offloading.c')}
+team_sources += {'team_gpus': files('gpus.c')}
 team_programs = {}
 foreach name, sources : team_sources
   team_programs += {

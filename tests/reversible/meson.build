@@ -1,5 +1,6 @@
 test_suites += {'reversible': files(
-  'accuracy.c', 'history.c', 'marked.c', 'models.c', 'policies.c', 'replay.c', 'stacks.c',
+  'accuracy.c', 'history.c', 'long_sequences.c', 'marked.c', 'models.c', 'policies.c', 'replay.c',
+  'stacks.c',
 )}
 
 subdir('stacks')

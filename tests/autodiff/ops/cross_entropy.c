@@ -96,3 +96,35 @@ TEST(linear_cross_entropy, holds_one_chunk_of_logits_forward_and_backward) {
                      (int64_t)sizeof(float) * ROWS * CLASSES * 3 / 4);
     }
 }
+
+/* Three tiles, of which the last is short. Without smoothing, all of the first is masked out. */
+TEST(linear_cross_entropy, tiles_of_classes_equal_the_two_ops) {
+    neap_device_info device = {.size = sizeof device};
+    neap_context_device(ctx, &device);
+    int64_t tile = 4 * device.chunk_rows, classes = 2 * tile + 5;
+    neap_tensor x = neap_variable(noise(ctx, NEAP_F32, NEAP_SHAPE(4, 2), 1));
+    neap_tensor table = neap_variable(noise(ctx, NEAP_F32, NEAP_SHAPE(classes, 2), 2));
+    neap_tensor bias = noise(ctx, NEAP_F32, NEAP_SHAPE(classes), 3), weights = neap_exp(bias);
+    neap_tensor masked = neap_where(neap_less(counting(ctx, NEAP_F32, NEAP_SHAPE(classes)),
+                                              neap_scalar_like(bias, (double)tile)),
+                                    neap_scalar_like(bias, -INFINITY), bias);
+    neap_tensor targets =
+        VECTOR(ctx, NEAP_I32, (double)tile, -100, (double)classes - 1, 2.0 * (double)tile - 1);
+    for (int i = 0; i < heavy(4, 2); i++) {
+        neap_reduction reduction = i == 0 || i == 3 ? NEAP_REDUCE_NONE : NEAP_REDUCE_MEAN;
+        neap_tensor added = i % 2 ? masked : bias, logits = neap_apply_linear(x, table, added);
+        neap_tensor variable = i < 2 ? x : table, predictions = NEAP_NONE;
+        double smoothing = i % 2 ? 0 : 0.1;
+        neap_tensor apart =
+            neap_cross_entropy(logits, targets, .class_weights = weights,
+                               .label_smoothing = smoothing, .reduction = reduction);
+        neap_tensor fused = neap_linear_cross_entropy(
+            x, table, added, targets, .class_weights = weights, .label_smoothing = smoothing,
+            .reduction = reduction, .predictions = &predictions, .chunk_rows = 3);
+        EXPECT_CLOSE(fused, apart, 1e-5);
+        EXPECT_CLOSE(predictions, neap_argmax(logits, .axes = NEAP_AXES(-1)), 0);
+        neap_zero_grad(variable);
+        neap_tensor expected = take_gradient(apart, variable);
+        EXPECT_CLOSE(take_gradient(fused, variable), expected, 1e-5);
+    }
+}

@@ -160,3 +160,12 @@ TEST(command, the_check_says_why_cudnn_was_passed_over) {
     set_emulator("CUDNN", "greedy_rnn");
     EXPECT_HAS(output_of(check), "neap; passed over cuDNN: it wants");
 }
+
+TEST(command, a_model_that_is_larger_than_its_budget_saves_the_same_bits) {
+    const char *large = "--width 96 --batch 1 --steps 2 --update-in-backward";
+    train(text("%s --save held", large));
+    const char *capped = train(text("%s --budget 2MiB --save capped", large));
+    EXPECT_SAME_BITS(field(capped, "peak_bytes"), LIST(2 << 20));
+    train(text("%s --budget 2MiB --host-budget 1MiB --offload . --save offloaded", large));
+    cr_expect(same_files("held", "capped") && same_files("held", "offloaded"));
+}

@@ -20,9 +20,13 @@ planted_faults = {
     ['device/graph.cpp', 'graphs/only_kernels_with_random_keys_are_updated', 'element'],
   'workspace_too_small':
     ['matmul/matmul.cpp', 'kernels/a_linear_layer_matches_the_reference', 'wrote past the end'],
+  'copy_before_the_kernels':
+    ['device/copier.cpp', 'command/a_model_that_is_larger_than*', 'neap: |same_files'],
+  'kernels_before_the_copy':
+    ['device/copier.cpp', 'command/a_model_that_is_larger_than*', 'neap: |same_files'],
 }
 
-# The test of neap check that finds each, and what it must say. Three are not in a kernel.
+# The test of neap check that finds a fault, and what it must say. Three are not in a kernel.
 self_tests = {
   'write_past_the_end': ['dropout', 'likeliest kernels: dropout$'],
   'missing_barrier': ['sum_last_axis', 'likeliest kernels: reduce$'],
@@ -53,8 +57,11 @@ foreach name, fault : planted_faults
   test(
     name + '_is_caught', find_program('expect-failure'),
     args: [fault[2], test_programs['cuda'], '--filter', fault[1]],
-    env: environment, depends: plugin, suite: 'emulator',
+    env: environment, depends: plugin, suite: 'emulator', timeout: 120,
   )
+  if name not in self_tests
+    continue
+  endif
   test(
     name + '_fails_the_self_test', find_program('expect-failure'),
     args: [self_tests[name][1], neap_command, 'check', '--device=cuda', '--only', self_tests[name][0]],

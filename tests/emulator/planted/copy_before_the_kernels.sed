@@ -1,0 +1,2 @@
+# A copy does not wait for the kernels that still use its memory.
+s/status = cudaStreamWaitEvent(.*);/status = cudaSuccess;/
