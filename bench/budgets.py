@@ -1,12 +1,13 @@
 """Checks the budget's promises at the workloads' default sizes, and exits with 1 if one is broken.
 
 Each workload trains for two steps on random data, is evaluated and is saved, at ten budgets from
-the least to the stored peak.
+the least to the stored peak, and again with --offload.
 """
 
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from string import ascii_lowercase
@@ -34,7 +35,7 @@ def check_budgets(job: Job, saved: Path) -> dict[str, bool]:
         flops.append(plan["flops"])
         extra = plan["extra_flops"] / (plan["flops"] - plan["extra_flops"])
         rows.append([mib(budget), mib(plan["peak_bytes"]), mib(run["peak_bytes"]), f"{extra:.1%}"])
-    name = job.model
+    name = job.model + ", offloaded" * job.options[-1].startswith("--offload")
     print_table([f"{name}: budget, MiB", "planned peak", "peak", "extra arithmetic"], rows)
     too_little = job.command("train", f"--budget={budgets[0] * 99 // 100}")
     refusal = subprocess.run(too_little.arguments, capture_output=True, text=True, check=False)
@@ -75,7 +76,9 @@ def main() -> int:
         write_reversals(jobs["seq2seq"].data, 140, 200, ascii_lowercase)
         targets: dict[str, bool] = {}
         for job in jobs.values():
-            targets |= check_budgets(job, bench.scratch / "saved")
+            offloaded = replace(job, options=(*job.options, f"--offload={bench.build}"))
+            for each in (job, offloaded):
+                targets |= check_budgets(each, bench.scratch / "saved")
         return report_targets(targets | check_depths(jobs["lm"]))
 
 

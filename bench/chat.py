@@ -88,7 +88,7 @@ def compare_generation(bench: Bench, path: Path, rounds: int) -> Verdicts:
 def measure(bench: Bench, model: str, data: Path, rounds: int) -> int:
     folder = run(peer_command(bench, "torch", "chat_peft", model, data, 0)).summary["folder"]
     verdicts = compare_steps(bench, folder, data, rounds)
-    verdicts |= check_budget(tuning(bench, folder, data), "bf16", 640)
+    verdicts |= check_budget(tuning(bench, folder, data), "bf16", 256)
     if not shutil.which("llama-quantize") or not shutil.which("llama-bench"):
         print("skipped: the GGUF files, which need llama-quantize and llama-bench")
         return report_targets(verdicts)
@@ -98,7 +98,7 @@ def measure(bench: Bench, model: str, data: Path, rounds: int) -> int:
         path = bench.scratch / f"{kind}.gguf"
         subprocess.run(["llama-quantize", whole, path, kind], check=True, capture_output=True)
         verdicts |= compare_generation(bench, path, rounds)
-    return report_targets(verdicts | check_budget(tuning(bench, path, data), kind, 480))
+    return report_targets(verdicts | check_budget(tuning(bench, path, data), kind, 256))
 
 
 def main() -> int:

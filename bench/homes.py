@@ -119,7 +119,9 @@ def measure_chat(setting: Setting) -> Verdicts:
     return judge("chat", pairs, 320, 0.9)
 
 
-def beside_peft(setting: Setting, model: str, context: int, budget_mib: int) -> list[tuple[Run, Run]]:
+def beside_peft(
+    setting: Setting, model: str, context: int, budget_mib: int
+) -> list[tuple[Run, Run]]:
     """neap also evaluates and saves."""
     folder, bench = setting.folder(model), setting.bench
     job = setting.windows(folder, context, "--lora=8", f"--budget={budget_mib}MiB")

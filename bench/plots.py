@@ -22,9 +22,14 @@ def plot_memory(lm: Job) -> str:
         return lm.train("--steps=1", f"--depth={depth}", *options).resident_bytes / MIB
 
     offloaded = "--update-in-backward", f"--offload={lm.bench.build}", "--budget=64MiB"
-    ways = {"stored": ("--memory=store",), "reversed": ("--memory=reverse",), "offloaded": offloaded}
+    ways = {
+        "stored": ("--memory=store",),
+        "reversed": ("--memory=reverse",),
+        "offloaded": offloaded,
+    }
     lines = {
-        way: [(depth, process_mib(depth, *options)) for depth in DEPTHS] for way, options in ways.items()
+        way: [(depth, process_mib(depth, *options)) for depth in DEPTHS]
+        for way, options in ways.items()
     }
     rows = [[way, *(f"{size:,.1f}" for _, size in points)] for way, points in lines.items()]
     print_table(["process MiB at depth", *map(str, DEPTHS)], rows)

@@ -41,7 +41,7 @@ static bool open_stores(neap_ctx *ctx, const neap_open_options *options) {
                     "a host budget of %" PRId64 " bytes is not between 0 and 1 PiB", most);
     if (most == 0)
         most = ctx->device->memory_bytes > 0 ? host_memory_bytes() / 2 : NEAP_MAX_BUDGET;
-    if (ctx->device->queued)
+    if (ctx->device->queued && most >= DISK_PAGE_BYTES)
         store_open(&pager->stores[STORE_HOST], (size_t)most);
     pager->gives_homes = options->budget != NEAP_NO_BUDGET;
     return !options->offload || store_open_disk(ctx, &pager->stores[STORE_DISK], options->offload);

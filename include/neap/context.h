@@ -33,7 +33,8 @@ typedef struct neap_open_options {
     /* An existing folder, in which what does not fit the budget may be kept. The file there has no
      * name, and ends with the context or the process. */
     const char *offload;
-    /* The most of the host's memory that a GPU's context may pin for the same, or 0 for half. */
+    /* The most of the host's memory that a GPU's context may pin for the same, or 0 for half.
+     * Less than 4 KiB means none. */
     int64_t host_budget;
 } neap_open_options;
 #define NEAP_OPEN_OPTIONS(...)                                                                     \

@@ -156,12 +156,14 @@ static neap_optim *tune(neap_ctx *ctx, neap_layer **net) {
 
 TEST(homes, frozen_weights_are_read_from_their_file_until_it_changes) {
     neap_layer *net;
-    neap_optim *adam = tune(ctx, &net);
+    neap_ctx *roomy = OPEN(.threads = 1);
+    neap_optim *adam = tune(roomy, &net);
     double expected[2];
     for (int step = 0; step < 2; step++)
         expected[step] = neap_train_step(adam, loss_of, net);
+    close_context(roomy);
 
-    neap_ctx *tight = open_with(ROOM, NULL, 0);
+    neap_ctx *tight = open_with(ROOM, NULL, 1);
     adam = tune(tight, &net);
     for (int step = 0; step < 2; step++)
         cr_expect_eq(neap_train_step(adam, loss_of, net), expected[step], "%s",

@@ -30,7 +30,7 @@ neap_tensor model_loss(void *user) {
 }
 
 neap_ctx *open_with_room(int64_t room) {
-    neap_ctx *ctx = OPEN(.budget = GRANULE_BUDGET, .threads = 1);
+    neap_ctx *ctx = OPEN(.budget = GRANULE_BUDGET, .threads = 1, .host_budget = 1);
     neap_zeros(ctx, NEAP_U8, NEAP_SHAPE(GRANULE_BUDGET - room));
     return ctx;
 }

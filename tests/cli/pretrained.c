@@ -72,12 +72,13 @@ TEST(pretrained, a_lora_checkpoint_resumes_and_holds_no_base_but_knows_its_own) 
     EXPECT_EXIT(1, "neap train lm --data chats --resume whole --steps 9", "base");
 }
 
-TEST(pretrained, generating_and_merging_keep_to_a_budget_that_cannot_hold_all) {
+TEST(pretrained, generating_and_merging_keep_to_a_budget_below_the_weights) {
     write_model();
     output_of(TUNE "--lora 2 --lr 0.1 --warmup 0 --save tuned");
-    const char *sample = "neap sample --model base --adapter tuned/adapter --prompt ab --length 9";
+    const char *sample = "neap sample --model base --adapter tuned/adapter --prompt ab --length 9 "
+                         "--device reference";
     cr_expect_gt(read_bytes(path_of("base/model.safetensors")).length, 60 << 10);
-    cr_expect_str_eq(output_of(text("%s --budget 96KiB", sample)), output_of(sample));
+    cr_expect_str_eq(output_of(text("%s --budget 60KiB", sample)), output_of(sample));
     const char *merge = "neap export --model base --adapter tuned/adapter --merge";
     output_of(text("%s --out held && %s --out capped --budget 60KiB --offload .", merge, merge));
     cr_expect(same_files("capped", "held"));
