@@ -48,6 +48,15 @@ static void replace_gradient(struct port *port, struct tensor *gradient) {
     port->gradient = tensor_adopt(gradient);
 }
 
+static bool can_add_in_place(const struct port *port) {
+    return port->adds_in_place || tensor_is_exclusive(port->gradient);
+}
+
+bool has_gradient_waiting(const struct node *node, int input) {
+    return wants(node, input) && !is_variable(node->inputs[input].node) &&
+           input_port(node, input)->gradient;
+}
+
 struct tensor *accumulator(struct node *node, int input) {
     if (!wants(node, input) || !is_healthy(node->ctx))
         return NULL;
@@ -59,14 +68,18 @@ struct tensor *accumulator(struct node *node, int input) {
         return NULL;
     if (!port->gradient)
         replace_gradient(port, tensor_full(node->ctx, port->dtype, port->shape, 0));
-    else if (!tensor_is_exclusive(port->gradient))
+    else if (!can_add_in_place(port))
         replace_gradient(port, tensor_copy(port->gradient));
     return is_healthy(node->ctx) ? port->gradient : NULL;
 }
 
-struct tensor *accumulator_or_blank(struct node *node, int input, bool *is_blank) {
+struct tensor *claim_blank(struct node *node, int input) {
     struct node *source = wants(node, input) ? node->inputs[input].node : NULL;
-    struct tensor *blank = is_variable(source) ? variable_claim_blank(source) : NULL;
+    return is_variable(source) ? variable_claim_blank(source) : NULL;
+}
+
+struct tensor *accumulator_or_blank(struct node *node, int input, bool *is_blank) {
+    struct tensor *blank = claim_blank(node, input);
     *is_blank = blank != NULL;
     return blank ? blank : accumulator(node, input);
 }
@@ -78,10 +91,10 @@ void give(struct node *node, int input, const struct tensor *gradient) {
     struct tensor *share = tensor_sum_to(gradient, input_port(node, input)->shape);
     struct port *port = is_variable(edge.node) ? NULL : reach(edge);
     if (port && !port->gradient) {
-        replace_gradient(port, share);
+        replace_gradient(port, is_narrow(share) && !port->is_narrow ? tensor_copy(share) : share);
         return;
     }
-    if (port && !tensor_is_exclusive(port->gradient))
+    if (port && !can_add_in_place(port))
         replace_gradient(port, tensor_combine(POINTWISE_add, port->gradient, share));
     else
         tensor_add_into(accumulator(node, input), share);

@@ -35,12 +35,18 @@ static inline const struct port *input_port(const struct node *node, int input) 
  * if the input is not wanted, or for NULL. */
 void give(struct node *node, int input, const struct tensor *gradient);
 
+/* Whether some of the gradient of an input that is no variable has arrived. */
+bool has_gradient_waiting(const struct node *node, int input);
+
 /* The dense tensor that gathers an input's gradient, for a kernel to add to. NULL if not wanted. */
 struct tensor *accumulator(struct node *node, int input);
 
 /* The same for a kernel that can also overwrite, which saves zeroing a variable's gradient for its
  * first arrival. That one finds *is_blank true, and must write every element. */
 struct tensor *accumulator_or_blank(struct node *node, int input, bool *is_blank);
+
+/* That blank, or else NULL. */
+struct tensor *claim_blank(struct node *node, int input);
 
 /* A node whose inputs are `outputs`, for backward_run to start from. The caller releases it. */
 struct node *backward_root(neap_ctx *ctx, const struct tensor *const *outputs, int count);

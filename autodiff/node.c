@@ -109,7 +109,8 @@ struct node *node_new(neap_ctx *ctx, const struct node_type *type,
 }
 
 void node_attach(struct node *node, int port, struct tensor *output) {
-    node->outputs[port] = (struct port){.dtype = output->dtype, .shape = output->shape};
+    node->outputs[port] = (struct port){
+        .dtype = output->dtype, .shape = output->shape, .is_narrow = is_narrow(output)};
     node->origin.references++;
     output->origin = &node->origin;
     output->port = port;
@@ -149,7 +150,7 @@ bool neap_needs_grad(neap_tensor x) {
 }
 
 neap_tensor neap_detach(neap_tensor x) {
-    struct call call = {.op = "detach"};
+    struct call call = {.op = "detach", .takes_narrow = true};
     const struct tensor *tensor = call_stream_operand(&call, x);
     call.reads_gradient = false;
     return call_end(&call, call_begin(&call) ? tensor_view(tensor) : NULL);

@@ -27,6 +27,8 @@ struct port {
     neap_dtype dtype;
     neap_shape shape;
     struct tensor *gradient; /* what has arrived so far */
+    bool is_narrow;          /* as the output was, and so its gradient may be */
+    bool adds_in_place; /* the gradient is someone's accumulator, though other views share it */
 };
 
 struct saved {

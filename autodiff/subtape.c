@@ -21,6 +21,13 @@ void subtape_end(neap_ctx *ctx, struct subtape *subtape, const struct tensor *co
     tape_of(ctx)->region = subtape->outer_region;
 }
 
+void subtape_gather_in(struct subtape *subtape, int input, const struct tensor *sums) {
+    if (!subtape->entry || !sums)
+        return;
+    subtape->entry->outputs[input].gradient = tensor_hold(sums);
+    subtape->entry->outputs[input].adds_in_place = subtape->entry->outputs[input].gradient != NULL;
+}
+
 void subtape_backward(struct subtape *subtape, const struct tensor *const *gradients) {
     if (subtape->root)
         backward_run(subtape->root, gradients);

@@ -19,6 +19,9 @@ void subtape_begin(neap_ctx *ctx, struct subtape *subtape, struct tensor *const 
 void subtape_end(neap_ctx *ctx, struct subtape *subtape, const struct tensor *const *outputs,
                  int count);
 
+/* Has the next backward pass add an input's gradient to a dense tensor, in place. */
+void subtape_gather_in(struct subtape *subtape, int input, const struct tensor *sums);
+
 /* Runs backward from one gradient per output. Variables get theirs directly. */
 void subtape_backward(struct subtape *subtape, const struct tensor *const *gradients);
 

@@ -48,6 +48,7 @@ struct device {
     size_t granule;     /* the arena grows by multiples of this; a power of two */
     int threads;
     uint32_t fast_precisions; /* as in neap_device_info */
+    bool keeps_bf16;          /* its kernels take what kernels.h calls narrow and fused */
     /* Calls only queue work, and memory is not the host's. Otherwise every call has finished when
      * it returns, and the host may read and write the arena directly. */
     bool queued;

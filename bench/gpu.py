@@ -1,9 +1,10 @@
 """Times and profiles a step of an `lm` of GPT-2's size beside PyTorch, for scripts/gpu-check.
 
 Each time is printed as it comes, the most wanted first. Exits with 1 if a program fails, or if a
-reversed step is slower than compiled PyTorch's checkpointed one.
+reversed step is slower than compiled PyTorch's checkpointed one, or in bf16 than 1.3 of its stored.
 """
 
+import argparse
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -45,15 +46,18 @@ class Comparison:
         )
         return timing.ms
 
+    def time_and_profile(self, contender: Contender) -> float | None:
+        ms = self.time(contender)
+        steps = contender.command.without("--json").with_options("--steps=3", "--profile")
+        if not append_output(steps, self.profiles, contender.name):
+            self.judge(f"{contender.name} is profiled", False)
+        return ms
+
     def time_neap(self, policy: str, precision: str, profile: bool) -> float | None:
         contender = self.bench.contender(
             self.lm, policy, f"--precision={precision}", note=precision
         )
-        ms = self.time(contender)
-        steps = contender.command.without("--json").with_options("--steps=3", "--profile")
-        if profile and not append_output(steps, self.profiles, contender.name):
-            self.judge(f"{contender.name} is profiled", False)
-        return ms
+        return self.time_and_profile(contender) if profile else self.time(contender)
 
     def time_pytorch(self, mode: str, precision: str, profile: bool) -> float | None:
         bench = replace(self.bench, device="cpu") if self.emulate else self.bench
@@ -61,38 +65,50 @@ class Comparison:
         options = [f"--profile={self.profiles}"] * profile
         return self.time(replace(contender, command=contender.command.with_options(*options)))
 
-    def compare(self, policy: str, mode: str, precision: str, profile: bool = False) -> None:
-        ours = self.time_neap(policy, precision, profile)
-        theirs = self.time_pytorch(mode, precision, profile)
+    def report(self, step: str, mode: str, ours: float | None, theirs: float | None, most: float | None) -> None:
         if not ours or not theirs:
             return
-        ratio = f"{precision}: neap {policy} takes {ours / theirs:.2f} of PyTorch's {mode} time"
-        if policy == "reverse" and not self.emulate:
-            self.judge(ratio, ours <= theirs)
+        ratio = f"{step} takes {ours / theirs:.2f} of PyTorch's {mode} time"
+        if most and not self.emulate:
+            self.judge(f"{ratio}, at most {most}", ours <= most * theirs)
         else:
             print(ratio)
 
+    def compare(self, precision: str, in_full: bool = False) -> None:
+        ours = self.time_neap("reverse", precision, in_full)
+        checkpointed = self.time_pytorch("checkpointed", precision, in_full)
+        self.report(f"{precision}: reversed", "checkpointed", ours, checkpointed, 1)
+        if in_full:
+            stored = self.time_pytorch("stored", precision, False)
+            self.report(f"{precision}: reversed", "stored", ours, stored, 1.3)
+            ours = self.time_neap("store", precision, False)
+            self.report(f"{precision}: stored", "stored", ours, stored, None)
 
-def main() -> int:
-    parser = make_parser("gpu", __doc__)
+
+def parse_arguments(name: str, description: str | None) -> argparse.Namespace:
+    parser = make_parser(name, description)
     parser.set_defaults(device="cuda", threads=min(parser.get_default("threads"), 8))
     parser.add_argument("--profiles", type=Path, required=True, help="a file to add them to")
     parser.add_argument("--emulate", action="store_true", help="rehearse, and judge no time")
     arguments = parser.parse_args()
     if not version_of("torch"):
         sys.exit("PyTorch is not installed")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments("gpu", __doc__)
     with open_bench(arguments) as bench:
         gpu = bench.describe_device()
         batch = max(1, min(GPT2.batch, gpu["memory_bytes"] // BYTES_PER_SEQUENCE - 1))
         lm = TINY if arguments.emulate else replace(GPT2, batch=batch)
         print(f"{gpu['description']}; PyTorch {version_of('torch')}; lm: {lm}")
         comparison = Comparison(bench, lm, arguments.profiles, arguments.emulate)
-        comparison.compare("reverse", "checkpointed", "bf16", profile=True)
-        comparison.compare("store", "stored", "bf16")
+        comparison.compare("bf16", in_full=True)
         if arguments.emulate:
             print("Emulated: these times say nothing about a GPU.")
         for precision in () if arguments.emulate else ("tf32", "f32"):
-            comparison.compare("reverse", "checkpointed", precision)
+            comparison.compare(precision)
     return max(comparison.verdicts, default=0)
 
 

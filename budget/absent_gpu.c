@@ -9,7 +9,7 @@
 enum { GRANULE = 2 << 20 };
 
 static const struct gpu_traits most_demanding = {
-    .most_blocks = GPU_MOST_BLOCKS, .multiplies_bf16 = false, .library_bytes = SIZE_MAX};
+    .most_blocks = GPU_MOST_BLOCKS, .multiplies_bf16 = true, .library_bytes = SIZE_MAX};
 
 #define DEFINE_NO_SCRATCH(name, arguments)
 #define DEFINE_SCRATCH(name, arguments)                                                     \
@@ -53,6 +53,7 @@ static struct device *open_absent(const struct device_request *request,
                               .alignment = GPU_ALIGNMENT,
                               .granule = GRANULE,
                               .threads = 1,
+                              .keeps_bf16 = true,
                               .queued = true};
     (void)snprintf(device->name, sizeof device->name, "cuda:%.9s", number);
     return device;

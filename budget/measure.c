@@ -18,6 +18,7 @@ bool measure(const struct planned_work *work, int64_t limit, struct measurement 
     work->step(work->user);
     surveys_end(ctx);
     plan->flops = dry_run.dry.flops;
+    plan->kernel_bytes = dry_run.dry.bytes;
     plan->extra_flops = dry_run.recomputed_flops;
     plan->kernel_calls = dry_run.dry.kernel_calls;
     plan->read_bytes = ctx->pager.traffic.read_bytes;

@@ -1,5 +1,6 @@
 /* The start and the end of a transformer's branch. */
 #include "layers/branch.h"
+#include "layers/norm.h"
 
 neap_layer *branch_begin(neap_layer *parent, const char *name, const struct layer_type *type,
                          int64_t width, neap_norm_kind norm, bool bias) {
@@ -8,9 +9,9 @@ neap_layer *branch_begin(neap_layer *parent, const char *name, const struct laye
         return layer_refuse(parent, name, "norm is %d, which is not a neap_norm_kind", (int)norm);
     neap_layer *layer = layer_new(parent, name, type);
     if (norm == NEAP_NORM_LAYER)
-        neap_layer_norm(layer, "norm", width, .bias = bias);
+        norm_for_products(neap_layer_norm(layer, "norm", width, .bias = bias));
     else if (norm == NEAP_NORM_RMS)
-        neap_rms_norm(layer, "norm", width);
+        norm_for_products(neap_rms_norm(layer, "norm", width));
     return layer;
 }
 

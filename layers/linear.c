@@ -3,16 +3,23 @@
 
 #include "autodiff/ops/network/linear.h"
 #include "layers/tree/init.h"
+#include "layers/tree/tree.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "runtime/options.h"
 
 DEFINE_OPTIONS(linear, NEAP_LINEAR_OPTIONS)
 
-static neap_tensor adapt(const struct adapter *adapter, neap_tensor x) {
-    if (adapter->dropout > 0 && neap_is_training(x.ctx))
-        x = neap_apply_dropout(x, adapter->dropout, neap_call_key(x.ctx));
-    return neap_call(adapter->up, neap_mul_scalar(neap_call(adapter->down, x), adapter->scale));
+/* The second product adds straight to y, unless somebody wants to see it by itself. */
+static neap_tensor adapt(const struct adapter *adapter, neap_tensor x, neap_tensor y) {
+    neap_layer *up = adapter->up;
+    if (adapter->dropout > 0 && neap_is_training(up->ctx))
+        x = neap_apply_dropout(x, adapter->dropout, neap_call_key(up->ctx));
+    neap_tensor low = neap_call(adapter->down, x);
+    low = adapter->scale == 1 ? low : neap_mul_scalar(low, adapter->scale);
+    if (up->hook || up->wrapper.forward || tree_of(up->ctx)->is_summarising)
+        return neap_add(y, neap_call(up, low));
+    return apply_linear_onto(y, low, linear_of(up)->weight);
 }
 
 static void forward(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs) {
@@ -21,7 +28,7 @@ static void forward(neap_layer *layer, const neap_tensor *inputs, int count, nea
                      ? apply_transposed_linear(inputs[0], linear->weight, linear->bias)
                      : neap_apply_linear(inputs[0], linear->weight, linear->bias);
     if (linear->adapter.up)
-        outputs[0] = neap_add(outputs[0], adapt(&linear->adapter, inputs[0]));
+        outputs[0] = adapt(&linear->adapter, inputs[0], outputs[0]);
 }
 
 static const struct layer_type linear_type = {

@@ -35,9 +35,11 @@ struct frame {
     const char *op;   /* the running op, or NULL */
     neap_key key;
     struct window window;
+    const struct early_norm *early_norm; /* that the call may ask for, or NULL */
     struct carry *carry; /* NULL unless the call sees only some steps of a sequence */
     neap_precision precision;
     bool training;
+    bool is_in_block; /* a stack or a marked layer is running, in either direction */
     bool recomputing; /* rebuilding activations during backward */
     bool retrying;    /* repeating a pass that overflowed */
 };

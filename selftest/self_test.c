@@ -83,6 +83,8 @@ void self_test_end(struct self_test *run) {
 static void test_coverage(struct self_test *run) {
     struct verdict verdict = {0};
     kernel_set unused = kernel_log_unused(&run->log);
+    if (!run->owner->device->keeps_bf16)
+        unused &= ~((kernel_set)1 << KERNEL_INDEX_round);
     if (run->report.failed > 0 || run->options.only)
         return;
     self_test_begin(run, "coverage", "every_kernel_ran");

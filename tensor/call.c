@@ -5,6 +5,7 @@
 #include "tensor/compute.h"
 #include "tensor/digest.h"
 #include "tensor/formats.h"
+#include "tensor/narrow.h"
 #include "tensor/sparse.h"
 #include "tensor/stream.h"
 
@@ -47,8 +48,14 @@ static struct tensor *read_if_sparse(struct call *call, struct tensor *x) {
     return is_sparse(x) ? keep_copy(call, sparse_to_dense(x)) : x;
 }
 
+static struct tensor *read_unless_taken(struct call *call, struct tensor *x) {
+    return is_narrow(x) && !call->takes_narrow ? keep_copy(call, (struct tensor *)read_if_narrow(x))
+                                               : x;
+}
+
 static struct tensor *read_if_encoded(struct call *call, struct tensor *x) {
-    return is_encoded(x) ? keep_copy(call, tensor_widen(x)) : x;
+    return is_encoded(x) && !is_narrow(x) ? keep_copy(call, tensor_widen(x))
+                                          : read_unless_taken(call, x);
 }
 
 struct tensor *read_if_stream(struct tensor *x) {
@@ -69,7 +76,7 @@ struct tensor *call_view_operand(struct call *call, neap_tensor handle) {
 }
 
 struct tensor *call_weight_operand(struct call *call, neap_tensor handle) {
-    return read_if_stream(call_view_operand(call, handle));
+    return read_if_stream(read_unless_taken(call, call_view_operand(call, handle)));
 }
 
 struct tensor *call_stream_operand(struct call *call, neap_tensor handle) {

@@ -17,6 +17,7 @@ struct call {
     const char *outer_op;
     int scope;
     bool applies_weights; /* set by the ops through which a weight can be tied */
+    bool takes_narrow;    /* set by those that need no widened copy of such an operand */
     bool lacks_operand;
     bool reads_gradient;         /* an operand is_from_gradient, and so the results are */
     struct tensor *dense_copies; /* of sparse or encoded operands, linked through `older` */

@@ -4,6 +4,7 @@
 #include "tensor/context.h"
 #include "tensor/digest.h"
 #include "tensor/formats.h"
+#include "tensor/narrow.h"
 #include "tensor/sparse.h"
 #include "tensor/view.h"
 
@@ -31,6 +32,7 @@ static bool bind(struct walk *walk, const struct binding *bindings, int count) {
         bool is_repeat = i > 0 && x == bindings[i - 1].tensor;
         bindings[i].operand->data = is_repeat ? bindings[i - 1].operand->data : tensor_data(x);
         bindings[i].operand->strides[0] = 1;
+        bindings[i].operand->is_narrow = is_narrow(x);
         is_one_run &= is_repeat || (x->count == bindings[0].tensor->count && tensor_is_dense(x));
     }
     walk->count = walk->dims[0] = bindings[0].tensor->count;
@@ -58,8 +60,9 @@ static bool bind(struct walk *walk, const struct binding *bindings, int count) {
 struct tensor *tensor_copy_into(struct tensor *out, const struct tensor *x) {
     if (!out || !x)
         return NULL;
-    if (is_encoded(x)) {
-        struct tensor *floats = tensor_widen(x);
+    bool converts = storage_dtype(out) != storage_dtype(x);
+    if (is_narrow(x) ? converts : is_encoded(x) || (is_narrow(out) && converts)) {
+        struct tensor *floats = is_encoded(x) ? tensor_widen(x) : tensor_cast(x, NEAP_F32);
         out = tensor_copy_into(out, floats);
         tensor_release(floats);
         return out;
@@ -97,10 +100,11 @@ struct tensor *tensor_evaluate(struct tensor *out, struct expression expression)
                                        {&args.x, either(expression.x, stand_in)},
                                        {&args.y, either(expression.y, stand_in)},
                                        {&args.z, either(expression.z, stand_in)},
-                                       {&args.g, stand_in}};
+                                       {&args.g, stand_in},
+                                       {&args.dy, expression.dy}};
     digest_number(out->ctx, expression.p);
     digest_number(out->ctx, expression.q);
-    if (bind(&args.walk, bindings, COUNT_OF(bindings)))
+    if (bind(&args.walk, bindings, COUNT_OF(bindings) - !expression.dy))
         launch_map(out->ctx, &args);
     return out;
 }
@@ -177,7 +181,7 @@ static struct tensor *gather_axes(const struct tensor *x, axis_set axes, struct 
         if (axes >> axis & 1)
             args->length *= x->shape.dims[axis];
     }
-    return tensor_dense(tensor_permute(x, order));
+    return tensor_packed(tensor_permute(x, order));
 }
 
 struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set axes) {
@@ -195,6 +199,7 @@ struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set
     struct reduce_args args = {.dtype = x->dtype, .op = op, .out = tensor_data(out)};
     struct tensor *lined_up = gather_axes(x, axes, &args);
     args.x = tensor_data(lined_up);
+    args.x_is_narrow = is_narrow(lined_up);
     launch_reduce(x->ctx, &args);
     tensor_release(lined_up);
     return out;

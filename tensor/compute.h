@@ -20,6 +20,7 @@ struct expression {
     enum map_part part;
     double p, q;
     const struct tensor *x, *y, *z, *g;
+    struct tensor *dy; /* with MAP_DX, where kernels do fused work: gets MAP_DY, unless NULL */
 };
 
 struct tensor *tensor_evaluate(struct tensor *out, struct expression expression);

@@ -8,6 +8,7 @@
 struct tensor_context {
     neap_ctx base;
     struct handles handles;
+    struct weight_cache *step_weights, *block_weights; /* each may be NULL */
     struct digest *digest; /* that the running function adds to, or NULL */
 };
 

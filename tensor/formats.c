@@ -41,15 +41,15 @@ bool is_in_whole_blocks(const struct tensor *x) {
            x->offset % traits_of(x->buffer->format).elements == 0;
 }
 
-/* Of all the blocks from the view's first element to its last. */
-static void widen_into(struct tensor *floats, const struct tensor *x) {
+void tensor_decode_into(struct tensor *floats, const struct tensor *x) {
     if (floats && floats->count > 0)
         launch_widen(x->ctx, &(struct widen_args){.format = x->buffer->format,
                                                   .size = 1,
                                                   .picks = 1,
                                                   .width = floats->count,
                                                   .table = tensor_data(x),
-                                                  .out = tensor_data(floats)});
+                                                  .out = tensor_data(floats),
+                                                  .out_is_narrow = is_narrow(floats)});
 }
 
 struct tensor *tensor_widen(const struct tensor *x) {
@@ -61,7 +61,7 @@ struct tensor *tensor_widen(const struct tensor *x) {
         tensor_new(x->ctx, NEAP_F32, NEAP_SHAPE(x->count > 0 ? (last / block + 1) * block : 0));
     if (!floats)
         return NULL;
-    widen_into(floats, x);
+    tensor_decode_into(floats, x);
     floats->shape = x->shape;
     memcpy(floats->strides, x->strides, sizeof x->strides);
     floats->offset = skipped;
@@ -134,7 +134,7 @@ bool tensor_set_format(struct tensor *x, neap_format format) {
     if (changed && format && !lacks_values(ctx))
         encode_into(changed, x);
     else if (!format && is_in_whole_blocks(x))
-        widen_into(changed, x);
+        tensor_decode_into(changed, x);
     else if (!format)
         tensor_copy_into(changed, x);
     if (changed && is_healthy(ctx)) {

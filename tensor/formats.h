@@ -19,6 +19,9 @@ bool is_in_whole_blocks(const struct tensor *x);
 /* The same view, of plain floats. It has no origin. */
 struct tensor *tensor_widen(const struct tensor *x);
 
+/* Fills dense floats, which may be narrow, from the block of x's first element on. */
+void tensor_decode_into(struct tensor *floats, const struct tensor *x);
+
 /* The stored bytes of a tensor that is in whole blocks, as a vector of uint8. */
 struct tensor *encoded_bytes(const struct tensor *x);
 

@@ -5,6 +5,7 @@ library_sources += files(
   'encode.c',
   'formats.c',
   'handle.c',
+  'narrow.c',
   'print.c',
   'product.c',
   'random.c',

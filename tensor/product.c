@@ -4,6 +4,7 @@
 #include "tensor/compute.h"
 #include "tensor/context.h"
 #include "tensor/formats.h"
+#include "tensor/narrow.h"
 #include "tensor/view.h"
 
 /* Whether [batches, rows, columns] is dense along `dense`, and `other` leads to the next line. */
@@ -34,7 +35,9 @@ static struct matrix as_matrix(const struct tensor *operand, neap_format *format
             matrix.leading = columns;
         }
     }
-    if (is_encoded(x) && format && is_read_as_stored(x, matrix))
+    if (is_narrow(x) && multiplies_narrow(x->ctx, x->dtype) && !format)
+        matrix.is_narrow = true;
+    else if (is_encoded(x) && format && is_read_as_stored(x, matrix))
         *format = x->buffer->format;
     else if (is_encoded(x))
         x = tensor_widen(x);
@@ -52,6 +55,7 @@ static void multiply(struct tensor *out, const struct tensor *a, const struct te
     struct matmul_args args = {.dtype = out->dtype,
                                .precision = precision_for(out->ctx, out->dtype),
                                .accumulate = accumulate,
+                               .out_is_narrow = is_narrow(out),
                                .b_is_weight = is_weight && out->dtype == NEAP_F32 &&
                                               b->shape.dims[0] > THIN_WEIGHT &&
                                               b->shape.dims[1] > THIN_WEIGHT,
@@ -62,18 +66,19 @@ static void multiply(struct tensor *out, const struct tensor *a, const struct te
                                .out = tensor_data(out)};
     args.a = as_matrix(a, NULL);
     args.b = as_matrix(b, args.b_is_weight ? &args.b_format : NULL);
-    args.bias = tensor_data(tensor_dense(bias));
+    args.bias = tensor_data(is_narrow(out) ? tensor_narrow(bias) : tensor_dense(bias));
     launch_matmul(out->ctx, &args);
     scope_close(out->ctx, scope);
 }
 
 static struct tensor *product(const struct tensor *a, const struct tensor *b,
-                              const struct tensor *bias, bool is_weight) {
+                              const struct tensor *bias, bool is_weight, bool is_narrow) {
     if (!a || !b)
         return NULL;
     neap_shape shape = a->shape;
     shape.dims[shape.rank - 1] = shape_last(b->shape);
-    struct tensor *out = tensor_new(a->ctx, a->dtype, shape);
+    struct tensor *out = tensor_new_stored(
+        a->ctx, a->dtype, shape, is_narrow && a->count > 0 && suits_narrow(shape_last(shape)));
     if (!out || out->count == 0)
         return out;
     if (a->count == 0)
@@ -94,12 +99,17 @@ static void product_into(struct tensor *out, const struct tensor *a, const struc
 
 struct tensor *tensor_product(const struct tensor *a, const struct tensor *b,
                               const struct tensor *bias) {
-    return product(a, b, bias, false);
+    return product(a, b, bias, false, false);
 }
 
 struct tensor *weight_product(const struct tensor *a, const struct tensor *weight,
                               const struct tensor *bias) {
-    return product(a, weight, bias, true);
+    return product(a, weight, bias, true, false);
+}
+
+struct tensor *weight_product_stored(const struct tensor *a, const struct tensor *weight,
+                                     const struct tensor *bias, bool may_be_narrow) {
+    return product(a, weight, bias, true, may_be_narrow);
 }
 
 void tensor_product_into(struct tensor *out, const struct tensor *a, const struct tensor *b,

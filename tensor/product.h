@@ -18,4 +18,8 @@ struct tensor *weight_product(const struct tensor *a, const struct tensor *weigh
 void weight_product_into(struct tensor *out, const struct tensor *a, const struct tensor *weight,
                          bool adds);
 
+/* weight_product, whose result is narrow if it may be and its rows suit that. */
+struct tensor *weight_product_stored(const struct tensor *a, const struct tensor *weight,
+                                     const struct tensor *bias, bool may_be_narrow);
+
 #endif

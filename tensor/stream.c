@@ -3,6 +3,7 @@
 
 #include "tensor/compute.h"
 #include "tensor/context.h"
+#include "tensor/narrow.h"
 #include "tensor/view.h"
 
 struct tensor *stream_storage(const struct tensor *x) {
@@ -42,15 +43,18 @@ struct tensor *stream_mean(const struct tensor *a, const struct tensor *b) {
 void stream_add(const struct tensor *stream, const struct tensor *delta, struct addition addition) {
     if (!stream || !delta || delta->count == 0)
         return;
-    struct tensor *dense = tensor_dense(delta);
+    struct tensor *dense = tensor_packed(delta);
     struct stream_add_args args = {.dtype = stream->dtype,
                                    .subtract = addition.is_reversal,
+                                   .delta_is_narrow = is_narrow(dense),
                                    .fraction_bits = stream->format.fraction_bits,
                                    .finest_bits = stream->format.finest_bits,
                                    .count = stream->count,
                                    .first = addition.first,
                                    .delta = tensor_data(dense),
                                    .stream = tensor_data(stream),
+                                   .values = tensor_data(addition.values),
+                                   .norm = addition.norm ? *addition.norm : (struct norm_args){0},
                                    .checksum = addition.checksum,
                                    .watch = stream->format.watch,
                                    .fault = {fault_target(stream->ctx).record, addition.site}};

@@ -27,6 +27,8 @@ struct addition {
     uint32_t *checksum; /* of the stream without the delta; may be NULL */
     int64_t first;      /* the index at which the checksum counts the first element */
     struct fault_site site;
+    struct tensor *values; /* where kernels do fused work: gets the stream's values, unless NULL */
+    const struct norm_args *norm; /* of those, or NULL */
 };
 
 /* In place, on a dense stream and floats of its shape. */

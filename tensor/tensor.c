@@ -164,8 +164,13 @@ bool tensor_is_dense(const struct tensor *x) {
     return true;
 }
 
+bool tensor_is_unshared(const struct tensor *x) {
+    return x->buffer->references == 1 && !x->buffer->keeper && is_encoded(x) == is_narrow(x) &&
+           tensor_is_dense(x);
+}
+
 bool tensor_is_exclusive(const struct tensor *x) {
-    return x->buffer->references == 1 && !x->buffer->keeper && !is_encoded(x) && tensor_is_dense(x);
+    return tensor_is_unshared(x) && !is_narrow(x);
 }
 
 void tensor_upload(struct tensor *to, const void *host) {

@@ -55,6 +55,11 @@ static inline bool is_encoded(const struct tensor *x) {
     return x && x->buffer->format && x->dtype == NEAP_F32;
 }
 
+/* Whether it is an activation or a copy that the library keeps in bf16 (narrow.h). */
+static inline bool is_narrow(const struct tensor *x) {
+    return is_encoded(x) && x->buffer->is_narrow;
+}
+
 /* Dense, and uninitialised or filled. Refuses a bad dtype or shape. */
 struct tensor *tensor_new(neap_ctx *ctx, neap_dtype dtype, neap_shape shape);
 struct tensor *tensor_new_of_kind(neap_ctx *ctx, neap_dtype dtype, neap_shape shape,
@@ -105,6 +110,9 @@ bool tensor_is_dense(const struct tensor *x);
 
 /* Dense, and the only view of a buffer of our own, so that writing to it disturbs nothing. */
 bool tensor_is_exclusive(const struct tensor *x);
+
+/* The same, but it may be narrow. */
+bool tensor_is_unshared(const struct tensor *x);
 
 /* Between a dense tensor and host memory. A download has arrived after context_synchronize. */
 void tensor_upload(struct tensor *to, const void *host);

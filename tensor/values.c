@@ -122,7 +122,7 @@ bool tensor_assign(struct tensor *x, const struct tensor *value) {
     if (!shape_stretches_to(value->shape, x->shape))
         return fail_op(x->ctx, NEAP_ERROR_SHAPE, "cannot write %s to %s", SHAPE_TEXT(value->shape),
                        SHAPE_TEXT(x->shape));
-    if (!require_writable(x))
+    if (!is_narrow(x) && !require_writable(x))
         return false;
     const struct tensor *source = value->buffer == x->buffer ? tensor_copy(value) : value;
     if (!source)

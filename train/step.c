@@ -8,6 +8,7 @@
 #include "reversible/engine/retry.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/narrow.h"
 #include "train/weighting.h"
 
 #include <inttypes.h>
@@ -95,6 +96,8 @@ static void queue_passes(struct step *step) {
     int scope = scope_open(ctx, is_recording(ctx));
     struct denominators denominators = {0};
     tape_of(ctx)->denominators = is_whole_batch(step) ? NULL : &denominators;
+    struct weight_cache weights = {0};
+    weight_cache_open_for_step(ctx, &weights);
     neap_tensor loss = call_loss(step);
     tape_of(ctx)->denominators = NULL;
     const struct tensor *value = is_healthy(ctx) ? resolve(loss, "train_step") : NULL;
@@ -105,6 +108,7 @@ static void queue_passes(struct step *step) {
         prepare_backward(step);
         neap_backward_from(loss, handle_of(share));
     }
+    weight_cache_close(ctx, &weights);
     scope_close(ctx, scope);
 }
 

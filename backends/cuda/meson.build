@@ -13,6 +13,8 @@ cuda_host_sources = [
 cuda_kernel_sources = [
   'attention/attention.cu',
   'attention/backward.cu',
+  'attention/flash_backward.cu',
+  'attention/flash_forward.cu',
   'attention/rotary.cu',
   'kernels/adafactor.cu',
   'kernels/axis.cu',
@@ -27,6 +29,7 @@ cuda_kernel_sources = [
   'kernels/update.cu',
   'kernels/widen.cu',
   'libraries/sort.cu',
+  'matmul/matvec.cu',
   'matmul/rounding.cu',
   'recurrent/cells.cu',
   'recurrent/recurrent.cu',

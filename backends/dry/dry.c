@@ -27,9 +27,10 @@ static size_t recurrent_reserve(const struct device *device, const struct recurr
     return relay(device, real->recurrent_reserve(real, args));
 }
 
-static void count_kernel(struct device *device, double flops) {
+static void count_kernel(struct device *device, struct cost cost) {
     struct dry_device *dry = (struct dry_device *)device;
-    dry->flops += flops;
+    dry->flops += cost.flops;
+    dry->bytes += cost.bytes;
     if (++dry->kernel_calls > dry->most_kernel_calls)
         (void)snprintf(device->failure, sizeof device->failure,
                        "a step of more than %" PRId64 " kernel calls is too long to plan: use a "
@@ -43,7 +44,7 @@ static void count_kernel(struct device *device, double flops) {
         return relay(device, real->kernels.name.scratch(real, args));                            \
     }                                                                                            \
     static void name##_run(struct device *device, const struct arguments *args, void *scratch) { \
-        count_kernel(device, cost(args).flops);                                                  \
+        count_kernel(device, cost(args));                                                        \
     }
 FOR_EACH_KERNEL(DEFINE_DRY_KERNEL)
 

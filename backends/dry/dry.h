@@ -8,7 +8,7 @@
 struct dry_device {
     struct device device;
     struct device *real;
-    double flops;
+    double flops, bytes;
     int64_t kernel_calls;
     int64_t most_kernel_calls; /* after which it fails, so that no dry run takes minutes */
 };

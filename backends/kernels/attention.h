@@ -36,10 +36,14 @@ struct weight_dropout {
  *   attention:          writes out, maxima and log_sums. Those two are [batch, heads, queries]:
  * each query's largest visible score, and the log-sum-exp of the scores less that. Their sum would
  * lose the second beside a bias of -1e9. If no score is above minus infinity, all three are 0.
- *   attention_backward: reads those and dout; writes dquery, dkey and dvalue, and adds to dbias. */
+ *   attention_backward: reads those and dout; writes dquery, dkey and dvalue, and adds to dbias.
+ *
+ * All heads are narrow, or none. Narrow ones pass suits_narrow_heads, and every step of theirs
+ * starts at a multiple of 16 bytes. */
 struct attention_args {
     neap_dtype dtype;
     neap_precision precision;
+    bool is_narrow;
     int64_t batch, heads, key_heads, queries, keys, width;
     int64_t lowest, highest;
     double scale;
@@ -49,6 +53,13 @@ struct attention_args {
     struct score_terms bias, dbias;
     struct weight_dropout dropout;
 };
+
+enum { NARROW_HEAD_UNIT = 8, WIDEST_NARROW_HEAD = 256, MOST_NARROW_STEPS = 1 << 29 };
+
+HOST_INLINE bool suits_narrow_heads(const struct attention_args *args, bool has_bias) {
+    return !has_bias && args->width % NARROW_HEAD_UNIT == 0 && args->width <= WIDEST_NARROW_HEAD &&
+           args->queries <= MOST_NARROW_STEPS && args->keys <= MOST_NARROW_STEPS;
+}
 
 KERNEL_INLINE int64_t score_offset(const struct score_terms *terms, int64_t batch, int64_t head,
                                    int64_t query, int64_t key) {
@@ -76,6 +87,7 @@ struct rotary_args {
     neap_dtype dtype;
     bool interleaved; /* pair i is columns 2i and 2i + 1, and not i and i + width / 2 */
     bool backwards;   /* turns the other way, which is the derivative */
+    bool is_narrow;
     int64_t batch, heads, steps, width, offset;
     double base, gain;
     const void *frequencies; /* f64 [width / 2] in place of the base's, or NULL */
@@ -101,17 +113,22 @@ HOST_INLINE struct cost attention_cost(const struct attention_args *args) {
     int64_t steps = args->heads * args->queries + args->key_heads * args->keys;
     return cost_of(
         (args->dout.data ? 10 : 4) * seen * (double)(args->batch * args->heads * args->width),
-        (args->dout.data ? 4 : 2) * array_bytes(args->dtype, args->batch * steps * args->width));
+        (args->dout.data ? 4 : 2) *
+            stored_bytes(args->dtype, args->is_narrow, args->batch * steps * args->width));
 }
+
+enum { GPU_FLASH_STEPS = 64 }; /* that a block owns, of narrow heads */
 
 HOST_INLINE size_t attention_backward_gpu_scratch(const struct attention_args *args,
                                                   struct gpu_traits gpu) {
-    return (size_t)(args->batch * args->heads * args->queries) * element_bytes(args->dtype);
+    int64_t padded = (args->queries + GPU_FLASH_STEPS - 1) / GPU_FLASH_STEPS * GPU_FLASH_STEPS;
+    return (size_t)(args->batch * args->heads * (args->is_narrow ? 2 * padded : args->queries)) *
+           element_bytes(args->dtype);
 }
 
 HOST_INLINE struct cost rotary_cost(const struct rotary_args *args) {
-    return cost_of(
-        0, 2 * array_bytes(args->dtype, args->batch * args->heads * args->steps * args->width));
+    return cost_of(0, 2 * stored_bytes(args->dtype, args->is_narrow,
+                                       args->batch * args->heads * args->steps * args->width));
 }
 
 #define FOR_EACH_ATTENTION_KERNEL(KERNEL)                                        \

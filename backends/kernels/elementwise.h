@@ -17,6 +17,7 @@ struct walk {
 struct strided {
     void *data;
     int64_t strides[NEAP_MAX_RANK];
+    bool is_narrow; /* only for map, find_nan, and a copy of f32 to f32 */
 };
 
 /* An element that is broadcast counts once. */
@@ -25,7 +26,7 @@ HOST_INLINE double strided_bytes(neap_dtype dtype, const struct walk *walk,
     int64_t count = 1;
     for (int axis = 0; axis < walk->rank; axis++)
         count *= operand->strides[axis] ? walk->dims[axis] : 1;
-    return array_bytes(dtype, count);
+    return stored_bytes(dtype, operand->is_narrow, count);
 }
 
 /* out = value, converted as by store_real. Any dtype. */
@@ -52,6 +53,23 @@ HOST_INLINE struct cost copy_cost(const struct copy_args *args) {
                           strided_bytes(args->x_dtype, &args->walk, &args->x));
 }
 
+/* Each narrow `to` = its `from`, of f32. A count may be 0. */
+enum { ROUNDED_AT_ONCE = 4 };
+struct round_args {
+    struct rounded_array {
+        int64_t count;
+        const void *from;
+        void *to;
+    } arrays[ROUNDED_AT_ONCE];
+};
+
+HOST_INLINE struct cost round_cost(const struct round_args *args) {
+    double bytes = 0;
+    for (int i = 0; i < ROUNDED_AT_ONCE; i++)
+        bytes += 1.5 * array_bytes(NEAP_F32, args->arrays[i].count);
+    return cost_of(0, bytes);
+}
+
 enum map_part { MAP_VALUE, MAP_DX, MAP_DY };
 
 /* out = one expression of a row in pointwise.h. An operand that the expression does not read is a
@@ -64,6 +82,7 @@ struct map_args {
     double p, q;
     struct walk walk;
     struct strided out, x, y, z, g;
+    struct strided dy; /* fused, with MAP_DX of mul or swiglu: gets MAP_DY, unless it is NULL */
 };
 
 HOST_INLINE struct cost map_cost(const struct map_args *args) {
@@ -75,6 +94,7 @@ HOST_INLINE struct cost map_cost(const struct map_args *args) {
             first++;
         bytes += first == i ? strided_bytes(args->dtype, &args->walk, inputs[i]) : 0;
     }
+    bytes += args->dy.data ? strided_bytes(args->dtype, &args->walk, &args->dy) : 0;
     return cost_of((double)args->walk.count, bytes);
 }
 
@@ -124,6 +144,7 @@ HOST_INLINE struct cost find_nan_cost(const struct find_nan_args *args) {
 #define FOR_EACH_ELEMENTWISE_KERNEL(KERNEL)                                    \
     KERNEL(fill, fill_args, fill_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)          \
     KERNEL(copy, copy_args, copy_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)          \
+    KERNEL(round, round_args, round_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)       \
     KERNEL(map, map_args, map_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)             \
     KERNEL(compare, compare_args, compare_cost, NO_SCRATCH, NO_SCRATCH, PLAIN) \
     KERNEL(where, where_args, where_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)       \

@@ -59,11 +59,13 @@ struct widen_args {
     const void *indices, *table;
     void *out;
     struct fault_target fault;
+    bool out_is_narrow;
 };
 
 HOST_INLINE struct cost widen_cost(const struct widen_args *args) {
     int64_t count = args->picks * args->width;
-    return cost_of(0, (double)format_bytes(args->format, count) + array_bytes(NEAP_F32, count));
+    return cost_of(0, (double)format_bytes(args->format, count) +
+                          stored_bytes(NEAP_F32, args->out_is_narrow, count));
 }
 
 #define FOR_EACH_GATHER_KERNEL(KERNEL)                                      \

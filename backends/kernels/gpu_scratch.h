@@ -8,7 +8,7 @@ enum {
     GPU_CHUNK_ROWS = 16384, /* enough for a transformer's products to fill the largest GPUs */
     GPU_ALIGNMENT = 256,    /* of the arena, and of each array in a kernel's scratch */
     GPU_MOST_BLOCKS = 1 << 16,
-    GPU_COLUMN_SEGMENT = 256 /* the elements that a pass of a reduction takes from a column */
+    GPU_COLUMN_SEGMENT = 512 /* the elements that a pass of a reduction takes from a column */
 };
 
 /* What scratch depends on besides the arguments. */

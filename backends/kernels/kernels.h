@@ -6,6 +6,10 @@
  * `precision` is NEAP_PRECISION_F32 with f64. Any other lets a kernel round its products' operands
  * that far. Outputs start uninitialised and overlap no input, unless the contract says otherwise.
  *
+ * An f32 array that is *narrow* is stored in bf16, and is rounded by nearest_bf16 as it is written.
+ * An argument that is *fused* adds a neighbouring kernel's work. Only a device that keeps_bf16 is
+ * given either.
+ *
  * A kernel's bits must depend on its sizes, strides and values and on the thread count alone: not
  * on addresses, timing, or which optional outputs are wanted. Exact reversal rests on this. */
 #ifndef NEAP_BACKENDS_KERNELS_KERNELS_H

@@ -8,6 +8,7 @@
 /* out[i] = 0 if random_word(key, first + i) < threshold, and x[i] * scale otherwise. */
 struct dropout_args {
     neap_dtype dtype;
+    bool is_narrow;
     int64_t count;
     neap_key key;
     uint64_t first;
@@ -18,7 +19,7 @@ struct dropout_args {
 };
 
 HOST_INLINE struct cost dropout_cost(const struct dropout_args *args) {
-    return cost_of(0, 2 * array_bytes(args->dtype, args->count));
+    return cost_of(0, 2 * stored_bytes(args->dtype, args->is_narrow, args->count));
 }
 
 enum distribution { DISTRIBUTION_UNIFORM, DISTRIBUTION_NORMAL, DISTRIBUTION_INTEGERS };

@@ -41,6 +41,10 @@ HOST_INLINE double array_bytes(neap_dtype dtype, int64_t count) {
     return (double)count * (double)element_bytes(dtype);
 }
 
+HOST_INLINE double stored_bytes(neap_dtype dtype, bool is_narrow, int64_t count) {
+    return array_bytes(dtype, count) / (is_narrow ? 2 : 1);
+}
+
 /* 1 for an optional array that is there. */
 HOST_INLINE int present(const void *array) {
     return array != NULL;

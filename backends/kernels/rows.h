@@ -14,16 +14,19 @@ struct reduce_args {
     neap_dtype dtype;
     enum reduce_op op;
     bool accumulate; /* float sums only: out += the sum */
+    bool x_is_narrow;
     int64_t outer, length, inner;
     const void *x;
     void *out;
+    void *rounded; /* fused, with a sum: gets a narrow copy of x, unless NULL */
 };
 
 HOST_INLINE struct cost reduce_cost(const struct reduce_args *args) {
     bool finds = args->op == REDUCE_ARGMAX || args->op == REDUCE_ARGMIN;
     int64_t results = args->outer * args->inner;
     return cost_of((double)results * (double)args->length,
-                   array_bytes(args->dtype, results * args->length) +
+                   stored_bytes(args->dtype, args->x_is_narrow, results * args->length) *
+                           (args->rounded ? 1.5 : 1) +
                        (1 + args->accumulate) *
                            array_bytes(finds ? NEAP_I64 : args->dtype, results));
 }
@@ -65,7 +68,9 @@ HOST_INLINE struct cost softmax_cost(const struct softmax_args *args) {
 struct norm_args {
     neap_dtype dtype;
     bool centered;
-    bool accumulate; /* adds to dscale and dshift */
+    bool accumulate;               /* adds to dscale and dshift */
+    bool x_is_narrow, y_is_narrow; /* and so are dx, and dy */
+    bool adds_to_dx;               /* fused */
     int64_t rows, width;
     double eps;
     const void *x, *scale, *shift, *dy;
@@ -74,7 +79,9 @@ struct norm_args {
 
 HOST_INLINE struct cost norm_cost(const struct norm_args *args) {
     int64_t count = args->rows * args->width;
-    return cost_of((double)count, (2 + present(args->dx)) * array_bytes(args->dtype, count));
+    return cost_of((double)count, (1 + present(args->dx) + args->adds_to_dx) *
+                                          stored_bytes(args->dtype, args->x_is_narrow, count) +
+                                      stored_bytes(args->dtype, args->y_is_narrow, count));
 }
 
 HOST_INLINE size_t norm_backward_gpu_scratch(const struct norm_args *args, struct gpu_traits gpu) {
@@ -89,16 +96,19 @@ enum { ROW_LARGEST, ROW_REST, ROW_MASS, ROW_STATISTICS };
  * -sum(q[j] log softmax[j]), where q[j] = w[j] ((1 - smoothing) (j == t) + smoothing / classes),
  * and w is class_weights [classes], or ones for NULL. The row's mass is sum(q).
  *   cross_entropy:          writes losses [rows], each w[t] to row_weights [rows], and statistics
- *                           [rows, ROW_STATISTICS].
+ *                           [rows, ROW_STATISTICS]. Given dlogits, and all classes at once, it goes
+ *                           on as the other does.
  *   cross_entropy_backward: writes dlogits, which may be `logits`, from statistics and dlosses
  *                           [rows].
  * An ignored row has loss, weight and gradient 0, whatever its logits. So has a row whose target is
  * out of range, for which the forward kernel raises FAULT_INDEX.
  *
  * Logits and class_weights may be a tile: `classes` out of `all_classes`, from `first_class` on.
- * Forward then takes the tiles in order, and joins each to what the earlier ones wrote. */
+ * Forward then takes the tiles in order, and joins each to what the earlier ones wrote. Without
+ * smoothing or class weights, the last may be padded with logits of minus infinity. */
 struct cross_entropy_args {
     neap_dtype dtype, target_dtype;
+    bool is_narrow; /* the logits and their gradient */
     int64_t rows, classes, first_class, all_classes, ignore_index;
     double smoothing;
     const void *logits, *targets, *class_weights, *dlosses;
@@ -131,7 +141,7 @@ KERNEL_INLINE struct row_score join_scores(struct row_score a, struct row_score 
 
 HOST_INLINE struct cost cross_entropy_cost(const struct cross_entropy_args *args) {
     return cost_of(0, (1 + present(args->dlogits)) *
-                          array_bytes(args->dtype, args->rows * args->classes));
+                          stored_bytes(args->dtype, args->is_narrow, args->rows * args->classes));
 }
 
 #define FOR_EACH_ROW_KERNEL(KERNEL)                                                                \

@@ -3,7 +3,7 @@
 #define NEAP_BACKENDS_KERNELS_STREAM_H
 
 #include "backends/kernels/fault.h"
-#include "backends/kernels/gpu_scratch.h"
+#include "backends/kernels/rows.h"
 
 /* What the additions to a stack's streams have seen. */
 struct stream_watch {
@@ -19,11 +19,13 @@ struct stream_watch {
  * With f64 deltas the stream is f64, and a sum that is not finite raises FAULT_NOT_FINITE. */
 struct stream_add_args {
     neap_dtype dtype;
-    bool subtract;
+    bool subtract, delta_is_narrow;
     int fraction_bits, finest_bits;
     int64_t count, first;
     const void *delta;
     void *stream;
+    void *values; /* fused, with f32: gets what stream_read would give afterwards, unless NULL */
+    struct norm_args norm; /* fused likewise: of those values, unless its y is NULL */
     uint32_t *checksum;
     struct stream_watch *watch;
     struct fault_target fault;
@@ -36,8 +38,11 @@ struct stream_tally {
 };
 
 HOST_INLINE struct cost stream_add_cost(const struct stream_add_args *args) {
-    return cost_of(0,
-                   array_bytes(args->dtype, args->count) + 2 * array_bytes(NEAP_I64, args->count));
+    return cost_of(0, stored_bytes(args->dtype, args->delta_is_narrow, args->count) +
+                          present(args->values) * array_bytes(args->dtype, args->count) +
+                          present(args->norm.y) *
+                              stored_bytes(args->dtype, args->norm.y_is_narrow, args->count) +
+                          2 * array_bytes(NEAP_I64, args->count));
 }
 
 HOST_INLINE size_t stream_add_gpu_scratch(const struct stream_add_args *args,

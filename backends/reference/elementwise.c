@@ -125,3 +125,10 @@ void reference_find_nan(struct device *device, const struct find_nan_args *args,
         if (isnan(REAL(x)))
             fault_raise(args->fault, FAULT_NAN, args->in_derivative, 0);
 }
+
+void reference_round(struct device *device, const struct round_args *args, void *scratch) {
+    for (const struct rounded_array *array = args->arrays; array < args->arrays + ROUNDED_AT_ONCE;
+         array++)
+        for (int64_t i = 0; i < array->count; i++)
+            ((uint16_t *)array->to)[i] = nearest_bf16(((const float *)array->from)[i]);
+}

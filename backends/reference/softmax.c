@@ -95,6 +95,8 @@ void reference_cross_entropy(struct device *device, const struct cross_entropy_a
                                  ? score_row(args, row, target - args->first_class)
                                  : (struct row_score){0});
     }
+    if (args->dlogits)
+        reference_cross_entropy_backward(device, args, scratch);
 }
 
 void reference_cross_entropy_backward(struct device *device, const struct cross_entropy_args *args,

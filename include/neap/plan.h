@@ -34,6 +34,7 @@ typedef struct neap_plan {
     int64_t host_bytes, disk_bytes;
     /* What a step brings into the arena from those and from weights' files, and takes out. */
     int64_t read_bytes, written_bytes;
+    double kernel_bytes; /* that a step's kernels read and write, if each does so once */
 } neap_plan;
 
 typedef void neap_work(void *user);

@@ -4,6 +4,7 @@
 #include "autodiff/backward.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/narrow.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>
@@ -61,7 +62,8 @@ static void add_carried(struct carry *carry, const struct tensor *x, int axis) {
         return;
     neap_shape whole = x->shape;
     whole.dims[axis] = carry->steps;
-    *carried = (struct carried){tensor_adopt(tensor_new(ctx, x->dtype, whole)), NULL, axis, 1};
+    *carried = (struct carried){tensor_adopt(tensor_new_stored(ctx, x->dtype, whole, is_narrow(x))),
+                                NULL, axis, 1};
     list[carry->count++] = carried;
 }
 
@@ -102,7 +104,7 @@ static struct tensor *append(struct carry *carry, const struct tensor *x, int ax
 }
 
 neap_tensor carry_append(struct carry *carry, neap_tensor x, int axis, int64_t reach) {
-    struct call call = {.op = "cache_append"};
+    struct call call = {.op = "cache_append", .takes_narrow = true};
     const struct tensor *tensor = call_operand(&call, x);
     return call_end(&call, call_begin(&call) ? append(carry, tensor, axis, reach) : NULL);
 }

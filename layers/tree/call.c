@@ -68,6 +68,7 @@ void layer_enter(neap_layer *layer, struct frame *frame) {
     uint64_t earlier = is_healthy(ctx) ? frame_count_call(ctx, &layer->calls) : 0;
     frame_enter(ctx, frame, ctx->frame);
     frame->path = layer->path;
+    frame->is_in_block |= layer->type->runs_blocks || layer->wrapper.forward;
     frame->key = layer_call_key(layer, frame->key, earlier);
 }
 
@@ -137,6 +138,7 @@ static struct tensor *take(const struct callee *callee, struct call *call, neap_
 static void run(const struct callee *callee, struct call *call, neap_tensor *inputs,
                 int input_count, struct tensor **results, int output_count) {
     neap_ctx *ctx = call->ctx;
+    call->takes_narrow = ctx->frame->parent->is_in_block && !callee->layer->type->inverse;
     for (int i = 0; i < input_count; i++) {
         bool is_side = i >= callee->signature.inputs;
         if (!is_side && neap_is_none(inputs[i]))

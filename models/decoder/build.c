@@ -2,6 +2,7 @@
  * or recomputed. */
 #include "models/decoder/decoder.h"
 
+#include "layers/norm.h"
 #include "layers/tree/pattern.h"
 #include "tensor/formats.h"
 
@@ -88,10 +89,10 @@ static void add_block(neap_layer *blocks, int64_t index, struct decoder_block *p
     const struct part_names *names = plan->names;
     neap_layer *block = neap_callback(blocks, NULL, run_block, .user = parts, .side_inputs = 1,
                                       .independent = NEAP_INDEPENDENT_EXAMPLES, .causal = true);
-    parts->attention.before = add_norm(block, names->before_attention, plan);
+    parts->attention.before = norm_for_products(add_norm(block, names->before_attention, plan));
     parts->attention.body = add_attention(block, index, plan);
     parts->attention.after = add_norm(block, names->after_attention, plan);
-    parts->mlp.before = add_norm(block, names->before_mlp, plan);
+    parts->mlp.before = norm_for_products(add_norm(block, names->before_mlp, plan));
     parts->mlp.body = add_mlp(block, plan);
     parts->mlp.after = add_norm(block, names->after_mlp, plan);
     neap_mark_block(block, .chunk_rows = plan->options.chunk_rows);

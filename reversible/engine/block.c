@@ -8,6 +8,7 @@
 #include "reversible/engine/pass.h"
 #include "reversible/engine/turns.h"
 #include "tensor/compute.h"
+#include "tensor/narrow.h"
 
 #include <stdlib.h>
 
@@ -19,6 +20,7 @@ void visit_begin(struct visit *visit, const struct pass *pass, const struct bloc
     visit->frame.key = block->placement.key;
     visit->frame.window = chunk_window(&block->chunks, chunk, pass->frame.window);
     visit->frame.carry = pass->carry;
+    visit->frame.early_norm = pass->fresh;
     if (pass->carry) {
         pass->carry->first = chunk_first_step(&block->chunks, chunk);
         pass->carry->steps = block->chunks.total;
@@ -41,6 +43,9 @@ bool block_forward_chunks(struct pass *pass, struct block *block,
     int64_t each = block->chunks.per_sequence;
     struct carry carry = {0};
     pass->carry = each ? &carry : NULL;
+    struct weight_cache weights = {0};
+    if (block->chunks.count > 1)
+        weight_cache_open_for_block(pass->ctx, &weights);
     bool is_differentiable = false;
     for (int64_t i = 0; i < block->chunks.count && is_healthy(pass->ctx); i++) {
         if (each && i % each == 0)
@@ -52,6 +57,7 @@ bool block_forward_chunks(struct pass *pass, struct block *block,
             subtape_free(subtape);
     }
     block->appends = carry.count;
+    weight_cache_close(pass->ctx, &weights);
     carry_clear(&carry);
     pass->carry = NULL;
     return is_differentiable;
@@ -76,6 +82,9 @@ void block_backward_chunks(struct pass *pass, const struct block *block,
     int64_t each = block->chunks.per_sequence, count = block->chunks.count;
     struct carry carry = {0};
     pass->carry = each ? &carry : NULL;
+    struct weight_cache weights = {0};
+    if (block->chunks.count > 1)
+        weight_cache_open_for_block(pass->ctx, &weights);
     for (int64_t done = 0; done < count && is_healthy(pass->ctx); done++) {
         int64_t i = each ? count - 1 - done : done;
         struct subtape recomputed, *subtape = block->subtapes ? &block->subtapes[i] : &recomputed;
@@ -86,6 +95,7 @@ void block_backward_chunks(struct pass *pass, const struct block *block,
         routines->differentiate(pass, block, i, subtape, gathered);
         subtape_free(subtape);
     }
+    weight_cache_close(pass->ctx, &weights);
     carry_clear(&carry);
     pass->carry = NULL;
 }
@@ -148,6 +158,8 @@ bool block_call(const struct pass *pass, const struct block *block, int64_t chun
         if (outputs[i].ctx != ctx)
             fail(ctx, NEAP_ERROR_HANDLE, "%s did not set output %d", block->layer->type->name, i);
         results[i] = is_healthy(ctx) ? resolve(outputs[i], "a block") : NULL;
+        if (block->type != &additive_block || i > 0) /* only a stream's add takes it narrow */
+            results[i] = read_if_narrow(results[i]);
     }
     subtape_end(ctx, subtape, results, pass->is_recording ? result_count : 0);
     visit_end(&visit, ctx);
@@ -184,7 +196,8 @@ void block_note_inputs(const struct pass *pass, struct block *block) {
         host_allocate(pass->ctx, (size_t)block->width + (size_t)block->signature.side_outputs,
                       sizeof *block->ports);
     for (int i = 0; is_healthy(pass->ctx) && i < block->width; i++)
-        block->ports[i] = (struct port){pass->values.at[i]->dtype, pass->values.at[i]->shape, NULL};
+        block->ports[i] =
+            (struct port){.dtype = pass->values.at[i]->dtype, .shape = pass->values.at[i]->shape};
 }
 
 struct block_checksum block_checksum(const struct pass *pass, const struct block *block,

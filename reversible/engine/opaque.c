@@ -119,8 +119,9 @@ static void run_one_pass(struct pass *pass, const struct block *block, const nea
     neap_tensor given[NEAP_MAX_PORTS] = {0}, found[NEAP_MAX_PORTS] = {0};
     for (int i = 0; i < signature.outputs; i++) {
         const struct tensor *value = pass->values.at[i];
-        given[i] = gradient_or_zeros(pass->gradients.at[i],
-                                     &(struct port){value->dtype, value->shape, NULL}, ctx);
+        given[i] =
+            gradient_or_zeros(pass->gradients.at[i],
+                              &(struct port){.dtype = value->dtype, .shape = value->shape}, ctx);
     }
     for (int i = 0; i < signature.side_outputs; i++)
         given[signature.outputs + i] =
@@ -136,10 +137,11 @@ static void run_one_pass(struct pass *pass, const struct block *block, const nea
         int side = (int)block->placement.sides[i], input = signature.inputs + i;
         const struct tensor *value = side >= 0 ? pass->sides.at[side] : NULL;
         if (value && pass->side_needs >> side & 1)
-            block_give_side(pass, block, 0, i,
-                            check_gradient(block, found[input],
-                                           &(struct port){value->dtype, value->shape, NULL},
-                                           input));
+            block_give_side(
+                pass, block, 0, i,
+                check_gradient(block, found[input],
+                               &(struct port){.dtype = value->dtype, .shape = value->shape},
+                               input));
     }
 }
 

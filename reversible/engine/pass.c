@@ -17,6 +17,7 @@ static void pass_release(struct pass *pass) {
         block_release(&pass->list.blocks[i]);
     free(pass->list.blocks);
     tensor_release(pass->checksums);
+    early_norm_free(pass->fresh);
     flow_clear(&pass->sides);
     flow_clear(&pass->side_outputs);
     flow_clear(&pass->values);
@@ -96,7 +97,8 @@ void pass_add_side_outputs(struct pass *pass, const struct block *block,
     visit.frame.op = "a side output";
     for (int i = 0; i < block->signature.side_outputs && require_float(terms[i]); i++) {
         if (block->ports)
-            block->ports[block->width + i] = (struct port){terms[i]->dtype, terms[i]->shape, NULL};
+            block->ports[block->width + i] =
+                (struct port){.dtype = terms[i]->dtype, .shape = terms[i]->shape};
         if (i == totals->count) {
             totals->at[totals->count++] = tensor_hold(terms[i]);
             continue;

@@ -3,6 +3,7 @@
 #ifndef NEAP_REVERSIBLE_ENGINE_PASS_H
 #define NEAP_REVERSIBLE_ENGINE_PASS_H
 
+#include "autodiff/ops/network/norm.h"
 #include "reversible/engine/block_list.h"
 #include "reversible/engine/range.h"
 
@@ -21,6 +22,9 @@ struct pass {
 
     /* Where the pass is, going either way. */
     struct flow values, gradients;
+    /* Or NULL: the values of the stream that the last block added to, and perhaps their norm, for
+     * the running block; and the same from this one for the next. */
+    struct early_norm *fresh, *next_fresh;
     unsigned needs;          /* bit i: value i needs a gradient */
     bool last_needs_outputs; /* of the block before */
     int64_t first_unwound;   /* earlier blocks reach no variable; INT64_MAX if none does */

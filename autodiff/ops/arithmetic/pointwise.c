@@ -6,6 +6,7 @@
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/narrow.h"
 #include "tensor/stream.h"
 
 enum { X, Y, Z, SAVED_COUNT };
@@ -31,26 +32,64 @@ static const struct row {
     FOR_EACH_ARITHMETIC_OP(ARITHMETIC_ROW) FOR_EACH_FLOAT_OP(FLOAT_ROW)
         FOR_EACH_LOSS_TERM(FLOAT_ROW)};
 
-static void pointwise_backward(struct node *node) {
+static struct expression slope_of(const struct node *node, enum map_part part, unsigned reads) {
     const struct scalars *scalars = node->data;
+    return (struct expression){.op = scalars->op,
+                               .part = part,
+                               .p = scalars->p,
+                               .q = scalars->q,
+                               .x = reads & READS_X ? saved(node, X) : NULL,
+                               .y = reads & READS_Y ? saved(node, Y) : NULL,
+                               .z = reads & READS_Z ? saved(node, Z) : NULL,
+                               .g = output_gradient(node, 0)};
+}
+
+/* One that will be summed keeps its precision. */
+static struct tensor *place_for_slope(const struct node *node, int input, bool is_last_use) {
     const struct tensor *g = output_gradient(node, 0);
+    const struct port *port = input_port(node, input);
+    bool narrow = port->is_narrow && shape_equal(port->shape, g->shape);
+    return is_last_use && is_narrow(g) == narrow && tensor_is_unshared(g)
+               ? tensor_view(g)
+               : tensor_new_stored(g->ctx, g->dtype, g->shape, narrow);
+}
+
+static void pointwise_backward(struct node *node) {
+    enum pointwise_op op = ((const struct scalars *)node->data)->op;
+    const enum pointwise_reads *reads = rows[op].reads;
+    const struct tensor *g = output_gradient(node, 0);
+    if (is_narrow(g) && (op == POINTWISE_mul || op == POINTWISE_swiglu) && wants(node, X) &&
+        wants(node, Y)) {
+        struct expression both = slope_of(node, MAP_DX, reads[X] | reads[Y]);
+        both.dy = place_for_slope(node, Y, false);
+        give(node, X, tensor_evaluate(both.dy ? place_for_slope(node, X, true) : NULL, both));
+        give(node, Y, both.dy);
+        return;
+    }
     for (int input = X; input <= Y; input++) {
-        unsigned reads = rows[scalars->op].reads[input];
-        if (reads == PASSES_G) {
+        if (reads[input] == PASSES_G)
             give(node, input, g);
-        } else if (wants(node, input)) {
-            struct expression slope = {.op = scalars->op,
-                                       .part = input == X ? MAP_DX : MAP_DY,
-                                       .p = scalars->p,
-                                       .q = scalars->q,
-                                       .x = reads & READS_X ? saved(node, X) : NULL,
-                                       .y = reads & READS_Y ? saved(node, Y) : NULL,
-                                       .z = reads & READS_Z ? saved(node, Z) : NULL,
-                                       .g = g};
-            bool is_last_use = (input == Y || !wants(node, Y)) && tensor_is_exclusive(g);
+        else if (wants(node, input))
             give(node, input,
-                 tensor_evaluate(is_last_use ? tensor_view(g) : tensor_like(g), slope));
-        }
+                 tensor_evaluate(place_for_slope(node, input, input == Y || !wants(node, Y)),
+                                 slope_of(node, input == X ? MAP_DX : MAP_DY, reads[input])));
+    }
+}
+
+/* Those that lie between a branch's products. The others, such as exp, keep their results' digits.
+ */
+static bool keeps_narrow(enum pointwise_op op) {
+    switch (op) {
+    case POINTWISE_add:
+    case POINTWISE_mul:
+    case POINTWISE_mul_scalar:
+    case POINTWISE_relu:
+    case POINTWISE_leaky_relu:
+    case POINTWISE_gelu:
+    case POINTWISE_gelu_tanh:
+    case POINTWISE_silu:
+    case POINTWISE_swiglu: return true;
+    default: return false;
     }
 }
 
@@ -83,9 +122,12 @@ static struct tensor *pointwise(struct scalars scalars, const struct tensor *x,
         (y && !shape_broadcast(x->ctx, &shape, y->shape)))
         return NULL;
     struct expression value = {.op = scalars.op, .p = scalars.p, .q = scalars.q, .x = x, .y = y};
-    struct tensor *z = is_stream(x) || is_stream(y)
-                           ? stream_evaluate(shape, scalars.op, x, y, scalars.p)
-                           : tensor_evaluate(tensor_new(x->ctx, x->dtype, shape), value);
+    bool narrow = keeps_narrow(scalars.op) && is_narrow(x) && (!y || is_narrow(y)) &&
+                  gives_narrow(x->ctx, x->dtype);
+    struct tensor *z =
+        is_stream(x) || is_stream(y)
+            ? stream_evaluate(shape, scalars.op, x, y, scalars.p)
+            : tensor_evaluate(tensor_new_stored(x->ctx, x->dtype, shape, narrow), value);
 
     struct node *node = RECORD(&row->type, z, x, y);
     unsigned reads = (wants(node, X) ? row->reads[X] : 0) | (wants(node, Y) ? row->reads[Y] : 0);
@@ -98,7 +140,7 @@ static struct tensor *pointwise(struct scalars scalars, const struct tensor *x,
 
 static neap_tensor apply(struct scalars scalars, neap_tensor x, neap_tensor y) {
     const struct row *row = &rows[scalars.op];
-    struct call call = {.op = row->type.name};
+    struct call call = {.op = row->type.name, .takes_narrow = true};
     struct tensor *(*operand)(struct call *, neap_tensor) =
         keeps_streams(scalars.op) ? call_stream_operand : call_operand;
     const struct tensor *first = operand(&call, x);

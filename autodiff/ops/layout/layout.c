@@ -42,7 +42,7 @@ static struct tensor *reshape(const struct tensor *x, neap_shape shape) {
 }
 
 neap_tensor neap_reshape(neap_tensor x, neap_shape shape) {
-    struct call call = {.op = "reshape"};
+    struct call call = {.op = "reshape", .takes_narrow = true};
     const struct tensor *tensor = call_stream_operand(&call, x);
     return call_end(&call, call_begin(&call) ? reshape(tensor, shape) : NULL);
 }

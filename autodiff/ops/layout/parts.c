@@ -110,7 +110,7 @@ static void split(const struct tensor *x, int axis, const int64_t *sizes, int co
 
 neap_status neap_split(neap_tensor x, int axis, const int64_t *sizes, int count,
                        neap_tensor *parts) {
-    struct call call = {.op = "split"};
+    struct call call = {.op = "split", .takes_narrow = true};
     const struct tensor *tensor = call_stream_operand(&call, x);
     struct tensor **views = NULL;
     if (call_begin(&call)) {

@@ -47,6 +47,7 @@ struct cross_entropy_args score_arguments(const struct tensor *logits, int64_t f
     return (struct cross_entropy_args){
         .dtype = logits->dtype,
         .target_dtype = labels.targets->dtype,
+        .is_narrow = is_narrow(logits),
         .rows = labels.targets->count,
         .classes = classes,
         .first_class = first_class,

@@ -15,6 +15,8 @@
 #include "runtime/options.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/formats.h"
+#include "tensor/narrow.h"
 #include "tensor/product.h"
 #include "tensor/view.h"
 
@@ -25,13 +27,18 @@ DEFINE_OPTIONS(linear_cross_entropy, NEAP_LINEAR_CROSS_ENTROPY_OPTIONS)
 
 enum { X, WEIGHT, BIAS, INPUT_COUNT, TARGETS = INPUT_COUNT, CLASS_WEIGHTS, SAVED_COUNT };
 
-enum { FEW_CLASSES = 1024, MOST_LOGITS = 1 << 26, TILE_CLASSES_FOR_EACH_ROW = 4 };
+/* Narrow logits are half the size, and a GPU's time goes into passes over the weight and its
+ * gradient. */
+enum { FEW_CLASSES = 1024, MOST_LOGITS = 1 << 26, MOST_NARROW_LOGITS = 1 << 29 };
+enum { TILE_CLASSES = 2048, GPU_TILE_CLASSES = 1 << 17 };
 
 /* One pass over the chunks. */
 struct sweep {
     const struct tensor *inputs[INPUT_COUNT]; /* with x as [rows, in] */
     struct labels labels;                     /* with targets [rows] */
     int64_t chunk_rows;
+    int64_t classes; /* which the inputs may be padded past */
+    bool is_narrow;
     struct tensor *losses, *row_weights, *predictions; /* [rows]; the last may be NULL */
     const struct tensor *dlosses;                      /* [rows], or NULL for no gradients */
     struct tensor *gradients[INPUT_COUNT];             /* dense, or NULL */
@@ -40,17 +47,22 @@ struct sweep {
 
 /* Each chunk packs all of the weight again, so larger ones are faster. They are worth their memory
  * with few classes, and for a weight that trains, whose gradient is larger still. */
-int64_t default_logit_rows(const struct tensor *weight) {
+static int64_t logit_rows(const struct tensor *weight, int64_t most_logits) {
     int64_t classes = weight->shape.dims[0], least = needs_gradient(weight) ? 2 : 1;
     int64_t halves = FEW_CLASSES / classes > least ? FEW_CLASSES / classes : least;
     int64_t rows = weight->ctx->device->chunk_rows / 2 * halves;
-    while (rows > 1 && rows > MOST_LOGITS / classes)
+    while (rows > 1 && rows > most_logits / classes)
         rows /= 2;
     return rows;
 }
 
+int64_t default_logit_rows(const struct tensor *weight) {
+    return logit_rows(weight, multiplies_narrow(weight->ctx, weight->dtype) ? MOST_NARROW_LOGITS
+                                                                            : MOST_LOGITS);
+}
+
 int64_t logit_tile_classes(const struct tensor *weight) {
-    int64_t most = TILE_CLASSES_FOR_EACH_ROW * weight->ctx->device->chunk_rows;
+    int64_t most = weight->ctx->device->queued ? GPU_TILE_CLASSES : TILE_CLASSES;
     return weight->shape.dims[0] < most ? weight->shape.dims[0] : most;
 }
 
@@ -74,14 +86,14 @@ static struct tensor *tile_of(const struct chunk *chunk, int64_t first, const st
 
 static struct tensor *make_logits(const struct chunk *chunk, int64_t first) {
     const struct tensor *const *inputs = chunk->sweep->inputs;
-    return weight_product(chunk->x, tensor_transpose(tile_of(chunk, first, inputs[WEIGHT]), 0, 1),
-                          tile_of(chunk, first, inputs[BIAS]));
+    return weight_product_stored(chunk->x,
+                                 tensor_transpose(tile_of(chunk, first, inputs[WEIGHT]), 0, 1),
+                                 tile_of(chunk, first, inputs[BIAS]), chunk->sweep->is_narrow);
 }
 
 static struct cross_entropy_args arguments_for(const struct chunk *chunk, int64_t first,
                                                const struct tensor *logits) {
-    return score_arguments(logits, first, chunk->sweep->inputs[WEIGHT]->shape.dims[0],
-                           chunk->labels, chunk->scores);
+    return score_arguments(logits, first, chunk->sweep->classes, chunk->labels, chunk->scores);
 }
 
 static void predict(const struct chunk *chunk, int64_t first, const struct tensor *logits) {
@@ -101,26 +113,24 @@ static void predict(const struct chunk *chunk, int64_t first, const struct tenso
     tensor_copy_into(chunk->highest, highest);
 }
 
-static void score_tile(const struct chunk *chunk, int64_t first, const struct tensor *logits) {
-    if (!logits)
-        return;
-    struct cross_entropy_args args = arguments_for(chunk, first, logits);
-    launch_cross_entropy(logits->ctx, &args);
-    if (chunk->predictions)
-        predict(chunk, first, logits);
-}
+enum stage { SCORE = 1, DIFFERENTIATE = 2 };
 
-/* Overwrites the logits. */
-static void differentiate_tile(const struct chunk *chunk, int64_t first,
-                               const struct tensor *logits) {
+/* Differentiating overwrites the logits. */
+static void take_tile(const struct chunk *chunk, int64_t first, const struct tensor *logits,
+                      unsigned stages) {
     const struct sweep *sweep = chunk->sweep;
     if (!logits)
         return;
+    if (stages & SCORE && chunk->predictions)
+        predict(chunk, first, logits);
     struct cross_entropy_args args = arguments_for(chunk, first, logits);
-    args.losses = args.row_weights = NULL;
-    args.dlosses = tensor_data(chunk->dlosses);
-    args.dlogits = tensor_data(logits);
-    launch_cross_entropy_backward(logits->ctx, &args);
+    if (stages & DIFFERENTIATE) {
+        args.dlosses = tensor_data(chunk->dlosses);
+        args.dlogits = tensor_data(logits);
+    }
+    (stages & SCORE ? launch_cross_entropy : launch_cross_entropy_backward)(logits->ctx, &args);
+    if (!(stages & DIFFERENTIATE))
+        return;
     add_column_sums(tile_of(chunk, first, sweep->gradients[BIAS]), logits);
     tensor_product_into(tile_of(chunk, first, sweep->gradients[WEIGHT]),
                         tensor_transpose(logits, 0, 1), chunk->x, sweep->adds || !chunk->is_first);
@@ -131,12 +141,16 @@ static void differentiate_tile(const struct chunk *chunk, int64_t first,
 static void sweep_tiles(neap_ctx *ctx, const struct chunk *chunk) {
     const struct tensor *weight = chunk->sweep->inputs[WEIGHT];
     int64_t size = logit_tile_classes(weight), count = (weight->shape.dims[0] - 1) / size + 1;
-    bool keeps = chunk->dlosses && (count == 1 || !ctx->pager.paging.is_frugal);
+    if (count == 1) {
+        take_tile(chunk, 0, make_logits(chunk, 0), SCORE | (chunk->dlosses ? DIFFERENTIATE : 0));
+        return;
+    }
+    bool keeps = chunk->dlosses && !ctx->pager.paging.is_frugal;
     struct tensor **kept = host_allocate(ctx, (size_t)count, sizeof(struct tensor *));
     for (int64_t i = 0; i < count && is_healthy(ctx); i++) {
         int scope = scope_open(ctx, false);
         struct tensor *logits = make_logits(chunk, i * size);
-        score_tile(chunk, i * size, logits);
+        take_tile(chunk, i * size, logits, SCORE);
         kept[i] = keeps ? tensor_adopt(logits) : NULL;
         scope_close(ctx, scope);
     }
@@ -146,7 +160,7 @@ static void sweep_tiles(neap_ctx *ctx, const struct chunk *chunk) {
         ctx->frame->recomputing |= !kept[i];
         const struct tensor *logits = kept[i] ? kept[i] : make_logits(chunk, i * size);
         ctx->frame->recomputing = was_recomputing;
-        differentiate_tile(chunk, i * size, logits);
+        take_tile(chunk, i * size, logits, DIFFERENTIATE);
         tensor_release(kept[i]);
         scope_close(ctx, scope);
     }
@@ -174,6 +188,39 @@ static void sweep_chunk(const struct sweep *sweep, int64_t first, int64_t count)
         sweep_tiles(ctx, &chunk);
 }
 
+/* A narrow copy of x, which may be NULL for zeros, with more rows of `filler` after its own. */
+static const struct tensor *padded(neap_ctx *ctx, const struct tensor *x, neap_shape shape,
+                                   int64_t own, double filler) {
+    struct tensor *copy = tensor_new_stored(ctx, NEAP_F32, shape, true);
+    tensor_copy_into(tensor_slice(copy, 0, 0, own),
+                     x ? x : tensor_full(ctx, NEAP_F32, NEAP_SCALAR, 0));
+    tensor_copy_into(tensor_slice(copy, 0, own, shape.dims[0] - own),
+                     tensor_full(ctx, NEAP_F32, NEAP_SCALAR, filler));
+    return copy;
+}
+
+/* Rounds the weight once for all chunks. Tensor cores want a multiple of 8 classes, and those that
+ * are added for them have a bias of minus infinity, which gives them no share of anything. */
+static void round_inputs(neap_ctx *ctx, struct sweep *sweep, bool may_pad) {
+    const struct tensor **inputs = sweep->inputs;
+    neap_shape shape = inputs[WEIGHT]->shape;
+    int64_t classes = sweep->classes = shape.dims[0];
+    may_pad &= !sweep->labels.class_weights && sweep->labels.smoothing == 0;
+    sweep->is_narrow = multiplies_narrow(ctx, inputs[X]->dtype) && suits_narrow(shape.dims[1]) &&
+                       (may_pad || suits_narrow(classes));
+    if (!sweep->is_narrow)
+        return;
+    if (!suits_narrow(classes)) {
+        shape.dims[0] += GPU_ROUNDED_LINE - classes % GPU_ROUNDED_LINE;
+        inputs[WEIGHT] = padded(ctx, inputs[WEIGHT], shape, classes, 0);
+        inputs[BIAS] = padded(ctx, inputs[BIAS], shape_leading(shape, 1), classes, -INFINITY);
+    }
+    const struct tensor *weight = inputs[WEIGHT];
+    inputs[WEIGHT] = is_encoded(weight) ? NULL : weight;
+    tensors_narrow(inputs, INPUT_COUNT);
+    inputs[WEIGHT] = is_encoded(weight) ? weight : inputs[WEIGHT];
+}
+
 static void run_sweep(neap_ctx *ctx, struct sweep *sweep) {
     if (!is_healthy(ctx))
         return;
@@ -193,7 +240,9 @@ static void scale_gradients(struct node *node) {
         struct tensor *gradient = wants(node, input) ? tensor_view(saved(node, input)) : NULL;
         struct expression scaled = {
             .op = POINTWISE_mul, .x = gradient, .y = output_gradient(node, 0)};
-        give(node, input, tensor_evaluate(gradient, scaled));
+        struct tensor *blank = gradient ? claim_blank(node, input) : NULL;
+        tensor_evaluate(blank ? blank : gradient, scaled);
+        give(node, input, blank ? NULL : gradient);
     }
 }
 
@@ -202,10 +251,11 @@ static const struct node_type summed_type = {
 
 static struct tensor *summed_loss(const struct tensor *const *inputs, struct sweep *sweep) {
     neap_ctx *ctx = inputs[X]->ctx;
+    round_inputs(ctx, sweep, true);
     for (int input = 0; input < INPUT_COUNT && is_recording(ctx); input++) {
         if (!needs_gradient(inputs[input]))
             continue;
-        sweep->gradients[input] = tensor_like(inputs[input]);
+        sweep->gradients[input] = tensor_like(input == X ? inputs[X] : sweep->inputs[input]);
         if (!sweep->dlosses && is_healthy(ctx))
             sweep->dlosses = tensor_full(ctx, inputs[X]->dtype, sweep->labels.targets->shape, 1);
     }
@@ -217,7 +267,9 @@ static struct tensor *summed_loss(const struct tensor *const *inputs, struct swe
 
     struct node *node = record(&summed_type, inputs, INPUT_COUNT, &sum, 1);
     for (int input = 0; input < INPUT_COUNT; input++)
-        save(node, input, sweep->gradients[input]);
+        save(node, input,
+             input == X ? sweep->gradients[X]
+                        : tensor_slice(sweep->gradients[input], 0, 0, sweep->classes));
     return sum;
 }
 
@@ -238,6 +290,7 @@ static void sweep_again(struct node *node) {
         sweep.inputs[input] = saved(node, input);
         sweep.gradients[input] = accumulator(node, input);
     }
+    round_inputs(node->ctx, &sweep, false);
     run_sweep(node->ctx, &sweep);
 }
 
@@ -247,6 +300,7 @@ static const struct node_type by_row_type = {.name = "linear_cross_entropy",
                                              .backward = sweep_again};
 
 static struct tensor *losses_by_row(const struct tensor *const *inputs, struct sweep *sweep) {
+    round_inputs(inputs[X]->ctx, sweep, false);
     run_sweep(inputs[X]->ctx, sweep);
 
     struct node *node = record(&by_row_type, inputs, INPUT_COUNT, &sweep->losses, 1);
@@ -311,7 +365,8 @@ static neap_tensor linear_cross_entropy(const struct tensor *const *inputs, stru
         pager_turn(ctx);
     }
     int64_t rows = labels.targets->count, usual = default_logit_rows(inputs[WEIGHT]);
-    if (rows == 0 || (!options->chunk_rows && rows <= usual && needs_gradient(inputs[WEIGHT])))
+    if (rows == 0 || (!options->chunk_rows && rows <= logit_rows(inputs[WEIGHT], MOST_LOGITS) &&
+                      needs_gradient(inputs[WEIGHT])))
         return at_once(inputs, labels, options->reduction, predictions);
     return in_chunks(inputs, labels, options->reduction,
                      options->chunk_rows ? options->chunk_rows : usual, predictions);

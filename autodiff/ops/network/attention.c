@@ -24,14 +24,32 @@ static struct score_terms as_score_terms(const struct tensor *x) {
                                 strides[QUERY_AXIS], strides[KEY_AXIS]};
 }
 
-/* Each step's heads lie side by side in memory, so that joining them is free. */
-static struct tensor *new_heads(const struct tensor *like, bool zeroed) {
-    neap_shape shape = like->shape;
-    shape.dims[HEAD_AXIS] = like->shape.dims[STEP_AXIS];
-    shape.dims[STEP_AXIS] = like->shape.dims[HEAD_AXIS];
-    struct tensor *steps_first = tensor_new(like->ctx, like->dtype, shape);
-    return tensor_transpose(zeroed ? tensor_fill(steps_first, 0) : steps_first, HEAD_AXIS,
-                            STEP_AXIS);
+static struct tensor *new_result(const struct tensor *like, bool zeroed) {
+    return zeroed ? tensor_full(like->ctx, like->dtype, like->shape, 0)
+                  : new_heads(like, is_narrow(like));
+}
+
+/* A few queries would not pay for rounding all the keys, as a cache's are not. */
+static bool takes_narrow_heads(const struct attention_args *sizes,
+                               const struct tensor *const *given) {
+    enum { FEWEST_QUERIES = 16 };
+    return multiplies_narrow(given[KEY]->ctx, sizes->dtype) &&
+           suits_narrow_heads(sizes, given[BIAS] != NULL) && given[QUERY]->count > 0 &&
+           given[KEY]->count > 0 && (is_narrow(given[KEY]) || sizes->queries >= FEWEST_QUERIES);
+}
+
+static bool has_aligned_steps(const struct tensor *x) {
+    int64_t places = x->offset;
+    for (int axis = 0; axis < WIDTH_AXIS; axis++)
+        places |= x->shape.dims[axis] > 1 ? x->strides[axis] : 0;
+    return x->strides[WIDTH_AXIS] == 1 && places % NARROW_HEAD_UNIT == 0;
+}
+
+/* As the kernel wants it. */
+static const struct tensor *heads_for(const struct attention_args *args, const struct tensor *x) {
+    if (!args->is_narrow)
+        return with_dense_rows(read_if_narrow(x));
+    return is_narrow(x) && has_aligned_steps(x) ? x : tensor_copy_into(new_heads(x, true), x);
 }
 
 /* Inputs that were split from one tensor get parts of one gradient, which then needs no joining. */
@@ -39,12 +57,12 @@ static void new_gradients(const struct tensor *const *inputs, bool zeroed,
                           const struct tensor **gradients) {
     const struct tensor *all = tensor_rejoin(tensor_rejoin(inputs[QUERY], inputs[KEY], HEAD_AXIS),
                                              inputs[VALUE], HEAD_AXIS);
-    const struct tensor *whole = all ? new_heads(all, zeroed) : NULL;
+    const struct tensor *whole = all ? new_result(all, zeroed) : NULL;
     int64_t first = 0;
     for (int input = QUERY; input <= VALUE; input++) {
         int64_t heads = inputs[input]->shape.dims[HEAD_AXIS];
         gradients[input] =
-            all ? tensor_slice(whole, HEAD_AXIS, first, heads) : new_heads(inputs[input], zeroed);
+            all ? tensor_slice(whole, HEAD_AXIS, first, heads) : new_result(inputs[input], zeroed);
         first += heads;
     }
 }
@@ -70,7 +88,7 @@ static void attention_backward(struct node *node) {
     new_gradients(tensors, is_empty, gradients);
 
     struct attention_args args = bind(*(const struct attention_args *)node->data, tensors);
-    args.dout = as_heads(with_dense_rows(output_gradient(node, 0)));
+    args.dout = as_heads(heads_for(&args, output_gradient(node, 0)));
     args.dquery = as_heads(gradients[QUERY]);
     args.dkey = as_heads(gradients[KEY]);
     args.dvalue = as_heads(gradients[VALUE]);
@@ -181,12 +199,14 @@ static struct tensor *attend(const struct tensor *const *given,
     if (!check_heads(query, key, given[VALUE]) || !check_mask_and_bias(given) ||
         !check_positions(given[POSITIONS], query) || !check_options(query->ctx, options))
         return NULL;
-    const struct attention_args sizes = describe(query, key, options);
+    struct attention_args sizes = describe(query, key, options);
+    sizes.is_narrow = takes_narrow_heads(&sizes, given);
     bool is_empty = query->count == 0 || key->count == 0;
-    struct tensor *out = new_heads(query, is_empty);
+    struct tensor *out = is_empty ? new_result(query, true) : new_heads(query, sizes.is_narrow);
     const struct tensor *tensors[SAVED_COUNT] = {[OUT] = out};
     for (int input = QUERY; input <= VALUE; input++)
-        tensors[input] = with_dense_rows(given[input]);
+        tensors[input] = heads_for(&sizes, given[input]);
+    bias = read_if_narrow(bias);
     tensors[BIAS] = as_score_terms(bias).key_stride > 1 ? tensor_copy(bias) : bias;
     tensors[MAXIMA] = tensor_new(query->ctx, query->dtype, shape_leading(query->shape, WIDTH_AXIS));
     tensors[LOG_SUMS] = tensor_like(tensors[MAXIMA]);
@@ -195,6 +215,8 @@ static struct tensor *attend(const struct tensor *const *given,
     struct attention_args args = bind(sizes, tensors);
     if (!is_empty)
         launch_attention(query->ctx, &args);
+    if (sizes.is_narrow && !gives_narrow(query->ctx, query->dtype))
+        out = tensor_copy_into(new_heads(query, false), out);
 
     struct node *node = RECORD(&attention_type, out, query, key, given[VALUE], bias);
     save_data(node, &sizes);
@@ -205,7 +227,7 @@ static struct tensor *attend(const struct tensor *const *given,
 
 neap_tensor neap_apply_attention_with(neap_tensor query, neap_tensor key, neap_tensor value,
                                       const neap_apply_attention_options *given) {
-    struct call call = {.op = "attention"};
+    struct call call = {.op = "attention", .takes_narrow = true};
     const struct tensor *inputs[SAVED_COUNT] = {0};
     inputs[QUERY] = call_operand(&call, query);
     inputs[KEY] = call_operand(&call, key);

@@ -2,12 +2,14 @@
 #include "autodiff/backward.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
+#include "tensor/narrow.h"
 #include "tensor/random.h"
 #include "tensor/view.h"
 
 static struct tensor *masked(const struct tensor *x, struct dropout_args args) {
-    args.x = tensor_data(tensor_dense(x));
-    struct tensor *out = tensor_like(x);
+    args.is_narrow = is_narrow(x);
+    args.x = tensor_data(tensor_packed(x));
+    struct tensor *out = tensor_new_stored(x->ctx, x->dtype, x->shape, args.is_narrow);
     args.out = tensor_data(out);
     if (x->count > 0)
         launch_dropout(x->ctx, &args);
@@ -38,7 +40,7 @@ static struct tensor *dropout(const struct tensor *x, double rate, neap_key key)
 }
 
 neap_tensor neap_apply_dropout(neap_tensor x, double rate, neap_key key) {
-    struct call call = {.op = "dropout"};
+    struct call call = {.op = "dropout", .takes_narrow = true};
     const struct tensor *tensor = call_operand(&call, x);
     return call_end(&call, call_begin(&call) ? dropout(tensor, rate, key) : NULL);
 }

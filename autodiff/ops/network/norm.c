@@ -1,8 +1,12 @@
 /* Layer norm and RMS norm. */
+#include "autodiff/ops/network/norm.h"
 #include "autodiff/backward.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
+#include "tensor/narrow.h"
 #include "tensor/view.h"
+
+#include <stdlib.h>
 
 enum { X, SCALE, SHIFT };
 enum { STATISTICS = SCALE + 1, SAVED_COUNT };
@@ -25,11 +29,18 @@ static void bind_accumulators(struct node *node, struct norm_args *args) {
 
 static void norm_backward(struct node *node) {
     struct norm_args args = *(const struct norm_args *)node->data;
-    const struct tensor *x = saved(node, X), *dx = wants(node, X) ? tensor_like(x) : NULL;
+    const struct tensor *x = saved(node, X), *dy = tensor_packed(output_gradient(node, 0)),
+                        *dx = NULL;
+    args.y_is_narrow = is_narrow(dy);
+    args.adds_to_dx = multiplies_narrow(node->ctx, x->dtype) && !args.x_is_narrow &&
+                      has_gradient_waiting(node, X);
+    if (wants(node, X))
+        dx = args.adds_to_dx ? accumulator(node, X)
+                             : tensor_new_stored(node->ctx, x->dtype, x->shape, args.x_is_narrow);
     args.x = tensor_data(x);
     args.scale = tensor_data(saved(node, SCALE));
     args.statistics = tensor_data(saved(node, STATISTICS));
-    args.dy = tensor_data(tensor_dense(output_gradient(node, 0)));
+    args.dy = tensor_data(dy);
     args.dx = tensor_data(dx);
     bind_accumulators(node, &args);
     /* One tensor may be both scale and shift, but the kernel's outputs may not overlap. */
@@ -41,7 +52,7 @@ static void norm_backward(struct node *node) {
     if (x->count > 0)
         launch_norm_backward(node->ctx, &args);
     give(node, SHIFT, apart);
-    give(node, X, dx);
+    give(node, X, args.adds_to_dx ? NULL : dx);
 }
 
 static const struct node_type layer_norm_type = {"layer_norm", SAVED_COUNT,
@@ -67,47 +78,92 @@ static bool check(const struct tensor *x, const struct tensor *scale, const stru
     return require_float(x) && check_weight(x, scale) && check_weight(x, shift);
 }
 
-static struct tensor *norm(const struct node_type *type, const struct tensor *x,
-                           const struct tensor *scale, const struct tensor *shift, double eps) {
-    if (!check(x, scale, shift, eps))
-        return NULL;
-    const struct norm_args sizes = {.dtype = x->dtype,
-                                    .centered = type == &layer_norm_type,
-                                    .rows = shape_span(x->shape, 0, x->shape.rank - 1),
-                                    .width = shape_last(x->shape),
-                                    .eps = eps};
-    const struct tensor *dense_x = tensor_dense(x), *dense_scale = tensor_dense(scale);
-    const struct tensor *statistics = tensor_new(x->ctx, x->dtype, NEAP_SHAPE(sizes.rows, 2));
-    struct tensor *y = tensor_like(x);
-    struct norm_args args = sizes;
-    args.x = tensor_data(dense_x);
-    args.scale = tensor_data(dense_scale);
-    args.shift = tensor_data(tensor_dense(shift));
-    args.y = tensor_data(y);
-    args.statistics = tensor_data(statistics);
-    if (x->count > 0)
-        launch_norm(x->ctx, &args);
-
-    struct node *node = RECORD(type, y, x, scale, shift);
-    save_data(node, &sizes);
-    save(node, X, dense_x);
-    save(node, SCALE, dense_scale);
-    save(node, STATISTICS, statistics);
-    return y;
+static struct norm_args sizes_of(const struct tensor *x, struct norm_form form, bool y_is_narrow) {
+    return (struct norm_args){.dtype = x->dtype,
+                              .centered = form.centered,
+                              .x_is_narrow = is_narrow(x),
+                              .y_is_narrow = y_is_narrow,
+                              .rows = shape_span(x->shape, 0, x->shape.rank - 1),
+                              .width = shape_last(x->shape),
+                              .eps = form.eps};
 }
 
-static neap_tensor apply(const struct node_type *type, neap_tensor x, neap_tensor scale,
-                         neap_tensor shift, double eps) {
-    struct call call = {.op = type->name};
+static void make_room(struct early_norm *norm, bool y_is_narrow) {
+    const struct tensor *x = norm->x;
+    norm->statistics =
+        tensor_new(x->ctx, x->dtype, NEAP_SHAPE(shape_span(x->shape, 0, x->shape.rank - 1), 2));
+    norm->y = tensor_new_stored(x->ctx, x->dtype, x->shape, y_is_narrow);
+}
+
+void early_norm_prepare(struct early_norm *early, const struct tensor *scale,
+                        const struct tensor *shift, struct norm_form form) {
+    make_room(early, true);
+    *early = (struct early_norm){
+        early->x,           tensor_adopt(early->y), tensor_adopt(early->statistics),
+        tensor_hold(scale), tensor_hold(shift),     form};
+}
+
+struct norm_args early_norm_arguments(const struct early_norm *early) {
+    struct norm_args args = sizes_of(early->x, early->form, is_narrow(early->y));
+    args.x = tensor_data(early->x);
+    args.scale = tensor_data(early->scale);
+    args.shift = tensor_data(early->shift);
+    args.y = tensor_data(early->y);
+    args.statistics = tensor_data(early->statistics);
+    return args;
+}
+
+void early_norm_free(struct early_norm *early) {
+    if (!early)
+        return;
+    struct tensor *held[] = {early->x, early->y, early->statistics, early->scale, early->shift};
+    for (int i = 0; i < COUNT_OF(held); i++)
+        tensor_release(held[i]);
+    free(early);
+}
+
+static struct tensor *norm(const struct node_type *type, const struct tensor *x,
+                           const struct tensor *scale, const struct tensor *shift,
+                           struct norm_form form) {
+    if (!check(x, scale, shift, form.eps))
+        return NULL;
+    bool narrow = (form.feeds_products || is_narrow(x)) && gives_narrow(x->ctx, x->dtype);
+    const struct norm_args sizes = sizes_of(x, form, narrow);
+    const struct early_norm *early = x->ctx->frame->early_norm;
+    struct early_norm own = {.x = tensor_packed(x),
+                             .scale = tensor_dense(scale),
+                             .shift = tensor_dense(shift),
+                             .form = form};
+    if (early && early->y && early->x->buffer == x->buffer && early->x->count == x->count) {
+        own.y = tensor_view(early->y);
+        own.statistics = early->statistics;
+    } else if (own.x) {
+        make_room(&own, narrow);
+        struct norm_args args = early_norm_arguments(&own);
+        if (x->count > 0)
+            launch_norm(x->ctx, &args);
+    }
+
+    struct node *node = RECORD(type, own.y, x, scale, shift);
+    save_data(node, &sizes);
+    save(node, X, own.x);
+    save(node, SCALE, own.scale);
+    save(node, STATISTICS, own.statistics);
+    return own.y;
+}
+
+neap_tensor apply_norm(neap_tensor x, neap_tensor scale, neap_tensor shift, struct norm_form form) {
+    const struct node_type *type = form.centered ? &layer_norm_type : &rms_norm_type;
+    struct call call = {.op = type->name, .takes_narrow = true};
     const struct tensor *input = call_operand(&call, x);
     const struct tensor *gain = call_optional(&call, scale), *offset = call_optional(&call, shift);
-    return call_end(&call, call_begin(&call) ? norm(type, input, gain, offset, eps) : NULL);
+    return call_end(&call, call_begin(&call) ? norm(type, input, gain, offset, form) : NULL);
 }
 
 neap_tensor neap_apply_layer_norm(neap_tensor x, neap_tensor scale, neap_tensor shift, double eps) {
-    return apply(&layer_norm_type, x, scale, shift, eps);
+    return apply_norm(x, scale, shift, (struct norm_form){.eps = eps, .centered = true});
 }
 
 neap_tensor neap_apply_rms_norm(neap_tensor x, neap_tensor scale, double eps) {
-    return apply(&rms_norm_type, x, scale, NEAP_NONE, eps);
+    return apply_norm(x, scale, NEAP_NONE, (struct norm_form){.eps = eps});
 }

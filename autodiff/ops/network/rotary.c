@@ -17,8 +17,15 @@ static struct tensor *turned(const struct tensor *x, const struct tensor *freque
                              struct rotary_args args) {
     int64_t width = shape_last(x->shape);
     neap_shape by_head = NEAP_SHAPE(args.batch, args.heads, args.steps, width);
-    struct tensor *out = tensor_new(x->ctx, x->dtype, by_head);
     const struct tensor *rows = with_dense_rows(tensor_reshape(x, by_head));
+    if (!rows)
+        return NULL;
+    args.is_narrow = is_narrow(rows);
+    /* Laid out as x is, so that heads which were split from a row can be joined again for free. */
+    struct tensor *out =
+        x->shape.rank == HEADS_RANK && rows->strides[STEP_AXIS] > rows->strides[HEAD_AXIS]
+            ? new_heads(rows, args.is_narrow)
+            : tensor_new_stored(x->ctx, x->dtype, by_head, args.is_narrow);
     args.x = as_heads(rows);
     args.out = as_heads(out);
     args.frequencies = tensor_data(frequencies);
@@ -91,7 +98,7 @@ static struct tensor *rotary(const struct tensor *x, const struct tensor *freque
 }
 
 neap_tensor neap_apply_rotary_with(neap_tensor x, const neap_apply_rotary_options *given) {
-    struct call call = {.op = "rotary"};
+    struct call call = {.op = "rotary", .takes_narrow = true};
     const struct tensor *tensor = call_operand(&call, x);
     neap_apply_rotary_options options;
     read_apply_rotary_options(call.ctx, given, &options);

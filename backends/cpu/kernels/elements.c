@@ -144,3 +144,7 @@ void TUNED(find_nan)(struct device *device, const struct find_nan_args *args, vo
     if (!is_clean)
         reference_find_nan(device, args, scratch);
 }
+
+void TUNED(round)(struct device *device, const struct round_args *args, void *scratch) {
+    reference_round(device, args, scratch);
+}

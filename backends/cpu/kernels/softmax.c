@@ -136,31 +136,6 @@ static struct row_score score_row(const struct cross_entropy_args *args, int64_t
     return score;
 }
 
-static void cross_entropy_task(const void *job, struct task task) {
-    const struct cross_entropy_args *args = job;
-    double all_weight = args->class_weights
-                            ? row_sum(plain_term, args->class_weights, args->classes)
-                            : (double)args->classes;
-    struct range rows = share_of(task, args->rows, 1);
-    for (int64_t row = rows.first; row < rows.end; row++)
-        reference_keep_score(args, row, score_row(args, row, all_weight));
-}
-
-void TUNED(cross_entropy)(struct device *device, const struct cross_entropy_args *args,
-                          void *scratch) {
-    if (args->dtype != NEAP_F32) {
-        reference_cross_entropy(device, args, scratch);
-        return;
-    }
-    run_tasks(device, tasks_for(device, args->rows, EXP_COST * args->classes), cross_entropy_task,
-              args);
-    for (int64_t row = 0; row < args->rows; row++) {
-        int64_t target = target_of(args, row);
-        if (target != args->ignore_index && !is_scored(args, target))
-            fault_raise(args->fault, FAULT_INDEX, target, args->all_classes);
-    }
-}
-
 static void cross_entropy_backward_row(const struct cross_entropy_args *args, int64_t row) {
     const float *logits = (const float *)args->logits + row * args->classes;
     float *dlogits = (float *)args->dlogits + row * args->classes;
@@ -187,6 +162,34 @@ static void cross_entropy_backward_row(const struct cross_entropy_args *args, in
     /* Apart from the others, since a probability near 1 loses its digits when 1 is taken off. */
     float share = class_weight(weights, target) * ((float)(1 - args->smoothing) + spread);
     dlogits[target] = dloss * (mass * expm1f(own - largest - rest) + (mass - share));
+}
+
+static void cross_entropy_task(const void *job, struct task task) {
+    const struct cross_entropy_args *args = job;
+    double all_weight = args->class_weights
+                            ? row_sum(plain_term, args->class_weights, args->classes)
+                            : (double)args->classes;
+    struct range rows = share_of(task, args->rows, 1);
+    for (int64_t row = rows.first; row < rows.end; row++) {
+        reference_keep_score(args, row, score_row(args, row, all_weight));
+        if (args->dlogits)
+            cross_entropy_backward_row(args, row);
+    }
+}
+
+void TUNED(cross_entropy)(struct device *device, const struct cross_entropy_args *args,
+                          void *scratch) {
+    if (args->dtype != NEAP_F32) {
+        reference_cross_entropy(device, args, scratch);
+        return;
+    }
+    run_tasks(device, tasks_for(device, args->rows, EXP_COST * args->classes), cross_entropy_task,
+              args);
+    for (int64_t row = 0; row < args->rows; row++) {
+        int64_t target = target_of(args, row);
+        if (target != args->ignore_index && !is_scored(args, target))
+            fault_raise(args->fault, FAULT_INDEX, target, args->all_classes);
+    }
 }
 
 static void cross_entropy_backward_task(const void *job, struct task task) {

@@ -1,5 +1,6 @@
 /* Attention's forward pass, which streams tiles of keys past a block's own queries. */
 #include "backends/cuda/attention/attention.cuh"
+#include "backends/cuda/attention/flash.h"
 
 namespace neap_cuda {
 namespace {
@@ -33,10 +34,10 @@ template <typename T> struct running_softmax {
     }
 };
 
-template <typename Memory, typename T = typename Memory::number>
-TILE_KERNEL((std::is_same_v<Memory, tile_memory<float>> ? 3 : 2))
+template <typename T>
+TILE_KERNEL(sizeof(T) == sizeof(float) ? 3 : 2)
 attention_kernel(IN_PLACE attention_args args) {
-    __shared__ Memory shared;
+    __shared__ tile_memory<T> shared;
     part<T> part(args, args.heads);
     meeting<T, OWNS_QUERIES> tiles = {{args, part.batch, part.head}, part.first_query(args), 0};
     span keys = keys_seen<T>(args, tiles.first_query);
@@ -63,16 +64,20 @@ attention_kernel(IN_PLACE attention_args args) {
     store_slice(rows, part.first_column, out);
 }
 
-template <typename Memory> void attend(gpu *gpu, const attention_args &args) {
-    grid shape = grid_of_parts<typename Memory::number>(args, args.heads, args.queries);
-    launch(gpu, &attention_kernel<Memory>, shape, args);
+template <typename T> void attend(gpu *gpu, const attention_args &args) {
+    grid shape = grid_of_parts<T>(args, args.heads, args.queries);
+    launch(gpu, &attention_kernel<T>, shape, args);
 }
 
 } // namespace
 
 void run_attention(gpu *gpu, const attention_args &args, void *scratch) {
+    if (args.is_narrow) {
+        flash_forward(gpu, args);
+        return;
+    }
     note_attention(gpu, args);
-    FOR_TILES(attend, gpu, args)(gpu, args);
+    FOR_FLOAT(attend, args.dtype)(gpu, args);
 }
 
 } // namespace neap_cuda

@@ -2,26 +2,21 @@
 #ifndef NEAP_BACKENDS_CUDA_ATTENTION_ATTENTION_CUH
 #define NEAP_BACKENDS_CUDA_ATTENTION_ATTENTION_CUH
 
-#include "backends/cuda/attention/tensor_cores.cuh"
+#include "backends/cuda/attention/tile.cuh"
 #include "backends/kernels/math/philox.h"
 
 /* Left to choose how many blocks share a multiprocessor, ptxas spills to fit one more. */
 #define TILE_KERNEL(blocks) __global__ __launch_bounds__(TILE_THREADS, blocks) void
 
-/* A template's instance for the shared memory, and with it the products, that the arguments get. */
-#define FOR_TILES(function, gpu, args)                                              \
-    ((args).dtype == NEAP_F64                      ? &function<tile_memory<double>> \
-     : has_tensor_cores_for(gpu, (args).precision) ? &function<core_memory>         \
-                                                   : &function<tile_memory<float>>)
-
 namespace neap_cuda {
 
 inline void note_attention(gpu *gpu, const attention_args &args) {
     const char *why = why_no_tensor_cores(gpu, args.dtype, args.precision);
-    if (!why && args.dtype == NEAP_F32 && gpu->code_capability < 80)
+    if (!why && args.dtype == NEAP_F32 && !gpu->keeps_bf16)
         why = "tensor cores: this build has code only for older GPUs; see -Dgpu_architectures";
-    note_provider(gpu, why || args.dtype == NEAP_F64 ? OWN_KERNELS : OWN_KERNELS " on tensor cores",
-                  why);
+    if (!why && args.dtype == NEAP_F32)
+        why = "tensor cores: they want bf16, no bias, 16 queries, and heads of 8, 16, .. 256";
+    note_provider(gpu, OWN_KERNELS, why);
 }
 
 /* The half-open range of steps that a tile of the other kind can see or be seen by. */
@@ -42,12 +37,8 @@ template <typename T> struct head {
     DEVICE_INLINE steps<T> steps_of(const heads &of, unsigned own, int64_t first,
                                     int64_t count) const {
         int64_t offset = batch * of.batch_stride + own * of.head_stride + first * of.step_stride;
-        return {static_cast<T *>(of.data) + offset,
-                of.step_stride,
-                args.width,
-                int(count),
-                nullptr,
-                args.precision};
+        return {static_cast<T *>(of.data) + offset, of.step_stride, args.width, int(count),
+                nullptr};
     }
 
     DEVICE_INLINE steps<T> queries(const heads &of, int64_t first, int most) const {
@@ -130,8 +121,7 @@ template <typename T, owner OWNER> struct meeting {
         return (of.batch * of.args.heads + of.index) * of.args.queries + first_query;
     }
 
-    template <typename Memory>
-    DEVICE_INLINE fragment<T> dots(Memory &shared, const heads &by_query,
+    DEVICE_INLINE fragment<T> dots(tile_memory<T> &shared, const heads &by_query,
                                    const heads &by_key) const {
         return OWNER == OWNS_QUERIES ? dot_products(shared, queries(by_query), keys(by_key))
                                      : dot_products(shared, keys(by_key), queries(by_query));
@@ -143,7 +133,7 @@ template <typename T, owner OWNER> struct meeting {
     }
 
     /* Minus infinity where a query does not see a key, or either does not exist. */
-    template <typename Memory> DEVICE_INLINE fragment<T> scores(Memory &shared) const {
+    DEVICE_INLINE fragment<T> scores(tile_memory<T> &shared) const {
         const attention_args &args = of.args;
         fragment<T> all = dots(shared, args.query, args.key);
         steps<T> these_queries = queries(args.query), these_keys = keys(args.key);

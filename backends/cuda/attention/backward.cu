@@ -1,15 +1,14 @@
 /* Attention's backward pass. It computes the scores again for each gradient, in blocks that own a
  * part of that gradient, so that every element has one writer and needs no atomics. */
 #include "backends/cuda/attention/attention.cuh"
+#include "backends/cuda/attention/flash.h"
 
 namespace neap_cuda {
 namespace {
 
-/* For each own query, the mean over its weights of their gradients, which is dout . out. It takes
- * dout as the products do, so that a query's dscores still add up to zero. */
-template <typename Memory, typename T>
-DEVICE_INLINE void find_means(const Memory &shared, const steps<T> &out, const steps<T> &dout,
-                              T *means) {
+/* For each own query, the mean over its weights of their gradients, which is dout . out. */
+template <typename T>
+DEVICE_INLINE void find_means(const steps<T> &out, const steps<T> &dout, T *means) {
 #pragma unroll 1
     for (int i = 0; i < ROWS<T>; i++) {
         int step = own_step(i);
@@ -20,7 +19,7 @@ DEVICE_INLINE void find_means(const Memory &shared, const steps<T> &out, const s
             pack<T> value = load<T>(out.data, step * out.stride + column, size);
             pack<T> gradient = load<T>(dout.data, step * dout.stride + column, size);
             FOR_EACH_IN_PACK (k)
-                sum = fma(value.at[k], as_operand(shared, dout, gradient.at[k]), sum);
+                sum = fma(value.at[k], gradient.at[k], sum);
         }
         sum = across_lanes<LANES>(sum, add());
         if (tile_lane() == 0)
@@ -34,8 +33,9 @@ template <typename T> struct derivative {
     fragment<T> weights, dscores;
 
     /* `means` starts at the tile's first query. */
-    template <typename Memory, owner OWNER>
-    DEVICE_INLINE derivative(Memory &shared, const meeting<T, OWNER> &tiles, const T *means) {
+    template <owner OWNER>
+    DEVICE_INLINE derivative(tile_memory<T> &shared, const meeting<T, OWNER> &tiles,
+                             const T *means) {
         const attention_args &args = tiles.of.args;
         unsigned kept = tiles.draw_kept();
         weights = tiles.scores(shared);
@@ -65,16 +65,14 @@ template <typename T> DEVICE_INLINE fragment<T> scaled(fragment<T> sums, double 
 }
 
 /* Also leaves the means for the other kernels. */
-template <typename Memory, typename T = typename Memory::number>
-TILE_KERNEL(2)
-dquery_kernel(IN_PLACE attention_args args, T *all_means) {
+template <typename T> TILE_KERNEL(2) dquery_kernel(IN_PLACE attention_args args, T *all_means) {
     __shared__ T means[OWN_STEPS<T>];
-    __shared__ Memory shared;
+    __shared__ tile_memory<T> shared;
     part<T> part(args, args.heads);
     meeting<T, OWNS_QUERIES> tiles = {{args, part.batch, part.head}, part.first_query(args), 0};
     span keys = keys_seen<T>(args, tiles.first_query);
     steps<T> out = tiles.queries(args.out);
-    find_means(shared, out, tiles.queries(args.dout), means);
+    find_means(out, tiles.queries(args.dout), means);
     if (part.first_column == 0 && out.has(int(threadIdx.x)))
         all_means[tiles.query_offset() + threadIdx.x] = means[threadIdx.x];
     fragment<T> dquery;
@@ -84,10 +82,10 @@ dquery_kernel(IN_PLACE attention_args args, T *all_means) {
     store_slice(tiles.queries(args.dquery), part.first_column, scaled(dquery, args.scale));
 }
 
-template <typename Memory, typename T = typename Memory::number>
+template <typename T>
 TILE_KERNEL(2)
 dkey_dvalue_kernel(IN_PLACE attention_args args, const T *means) {
-    __shared__ Memory shared;
+    __shared__ tile_memory<T> shared;
     part<T> part(args, args.key_heads);
     unsigned members = unsigned(args.heads) / unsigned(args.key_heads);
     meeting<T, OWNS_KEYS> tiles = {
@@ -140,10 +138,10 @@ DEVICE_INLINE void add_to_dbias(const meeting<T, OWNS_KEYS> &tiles, const fragme
     }
 }
 
-template <typename Memory, typename T = typename Memory::number>
+template <typename T>
 TILE_KERNEL(2)
 dbias_kernel(IN_PLACE attention_args args, bias_blocks blocks, const T *means) {
-    __shared__ Memory shared;
+    __shared__ tile_memory<T> shared;
     unsigned rest = blockIdx.x;
     auto take = [&](int64_t count) {
         unsigned index = rest % unsigned(count);
@@ -171,18 +169,15 @@ dbias_kernel(IN_PLACE attention_args args, bias_blocks blocks, const T *means) {
     add_to_dbias<T>({{args, own_batch, own_head}, own_query, first_key}, sums);
 }
 
-template <typename Memory>
-void attend_backward(gpu *gpu, const attention_args &args, void *scratch) {
-    using T = typename Memory::number;
+template <typename T> void attend_backward(gpu *gpu, const attention_args &args, void *scratch) {
     T *means = static_cast<T *>(scratch);
-    launch(gpu, &dquery_kernel<Memory>, grid_of_parts<T>(args, args.heads, args.queries), args,
+    launch(gpu, &dquery_kernel<T>, grid_of_parts<T>(args, args.heads, args.queries), args, means);
+    launch(gpu, &dkey_dvalue_kernel<T>, grid_of_parts<T>(args, args.key_heads, args.keys), args,
            means);
-    launch(gpu, &dkey_dvalue_kernel<Memory>, grid_of_parts<T>(args, args.key_heads, args.keys),
-           args, means);
     if (!args.dbias.data)
         return;
     bias_blocks blocks = bias_blocks_of<T>(args);
-    launch(gpu, &dbias_kernel<Memory>,
+    launch(gpu, &dbias_kernel<T>,
            {blocks.batch * blocks.heads * blocks.query_tiles * blocks.key_tiles, TILE_THREADS},
            args, blocks, means);
 }
@@ -190,8 +185,12 @@ void attend_backward(gpu *gpu, const attention_args &args, void *scratch) {
 } // namespace
 
 void run_attention_backward(gpu *gpu, const attention_args &args, void *scratch) {
+    if (args.is_narrow) {
+        flash_backward(gpu, args, scratch);
+        return;
+    }
     note_attention(gpu, args);
-    FOR_TILES(attend_backward, gpu, args)(gpu, args, scratch);
+    FOR_FLOAT(attend_backward, args.dtype)(gpu, args, scratch);
 }
 
 } // namespace neap_cuda

@@ -14,18 +14,19 @@ template <typename T> ROOMY_KERNEL rotary_kernel(IN_PLACE rotary_args args) {
     for_each_index(pair_count(args), [&](int64_t index) {
         int64_t pair = index % half, step = index / half % args.steps;
         auto first_of = [&](const heads &of) {
-            return static_cast<T *>(of.data) + index / half / args.steps * of.batch_stride +
-                   step * of.step_stride + (args.interleaved ? 2 * pair : pair);
+            return index / half / args.steps * of.batch_stride + step * of.step_stride +
+                   (args.interleaved ? 2 * pair : pair);
         };
         double angle = double(args.offset + step) * rotary_frequency(&args, pair);
         T cosine = T(args.gain * cos(angle)), sine = T(args.gain * sin(angle));
-        const T *x = first_of(args.x);
-        T *out = first_of(args.out);
+        int64_t from = first_of(args.x), to = first_of(args.out);
         for (int64_t head = 0; head < args.heads; head++) {
-            int64_t from = head * args.x.head_stride, to = head * args.out.head_stride;
-            T a = x[from], b = x[from + gap];
-            out[to] = a * cosine - b * sine;
-            out[to + gap] = b * cosine + a * sine;
+            T a = load_float<T>(args.x.data, args.is_narrow, from);
+            T b = load_float<T>(args.x.data, args.is_narrow, from + gap);
+            store_float(args.out.data, args.is_narrow, to, a * cosine - b * sine);
+            store_float(args.out.data, args.is_narrow, to + gap, b * cosine + a * sine);
+            from += args.x.head_stride;
+            to += args.out.head_stride;
         }
     });
 }

@@ -24,8 +24,7 @@ template <typename T> struct steps {
     T *data;
     int64_t stride, width;
     int count;
-    const uint8_t *mask;      /* or NULL */
-    neap_precision precision; /* for tensor cores */
+    const uint8_t *mask; /* or NULL */
 
     DEVICE_INLINE bool has(int step) const {
         return step < count && (!mask || mask[step]);
@@ -34,7 +33,6 @@ template <typename T> struct steps {
 
 /* A row has a spare pack, so that lanes which read different rows meet different banks. */
 template <typename T> struct tile_memory {
-    using number = T;
     pack<T> own[OWN_STEPS<T>][LANES + 1], other[TILE][LANES + 1];
 };
 
@@ -155,12 +153,6 @@ DEVICE_INLINE void add_weighted(tile_memory<T> &shared, fragment<T> &sums,
                     sums.row[i].at[j] = fma(left.at[k], right[k].at[j], sums.row[i].at[j]);
         }
     }
-}
-
-/* An element of the steps as the products see it. */
-template <typename T>
-DEVICE_INLINE T as_operand(const tile_memory<T> &, const steps<T> &, T value) {
-    return value;
 }
 
 } // namespace neap_cuda

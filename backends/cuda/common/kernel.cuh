@@ -3,6 +3,7 @@
 #define NEAP_BACKENDS_CUDA_COMMON_KERNEL_CUH
 
 #include "backends/cuda/device/gpu.h"
+#include "backends/kernels/math/bf16.h"
 
 #include <type_traits>
 
@@ -32,9 +33,12 @@ namespace neap_cuda {
 
 constexpr int WARP = 32, BLOCK_THREADS = 256, BLOCK_WARPS = BLOCK_THREADS / WARP;
 
+constexpr size_t USUAL_SHARED_BYTES = 48 << 10; /* a kernel must ask for more */
+
 struct grid {
     int64_t blocks;
     int threads = BLOCK_THREADS;
+    size_t shared_bytes = 0; /* besides what the kernel declares */
 };
 
 /* For a kernel that loops over its work, however much there is. */
@@ -53,9 +57,13 @@ template <typename... Parameters, typename... Arguments>
 void launch(gpu *gpu, void (*kernel)(Parameters...), grid shape, const Arguments &...arguments) {
     if (shape.blocks > INT32_MAX)
         fail(gpu, "a kernel needs %lld blocks, more than a grid has", (long long)shape.blocks);
+    if (shape.shared_bytes > USUAL_SHARED_BYTES && !has_failed(gpu))
+        CALL(gpu, cudaFuncSetAttribute, reinterpret_cast<const void *>(kernel),
+             cudaFuncAttributeMaxDynamicSharedMemorySize, int(shape.shared_bytes));
     if (has_failed(gpu))
         return;
     cudaLaunchConfig_t config = {};
+    config.dynamicSmemBytes = shape.shared_bytes;
     config.gridDim = dim3(unsigned(shape.blocks));
     config.blockDim = dim3(unsigned(shape.threads));
     config.stream = gpu->stream;
@@ -109,7 +117,8 @@ DEVICE_INLINE pack<T> load(const void *array, int64_t offset, int size, T filler
 /* Through an intrinsic, because nvcc splits a plain assignment to share code with the other
  * path. */
 template <typename T> DEVICE_INLINE void store_aligned(T *first, const pack<T> &values) {
-    using word = std::conditional_t<sizeof(T) < 4, unsigned, uint4>;
+    using word = std::conditional_t<sizeof(T) == 1, unsigned,
+                                    std::conditional_t<sizeof(T) == 2, uint2, uint4>>;
     word words[sizeof values / sizeof(word)];
     memcpy(words, &values, sizeof values);
     for (size_t i = 0; i < sizeof values / sizeof(word); i++)
@@ -127,6 +136,52 @@ DEVICE_INLINE void store(void *array, int64_t offset, int size, const pack<T> &v
     FOR_EACH_IN_PACK (i)
         if (i < size)
             first[i * stride] = values.at[i];
+}
+
+/* The same two for an array that may be narrow, which only one of f32 can be. */
+template <typename T = float>
+DEVICE_INLINE pack<T> load_floats(const void *array, bool is_narrow, int64_t offset, int size,
+                                  T filler = 0, int64_t stride = 1) {
+    if constexpr (std::is_same_v<T, float>) {
+        if (is_narrow) {
+            pack<uint16_t> halves = load<uint16_t>(array, offset, size, 0, stride);
+            pack<T> values;
+            FOR_EACH_IN_PACK (i)
+                values.at[i] = i < size ? from_bf16(halves.at[i]) : filler;
+            return values;
+        }
+    }
+    return load<T>(array, offset, size, filler, stride);
+}
+
+template <typename T>
+DEVICE_INLINE void store_floats(void *array, bool is_narrow, int64_t offset, int size,
+                                const pack<T> &values, int64_t stride = 1) {
+    if constexpr (std::is_same_v<T, float>) {
+        if (is_narrow) {
+            pack<uint16_t> halves;
+            FOR_EACH_IN_PACK (i)
+                halves.at[i] = nearest_bf16(values.at[i]);
+            store(array, offset, size, halves, stride);
+            return;
+        }
+    }
+    store(array, offset, size, values, stride);
+}
+
+template <typename T = float>
+DEVICE_INLINE T load_float(const void *array, bool is_narrow, int64_t offset) {
+    if (std::is_same_v<T, float> && is_narrow)
+        return T(from_bf16(static_cast<const uint16_t *>(array)[offset]));
+    return static_cast<const T *>(array)[offset];
+}
+
+template <typename T>
+DEVICE_INLINE void store_float(void *array, bool is_narrow, int64_t offset, T value) {
+    if (std::is_same_v<T, float> && is_narrow)
+        static_cast<uint16_t *>(array)[offset] = nearest_bf16(float(value));
+    else
+        static_cast<T *>(array)[offset] = value;
 }
 
 inline grid grid_of_packs(const gpu *gpu, int64_t count) {

@@ -11,14 +11,15 @@ struct place {
     void *data;
     int64_t offset, stride;
     int size;
+    bool is_narrow;
 };
 
 template <typename T> DEVICE_INLINE pack<T> load(const place &from) {
-    return load<T>(from.data, from.offset, from.size, 0, from.stride);
+    return load_floats<T>(from.data, from.is_narrow, from.offset, from.size, 0, from.stride);
 }
 
 template <typename T> DEVICE_INLINE void store(const place &to, const pack<T> &values) {
-    store(to.data, to.offset, to.size, values, to.stride);
+    store_floats(to.data, to.is_narrow, to.offset, to.size, values, to.stride);
 }
 
 KERNEL_INLINE int64_t count_packs(const walk &walk) {
@@ -46,7 +47,7 @@ DEVICE_INLINE void for_each_place(const walk &walk, const strided *const (&opera
         for (int i = 0; i < OPERANDS; i++) {
             int64_t stride = operands[i]->strides[last];
             places[i] = {operands[i]->data, column * stride, stride,
-                         pack_size(column, walk.dims[last])};
+                         pack_size(column, walk.dims[last]), operands[i]->is_narrow};
         }
 #pragma unroll 1
         for (int axis = last - 1; axis >= 0; axis--) {

@@ -97,6 +97,7 @@ bool find_code(gpu *gpu, const cudaDeviceProp &properties) {
     cudaFuncAttributes attributes = {};
     cudaError_t status = probe_kernels(&attributes);
     gpu->code_capability = attributes.ptxVersion;
+    gpu->keeps_bf16 = smaller(capability, gpu->code_capability) >= 80;
     switch (status) {
     case cudaErrorUnsupportedPtxVersion:
         return fail(gpu,

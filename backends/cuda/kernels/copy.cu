@@ -14,6 +14,14 @@ template <typename T> KERNEL copy_kernel(IN_PLACE copy_args args) {
                    [](const place *at) { store(at[0], load<T>(at[1])); });
 }
 
+KERNEL round_kernel(IN_PLACE round_args args) {
+#pragma unroll 1
+    for (const auto &array : args.arrays)
+        for_each_pack(array.count, [&](int64_t first, int size) {
+            store_floats(array.to, true, first, size, load<float>(array.from, first, size));
+        });
+}
+
 KERNEL convert_kernel(IN_PLACE copy_args args) {
     for_each_place(args.walk, {&args.out, &args.x}, [&](const place *at) {
 #pragma unroll 1
@@ -85,8 +93,18 @@ void run_fill(gpu *gpu, const fill_args &args, void *scratch) {
 void run_copy(gpu *gpu, const copy_args &args, void *scratch) {
     /* A bool may come as any byte, and leaves as 0 or 1. */
     bool same_bits = args.out_dtype == args.x_dtype && args.x_dtype != NEAP_BOOL;
-    launch(gpu, same_bits ? FOR_BITS(copy_kernel, args.x_dtype) : &convert_kernel,
+    launch(gpu,
+           args.out.is_narrow || args.x.is_narrow ? &copy_kernel<float>
+           : same_bits                            ? FOR_BITS(copy_kernel, args.x_dtype)
+                                                  : &convert_kernel,
            grid_of_walk(gpu, args.walk), args);
+}
+
+void run_round(gpu *gpu, const round_args &args, void *scratch) {
+    int64_t most = 0;
+    for (const auto &array : args.arrays)
+        most = larger(most, array.count);
+    launch(gpu, &round_kernel, grid_of_packs(gpu, most), args);
 }
 
 void run_compare(gpu *gpu, const compare_args &args, void *scratch) {

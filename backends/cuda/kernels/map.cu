@@ -106,6 +106,21 @@ template <typename T> KERNEL real_kernel(IN_PLACE map_args args) {
         });
 }
 
+/* Both derivatives of a gate. */
+template <pointwise_op OP> KERNEL gate_kernel(IN_PLACE map_args args) {
+    for_each_place(
+        args.walk, {&args.out, &args.dy, &args.x, &args.y, &args.g}, [&](const place *at) {
+            pack<float> x = load<float>(at[2]), y = load<float>(at[3]), g = load<float>(at[4]), dx,
+                        dy;
+            FOR_EACH_IN_PACK (i) {
+                dx.at[i] = real_result<float>(OP, MAP_DX, x.at[i], y.at[i], 0, g.at[i], 0, 0);
+                dy.at[i] = real_result<float>(OP, MAP_DY, x.at[i], y.at[i], 0, g.at[i], 0, 0);
+            }
+            store(at[0], dx);
+            store(at[1], dy);
+        });
+}
+
 template <typename T> KERNEL find_nan_kernel(IN_PLACE find_nan_args args) {
     for_each_place(args.walk, {&args.x}, [&](const place *at) {
         pack<T> x = load<T>(at[0]);
@@ -121,9 +136,12 @@ void run_find_nan(gpu *gpu, const find_nan_args &args, void *scratch) {
 }
 
 void run_map(gpu *gpu, const map_args &args, void *scratch) {
+    auto *gate =
+        args.op == POINTWISE_mul ? &gate_kernel<POINTWISE_mul> : &gate_kernel<POINTWISE_swiglu>;
     launch(gpu,
-           is_float(args.dtype) ? FOR_FLOAT(real_kernel, args.dtype)
-                                : FOR_INTEGER(integer_kernel, args.dtype),
+           args.dy.data           ? gate
+           : is_float(args.dtype) ? FOR_FLOAT(real_kernel, args.dtype)
+                                  : FOR_INTEGER(integer_kernel, args.dtype),
            grid_of_walk(gpu, args.walk), args);
 }
 

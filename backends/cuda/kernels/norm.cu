@@ -1,61 +1,15 @@
 /* Layer norm and RMS norm. */
 #include "backends/cuda/common/reduction.cuh"
-#include "backends/cuda/common/rows.cuh"
+#include "backends/cuda/kernels/norm.cuh"
 
 namespace neap_cuda {
 namespace {
 
-template <typename T> struct statistics {
-    T mean, rstd;
-
-    DEVICE_INLINE T normal(T x) const {
-        return (x - mean) * rstd;
-    }
-};
-
-template <typename T>
-DEVICE_INLINE statistics<T> &statistics_of(const norm_args &args, int64_t row) {
-    return static_cast<statistics<T> *>(args.statistics)[row];
-}
-
-/* Of scale or shift, which may be absent. */
-template <typename T>
-DEVICE_INLINE pack<T> load_parameter(const void *parameter, int64_t column, int size, T absent) {
-    return parameter ? load<T>(parameter, column, size) : pack_of(absent);
-}
-
-template <typename T> DEVICE_INLINE T mean_of(const norm_args &args, const row &row) {
-    T sum = 0;
-    row.for_each_pack([&](int64_t column, int size) {
-        pack<T> x = load<T>(args.x, row.at(column), size);
-        sum += (x.at[0] + x.at[1]) + (x.at[2] + x.at[3]);
-    });
-    return row.sum(sum) / T(args.width);
-}
-
-template <typename T> DEVICE_INLINE statistics<T> measure(const norm_args &args, const row &row) {
-    T mean = args.centered ? mean_of<T>(args, row) : 0, squares = 0;
-    row.for_each_pack([&](int64_t column, int size) {
-        pack<T> x = load<T>(args.x, row.at(column), size, mean);
-        FOR_EACH_IN_PACK (i)
-            squares += (x.at[i] - mean) * (x.at[i] - mean);
-    });
-    return {mean, 1 / sqrt(row.sum(squares) / T(args.width) + T(args.eps))};
-}
-
 template <typename T> KERNEL norm_kernel(IN_PLACE norm_args args) {
     for_each_row(args.rows, args.width, [&](const row &row) {
-        statistics<T> of_row = measure<T>(args, row);
-        row.for_each_pack([&](int64_t column, int size) {
-            pack<T> x = load<T>(args.x, row.at(column), size);
-            pack<T> scale = load_parameter<T>(args.scale, column, size, 1);
-            pack<T> shift = load_parameter<T>(args.shift, column, size, 0);
-            FOR_EACH_IN_PACK (i)
-                x.at[i] = of_row.normal(x.at[i]) * scale.at[i] + shift.at[i];
-            store(args.y, row.at(column), size, x);
+        normalise<T>(args, row, [&](int64_t column, int size) {
+            return load_floats<T>(args.x, args.x_is_narrow, row.at(column), size);
         });
-        if (row.member == 0)
-            statistics_of<T>(args, row.index) = of_row;
     });
 }
 
@@ -65,8 +19,8 @@ template <typename T> struct normalised {
 
     DEVICE_INLINE normalised(const norm_args &args, const row &row, const statistics<T> &of_row,
                              int64_t column, int size)
-        : value(load<T>(args.x, row.at(column), size, of_row.mean)),
-          gradient(load<T>(args.dy, row.at(column), size)) {
+        : value(load_floats<T>(args.x, args.x_is_narrow, row.at(column), size, of_row.mean)),
+          gradient(load_floats<T>(args.dy, args.y_is_narrow, row.at(column), size)) {
         pack<T> scale = load_parameter<T>(args.scale, column, size, 1);
         FOR_EACH_IN_PACK (i) {
             value.at[i] = of_row.normal(value.at[i]);
@@ -75,7 +29,7 @@ template <typename T> struct normalised {
     }
 };
 
-template <typename T> KERNEL input_gradient_kernel(IN_PLACE norm_args args) {
+template <typename T> ROOMY_KERNEL input_gradient_kernel(IN_PLACE norm_args args) {
     for_each_row(args.rows, args.width, [&](const row &row) {
         statistics<T> of_row = statistics_of<T>(args, row.index);
         T through_mean = 0, through_rstd = 0;
@@ -94,7 +48,12 @@ template <typename T> KERNEL input_gradient_kernel(IN_PLACE norm_args args) {
             FOR_EACH_IN_PACK (i)
                 dx.at[i] = of_row.rstd * (normal.gradient.at[i] -
                                           (through_mean + normal.value.at[i] * through_rstd));
-            store(args.dx, row.at(column), size, dx);
+            if (args.adds_to_dx) {
+                pack<T> earlier = load_floats<T>(args.dx, args.x_is_narrow, row.at(column), size);
+                FOR_EACH_IN_PACK (i)
+                    dx.at[i] += earlier.at[i];
+            }
+            store_floats(args.dx, args.x_is_narrow, row.at(column), size, dx);
         });
     });
 }
@@ -110,7 +69,8 @@ template <typename T> struct parameter_rule {
         return {0, 0};
     }
     DEVICE_INLINE partial read(int64_t offset, int64_t row, int64_t column) const {
-        T x = static_cast<const T *>(args.x)[offset], dy = static_cast<const T *>(args.dy)[offset];
+        T x = load_float<T>(args.x, args.x_is_narrow, offset);
+        T dy = load_float<T>(args.dy, args.y_is_narrow, offset);
         return {dy * statistics_of<T>(args, row).normal(x), dy};
     }
     DEVICE_INLINE partial operator()(const partial &a, const partial &b) const {

@@ -23,11 +23,11 @@ DEVICE_INLINE philox_block words_from(neap_key key, uint64_t first) {
 template <typename T> KERNEL dropout_kernel(IN_PLACE dropout_args args) {
     T scale = T(args.scale);
     for_each_pack(args.count, [&](int64_t first, int size) {
-        pack<T> x = load<T>(args.x, first, size);
+        pack<T> x = load_floats<T>(args.x, args.is_narrow, first, size);
         philox_block bits = words_from(args.key, args.first + uint64_t(first));
         FOR_EACH_IN_PACK (i)
             x.at[i] = bits.words[i] < args.threshold ? 0 : x.at[i] * scale;
-        store(args.out, first, size, x);
+        store_floats(args.out, args.is_narrow, first, size, x);
     });
 }
 

@@ -14,7 +14,10 @@ template <typename T> struct sum_rule {
         return 0;
     }
     DEVICE_INLINE T read(int64_t offset, int64_t position, int64_t column) const {
-        return static_cast<const T *>(args.x)[offset];
+        T x = load_float<T>(args.x, args.x_is_narrow, offset);
+        if (std::is_same_v<T, float> && args.rounded)
+            store_float(args.rounded, true, offset, x);
+        return x;
     }
     DEVICE_INLINE T operator()(T a, T b) const {
         return a + b;
@@ -39,7 +42,8 @@ struct extreme_rule {
         uint64_t flip = args.op == REDUCE_MAX || args.op == REDUCE_ARGMAX ? 0 : UINT64_MAX;
         if (!is_float(args.dtype))
             return uint64_t(load_integer(args.dtype, args.x, offset)) ^ sign ^ flip;
-        double value = load_real(args.dtype, args.x, offset);
+        double value = args.x_is_narrow ? load_float(args.x, true, offset)
+                                        : load_real(args.dtype, args.x, offset);
         if (isnan(value))
             return UINT64_MAX;
         uint64_t bits;
@@ -60,6 +64,9 @@ struct extreme_rule {
         int64_t line = column / args.inner * args.length + best.position;
         if (args.op == REDUCE_ARGMAX || args.op == REDUCE_ARGMIN)
             store_integer(NEAP_I64, args.out, column, best.position);
+        else if (args.x_is_narrow)
+            store_float(args.out, false, column,
+                        load_float(args.x, true, line * args.inner + column % args.inner));
         else
             convert_element(args.dtype, args.out, column, args.dtype, args.x,
                             line * args.inner + column % args.inner);

@@ -8,16 +8,17 @@ namespace {
 template <typename T> struct exponentials { T largest, sum; };
 
 template <typename T>
-DEVICE_INLINE exponentials<T> sum_exponentials(const row &row, const void *x) {
+DEVICE_INLINE exponentials<T> sum_exponentials(const row &row, const void *x,
+                                               bool is_narrow = false) {
     T largest = -INFINITY, sum = 0;
     row.for_each_pack([&](int64_t column, int size) {
-        pack<T> values = load<T>(x, row.at(column), size, -INFINITY);
+        pack<T> values = load_floats<T>(x, is_narrow, row.at(column), size, -INFINITY);
         FOR_EACH_IN_PACK (i)
             largest = fmax(largest, values.at[i]);
     });
     largest = row.largest(largest);
     row.for_each_pack([&](int64_t column, int size) {
-        pack<T> values = load<T>(x, row.at(column), size, -INFINITY);
+        pack<T> values = load_floats<T>(x, is_narrow, row.at(column), size, -INFINITY);
         FOR_EACH_IN_PACK (i)
             sum += exp(values.at[i] - largest);
     });
@@ -73,7 +74,7 @@ DEVICE_INLINE spread_terms<T> sum_over_classes(const row &row, const cross_entro
                                                T largest, T rest) {
     T loss = 0, mass = 0;
     row.for_each_pack([&](int64_t column, int size) {
-        pack<T> values = load<T>(args.logits, row.at(column), size);
+        pack<T> values = load_floats<T>(args.logits, args.is_narrow, row.at(column), size);
         pack<T> weights = class_weights<T>(args, column, size);
         FOR_EACH_IN_PACK (i) {
             loss += i < size ? weights.at[i] * (largest - values.at[i] + rest) : 0;
@@ -99,53 +100,64 @@ DEVICE_INLINE void keep_score(const cross_entropy_args &args, int64_t row, row_s
     statistics[ROW_MASS] = T(score.mass);
 }
 
+/* Among the tile's classes, or -1. */
+DEVICE_INLINE int64_t place_of(const cross_entropy_args &args, int64_t target) {
+    bool is_here = is_scored(&args, target) && target >= args.first_class &&
+                   target - args.first_class < args.classes;
+    return is_here ? target - args.first_class : -1;
+}
+
+template <typename T>
+DEVICE_INLINE void write_gradient(const row &row, const cross_entropy_args &args, int64_t target,
+                                  T largest, T rest, T mass) {
+    T kept = T(1 - args.smoothing), spread = T(args.smoothing / double(args.all_classes));
+    T dloss = static_cast<const T *>(args.dlosses)[row.index];
+    int64_t place = place_of(args, target);
+    row.for_each_pack([&](int64_t column, int size) {
+        pack<T> values = load_floats<T>(args.logits, args.is_narrow, row.at(column), size);
+        pack<T> weights = class_weights<T>(args, column, size);
+        FOR_EACH_IN_PACK (i) {
+            T share = weights.at[i] * (column + i == place ? kept + spread : spread);
+            T slope = mass * exp(values.at[i] - largest - rest) - share;
+            values.at[i] = is_scored(&args, target) ? dloss * slope : 0;
+        }
+        store_floats(args.dlogits, args.is_narrow, row.at(column), size, values);
+    });
+}
+
 template <typename T> ROOMY_KERNEL cross_entropy_kernel(IN_PLACE cross_entropy_args args) {
     T kept = T(1 - args.smoothing), spread = T(args.smoothing / double(args.all_classes));
     for_each_row(args.rows, args.classes, [&](const row &row) {
-        exponentials<T> total = sum_exponentials<T>(row, args.logits);
-        T rest = log(total.sum), loss = 0, weight = 0;
+        int64_t target = load_integer(args.target_dtype, args.targets, row.index);
+        int64_t place = place_of(args, target);
+        /* Before the sums, past which another thread may overwrite it. */
+        T logit = place < 0 ? 0 : load_float<T>(args.logits, args.is_narrow, row.at(place));
+        T weight = place < 0 ? 0 : class_weights<T>(args, place, 1).at[0];
+        exponentials<T> total = sum_exponentials<T>(row, args.logits, args.is_narrow);
+        T rest = log(total.sum);
         spread_terms<T> all = {0, 0};
         if (args.smoothing > 0)
             all = sum_over_classes<T>(row, args, total.largest, rest);
-        if (row.member != 0)
-            return;
-        int64_t target = load_integer(args.target_dtype, args.targets, row.index);
-        if (!is_scored(&args, target)) {
-            if (target != args.ignore_index)
-                raise_fault(args.fault, FAULT_INDEX, target, args.all_classes);
-            keep_score<T>(args, row.index, {});
-            return;
-        }
-        target -= args.first_class;
-        if (target >= 0 && target < args.classes) {
-            T logit = static_cast<const T *>(args.logits)[row.at(target)];
-            weight = args.class_weights ? static_cast<const T *>(args.class_weights)[target] : 1;
-            loss = kept * weight * (total.largest - logit + rest);
-        }
-        keep_score<T>(args, row.index,
-                      {total.largest, rest, kept * weight + spread * all.mass,
-                       loss + spread * all.loss, weight});
+        T mass = kept * weight + spread * all.mass;
+        T loss =
+            (place < 0 ? 0 : kept * weight * (total.largest - logit + rest)) + spread * all.loss;
+        if (row.member == 0)
+            keep_score<T>(args, row.index,
+                          is_scored(&args, target)
+                              ? row_score{total.largest, rest, mass, loss, weight}
+                              : row_score{});
+        if (row.member == 0 && !is_scored(&args, target) && target != args.ignore_index)
+            raise_fault(args.fault, FAULT_INDEX, target, args.all_classes);
+        if (args.dlogits)
+            write_gradient<T>(row, args, target, total.largest, rest, mass);
     });
 }
 
 template <typename T> ROOMY_KERNEL cross_entropy_backward_kernel(IN_PLACE cross_entropy_args args) {
-    T kept = T(1 - args.smoothing), spread = T(args.smoothing / double(args.all_classes));
     for_each_row(args.rows, args.classes, [&](const row &row) {
-        int64_t target = load_integer(args.target_dtype, args.targets, row.index);
         const T *statistics = static_cast<const T *>(args.statistics) + row.index * ROW_STATISTICS;
-        T largest = statistics[ROW_LARGEST], rest = statistics[ROW_REST];
-        T mass = statistics[ROW_MASS], dloss = static_cast<const T *>(args.dlosses)[row.index];
-        row.for_each_pack([&](int64_t column, int size) {
-            pack<T> values = load<T>(args.logits, row.at(column), size);
-            pack<T> weights = class_weights<T>(args, column, size);
-            FOR_EACH_IN_PACK (i) {
-                T share = weights.at[i] *
-                          (args.first_class + column + i == target ? kept + spread : spread);
-                T slope = mass * exp(values.at[i] - largest - rest) - share;
-                values.at[i] = is_scored(&args, target) ? dloss * slope : 0;
-            }
-            store(args.dlogits, row.at(column), size, values);
-        });
+        write_gradient<T>(row, args, load_integer(args.target_dtype, args.targets, row.index),
+                          statistics[ROW_LARGEST], statistics[ROW_REST], statistics[ROW_MASS]);
     });
 }
 

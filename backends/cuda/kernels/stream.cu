@@ -1,5 +1,6 @@
 /* The kernels of reversible streams. */
 #include "backends/cuda/common/kernel.cuh"
+#include "backends/cuda/kernels/norm.cuh"
 #include "backends/kernels/math/fixed_point.h"
 
 namespace neap_cuda {
@@ -10,17 +11,41 @@ DEVICE_INLINE stream_tally tally_of_block(stream_tally own) {
             across_block(own.small, add())};
 }
 
-KERNEL add_fixed_point_kernel(IN_PLACE stream_add_args args, stream_tally *of_blocks) {
+DEVICE_INLINE pack<float> values_of(const pack<uint64_t> &stream, float unit) {
+    pack<float> values;
+    FOR_EACH_IN_PACK (i)
+        values.at[i] = unit * float(int64_t(stream.at[i]));
+    return values;
+}
+
+DEVICE_INLINE void add_pack(const stream_add_args &args, float unit, int64_t first, int size,
+                            stream_tally &own) {
+    pack<uint64_t> stream = load<uint64_t>(args.stream, first, size);
+    pack<float> delta = load_floats(args.delta, args.delta_is_narrow, first, size);
+    FOR_EACH_IN_PACK (i)
+        if (i < size)
+            stream.at[i] = stream_add_element(&args, first + i, stream.at[i], delta.at[i], &own);
+    store(args.stream, first, size, stream);
+    if (args.values)
+        store(args.values, first, size, values_of(stream, unit));
+}
+
+/* For the norm, each thread reads back only what it has just written. */
+template <bool NORMALISES>
+ROOMY_KERNEL add_fixed_point_kernel(IN_PLACE stream_add_args args, float unit,
+                                    stream_tally *of_blocks) {
     stream_tally own = {};
-    for_each_pack(args.count, [&](int64_t first, int size) {
-        pack<uint64_t> stream = load<uint64_t>(args.stream, first, size);
-        pack<float> delta = load<float>(args.delta, first, size);
-        FOR_EACH_IN_PACK (i)
-            if (i < size)
-                stream.at[i] =
-                    stream_add_element(&args, first + i, stream.at[i], delta.at[i], &own);
-        store(args.stream, first, size, stream);
-    });
+    if constexpr (NORMALISES)
+        for_each_row(args.norm.rows, args.norm.width, [&](const row &row) {
+            row.for_each_pack(
+                [&](int64_t column, int size) { add_pack(args, unit, row.at(column), size, own); });
+            normalise<float>(args.norm, row, [&](int64_t column, int size) {
+                return values_of(load<uint64_t>(args.stream, row.at(column), size), unit);
+            });
+        });
+    else
+        for_each_pack(args.count,
+                      [&](int64_t first, int size) { add_pack(args, unit, first, size, own); });
     own = tally_of_block(own);
     if (threadIdx.x != 0)
         return;
@@ -89,8 +114,10 @@ void run_stream_add(gpu *gpu, const stream_add_args &args, void *scratch) {
         return;
     }
     auto *of_blocks = static_cast<stream_tally *>(scratch);
-    grid shape = grid_of_packs(gpu, args.count);
-    launch(gpu, &add_fixed_point_kernel, shape, args, of_blocks);
+    grid shape = args.norm.y ? grid_of_rows(gpu, args.norm.rows, args.norm.width)
+                             : grid_of_packs(gpu, args.count);
+    launch(gpu, args.norm.y ? &add_fixed_point_kernel<true> : &add_fixed_point_kernel<false>, shape,
+           args, float(ldexp(1, -args.fraction_bits)), of_blocks);
     if (!args.subtract)
         launch(gpu, &report_kernel, grid{1, grid_of_threads(gpu, shape.blocks).threads}, args,
                of_blocks, shape.blocks);

@@ -19,7 +19,7 @@ template <neap_format FORMAT> KERNEL widen_kernel(IN_PLACE widen_args args) {
         } else if (column == 0) {
             raise_fault(args.fault, FAULT_INDEX, row, args.size);
         }
-        store(args.out, pick * args.width + column, size, values);
+        store_floats(args.out, args.out_is_narrow, pick * args.width + column, size, values);
     });
 }
 

@@ -38,7 +38,11 @@ cudaDataType number_type(const blas_problem &problem) {
 }
 
 cudaDataType operand_type(const blas_problem &problem) {
-    return problem.arithmetic == BLAS_BF16 ? CUDA_R_16BF : number_type(problem);
+    return problem.arithmetic >= BLAS_BF16 ? CUDA_R_16BF : number_type(problem);
+}
+
+cudaDataType output_type(const blas_problem &problem) {
+    return problem.arithmetic == BLAS_NARROW ? CUDA_R_16BF : number_type(problem);
 }
 
 cublasComputeType_t compute_type(const blas_problem &problem) {
@@ -74,13 +78,17 @@ bool describe(gpu *gpu, const blas_problem &problem, const void *bias, descripto
     return describe_operation(gpu, problem, bias, &to->operation) &&
            describe_layout(gpu, problem, problem.a, operand_type(problem), &to->a) &&
            describe_layout(gpu, problem, problem.b, operand_type(problem), &to->b) &&
-           describe_layout(gpu, problem, problem.out, number_type(problem), &to->out);
+           describe_layout(gpu, problem, problem.out, output_type(problem), &to->out);
 }
 
 bool describe_limits(gpu *gpu, const blas_problem &problem, cublasLtMatmulPreference_t to) {
     uint64_t workspace = problem.workspace_bytes;
     uint32_t alignment = BLAS_ALIGNMENT;
+    /* The other ways of joining the parts of a split sum round each to the output's type. */
+    uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     return CALL(gpu, cublasLtMatmulPreferenceInit, to) &&
+           (problem.arithmetic != BLAS_NARROW ||
+            SET(gpu, MatmulPreference, to, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes)) &&
            SET(gpu, MatmulPreference, to, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace) &&
            SET(gpu, MatmulPreference, to, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment) &&
            SET(gpu, MatmulPreference, to, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment) &&

@@ -13,8 +13,8 @@ struct blas_layout {
     int64_t rows, columns, leading, batch_stride;
 };
 
-/* Only BLAS_BF16 has operands of another type than its sums, its bias and its output: f32. */
-enum blas_arithmetic : uint8_t { BLAS_F64, BLAS_F32, BLAS_TF32, BLAS_BF16 };
+/* BLAS_BF16 has operands in bf16, and BLAS_NARROW its bias and its output too. Both sum in f32. */
+enum blas_arithmetic : uint8_t { BLAS_F64, BLAS_F32, BLAS_TF32, BLAS_BF16, BLAS_NARROW };
 
 /* All that chooses an algorithm. It has no padding, so that it can be compared as bytes. */
 struct blas_problem {

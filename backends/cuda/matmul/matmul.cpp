@@ -1,6 +1,7 @@
 /* The matrix product. A row-major matrix is its own transpose in cuBLAS's column-major terms, so
  * out = a b is computed as out^T = b^T a^T. */
 #include "backends/cuda/libraries/blas.h"
+#include "backends/cuda/matmul/matvec.h"
 #include "backends/cuda/matmul/rounding.h"
 
 namespace neap_cuda {
@@ -18,7 +19,7 @@ blas_arithmetic arithmetic_of(const gpu *gpu, const matmul_args &args) {
     if (args.dtype == NEAP_F64)
         return BLAS_F64;
     if (args.precision == NEAP_PRECISION_BF16 && multiplies_bf16(gpu))
-        return BLAS_BF16;
+        return args.out_is_narrow ? BLAS_NARROW : BLAS_BF16;
     return args.precision == NEAP_PRECISION_TF32 ? BLAS_TF32 : BLAS_F32;
 }
 
@@ -46,9 +47,13 @@ operand place(scratch_layout &scratch, const void *data, size_t bytes) {
     return {given, aligned ? given : scratch.take<char>(int64_t(bytes)), bytes};
 }
 
-size_t span_bytes(const matmul_args &args, const blas_layout &layout) {
+int64_t element_size(const matmul_args &args, bool is_narrow) {
+    return int64_t(is_narrow ? sizeof(uint16_t) : element_bytes(args.dtype));
+}
+
+size_t span_bytes(const matmul_args &args, const blas_layout &layout, bool is_narrow) {
     int64_t last = (args.batches - 1) * layout.batch_stride + (layout.columns - 1) * layout.leading;
-    return size_t(last + layout.rows) * element_bytes(args.dtype);
+    return size_t((last + layout.rows) * element_size(args, is_narrow));
 }
 
 struct placement {
@@ -58,10 +63,10 @@ struct placement {
 
 placement place_all(scratch_layout &scratch, const matmul_args &args, const blas_problem &problem) {
     return {scratch.take<char>(int64_t(problem.workspace_bytes)),
-            place(scratch, args.b.data, span_bytes(args, problem.a)),
-            place(scratch, args.a.data, span_bytes(args, problem.b)),
-            place(scratch, args.bias, size_t(args.n) * element_bytes(args.dtype)),
-            place(scratch, args.out, span_bytes(args, problem.out))};
+            place(scratch, args.b.data, span_bytes(args, problem.a, args.b.is_narrow)),
+            place(scratch, args.a.data, span_bytes(args, problem.b, args.a.is_narrow)),
+            place(scratch, args.bias, size_t(args.n * element_size(args, args.out_is_narrow))),
+            place(scratch, args.out, span_bytes(args, problem.out, args.out_is_narrow))};
 }
 
 void bring_in(gpu *gpu, const operand &operand) {
@@ -81,8 +86,8 @@ void note_outcome(gpu *gpu, const matmul_args &args, blas_outcome outcome) {
 bool multiply(gpu *gpu, const matmul_args &args, blas_problem problem, const placement &at,
               bool accumulate) {
     for (int64_t first = 0; first < args.batches; first += MOST_BATCHES) {
-        int64_t skip = first * int64_t(element_bytes(args.dtype));
-        int64_t operand_skip = problem.arithmetic == BLAS_BF16 ? skip / 2 : skip;
+        int64_t skip = first * element_size(args, args.out_is_narrow);
+        int64_t operand_skip = first * element_size(args, args.a.is_narrow);
         problem.batches = int32_t(smaller(args.batches - first, MOST_BATCHES));
         blas_outcome outcome = blas_multiply(
             gpu, problem,
@@ -112,8 +117,8 @@ void spread_bias(gpu *gpu, const matmul_args &args, const placement &at, int64_t
              {args.dtype,
               args.dtype,
               {2, rows * args.n, {rows, args.n}},
-              {at.out.used, {out_leading, 1}},
-              {at.bias.given, {0, 1}}},
+              {at.out.used, {out_leading, 1}, args.out_is_narrow},
+              {at.bias.given, {0, 1}, args.out_is_narrow}},
              nullptr);
 }
 
@@ -144,8 +149,10 @@ void multiply_floats(gpu *gpu, const matmul_args &given, int64_t out_leading,
     copy_on_device(gpu, at.out.given, at.out.used, at.out.bytes);
 }
 
-const float *floats_from(const void *data, int64_t first) {
-    return data ? static_cast<const float *>(data) + first : nullptr;
+const char *floats_from(const void *data, bool is_narrow, int64_t first) {
+    return data ? static_cast<const char *>(data) +
+                      first * int64_t(is_narrow ? sizeof(uint16_t) : sizeof(float))
+                : nullptr;
 }
 
 /* The product with some of b's lines, which are some of the columns or some of the terms. */
@@ -154,35 +161,44 @@ matmul_args slab_of(matmul_args args, int64_t first, int64_t count) {
                   format_bytes(args.b_format, first * args.b.leading);
     if (args.b.transposed) {
         args.n = count;
-        args.out = static_cast<float *>(args.out) + first;
-        args.bias = floats_from(args.bias, first);
+        args.out = const_cast<char *>(floats_from(args.out, args.out_is_narrow, first));
+        args.bias = floats_from(args.bias, args.out_is_narrow, first);
         return args;
     }
     args.k = count;
-    args.a.data = floats_from(args.a.data, args.a.transposed ? first * args.a.leading : first);
+    args.a.data = floats_from(args.a.data, args.a.is_narrow,
+                              args.a.transposed ? first * args.a.leading : first);
     args.accumulate |= first > 0;
     args.bias = first > 0 ? nullptr : args.bias;
     return args;
 }
 
 /* With the gaps between its lines, so that cuBLAS sees the layout that plain floats would have. */
-void widen_slab(gpu *gpu, matmul_args &slab, float *to) {
+void decode_slab(gpu *gpu, matmul_args &slab, void *to) {
     blas_layout lines = layout_of(slab.b, slab.k, slab.n);
     int64_t count = (lines.columns - 1) * lines.leading + lines.rows;
-    run_widen(gpu, {slab.b_format, NEAP_I32, 1, 1, count, nullptr, slab.b.data, to, {}}, nullptr);
+    run_widen(
+        gpu, {slab.b_format, NEAP_I32, 1, 1, count, nullptr, slab.b.data, to, {}, slab.b.is_narrow},
+        nullptr);
     slab.b.data = to;
 }
 
 } // namespace
 
 void run_matmul(gpu *gpu, const matmul_args &args, void *scratch) {
+    if (gpu_multiplies_vector(&args)) {
+        multiply_vector(gpu, args);
+        return;
+    }
     scratch_layout layout = {scratch};
     int64_t lines = args.b.transposed ? args.n : args.k, most = gpu_slab_lines(&args);
-    float *widened = layout.take<float>(args.b_format ? most * args.b.leading : 0);
+    size_t decoded_bytes = gpu_decoded_bytes(&args, traits_of(gpu));
+    void *decoded = layout.take<char>(int64_t(decoded_bytes));
     for (int64_t first = 0; first < lines; first += most) {
         matmul_args slab = slab_of(args, first, smaller(most, lines - first));
-        if (args.b_format)
-            widen_slab(gpu, slab, widened);
+        slab.b.is_narrow |= gpu_takes_bf16_weight(&args, traits_of(gpu));
+        if (decoded_bytes > 0)
+            decode_slab(gpu, slab, decoded);
         multiply_floats(gpu, slab, args.n, layout);
     }
 }

@@ -9,7 +9,8 @@ namespace {
 
 constexpr int64_t LINE_ALIGNMENT = GPU_ROUNDED_LINE; /* elements, which are 16 bytes in bf16 */
 
-/* An operand as it lies in memory. A matrix that all batches share is rounded once. */
+/* An operand as it lies in memory. A matrix that all batches share is rounded once, and one that
+ * is ready has no batches to round. */
 struct rounding {
     matrix from;
     int64_t batches, lines, length, leading; /* of the copy */
@@ -23,7 +24,9 @@ struct rounding {
 rounding rounding_of(const matrix &from, int64_t batches, int64_t rows, int64_t columns) {
     int64_t length = from.transposed ? rows : columns;
     return {from,
-            from.batch_stride == 0 ? 1 : batches,
+            is_ready_in_bf16(from)   ? 0
+            : from.batch_stride == 0 ? 1
+                                     : batches,
             from.transposed ? columns : rows,
             length,
             divide_up(length, LINE_ALIGNMENT) * LINE_ALIGNMENT,
@@ -43,7 +46,8 @@ struct both_roundings {
 DEVICE_INLINE void round_pack(const rounding &job, int64_t first, bool is_narrow) {
     int64_t line = first / job.leading, column = first % job.leading;
     int64_t offset = line / job.lines * job.from.batch_stride + line % job.lines * job.from.leading;
-    pack<float> values = load<float>(job.from.data, offset + column, pack_size(column, job.length));
+    pack<float> values = load_floats(job.from.data, job.from.is_narrow, offset + column,
+                                     pack_size(column, job.length));
     pack<uint16_t> halves;
     FOR_EACH_IN_PACK (i) {
         halves.at[i] = nearest_bf16(values.at[i]);
@@ -63,10 +67,13 @@ KERNEL rounding_kernel(IN_PLACE both_roundings both, bool is_narrow) {
 }
 
 matrix place_copy(const gpu *gpu, scratch_layout &scratch, const rounding &job) {
+    if (job.batches == 0)
+        return job.from;
     const void *data = multiplies_bf16(gpu)
                            ? static_cast<void *>(scratch.take<uint16_t>(job.count()))
                            : scratch.take<float>(job.count());
-    return {data, job.leading, job.batches > 1 ? job.lines * job.leading : 0, job.from.transposed};
+    return {data, job.leading, job.batches > 1 ? job.lines * job.leading : 0, job.from.transposed,
+            multiplies_bf16(gpu)};
 }
 
 } // namespace
@@ -83,8 +90,9 @@ void round_operands(gpu *gpu, const matmul_args &given, const matmul_args &round
     both_roundings both(given);
     both.a.to = const_cast<void *>(rounded.a.data);
     both.b.to = const_cast<void *>(rounded.b.data);
-    launch(gpu, rounding_kernel, grid_of_packs(gpu, both.a.count() + both.b.count()), both,
-           multiplies_bf16(gpu));
+    if (both.a.count() + both.b.count() > 0)
+        launch(gpu, rounding_kernel, grid_of_packs(gpu, both.a.count() + both.b.count()), both,
+               multiplies_bf16(gpu));
 }
 
 } // namespace neap_cuda

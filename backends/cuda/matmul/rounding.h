@@ -15,7 +15,7 @@ inline bool multiplies_bf16(const gpu *gpu) {
  * cores, whatever the originals' are. */
 matmul_args place_rounded(const gpu *gpu, scratch_layout &scratch, const matmul_args &given);
 
-/* Fills both copies, in one launch. */
+/* Fills the copies, in one launch at most. */
 void round_operands(gpu *gpu, const matmul_args &given, const matmul_args &rounded);
 
 } // namespace neap_cuda

@@ -51,7 +51,7 @@ static inline struct matmul_args product_for(const struct recurrent_args *args, 
 static inline struct matmul_args into_gates(const struct recurrent_args *args, int64_t rows,
                                             const void *from, int64_t width, const void *weight,
                                             const void *bias, void *out) {
-    struct matrix a = {from, width, 0, false}, b = {weight, width, 0, true};
+    struct matrix a = {from, width, 0, false, false}, b = {weight, width, 0, true, false};
     struct matmul_args product = product_for(args, rows, gate_width(args), width, a, b, out);
     product.bias = bias;
     return product;
@@ -61,7 +61,8 @@ static inline struct matmul_args into_gates(const struct recurrent_args *args, i
 static inline struct matmul_args out_of_gates(const struct recurrent_args *args, int64_t rows,
                                               const void *dgates, const void *weight, int64_t width,
                                               void *out) {
-    struct matrix a = {dgates, gate_width(args), 0, false}, b = {weight, width, 0, false};
+    struct matrix a = {dgates, gate_width(args), 0, false, false},
+                  b = {weight, width, 0, false, false};
     return product_for(args, rows, width, gate_width(args), a, b, out);
 }
 
@@ -82,14 +83,14 @@ static inline struct side_gradients side_gradients_of(const struct recurrent_arg
                                                       bool is_input) {
     int64_t rows = args->steps * args->batch, width = is_input ? args->in : args->hidden;
     const void *dgates = gates_at(args, 0);
-    struct matrix a = {dgates, gate_width(args), 0, true};
-    struct matrix b = {is_input ? args->x : before_at(args, 0), width, 0, false};
+    struct matrix a = {dgates, gate_width(args), 0, true, false};
+    struct matrix b = {is_input ? args->x : before_at(args, 0), width, 0, false, false};
     struct side_gradients side = {
         product_for(args, gate_width(args), width, rows, a, b,
                     is_input ? args->dinput_weight : args->drecurrent_weight),
         out_of_gates(args, rows, dgates, args->input_weight, args->in, is_input ? args->dx : NULL),
-        {args->dtype, REDUCE_SUM, true, 1, rows, gate_width(args), dgates,
-         is_input ? args->dinput_bias : args->drecurrent_bias}};
+        {args->dtype, REDUCE_SUM, true, false, 1, rows, gate_width(args), dgates,
+         is_input ? args->dinput_bias : args->drecurrent_bias, NULL}};
     side.weight.accumulate = true;
     return side;
 }
@@ -101,8 +102,9 @@ static inline struct copy_args candidate_copy(const struct recurrent_args *args)
                              args->dtype,
                              {2, rows * args->hidden, {rows, args->hidden}},
                              {reserve_at(args, cell_reserve_of(args).gates + GRU_N * args->hidden),
-                              {gate_width(args), 1}},
-                             {extra_at(args, 0), {args->hidden, 1}}};
+                              {gate_width(args), 1},
+                              false},
+                             {extra_at(args, 0), {args->hidden, 1}, false}};
     return copy;
 }
 

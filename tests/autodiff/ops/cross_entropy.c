@@ -99,9 +99,7 @@ TEST(linear_cross_entropy, holds_one_chunk_of_logits_forward_and_backward) {
 
 /* Three tiles, of which the last is short. Without smoothing, all of the first is masked out. */
 TEST(linear_cross_entropy, tiles_of_classes_equal_the_two_ops) {
-    neap_device_info device = {.size = sizeof device};
-    neap_context_device(ctx, &device);
-    int64_t tile = 4 * device.chunk_rows, classes = 2 * tile + 5;
+    int64_t tile = test_device_is_host() ? 2048 : 1 << 17, classes = 2 * tile + 5;
     neap_tensor x = neap_variable(noise(ctx, NEAP_F32, NEAP_SHAPE(4, 2), 1));
     neap_tensor table = neap_variable(noise(ctx, NEAP_F32, NEAP_SHAPE(classes, 2), 2));
     neap_tensor bias = noise(ctx, NEAP_F32, NEAP_SHAPE(classes), 3), weights = neap_exp(bias);

@@ -139,7 +139,7 @@ TEST(command, a_profile_sees_each_kernel_of_a_replay_as_of_a_plain_step) {
 
 TEST(command, a_profile_says_why_tensor_cores_were_passed_over) {
     require_emulator();
-    const char *fast = train("--profile --precision bf16");
+    const char *fast = train("--profile --precision bf16 --width 24");
     EXPECT_HAS(fast, "\"matmul\", \"library\": \"cuBLAS on tensor cores\", \"passed_over\": \"\"");
     EXPECT_HAS(fast, "\"attention\", \"library\": \"neap on tensor cores\"");
     EXPECT_HAS(output_of(TINY "--device cuda --profile"),
@@ -168,4 +168,11 @@ TEST(command, a_model_that_is_larger_than_its_budget_saves_the_same_bits) {
     EXPECT_SAME_BITS(field(capped, "peak_bytes"), LIST(2 << 20));
     train(text("%s --budget 2MiB --host-budget 1MiB --offload . --save offloaded", large));
     cr_expect(same_files("held", "capped") && same_files("held", "offloaded"));
+}
+
+TEST(command, so_does_one_in_bf16) {
+    const char *large = "--width 96 --batch 1 --steps 2 --precision bf16 --update-in-backward";
+    train(text("%s --memory store --save held", large));
+    train(text("%s --budget 2MiB --save capped", large));
+    cr_expect(same_files("held", "capped"));
 }

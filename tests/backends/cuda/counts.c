@@ -99,8 +99,16 @@ TEST(counts, a_reversed_layer_costs_one_more_forward_pass) {
     expect_cost("--memory reverse", 2);
 }
 
-TEST(counts, bf16_costs_one_more_launch_for_each_product) {
-    struct cost actual = of_second_layer("--memory store --precision bf16"), f32 = by_formula(1);
-    expect_close(HERE, LIST(actual.launches, actual.products),
-                 LIST(f32.launches + f32.products, f32.products), 0, 0);
+/* In bf16 each linear layer rounds its weights once. The add to a stream also reads it and takes
+ * the next norm, whose derivative adds straight to the stream's gradient. */
+TEST(counts, bf16_rounds_once_fuses_and_moves_far_less) {
+    for (int passes = 1; passes <= 2; passes++) {
+        struct cost actual = of_second_layer(passes == 1 ? "--memory store --precision bf16"
+                                                         : "--memory reverse --precision bf16");
+        struct cost f32 = by_formula(passes);
+        expect_close(HERE, LIST(actual.launches, actual.products),
+                     LIST(f32.launches + LINEARS - 2 * HALVES * passes - HALVES, f32.products), 0,
+                     0);
+        cr_expect_lt(actual.bytes, 0.75 * f32.bytes);
+    }
 }

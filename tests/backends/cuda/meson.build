@@ -6,11 +6,11 @@ test_programs += {
     'test_cuda',
     files(
       'bf16.c', 'budget.c', 'command.c', 'convolution.c', 'counts.c', 'emulated.c', 'graphs.c',
-      'host_code.c', 'kernels.c', 'recurrent.c', 'seq2seq.c', 'tensor_cores.c',
+      'host_code.c', 'kernels.c', 'narrow.c', 'recurrent.c', 'seq2seq.c', 'tensor_cores.c',
     ),
     files(
       '../../cli/check.c', '../../cli/precision.c', '../../cli/resume.c', '../precision/products.c',
-      '../../layers/recurrent/models.c',
+      '../../layers/recurrent/models.c', '../../reversible/models.c',
     ),
     c_args: [
       '-DLIBRARY_PATH="@0@"'.format(libneap.full_path()),

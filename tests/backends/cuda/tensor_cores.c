@@ -1,4 +1,4 @@
-/* Attention in bf16 and tf32. The reference does not round, so it is given operands that need no
+/* Attention in bf16. The reference does not round, so it is given operands that need no
  * rounding, and what then differs is the rounding of the weights and their gradients. */
 #include "backends/kernels/math/bf16.h"
 #include "tests/backends/cuda/emulated.h"
@@ -11,14 +11,20 @@ struct problem {
     bool causal, masked;
     neap_shape bias; /* of rank 0 for none */
     double dropout;
+    int64_t sequence; /* the length of those that are packed together, or 0 */
 };
 
-/* Each size is past a tile of 64, short of a square of 16, or in between and odd. */
+/* Between them they have clear tiles and edges of every kind, at each width. The last is for the
+ * kernels that take any shape. */
 static const struct problem PROBLEMS[] = {
-    {"causal", 1, 1, 1, 70, 70, 19, .causal = true},
-    {"wide", 1, 1, 1, 9, 21, 67, .bias = {2, {1, 21}}},
-    {"grouped", 2, 2, 1, 5, 37, 8, .masked = true, .dropout = 0.3},
-    {"window", 1, 1, 1, 18, 133, 3, .window = 60, .bias = {2, {18, 133}}},
+    {"causal", 1, 1, 1, 140, 140, 64, .causal = true},
+    {"plain", 1, 1, 1, 17, 70, 24, .window = 0},
+    {"grouped", 2, 2, 1, 19, 37, 8, .masked = true, .dropout = 0.3},
+    {"window", 1, 1, 1, 70, 215, 16, .window = 140},
+    {"packed", 1, 1, 1, 270, 270, 8, .causal = true, .sequence = 131},
+    {"a chunk", 1, 2, 2, 33, 101, 128, .causal = true, .dropout = 0.2, .sequence = 80},
+    {"wide", 1, 1, 1, 35, 37, 256, .dropout = 0.1},
+    {"biased", 1, 1, 1, 18, 21, 67, .bias = {2, {1, 21}}},
 };
 
 static neap_tensor rounded(neap_tensor x) {
@@ -26,6 +32,14 @@ static neap_tensor rounded(neap_tensor x) {
     for (int64_t i = 0; i < values.count; i++)
         values.at[i] = from_bf16(nearest_bf16((float)values.at[i]));
     return tensor_of(x.ctx, NEAP_F32, neap_shape_of(x), values);
+}
+
+static neap_tensor positions_of(neap_ctx *ctx, const struct problem *problem) {
+    struct values positions = new_values(problem->queries);
+    for (int64_t i = 0; problem->sequence && i < problem->queries; i++)
+        positions.at[i] = (double)((i + problem->keys - problem->queries) % problem->sequence);
+    return problem->sequence ? tensor_of(ctx, NEAP_I32, NEAP_SHAPE(1, problem->queries), positions)
+                             : NEAP_NONE;
 }
 
 static neap_tensor as_given(neap_tensor x) {
@@ -51,10 +65,10 @@ static struct results attend(neap_ctx *ctx, neap_precision precision, const stru
     if (problem->masked)
         mask = neap_less(noise(ctx, NEAP_F32, NEAP_SHAPE(problem->batch, problem->keys), 5),
                          neap_scalar(ctx, NEAP_F32, 0.5));
-    neap_tensor out =
-        neap_apply_attention(x[QUERY], x[KEY], x[VALUE], .scale = 1, .causal = problem->causal,
-                             .key_mask = mask, .sliding_window = problem->window, .bias = x[BIAS],
-                             .dropout = problem->dropout, .dropout_key = neap_make_key(6));
+    neap_tensor out = neap_apply_attention(
+        x[QUERY], x[KEY], x[VALUE], .scale = -0.5, .positions = positions_of(ctx, problem),
+        .causal = problem->causal, .key_mask = mask, .sliding_window = problem->window,
+        .bias = x[BIAS], .dropout = problem->dropout, .dropout_key = neap_make_key(6));
     struct results results = {.of[OUT] = values_of(out)};
     neap_backward_from(out, prepare(noise(ctx, NEAP_F32, queries, 7)));
     for (int i = QUERY; i <= BIAS && !neap_is_none(x[i]); i++)
@@ -69,24 +83,14 @@ static void expect_results(const char *what, struct results actual, struct resul
                      tolerance * largest_magnitude(expected.of[i]));
 }
 
-static void compare_with_reference(neap_ctx *ctx, neap_precision precision, const char *name,
-                                   double tolerance) {
+/* The tolerance is one step between bf16's numbers. */
+TEST(tensor_cores, bf16_attention_matches_the_reference) {
     require_tensor_cores(ctx);
     neap_ctx *reference = OPEN_ON("reference", .seed = 1);
     for (int i = 0; i < LENGTH(PROBLEMS); i++)
-        expect_results(text("%s in %s", PROBLEMS[i].name, name),
-                       attend(ctx, precision, &PROBLEMS[i], rounded),
-                       attend(reference, NEAP_PRECISION_F32, &PROBLEMS[i], rounded), tolerance);
+        expect_results(PROBLEMS[i].name, attend(ctx, NEAP_PRECISION_BF16, &PROBLEMS[i], rounded),
+                       attend(reference, NEAP_PRECISION_F32, &PROBLEMS[i], rounded), 0x1p-7);
     close_context(reference);
-}
-
-/* Each tolerance is one step between the format's numbers. */
-TEST(tensor_cores, bf16_attention_matches_the_reference) {
-    compare_with_reference(ctx, NEAP_PRECISION_BF16, "bf16", 0x1p-7);
-}
-
-TEST(tensor_cores, tf32_attention_matches_the_reference) {
-    compare_with_reference(ctx, NEAP_PRECISION_TF32, "tf32", 0x1p-10);
 }
 
 TEST(tensor_cores, bf16_attention_sees_only_the_rounded_operands) {
@@ -98,15 +102,15 @@ TEST(tensor_cores, bf16_attention_sees_only_the_rounded_operands) {
 /* A query with one key gives that key's value. */
 static double through_attention(neap_ctx *ctx, neap_precision precision, double value) {
     neap_set_precision(ctx, precision);
-    neap_tensor x = neap_full(ctx, NEAP_F32, NEAP_SHAPE(1, 1, 1, 1), value);
-    return value_of(neap_apply_attention(x, x, x));
+    neap_tensor x = neap_full(ctx, NEAP_F32, NEAP_SHAPE(1, 1, 16, 8), value);
+    return values_of(neap_apply_attention(x, x, x, .causal = true)).at[0];
 }
 
 TEST(tensor_cores, each_precision_keeps_its_own_bits) {
     require_tensor_cores(ctx);
     double value = 1 + 0x1p-7 + 0x1p-10 + 0x1p-13;
     cr_expect_eq(through_attention(ctx, NEAP_PRECISION_F32, value), value);
-    cr_expect_eq(through_attention(ctx, NEAP_PRECISION_TF32, value), 1 + 0x1p-7 + 0x1p-10);
+    cr_expect_eq(through_attention(ctx, NEAP_PRECISION_TF32, value), value);
     cr_expect_eq(through_attention(ctx, NEAP_PRECISION_BF16, value), 1 + 0x1p-7);
 }
 

@@ -21,8 +21,8 @@ namespace emulator {
 
 void wait_for_block(int line);
 uint64_t read_from_lane(unsigned mask, uint64_t bits, unsigned lane, int line);
-void wait_for_warp(int line);
-cudaError_t queue_kernel(const cudaLaunchConfig_t *config, std::function<void()> thread);
+cudaError_t queue_kernel(const cudaLaunchConfig_t *config, const void *kernel,
+                         std::function<void()> thread);
 
 /* The runtime's own template hides the arguments' types, and with them how to call the kernel. */
 template <typename... Parameters, typename... Arguments>
@@ -31,7 +31,8 @@ cudaError_t launch(const cudaLaunchConfig_t *config, void (*kernel)(Parameters..
     static_assert((sizeof(Parameters) + ... + 0) <= 32764, "too many bytes of arguments");
     static_assert((std::is_trivially_copyable_v<Parameters> && ...), "arguments go as bytes");
     std::tuple<Parameters...> copies(arguments...);
-    return queue_kernel(config, [kernel, copies] { std::apply(kernel, copies); });
+    return queue_kernel(config, reinterpret_cast<const void *>(kernel),
+                        [kernel, copies] { std::apply(kernel, copies); });
 }
 
 } // namespace emulator
@@ -42,18 +43,18 @@ inline void __syncthreads(int line = __builtin_LINE()) {
     emulator::wait_for_block(line);
 }
 
-inline void __syncwarp(int line = __builtin_LINE()) {
-    emulator::wait_for_warp(line);
+template <typename T> T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
+    static_assert(std::is_arithmetic_v<T> && sizeof(T) <= sizeof(uint64_t));
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    bits = emulator::read_from_lane(mask, bits, unsigned(lane), line);
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }
 
 template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE()) {
-    static_assert(std::is_arithmetic_v<T> && sizeof(T) <= sizeof(uint64_t));
-    uint64_t bits = 0;
-    memcpy(&bits, &value, sizeof value);
-    bits = emulator::read_from_lane(mask, bits, (threadIdx.x % 32) ^ unsigned(distance), line);
-    memcpy(&value, &bits, sizeof value);
-    return value;
+    return __shfl_sync(mask, value, int(threadIdx.x % 32) ^ distance, line);
 }
 
 template <typename T> void __stwb(T *address, T value) {

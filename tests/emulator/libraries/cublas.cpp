@@ -3,6 +3,7 @@
  * offered. */
 #include "tests/emulator/libraries/cublas.h"
 
+#include "backends/kernels/math/bf16.h"
 #include "tests/emulator/libraries/summation.h"
 
 struct cublasLtContext {
@@ -41,6 +42,9 @@ size_t span_bytes(const matrix_layout &of) {
 
 struct bf16 {
     uint16_t upper_half;
+
+    explicit bf16(float value) : upper_half(nearest_bf16(value)) {
+    }
 
     operator float() const {
         uint32_t bits = uint32_t(upper_half) << 16;
@@ -92,8 +96,9 @@ cublasStatus_t check_problem(const problem &given) {
     bool is_single = operation.compute == CUBLAS_COMPUTE_32F ||
                      operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
     bool is_bf16 = a.type == CUDA_R_16BF && operation.compute == CUBLAS_COMPUTE_32F;
-    REQUIRE(a.type == b.type && (a.type == d.type || is_bf16) && operation.scale == d.type &&
-                d.type == (is_single ? CUDA_R_32F : CUDA_R_64F) &&
+    REQUIRE(a.type == b.type && (a.type == operation.scale || is_bf16) &&
+                (d.type == operation.scale || d.type == a.type) &&
+                operation.scale == (is_single ? CUDA_R_32F : CUDA_R_64F) &&
                 (is_single || operation.compute == CUBLAS_COMPUTE_64F),
             CUBLAS_STATUS_NOT_SUPPORTED, "the types do not go together");
     REQUIRE(!is_bf16 || compute_capability() >= 80, CUBLAS_STATUS_NOT_SUPPORTED,
@@ -134,7 +139,8 @@ std::vector<T> read_matrix(const Operand *matrix, const matrix_layout &layout, i
     return dense;
 }
 
-template <typename T, typename Operand = T>
+/* The bias has the type of the output. */
+template <typename T, typename Operand = T, typename Output = T>
 void multiply(const problem &given, const operands &at, int64_t batch) {
     const auto &[operation, of_a, of_b, of_d] = given;
     const int64_t depth = given.depth();
@@ -144,7 +150,7 @@ void multiply(const problem &given, const operands &at, int64_t batch) {
                             operation.on_a, order);
     auto b = read_matrix<T>(static_cast<const Operand *>(at.b) + batch * of_b.batch_stride, of_b,
                             operation.on_b, order);
-    const T *bias = given.has_bias() ? static_cast<const T *>(operation.bias) : nullptr;
+    const Output *bias = given.has_bias() ? static_cast<const Output *>(operation.bias) : nullptr;
     for (int64_t j = 0; j < of_d.columns; j++) {
         sums<T> column(rows, order.on_tensor_cores);
         order.visit(
@@ -152,14 +158,14 @@ void multiply(const problem &given, const operands &at, int64_t batch) {
             [&](int64_t k) { column.add_products(&a[size_t(k) * rows], b[size_t(j * depth + k)]); },
             [&] { column.end_part(); });
         int64_t offset = batch * of_d.batch_stride + j * of_d.leading;
-        const T *c = at.beta != 0 ? static_cast<const T *>(at.c) + offset : nullptr;
-        T *d = static_cast<T *>(at.d) + offset;
+        const Output *c = at.beta != 0 ? static_cast<const Output *>(at.c) + offset : nullptr;
+        Output *d = static_cast<Output *>(at.d) + offset;
         for (size_t i = 0; i < rows; i++)
-            d[i] =
-                T(at.alpha) * column.totals[i] + (c ? T(at.beta) * c[i] : 0) + (bias ? bias[i] : 0);
-        count_access(c, rows * sizeof(T), false);
-        count_access(bias, rows * sizeof(T), false);
-        count_access(d, rows * sizeof(T), true);
+            d[i] = Output(T(at.alpha) * column.totals[i] + (c ? T(at.beta) * T(c[i]) : 0) +
+                          (bias ? T(bias[i]) : 0));
+        count_access(c, rows * sizeof(Output), false);
+        count_access(bias, rows * sizeof(Output), false);
+        count_access(d, rows * sizeof(Output), true);
     }
 }
 
@@ -249,6 +255,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     algorithm chosen = contents_of<algorithm>(algo);
     REQUIRE(workspaceSizeInBytes >= chosen.needs.workspace_bytes, CUBLAS_STATUS_INVALID_VALUE,
             "the workspace is too small for the algorithm");
+    REQUIRE(given.d.type != CUDA_R_16BF ||
+                chosen.needs.reduction_schemes == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
+            CUBLAS_STATUS_NOT_SUPPORTED, "the real library may add partial sums in bf16");
     size_t bias_bytes = given.has_bias() ? size_t(given.d.rows) * element_bytes(given.d) : 0;
     for (cublasStatus_t status :
          {check_memory(A, span_bytes(given.a), chosen.needs.alignments[0], "A"),
@@ -261,9 +270,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
             return status;
 
     operands at = {A, B, C, D, read_scale(given, alpha), read_scale(given, beta)};
-    auto *multiply_one = given.a.type == CUDA_R_16BF  ? &multiply<float, bf16>
-                         : given.a.type == CUDA_R_64F ? &multiply<double>
-                                                      : &multiply<float>;
+    auto *multiply_one = given.d.type == CUDA_R_16BF   ? &multiply<float, bf16, bf16>
+                         : given.a.type == CUDA_R_16BF ? &multiply<float, bf16>
+                         : given.a.type == CUDA_R_64F  ? &multiply<double>
+                                                       : &multiply<float>;
     counts.library_calls++;
     enqueue(stream, [=] {
         scribble(workspace, workspaceSizeInBytes);

@@ -26,6 +26,7 @@ struct matmul_operation {
 struct matmul_preference {
     uint64_t workspace_bytes;
     uint32_t alignments[4]; /* of A, B, C and D */
+    uint32_t reduction_schemes;
 };
 
 template <typename Contents, typename Opaque> Contents contents_of(const Opaque *descriptor) {

@@ -68,7 +68,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
 
 cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t pref, size_t size) {
     BEGIN_CALL(CUBLAS_STATUS_INTERNAL_ERROR);
-    return put_contents(pref, matmul_preference{0, {256, 256, 256, 256}});
+    return put_contents(pref,
+                        matmul_preference{0, {256, 256, 256, 256}, CUBLASLT_REDUCTION_SCHEME_MASK});
 }
 
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
@@ -78,6 +79,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
     auto contents = contents_of<matmul_preference>(pref);
     switch (attr) {
     case CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: return SET(pref, workspace_bytes);
+    case CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK: return SET(pref, reduction_schemes);
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES: return SET(pref, alignments[0]);
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES: return SET(pref, alignments[1]);
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES: return SET(pref, alignments[2]);

@@ -88,9 +88,11 @@ void count_access(const void *first, size_t bytes, bool writes);
 
 /* threads.cpp */
 
-constexpr unsigned WARP = 32;
+constexpr unsigned WARP = 32, MOST_THREADS = 1024;
+/* Of dynamic shared memory: what a kernel has without asking, and what every GPU with bf16 has. */
+constexpr size_t USUAL_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 99 << 10;
 
-void run_grid(dim3 grid, dim3 block, const std::function<void()> &thread);
+void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()> &thread);
 
 /* For a kernel's thread. Once its whole warp has come, the action runs on all the lanes' parts. */
 using warp_action = void(void *const *parts, int line);

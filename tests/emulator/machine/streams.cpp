@@ -28,6 +28,7 @@ namespace {
 
 std::set<cudaStream_t> streams;
 std::set<cudaEvent_t> events;
+std::map<const void *, size_t> shared_allowances;
 std::map<const char *, size_t> pinned_blocks;
 
 bool is_pinned(const void *first, size_t bytes) {
@@ -92,17 +93,23 @@ void enqueue_joint_work(cudaStream_t stream, std::function<bool()> work) {
     stream->joint_work = std::move(work);
 }
 
-cudaError_t queue_kernel(const cudaLaunchConfig_t *config, std::function<void()> thread) {
+cudaError_t queue_kernel(const cudaLaunchConfig_t *config, const void *kernel,
+                         std::function<void()> thread) {
     BEGIN_CALL_AS("cudaLaunchKernelEx", cudaErrorUnknown);
     dim3 grid = config->gridDim, block = config->blockDim;
     REQUIRE(is_usable(config->stream), cudaErrorInvalidResourceHandle, "not this GPU's stream");
     REQUIRE(grid.x >= 1 && grid.x <= INT32_MAX && block.x >= 1 && block.x <= 1024,
             cudaErrorInvalidConfiguration, "%u blocks of %u threads", grid.x, block.x);
-    REQUIRE(grid.y * grid.z * block.y * block.z == 1 && config->dynamicSmemBytes == 0 &&
-                config->numAttrs == 0,
-            cudaErrorNotSupported, "only one dimension and static shared memory are emulated");
+    REQUIRE(grid.y * grid.z * block.y * block.z == 1 && config->numAttrs == 0,
+            cudaErrorNotSupported, "only one dimension is emulated");
+    size_t shared = config->dynamicSmemBytes;
+    REQUIRE(shared <= USUAL_SHARED_BYTES || shared <= shared_allowances[kernel],
+            cudaErrorInvalidValue, "the kernel has not asked for %zu bytes of shared memory",
+            shared);
     counts.kernels++;
-    std::function<void()> work = [=, thread = std::move(thread)] { run_grid(grid, block, thread); };
+    std::function<void()> work = [=, thread = std::move(thread)] {
+        run_grid(grid, block, shared, thread);
+    };
     if (!capture_work(config->stream, work, true))
         enqueue(config->stream, std::move(work));
     return cudaSuccess;
@@ -111,6 +118,15 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t *config, std::function<void()>
 } // namespace emulator
 
 using namespace emulator;
+
+cudaError_t cudaFuncSetAttribute(const void *func, cudaFuncAttribute attr, int value) {
+    std::lock_guard<std::mutex> held(one_lock); /* a capture allows this call */
+    REQUIRE(attr == cudaFuncAttributeMaxDynamicSharedMemorySize &&
+                size_t(value) <= MOST_SHARED_BYTES,
+            cudaErrorInvalidValue, "%d bytes of shared memory, or another attribute", value);
+    shared_allowances[func] = size_t(value);
+    return cudaSuccess;
+}
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
     BEGIN_CALL(cudaErrorUnknown);

@@ -1,86 +1,87 @@
-/* A warp's matrix loads, stores and products, and the rules that they must keep. */
+/* Shared memory that a launch asks for, copies into it, and a warp's matrix loads and products. */
+#include "tests/emulator/machine/tensor_cores.h"
+
 #include "tests/emulator/machine/machine.h"
+
+#include <vector>
+
+extern uint3 threadIdx;
 
 namespace emulator {
 namespace {
 
-constexpr int SIDE = 16;
+constexpr size_t ROW_BYTES = 16;
 
-/* The programming guide wants strides of 16 bytes, and PTX of a lane's share: for sums, 32. */
-constexpr size_t MATRIX_ALIGNMENT = 32, OPERAND_ROW_ALIGNMENT = 16, SUM_ROW_ALIGNMENT = 32;
+alignas(ROW_BYTES) char shared_memory[MOST_SHARED_BYTES];
+size_t shared_bytes;
 
-int share_size(const matrix_share &share) {
-    return share.rows * share.columns / int(WARP);
+struct copy {
+    void *to;
+    const void *from; /* NULL for zeros */
+};
+
+std::vector<copy> copies[MOST_THREADS];
+size_t copies_under_way;
+
+void check_shared_row(const void *row, int line) {
+    size_t offset = reinterpret_cast<uintptr_t>(row) - reinterpret_cast<uintptr_t>(shared_memory);
+    if (compute_capability() < 80)
+        give_up("this instruction needs compute capability 8.0", line);
+    if (offset % ROW_BYTES != 0 || offset >= shared_bytes)
+        give_up("16 bytes are not aligned, or not in the block's shared memory", line);
 }
 
-/* Which element of the matrix, counted along its rows, a lane holds. The factor is odd and the
- * matrix's size a power of two, so each has one holder. */
-int position(const matrix_share &share, unsigned lane, int i) {
-    return (int(lane) * share_size(share) + i) * 37 & (share.rows * share.columns - 1);
-}
+struct loading {
+    const uint16_t *row;
+    uint32_t *to;
+    bool is_transposed;
+};
 
-char *address(const matrix_place &place, const matrix_share &share, int i) {
-    int at = position(share, threadIdx.x % WARP, i);
-    size_t row = size_t(at / share.columns), column = size_t(at % share.columns);
-    size_t offset = place.by_rows ? row * place.stride + column : column * place.stride + row;
-    return static_cast<char *>(const_cast<void *>(place.first)) + offset * place.element_bytes;
-}
-
-void check_place(const matrix_place &place, const matrix_share &share, size_t row_alignment,
-                 int line) {
-    if (reinterpret_cast<uintptr_t>(place.first) % MATRIX_ALIGNMENT != 0)
-        give_up("a matrix for tensor cores is not aligned to 32 bytes", line);
-    if (place.stride * place.element_bytes % row_alignment != 0)
-        give_up("the rows of a matrix for tensor cores are not aligned", line);
-    if (place.stride < unsigned(place.by_rows ? share.columns : share.rows))
-        give_up("the rows of a matrix for tensor cores overlap", line);
-}
-
-void check_agreement(void *const *parts, int line) {
-    const auto &first = *static_cast<const matrix_place *>(parts[0]);
-    for (unsigned lane = 1; lane < WARP; lane++) {
-        const auto &own = *static_cast<const matrix_place *>(parts[lane]);
-        if (own.first != first.first || own.stride != first.stride || own.by_rows != first.by_rows)
-            give_up("the lanes of a warp name different matrices", line);
+void load(void *const *parts, int line) {
+    for (unsigned lane = 0; lane < WARP; lane++) {
+        const auto &own = *static_cast<const loading *>(parts[lane]);
+        for (unsigned square = 0; square < 4; square++) {
+            auto element = [&](unsigned row, unsigned column) {
+                if (own.is_transposed)
+                    std::swap(row, column);
+                return uint32_t(static_cast<const loading *>(parts[8 * square + row])->row[column]);
+            };
+            own.to[square] = element(lane / 4, lane % 4 * 2) | element(lane / 4, lane % 4 * 2 + 1)
+                                                                   << 16;
+        }
     }
-}
-
-float read_operand(const char *bytes, size_t size, int line) {
-    float value = 0;
-    memcpy(reinterpret_cast<char *>(&value) + sizeof value - size, bytes, size);
-    if (!std::isnan(value) && value != to_tf32(value))
-        give_up("an operand of tensor cores was not rounded to tf32", line);
-    return value;
 }
 
 struct product {
-    const matrix_share &left, &right;
-    matrix_share sums;
+    float *sums;
+    const uint32_t *left;
+    uint32_t right[2];
 };
 
-void collect(float *matrix, const matrix_share &share, unsigned lane) {
-    for (int i = 0; i < share_size(share); i++)
-        matrix[position(share, lane, i)] = share.elements[i];
+void unpack(uint32_t pair, float *to) {
+    const uint32_t words[] = {pair << 16, pair & 0xFFFF0000U};
+    memcpy(to, words, sizeof words);
 }
 
 void multiply(void *const *parts, int line) {
-    if (compute_capability() < 80)
-        give_up("this GPU's tensor cores take neither bf16 nor tf32", line);
-    float left[SIDE * SIDE], right[SIDE * SIDE];
+    constexpr unsigned DEPTH = 16;
+    float left[16][DEPTH], right[8][DEPTH];
     for (unsigned lane = 0; lane < WARP; lane++) {
-        collect(left, static_cast<const product *>(parts[lane])->left, lane);
-        collect(right, static_cast<const product *>(parts[lane])->right, lane);
+        const auto &own = *static_cast<const product *>(parts[lane]);
+        for (unsigned i = 0; i < 4; i++)
+            unpack(own.left[i], &left[lane / 4 + i % 2 * 8][lane % 4 * 2 + i / 2 * 8]);
+        for (unsigned i = 0; i < 2; i++)
+            unpack(own.right[i], &right[lane / 4][lane % 4 * 2 + i * 8]);
     }
     for (unsigned lane = 0; lane < WARP; lane++) {
-        auto &own = *static_cast<product *>(parts[lane]);
-        int depth = own.left.columns;
-        for (int i = 0; i < share_size(own.sums); i++) {
-            int at = position(own.sums, lane, i);
-            for (int first = 0; first < depth; first += TENSOR_CORE_GROUP) {
-                double sum = own.sums.elements[i];
-                for (int k = first; k < first + TENSOR_CORE_GROUP; k++)
-                    sum += double(left[at / SIDE * depth + k]) * right[k * SIDE + at % SIDE];
-                own.sums.elements[i] = toward_zero(sum);
+        for (unsigned i = 0; i < 4; i++) {
+            float &total = static_cast<const product *>(parts[lane])->sums[i];
+            const float *row = left[lane / 4 + i / 2 * 8], *column = right[lane % 4 * 2 + i % 2];
+            for (unsigned first = 0; first < DEPTH; first += TENSOR_CORE_GROUP) {
+                double sum = total;
+                for (unsigned k = first; k < first + TENSOR_CORE_GROUP; k++)
+                    sum += double(row[k]) * column[k];
+                total = toward_zero(sum);
             }
         }
     }
@@ -88,25 +89,45 @@ void multiply(void *const *parts, int line) {
 
 } // namespace
 
-void load_matrix(matrix_share &to, matrix_place from, int line) {
-    check_place(from, to, OPERAND_ROW_ALIGNMENT, line);
-    for (int i = 0; i < share_size(to); i++)
-        to.elements[i] = read_operand(address(from, to, i), from.element_bytes, line);
-    meet_warp(check_agreement, &from, line);
+void *dynamic_shared_memory() {
+    return shared_memory;
 }
 
-void store_matrix(matrix_place to, const matrix_share &from, int line) {
-    check_place(to, from, SUM_ROW_ALIGNMENT, line);
-    meet_warp(check_agreement, &to, line);
-    for (int i = 0; i < share_size(from); i++)
-        memcpy(address(to, from, i), &from.elements[i], sizeof(float));
+void begin_shared_memory(size_t bytes) {
+    if (copies_under_way > 0)
+        give_up("a block ended while it was copying to its shared memory", 0);
+    scribble(shared_memory, shared_bytes = bytes);
 }
 
-matrix_share multiply_matrices(const matrix_share &left, const matrix_share &right,
-                               const matrix_share &sums, int line) {
-    product own = {left, right, sums};
+void begin_copy(void *to, const void *from, bool exists, int line) {
+    check_shared_row(to, line);
+    if (exists && reinterpret_cast<uintptr_t>(from) % ROW_BYTES != 0)
+        give_up("the source of an asynchronous copy is not aligned", line);
+    scribble(to, ROW_BYTES);
+    copies[threadIdx.x].push_back({to, exists ? from : nullptr});
+    copies_under_way++;
+}
+
+void wait_for_copies() {
+    static const char zeros[ROW_BYTES] = {};
+    for (const copy &each : copies[threadIdx.x]) {
+        count_access(each.from, ROW_BYTES, false);
+        memcpy(each.to, each.from ? each.from : zeros, ROW_BYTES);
+    }
+    copies_under_way -= copies[threadIdx.x].size();
+    copies[threadIdx.x].clear();
+}
+
+void load_squares(uint32_t (&to)[4], const void *row, bool is_transposed, int line) {
+    check_shared_row(row, line);
+    loading own = {static_cast<const uint16_t *>(row), to, is_transposed};
+    meet_warp(load, &own, line);
+}
+
+void multiply_add(float (&sums)[4], const uint32_t (&left)[4], uint32_t right_first,
+                  uint32_t right_second, int line) {
+    product own = {sums, left, {right_first, right_second}};
     meet_warp(multiply, &own, line);
-    return own.sums;
 }
 
 } // namespace emulator

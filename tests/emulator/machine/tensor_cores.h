@@ -1,4 +1,4 @@
-/* The emulated tensor cores, behind include/mma.h. Every lane of a warp must make each call. */
+/* The instructions behind the emulator's ptx.cuh, by the layouts that PTX documents. */
 #ifndef NEAP_TESTS_EMULATOR_TENSOR_CORES_H
 #define NEAP_TESTS_EMULATOR_TENSOR_CORES_H
 
@@ -8,24 +8,18 @@
 
 namespace emulator {
 
-/* One lane's part of a matrix. */
-struct matrix_share {
-    int rows, columns;
-    float elements[8] = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
-};
+/* It starts as NaN in each block, and ends where the launch's request does. */
+void *dynamic_shared_memory();
+void begin_shared_memory(size_t bytes);
 
-/* Elements of 2 bytes are bf16. */
-struct matrix_place {
-    const void *first;
-    size_t element_bytes;
-    unsigned stride;
-    bool by_rows;
-};
+/* A copy spoils its destination at once, and fills it as late as it may: in its thread's wait. */
+void begin_copy(void *to, const void *from, bool exists, int line = __builtin_LINE());
+void wait_for_copies();
 
-void load_matrix(matrix_share &to, matrix_place from, int line);
-void store_matrix(matrix_place to, const matrix_share &from, int line);
-matrix_share multiply_matrices(const matrix_share &left, const matrix_share &right,
-                               const matrix_share &sums, int line);
+/* Every lane of a warp must make these calls. */
+void load_squares(uint32_t (&to)[4], const void *row, bool is_transposed, int line);
+void multiply_add(float (&sums)[4], const uint32_t (&left)[4], uint32_t right_first,
+                  uint32_t right_second, int line = __builtin_LINE());
 
 /* What tensor cores make of an operand. */
 inline float to_tf32(float value) {

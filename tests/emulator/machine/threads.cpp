@@ -3,6 +3,7 @@
  * that one order or the other is the worst case for a missing barrier. */
 #include "tests/emulator/machine/fiber.h"
 #include "tests/emulator/machine/machine.h"
+#include "tests/emulator/machine/tensor_cores.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -12,8 +13,6 @@ dim3 blockDim, gridDim;
 
 namespace emulator {
 namespace {
-
-constexpr unsigned MOST_THREADS = 1024;
 
 enum class stop { finished, barrier, meeting };
 
@@ -127,10 +126,6 @@ void meet_warp(warp_action *action, void *part, int line) {
     stop_at(stop::meeting, line);
 }
 
-void wait_for_warp(int line) {
-    meet_warp([](void *const *, int) {}, nullptr, line);
-}
-
 void wait_for_block(int line) {
     stop_at(stop::barrier, line);
 }
@@ -143,15 +138,17 @@ uint64_t read_from_lane(unsigned mask, uint64_t bits, unsigned lane, int line) {
     return own.received;
 }
 
-void run_grid(dim3 grid, dim3 block, const std::function<void()> &thread) {
+void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()> &thread) {
     gridDim = grid;
     blockDim = block;
     kernel = &thread;
     is_reversed = setting_is("NEAP_EMULATOR_ORDER", "reverse");
     for (unsigned i = 0; i < grid.x; i++) {
         blockIdx.x = in_order(i, grid.x);
+        begin_shared_memory(shared_bytes);
         run_block();
     }
+    begin_shared_memory(0);
 }
 
 } // namespace emulator

@@ -5,8 +5,8 @@ planted_faults = {
     ['kernels/random.cu', 'kernels/a_key_gives_the_same_bits_as_on_the_cpu', 'wrote past the end'],
   'missing_barrier':
     ['kernels/reduce.cu', 'kernels/a_block_sums_one_line_after_another', 'in f32: element'],
-  'missing_warp_barrier':
-    ['attention/attention.cu', 'tensor_cores/bf16_attention_matches_the_reference', 'in bf16: result'],
+  'missing_copy_wait':
+    ['attention/flash_forward.cu', 'tensor_cores/bf16_attention_matches_the_reference', 'was copying'],
   'host_reads_device_memory':
     ['kernels/update.cu', 'host_code/a_step_synchronises_once_and_allocates_nothing', 'CRASH|SEGV'],
   # The fault record is garbage too, and the host follows its pointers.
@@ -30,7 +30,7 @@ planted_faults = {
 self_tests = {
   'write_past_the_end': ['dropout', 'likeliest kernels: dropout$'],
   'missing_barrier': ['sum_last_axis', 'likeliest kernels: reduce$'],
-  'missing_warp_barrier': ['attention', 'likeliest kernels: attention$'],
+  'missing_copy_wait': ['attention', 'crashed in the kernel attention'],
   'host_reads_device_memory': ['sgd', 'crashed in the kernel update '],
   'read_before_synchronising': ['add', 'failed 1 of 1|crashed'],
   'wrong_leading_dimension': ['matmul', 'likeliest kernels: matmul$'],

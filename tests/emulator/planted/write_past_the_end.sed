@@ -1,2 +1,2 @@
 # Dropout stores a whole pack where only part of one is left.
-s/store(args.out, first, size, x);/store(args.out, first, PACK, x);/
+s/args.is_narrow, first, size, x);/args.is_narrow, first, PACK, x);/
