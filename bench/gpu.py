@@ -65,7 +65,9 @@ class Comparison:
         options = [f"--profile={self.profiles}"] * profile
         return self.time(replace(contender, command=contender.command.with_options(*options)))
 
-    def report(self, step: str, mode: str, ours: float | None, theirs: float | None, most: float | None) -> None:
+    def report(
+        self, step: str, mode: str, ours: float | None, theirs: float | None, most: float | None
+    ) -> None:
         if not ours or not theirs:
             return
         ratio = f"{step} takes {ours / theirs:.2f} of PyTorch's {mode} time"

@@ -39,7 +39,9 @@ def write_model(comparison: Comparison, folder: Path) -> None:
     tokenizer = {"type": "BPE", "vocab": {"?": 0}, "merges": [], "unk_token": "?"}
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config))
-    (folder / "tokenizer.json").write_text(json.dumps({"model": tokenizer | {"byte_fallback": True}}))
+    (folder / "tokenizer.json").write_text(
+        json.dumps({"model": tokenizer | {"byte_fallback": True}})
+    )
     run(peer_command(comparison.bench, "torch", "llama_transformers", folder, "--draw"))
 
 
@@ -58,7 +60,9 @@ def compare(comparison: Comparison, folder: Path, name: str, *options: str) -> N
     ours = time_neap("recomputed", "--memory=recompute")
     if options:
         time_neap("offloaded", f"--budget={job.least_budget() * 3 // 2}")
-    theirs = comparison.time(Contender(f"PyTorch, {name}, checkpointed", peer.with_options("--checkpointed")))
+    theirs = comparison.time(
+        Contender(f"PyTorch, {name}, checkpointed", peer.with_options("--checkpointed"))
+    )
     comparison.report(f"{name}: recomputed", "checkpointed", ours, theirs, 1)
     stored = comparison.time(Contender(f"PyTorch, {name}, stored", peer))
     comparison.report(f"{name}: recomputed", "stored", ours, stored, 1.3)

@@ -10,25 +10,31 @@
 
 DEFINE_OPTIONS(linear, NEAP_LINEAR_OPTIONS)
 
-/* The second product adds straight to y, unless somebody wants to see it by itself. */
-static neap_tensor adapt(const struct adapter *adapter, neap_tensor x, neap_tensor y) {
-    neap_layer *up = adapter->up;
-    if (adapter->dropout > 0 && neap_is_training(up->ctx))
-        x = neap_apply_dropout(x, adapter->dropout, neap_call_key(up->ctx));
+static neap_tensor low_rank(const struct adapter *adapter, neap_tensor x) {
+    if (adapter->dropout > 0 && neap_is_training(x.ctx))
+        x = neap_apply_dropout(x, adapter->dropout, neap_call_key(x.ctx));
     neap_tensor low = neap_call(adapter->down, x);
-    low = adapter->scale == 1 ? low : neap_mul_scalar(low, adapter->scale);
-    if (up->hook || up->wrapper.forward || tree_of(up->ctx)->is_summarising)
-        return neap_add(y, neap_call(up, low));
-    return apply_linear_onto(y, low, linear_of(up)->weight);
+    return adapter->scale == 1 ? low : neap_mul_scalar(low, adapter->scale);
+}
+
+/* Only what watches an adapter needs its output by itself. */
+static bool is_watched(const neap_layer *up) {
+    return up->hook || up->wrapper.forward || tree_of(up->ctx)->is_summarising;
 }
 
 static void forward(neap_layer *layer, const neap_tensor *inputs, int count, neap_tensor *outputs) {
     const struct linear *linear = layer->data;
-    outputs[0] = linear->is_transposed
-                     ? apply_transposed_linear(inputs[0], linear->weight, linear->bias)
-                     : neap_apply_linear(inputs[0], linear->weight, linear->bias);
-    if (linear->adapter.up)
-        outputs[0] = adapt(&linear->adapter, inputs[0], outputs[0]);
+    neap_layer *up = linear->adapter.up;
+    neap_tensor x = inputs[0];
+    if (up && !is_watched(up)) {
+        outputs[0] = apply_adapted_linear(x, linear->weight, linear->bias, linear->is_transposed,
+                                          low_rank(&linear->adapter, x), linear_of(up)->weight);
+        return;
+    }
+    outputs[0] = linear->is_transposed ? apply_transposed_linear(x, linear->weight, linear->bias)
+                                       : neap_apply_linear(x, linear->weight, linear->bias);
+    if (up)
+        outputs[0] = neap_add(outputs[0], neap_call(up, low_rank(&linear->adapter, x)));
 }
 
 static const struct layer_type linear_type = {

@@ -6,7 +6,11 @@ import re
 import sys
 from collections.abc import Iterator
 
-TILE_PRODUCTS = {"forward": 64, "queries": 96, "keys": 128}  # in a warp's 16 by 64 scores, at width 64
+TILE_PRODUCTS = {
+    "forward": 64,
+    "queries": 96,
+    "keys": 128,
+}  # in a warp's 16 by 64 scores, at width 64
 MOST = {"forward": 550, "backward": 1500}
 Listing = list[tuple[int, str]]
 

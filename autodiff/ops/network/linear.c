@@ -130,7 +130,8 @@ static void round_operands(const struct tensor **operands, const struct tensor *
         weight_remember(bias, rounded[BIAS]);
 }
 
-static struct tensor *linear(const struct tensor *const *given, bool is_transposed) {
+static struct tensor *linear(const struct tensor *const *given, bool is_transposed,
+                             bool may_be_narrow) {
     const struct tensor *x = given[X], *checked = upright(given[WEIGHT], is_transposed);
     if (!checked || !check_linear(x, checked, given[BIAS]))
         return NULL;
@@ -141,7 +142,7 @@ static struct tensor *linear(const struct tensor *const *given, bool is_transpos
         return NULL;
     /* One row reads the weight as it is, and no more than once. */
     struct layout layout = {is_transposed, rounds_first(checked) && operands[X]->shape.dims[0] > 1};
-    bool narrow = gives_narrow(x->ctx, x->dtype);
+    bool narrow = may_be_narrow && gives_narrow(x->ctx, x->dtype);
     if (layout.rounds_first)
         round_operands(operands, given, narrow);
     const struct tensor *turned = upright(operands[WEIGHT], !is_transposed);
@@ -164,24 +165,29 @@ static struct tensor *linear(const struct tensor *const *given, bool is_transpos
 }
 
 static neap_tensor apply(neap_tensor x, neap_tensor weight, neap_tensor bias, neap_tensor onto,
-                         bool is_transposed) {
+                         bool is_transposed, bool may_be_narrow) {
     struct call call = {.op = "linear", .applies_weights = true, .takes_narrow = true};
     const struct tensor *given[ONTO + 1];
     given[X] = call_operand(&call, x);
     given[WEIGHT] = call_weight_operand(&call, weight);
     given[BIAS] = call_optional(&call, bias);
     given[ONTO] = call_optional(&call, onto);
-    return call_end(&call, call_begin(&call) ? linear(given, is_transposed) : NULL);
+    return call_end(&call, call_begin(&call) ? linear(given, is_transposed, may_be_narrow) : NULL);
 }
 
 neap_tensor neap_apply_linear(neap_tensor x, neap_tensor weight, neap_tensor bias) {
-    return apply(x, weight, bias, NEAP_NONE, false);
+    return apply(x, weight, bias, NEAP_NONE, false, true);
 }
 
 neap_tensor apply_transposed_linear(neap_tensor x, neap_tensor weight, neap_tensor bias) {
-    return apply(x, weight, bias, NEAP_NONE, true);
+    return apply(x, weight, bias, NEAP_NONE, true, true);
 }
 
-neap_tensor apply_linear_onto(neap_tensor y, neap_tensor x, neap_tensor weight) {
-    return apply(x, weight, NEAP_NONE, y, false);
+/* The small term comes first. Added to a result that is already narrow, it would round away. */
+neap_tensor apply_adapted_linear(neap_tensor x, neap_tensor weight, neap_tensor bias,
+                                 bool is_transposed, neap_tensor low, neap_tensor up) {
+    neap_tensor start = apply(low, up, bias, NEAP_NONE, false, neap_is_none(bias));
+    neap_tensor y = apply(x, weight, NEAP_NONE, start, is_transposed, false);
+    neap_drop(start);
+    return y;
 }

@@ -13,8 +13,8 @@ void add_column_sums(struct tensor *sums, const struct tensor *rows);
 /* neap_apply_linear for a weight [in, out], whose gradient then needs no transposed copy. */
 neap_tensor apply_transposed_linear(neap_tensor x, neap_tensor weight, neap_tensor bias);
 
-/* y + x weight^T, in the memory of y. That is another linear op's result, which nothing else has
- * read. */
-neap_tensor apply_linear_onto(neap_tensor y, neap_tensor x, neap_tensor weight);
+/* x weight^T + bias + low up^T, with both products in one output. `low` has x's rows. */
+neap_tensor apply_adapted_linear(neap_tensor x, neap_tensor weight, neap_tensor bias,
+                                 bool is_transposed, neap_tensor low, neap_tensor up);
 
 #endif

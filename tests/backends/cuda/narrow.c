@@ -204,3 +204,20 @@ TEST(narrow, a_quantized_weight_is_decoded_once_for_all_chunks_and_not_for_one_r
     EXPECT_SAME_BITS(LIST((double)launches[0], (double)launches[1], (double)launches[2]),
                      LIST(1 + 2, 1 + 4, 1));
 }
+
+/* The base gives 1 + 2^-8, which lies halfway between two narrow numbers, and the adapter tips it.
+ */
+TEST(narrow, an_adapter_that_is_too_small_to_store_still_counts) {
+    require_tensor_cores(ctx);
+    neap_set_precision(ctx, NEAP_PRECISION_BF16);
+    neap_layer *block = neap_sequential(neap_root(ctx), NULL);
+    neap_layer *linear =
+        neap_linear(block, "linear", 8, 8, .bias = false, .weight_init = NEAP_CONSTANT(1));
+    neap_add_lora(neap_mark_block(block), 8);
+    neap_assign(neap_weight(neap_child(linear, "lora_A"), "weight"), neap_scalar(ctx, NEAP_F32, 1));
+    neap_assign(neap_weight(neap_child(linear, "lora_B"), "weight"),
+                neap_scalar(ctx, NEAP_F32, 0x1p-16));
+    neap_tensor x =
+        neap_broadcast(VECTOR(ctx, NEAP_F32, 1, 0x1p-8, 0, 0, 0, 0, 0, 0), NEAP_SHAPE(2, 8));
+    cr_expect_eq(values_of(neap_call(block, x)).at[0], 1 + 0x1p-7);
+}
