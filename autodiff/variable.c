@@ -5,8 +5,8 @@
 #include "neap/sparse.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/formats.h"
 #include "tensor/sparse.h"
+#include "tensor/storage/formats.h"
 
 #include <stdlib.h>
 

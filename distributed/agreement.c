@@ -7,7 +7,7 @@
 #include "layers/tree/tree.h"
 #include "runtime/hash.h"
 #include "tensor/call.h"
-#include "tensor/formats.h"
+#include "tensor/storage/formats.h"
 
 #include <stdlib.h>
 

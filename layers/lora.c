@@ -7,8 +7,8 @@
 #include "runtime/options.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/formats.h"
 #include "tensor/product.h"
+#include "tensor/storage/formats.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>

@@ -4,9 +4,9 @@
 #include "backends/kernels/math/element.h"
 #include "tensor/compute.h"
 #include "tensor/digest.h"
-#include "tensor/formats.h"
-#include "tensor/narrow.h"
 #include "tensor/sparse.h"
+#include "tensor/storage/formats.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/stream.h"
 
 #include <inttypes.h>

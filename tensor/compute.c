@@ -3,9 +3,9 @@
 
 #include "tensor/context.h"
 #include "tensor/digest.h"
-#include "tensor/formats.h"
-#include "tensor/narrow.h"
 #include "tensor/sparse.h"
+#include "tensor/storage/formats.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 struct binding {

@@ -3,8 +3,8 @@
 
 #include "tensor/compute.h"
 #include "tensor/context.h"
-#include "tensor/formats.h"
-#include "tensor/narrow.h"
+#include "tensor/storage/formats.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 /* Whether [batches, rows, columns] is dense along `dense`, and `other` leads to the next line. */

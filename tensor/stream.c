@@ -3,7 +3,7 @@
 
 #include "tensor/compute.h"
 #include "tensor/context.h"
-#include "tensor/narrow.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 struct tensor *stream_storage(const struct tensor *x) {

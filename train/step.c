@@ -8,7 +8,7 @@
 #include "reversible/engine/retry.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/narrow.h"
+#include "tensor/storage/narrow.h"
 #include "train/weighting.h"
 
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 #include "autodiff/variable.h"
 #include "io/pieces.h"
 #include "neap/checkpoint.h"
-#include "tensor/formats.h"
+#include "tensor/storage/formats.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

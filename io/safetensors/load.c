@@ -9,7 +9,7 @@
 #include "layers/tree/layer.h"
 #include "layers/tree/pattern.h"
 #include "runtime/options.h"
-#include "tensor/encode.h"
+#include "tensor/storage/encode.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

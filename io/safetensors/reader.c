@@ -7,7 +7,7 @@
 #include "io/safetensors/json.h"
 #include "io/safetensors/streaming.h"
 #include "tensor/context.h"
-#include "tensor/encode.h"
+#include "tensor/storage/encode.h"
 
 #include <errno.h>
 #include <fnmatch.h>

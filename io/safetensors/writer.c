@@ -5,7 +5,7 @@
 #include "io/safetensors/checksum.h"
 #include "io/safetensors/json.h"
 #include "io/safetensors/merging.h"
-#include "tensor/encode.h"
+#include "tensor/storage/encode.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

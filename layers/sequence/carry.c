@@ -4,7 +4,7 @@
 #include "autodiff/backward.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/narrow.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>

@@ -5,8 +5,8 @@
 #include "neap/autodiff.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/formats.h"
 #include "tensor/random.h"
+#include "tensor/storage/formats.h"
 
 #include <search.h>
 #include <stdlib.h>

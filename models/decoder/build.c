@@ -4,7 +4,7 @@
 
 #include "layers/norm.h"
 #include "layers/tree/pattern.h"
-#include "tensor/formats.h"
+#include "tensor/storage/formats.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -5,8 +5,8 @@
 #include "io/gguf/gguf.h"
 #include "io/safetensors/merging.h"
 #include "runtime/options.h"
-#include "tensor/encode.h"
-#include "tensor/formats.h"
+#include "tensor/storage/encode.h"
+#include "tensor/storage/formats.h"
 
 #include <stdlib.h>
 

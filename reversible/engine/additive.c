@@ -5,7 +5,7 @@
 #include "reversible/engine/pass.h"
 #include "reversible/layers/branches.h"
 #include "tensor/compute.h"
-#include "tensor/narrow.h"
+#include "tensor/storage/narrow.h"
 
 /* The other streams are only read, and so may stay shared. */
 static void prepare_streams(struct pass *pass, const struct block *block) {

@@ -8,7 +8,7 @@
 #include "reversible/engine/pass.h"
 #include "reversible/engine/turns.h"
 #include "tensor/compute.h"
-#include "tensor/narrow.h"
+#include "tensor/storage/narrow.h"
 
 #include <stdlib.h>
 

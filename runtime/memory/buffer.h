@@ -19,11 +19,11 @@ struct buffer {
     struct keeper *keeper; /* of memory that is borrowed (loan.h), or NULL */
     const char *applier;   /* the path of the layer that first used it as a weight, or NULL */
     bool has_other_appliers, has_merged_adapter;
-    neap_format format;   /* of its f32 elements (tensor/formats.h) */
+    neap_format format;   /* of its f32 elements (tensor/storage/formats.h) */
     int loans;            /* while there are any, it may not move */
-    uint32_t copy_number; /* where a cache may have its copy (tensor/narrow.h) */
+    uint32_t copy_number; /* where a cache may have its copy (tensor/storage/narrow.h) */
     bool is_read_only;
-    bool is_narrow;     /* in bf16 by the library's own choice (tensor/narrow.h) */
+    bool is_narrow;     /* in bf16 by the library's own choice (tensor/storage/narrow.h) */
     bool starts_a_page; /* for direct transfers (paging/store.h) */
 };
 

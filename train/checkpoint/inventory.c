@@ -8,7 +8,7 @@
 #include "layers/average.h"
 #include "layers/tree/tree.h"
 #include "runtime/options.h"
-#include "tensor/formats.h"
+#include "tensor/storage/formats.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>

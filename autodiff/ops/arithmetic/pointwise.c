@@ -6,7 +6,7 @@
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/narrow.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/stream.h"
 
 enum { X, Y, Z, SAVED_COUNT };

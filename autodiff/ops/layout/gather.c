@@ -4,7 +4,7 @@
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
-#include "tensor/formats.h"
+#include "tensor/storage/formats.h"
 #include "tensor/view.h"
 
 enum { INDICES, SAVED_COUNT };

@@ -15,9 +15,9 @@
 #include "runtime/options.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/formats.h"
-#include "tensor/narrow.h"
 #include "tensor/product.h"
+#include "tensor/storage/formats.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>

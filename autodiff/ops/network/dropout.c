@@ -2,8 +2,8 @@
 #include "autodiff/backward.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
-#include "tensor/narrow.h"
 #include "tensor/random.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 static struct tensor *masked(const struct tensor *x, struct dropout_args args) {

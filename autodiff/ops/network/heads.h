@@ -3,7 +3,7 @@
 #define NEAP_AUTODIFF_OPS_NETWORK_HEADS_H
 
 #include "tensor/compute.h"
-#include "tensor/narrow.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 enum { BATCH_AXIS, HEAD_AXIS, STEP_AXIS, WIDTH_AXIS, HEADS_RANK };

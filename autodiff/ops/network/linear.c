@@ -4,8 +4,8 @@
 #include "autodiff/backward.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
-#include "tensor/narrow.h"
 #include "tensor/product.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 enum { X, WEIGHT, BIAS, ONTO };

@@ -3,7 +3,7 @@
 #include "autodiff/backward.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
-#include "tensor/narrow.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* Widens tensors, and changes their formats. */
-#include "tensor/formats.h"
+#include "tensor/storage/formats.h"
 
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/encode.h"
+#include "tensor/storage/encode.h"
 #include "tensor/values.h"
 #include "tensor/view.h"
 

@@ -1,8 +1,8 @@
 /* Narrow tensors: f32 ones that the library stores in bf16, to halve their traffic. They arise only
  * in bf16 precision, on a device that keeps_bf16. An op gets a widened copy unless its call says
  * .takes_narrow, and tensor_evaluate and tensor_copy_into take them in any place. */
-#ifndef NEAP_TENSOR_NARROW_H
-#define NEAP_TENSOR_NARROW_H
+#ifndef NEAP_TENSOR_STORAGE_NARROW_H
+#define NEAP_TENSOR_STORAGE_NARROW_H
 
 #include "backends/kernels/matmul.h"
 #include "tensor/tensor.h"

@@ -1,6 +1,6 @@
 /* Rounds floats to a storage format, and reads them back, on the host. Counts are whole blocks. */
-#ifndef NEAP_TENSOR_ENCODE_H
-#define NEAP_TENSOR_ENCODE_H
+#ifndef NEAP_TENSOR_STORAGE_ENCODE_H
+#define NEAP_TENSOR_STORAGE_ENCODE_H
 
 #include "backends/kernels/math/formats.h"
 

@@ -1,8 +1,8 @@
 /* Tensors whose f32 elements are stored in a format. That belongs to the buffer, so any view is
  * valid. Only products and the widen kernel read one as it is, and call.h widens it for other ops.
  */
-#ifndef NEAP_TENSOR_FORMATS_H
-#define NEAP_TENSOR_FORMATS_H
+#ifndef NEAP_TENSOR_STORAGE_FORMATS_H
+#define NEAP_TENSOR_STORAGE_FORMATS_H
 
 #include "backends/kernels/math/formats.h"
 #include "tensor/tensor.h"

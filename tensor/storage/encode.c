@@ -1,6 +1,6 @@
 /* The quantizer. Elements that share a scale first get the line that fits them best by least
  * squares. That line is rounded to what the block can hold, and the integers are chosen for it. */
-#include "tensor/encode.h"
+#include "tensor/storage/encode.h"
 
 #include <float.h>
 

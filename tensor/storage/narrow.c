@@ -1,10 +1,10 @@
 /* Makes narrow tensors, and keeps copies of weights. */
-#include "tensor/narrow.h"
+#include "tensor/storage/narrow.h"
 
 #include "runtime/launch.h"
 #include "tensor/compute.h"
 #include "tensor/context.h"
-#include "tensor/formats.h"
+#include "tensor/storage/formats.h"
 #include "tensor/view.h"
 
 #include <stdlib.h>
