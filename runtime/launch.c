@@ -102,8 +102,8 @@ void copy_regardless(neap_ctx *ctx, void *to, void *from, size_t bytes) {
     struct copy_args args = {.out_dtype = NEAP_U8,
                              .x_dtype = NEAP_U8,
                              .walk = {.rank = 1, .count = (int64_t)bytes, .dims = {(int64_t)bytes}},
-                             .out = {to, {1}},
-                             .x = {from, {1}}};
+                             .out = {.data = to, .strides = {1}},
+                             .x = {.data = from, .strides = {1}}};
     if (bytes == 0)
         return;
     NOTIFY(ctx, launching, &copy_kind, (struct device_call){.run = call_copy, .args = &args});

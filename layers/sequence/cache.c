@@ -156,7 +156,7 @@ static struct store_rows rows_of_chunk(const neap_cache *cache) {
 }
 
 neap_tensor cache_append(neap_layer *layer, int slot, neap_tensor x, int axis, int64_t reach) {
-    neap_cache *cache = running_cache(neap_layer_context(layer));
+    neap_cache *cache = running_cache(layer->ctx);
     if (!cache)
         return x;
     struct call call = {.op = "cache_append", .ctx = layer->ctx};
@@ -167,8 +167,10 @@ neap_tensor cache_append(neap_layer *layer, int slot, neap_tensor x, int axis, i
 }
 
 neap_tensor neap_cache_append(neap_layer *self, int slot, neap_tensor x, int axis) {
-    neap_cache *cache = running_cache(neap_layer_context(self));
-    if (self && self->ctx->frame->carry)
+    if (!self)
+        return x;
+    neap_cache *cache = running_cache(self->ctx);
+    if (self->ctx->frame->carry)
         return carry_append(self->ctx->frame->carry, x, axis, INT64_MAX);
     if (cache)
         cache->has_user_steps = true;

@@ -78,10 +78,13 @@ void turn_backward(const struct pass *pass, int64_t index) {
     pager_turn(pass->ctx);
 }
 
+/* A tape may outlive its layers, so the context is the tensor's. */
 static void visit_inputs(const struct block *block, void (*visit)(neap_ctx *, struct buffer *)) {
-    for (int i = 0; block->before && i < block->before->count; i++)
-        if (block->before->at[i])
-            visit(block->layer->ctx, block->before->at[i]->buffer);
+    for (int i = 0; block->before && i < block->before->count; i++) {
+        const struct tensor *input = block->before->at[i];
+        if (input)
+            visit(input->ctx, input->buffer);
+    }
 }
 
 void admit_inputs(const struct block *block) {

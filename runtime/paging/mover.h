@@ -20,7 +20,7 @@ struct move;
 struct mover;
 
 /* The move starts after the kernels that have been launched. NULL on failure. */
-struct move *move_begin(neap_ctx *ctx, struct mover **mover, struct route route);
+struct move *move_begin(neap_ctx *ctx, struct mover **place, struct route route);
 
 /* Waits for it, also while an error sticks, and frees it. False, with the error set, if the bytes
  * have not arrived. */

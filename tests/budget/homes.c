@@ -60,7 +60,7 @@ TEST(homes, less_room_takes_more_traffic_and_changes_no_bit) {
     struct values expected = train(OPEN(.threads = 1), false, NULL);
     for (int in_backward = 0; in_backward < 2; in_backward++) {
         int64_t traffic = 0;
-        for (int64_t room = 4 * ROOM; room >= ROOM; room /= heavy(2, 4)) {
+        for (int64_t room = 4L * ROOM; room >= ROOM; room /= heavy(2, 4)) {
             neap_plan plan;
             EXPECT_SAME_BITS(train(open_with(room, usual_folder(), 0), in_backward, &plan),
                              expected);
@@ -82,7 +82,7 @@ TEST(homes, the_least_budget_does_not_grow_with_depth) {
                        ->min_budget_bytes;
         close_context(dry);
     }
-    cr_expect_leq(least[1], least[0] + 200 * 128, "a block leaves only its checksum in the arena");
+    cr_expect_leq(least[1], least[0] + 200L * 128, "a block leaves only its checksum in the arena");
 }
 
 TEST(homes, a_loop_of_your_own_needs_no_plan) {

@@ -82,7 +82,7 @@ DEVICE_INLINE void store(const rows &to, int first, const strip<D> &sums, float 
         uint16_t *row = to.data + step * to.stride + column_of(0, 0);
         UNROLLED(n, D / 8)
         if (step < to.count && n * 8 < to.width)
-            *reinterpret_cast<uint32_t *>(row + n * 8) =
+            *reinterpret_cast<uint32_t *>(row + n * 8L) =
                 round_pair(sums.at[n][2 * half] * factor, sums.at[n][2 * half + 1] * factor);
     }
 }
@@ -95,9 +95,9 @@ DEVICE_INLINE strip<N> dot_products(const tile<OWN, D> &own, const tile<N, D> &o
     const uint16_t *other_row = &other.at[lane() / 16 * 8 + lane() % 8][lane() / 8 % 2 * PIECE];
     UNROLLED(k, D / 16) {
         uint32_t left[4], right[4];
-        load_squares<false>(left, own_row + k * 16);
+        load_squares<false>(left, own_row + k * 16L);
         UNROLLED(n, N / 16) {
-            load_squares<false>(right, other_row + n * 16 * (D + PIECE) + k * 16);
+            load_squares<false>(right, other_row + n * 16L * (D + PIECE) + k * 16L);
             multiply_add(dots.at[2 * n], left, right[0], right[1]);
             multiply_add(dots.at[2 * n + 1], left, right[2], right[3]);
         }
@@ -116,7 +116,7 @@ DEVICE_INLINE void add_weighted(strip<D> &sums, const strip<N> &weights, const t
             left[i] = round_pair(pair[0], pair[1]);
         }
         UNROLLED(n, D / 16) {
-            load_squares<true>(right, other_row + k * 16 * (D + PIECE) + n * 16);
+            load_squares<true>(right, other_row + k * 16L * (D + PIECE) + n * 16L);
             multiply_add(sums.at[2 * n], left, right[0], right[1]);
             multiply_add(sums.at[2 * n + 1], left, right[2], right[3]);
         }

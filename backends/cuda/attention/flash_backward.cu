@@ -108,7 +108,7 @@ FLASH_KERNEL flash_keys_kernel(IN_PLACE attention_args args, const summary *summ
                        dscores = dot_products(shared.weighted, douts);
                    UNROLLED(n, N / 8) {
                        auto pair =
-                           *reinterpret_cast<const two_summaries *>(of_head + first + n * 8);
+                           *reinterpret_cast<const two_summaries *>(of_head + first + n * 8L);
                        UNROLLED(e, 4)
                        differentiate(special, n, e, scale * LOG2_E, pair.at[e % 2],
                                      weights.at[n][e], dscores.at[n][e]);
