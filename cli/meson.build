@@ -51,6 +51,7 @@ neap_command = executable(
   'seq2seq/sizes.c',
   'seq2seq/train.c',
   'seq2seq/translate.c',
+  'training/best.c',
   'training/checkpoint.c',
   'training/checks.c',
   'training/fine_tuning.c',

@@ -1,7 +1,9 @@
 /* Paths. */
 #include "paths.h"
 
+#include <libgen.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -50,4 +52,18 @@ bool starts_as(const char *path, const char *opening) {
     if (file)
         (void)fclose(file);
     return *opening == '\0';
+}
+
+static struct path resolved(const char *path) {
+    struct path whole, folder = without_last_slashes(path), name = folder;
+    if (realpath(path, whole.text))
+        return whole;
+    return realpath(dirname(folder.text), whole.text) ? path_in(whole.text, basename(name.text))
+                                                      : name;
+}
+
+bool is_same_place(const char *path, const char *other_path) {
+    return path && other_path &&
+           (is_same_file(path, other_path) ||
+            strcmp(resolved(path).text, resolved(other_path).text) == 0);
 }

@@ -26,4 +26,7 @@ bool starts_as(const char *path, const char *opening);
 /* Whether both name one regular file. False for NULL. */
 bool is_same_file(const char *path, const char *other_path);
 
+/* Likewise for a folder too, and for a name that is not there yet. */
+bool is_same_place(const char *path, const char *other_path);
+
 #endif

@@ -8,7 +8,9 @@ library_sources += files(
   'checkpoint/inventory.c',
   'checkpoint/resume.c',
   'checkpoint/save.c',
+  'checkpoint/standing.c',
   'loop/evaluation.c',
+  'loop/files.c',
   'loop/plan.c',
   'loop/run.c',
 )

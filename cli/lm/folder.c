@@ -51,7 +51,7 @@ static int check_save(neap_ctx *ctx, const neap_pretrained *folder,
                        settings->save);
     if (!is_folder(bare.text) && neap_check_save_path(ctx, bare.text) != NEAP_OK)
         return failure("--save %s", neap_message(ctx));
-    int status = claim_save(settings);
+    int status = claim_output(settings, "save", settings->save);
     for (int i = 0; status == 0 && is_folder(bare.text) && i < COUNT_OF(own); i++)
         status = check_member(ctx, settings, own[i]);
     if (status == 0 && (settings->lora || settings->adapter) &&

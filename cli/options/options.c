@@ -20,6 +20,7 @@ static const char *const policies[] = {"auto", "store", "recompute", "reverse", 
 #define CHOICE(field, list) FIELD(field, OPTION_CHOICE), .choices = (list)
 #define UNDER(title, who) .heading = (title), .audience = (who)
 #define FIXED .on_resume = RESUME_FIXES
+#define REMEMBERED .on_resume = RESUME_MAY_CHANGE
 #define ROUNDS .on_resume = RESUME_WARNS
 
 /* In the order of help, so rows with one heading stay together. */
@@ -45,6 +46,8 @@ const struct option option_table[] = {
              "the run"},
     {"save-every", "N", COUNT(save_every, 1, MAX_STEPS), UNDER("Files", FOR_TRAIN),
      .help = "also write --save after every N steps"},
+    {"keep-best", "FILE", FIELD(keep_best, OPTION_NAME), UNDER("Files", FOR_TRAIN), REMEMBERED,
+     .help = "write the state with the least validation loss here, as --save would"},
     {"out", "FILE", FIELD(out, OPTION_NAME), UNDER("Files", FOR_EXPORT), .required = true,
      .help = "the GGUF file to write"},
     {"overwrite", NULL, FIELD(overwrite, OPTION_FLAG), UNDER("Files", FOR_TRAIN | FOR_EXPORT),
@@ -86,8 +89,7 @@ const struct option option_table[] = {
     {"dropout", "P", FIELD(dropout, OPTION_FRACTION), UNDER("Model", FOR_TRAIN), FIXED,
      .fallback = "0", .help = "the share of each branch's or the decoder's output that is dropped"},
 
-    {"steps", "N", COUNT(steps, 0, MAX_STEPS), UNDER("Training", FOR_TRAIN),
-     .on_resume = RESUME_MAY_CHANGE,
+    {"steps", "N", COUNT(steps, 0, MAX_STEPS), UNDER("Training", FOR_TRAIN), REMEMBERED,
      .help = "updates in all, also with --resume; 0 only evaluates and saves"},
     {"epochs", "N", COUNT(epochs, 0, MAX_COUNT), UNDER("Training", FOR_TRAIN),
      .help = "passes over the data, in place of --steps"},
@@ -109,6 +111,10 @@ const struct option option_table[] = {
      .help = "the largest global norm of the gradients; 0 for no clipping"},
     {"val-fraction", "X", FIELD(val_fraction, OPTION_FRACTION), UNDER("Training", FOR_TRAIN), FIXED,
      .help = "the end of the data that is held out and scored; 0 skips evaluation"},
+    {"eval-every", "N", COUNT(eval_every, 1, MAX_STEPS), UNDER("Training", FOR_TRAIN), REMEMBERED,
+     .help = "score the validation data after every N steps, and not only at the end"},
+    {"patience", "N", COUNT(patience, 1, MAX_COUNT), UNDER("Training", FOR_TRAIN), REMEMBERED,
+     .help = "end the run after N evaluations in a row without a new least loss"},
     {"no-shuffle", NULL, FIELD(no_shuffle, OPTION_FLAG), UNDER("Training", FOR_TRAIN), FIXED,
      .help = "take examples in the file's order"},
 

@@ -34,7 +34,7 @@ struct resumed {
 struct settings {
     /* A field for each option, under the headings of help. One that is not given and has no default
      * is zero. */
-    const char *data, *init, *save, *resume, *trace, *columns, *out;
+    const char *data, *init, *save, *resume, *trace, *columns, *out, *keep_best;
     int64_t pairs, skip_lines, save_every;
     bool no_header, overwrite;
 
@@ -47,7 +47,7 @@ struct settings {
 
     int optimizer, schedule;
     bool no_shuffle;
-    int64_t steps, epochs, batch, warmup;
+    int64_t steps, epochs, batch, warmup, eval_every, patience;
     double lr, weight_decay, momentum, clip, val_fraction;
 
     const char *freeze, *unfreeze, *lora_targets, *ignore_weights;

@@ -10,6 +10,7 @@
 #include "training/team.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -93,7 +94,8 @@ void finish_resuming(struct settings *settings) {
 }
 
 void add_to_fingerprint(struct settings *settings, const void *bytes, size_t count) {
-    if (settings->save || settings->resume || neap_team_size(settings->team) > 1)
+    if (settings->save || settings->keep_best || settings->resume ||
+        neap_team_size(settings->team) > 1)
         settings->fingerprint = neap_fingerprint(settings->fingerprint, bytes, count);
 }
 
@@ -119,17 +121,30 @@ bool is_unfinished_run(const char *path) {
     return step > 0 && step < steps;
 }
 
-static neap_checkpoint_options parts_of(const struct workload *workload) {
+double loss_kept_by_run(const char *path, const struct settings *settings) {
+    neap_ctx *ctx = neap_open(.device = "reference", .dry = true);
+    const neap_file *file = neap_file_open(ctx, is_folder(path) ? checkpoint_in(path).text : path);
+    const char *fingerprint = neap_file_metadata(file, FINGERPRINT_KEY);
+    bool is_own = settings->resume && fingerprint &&
+                  strcmp(fingerprint, fingerprint_text(settings->fingerprint).text) == 0 &&
+                  neap_file_metadata(file, "option.keep-best");
+    double loss = is_own ? neap_checkpoint_loss(file) : NAN;
+    neap_close(ctx);
+    return loss;
+}
+
+static neap_checkpoint_options parts_of(const struct workload *workload, neap_standing *standing) {
     neap_checkpoint_options options;
     neap_checkpoint_defaults(&options, sizeof options);
     options.optims[0] = workload->optim;
     options.batchers[0] = workload->task->training;
     options.required = workload->task->metadata;
     options.required_count = workload->task->metadata_count;
+    options.standing = standing;
     return options;
 }
 
-int resume_run(const struct workload *workload, const struct settings *settings) {
+int resume_run(struct workload *workload, const struct settings *settings) {
     const struct resumed *saved = &settings->resumed;
     if (saved->step == 0) /* there are only weights, which set_up has loaded */
         return 0;
@@ -138,7 +153,7 @@ int resume_run(const struct workload *workload, const struct settings *settings)
                        ", counted from its very start; to evaluate it, use --init with --steps 0",
                        settings->resume, saved->step,
                        is_given(settings, &settings->epochs) ? "epochs" : "steps", workload->steps);
-    neap_checkpoint_options options = parts_of(workload);
+    neap_checkpoint_options options = parts_of(workload, &workload->standing);
     if (neap_resume_with(workload->task->model, settings->resume, &options) != NEAP_OK)
         return failure("%s", neap_message(workload->ctx));
     if (saved->step == workload->steps)
@@ -159,7 +174,8 @@ static void write_checkpoint(const struct workload *workload, const struct setti
     struct record record;
     record_options(&record, settings, workload->steps);
     record.items[record.count++] = (neap_metadata){FINGERPRINT_KEY, fingerprint.text};
-    neap_checkpoint_options options = parts_of(workload);
+    neap_standing standing = workload->standing;
+    neap_checkpoint_options options = parts_of(workload, &standing);
     /* A resumed run would not know how the base was loaded in part. */
     if (workload->pretrained && !saves_over_init(settings) && !loads_in_part(settings) &&
         !settings->allow_extra)
@@ -170,7 +186,8 @@ static void write_checkpoint(const struct workload *workload, const struct setti
     call(workload->task->model, path, &options);
 }
 
-int check_checkpoint(const struct workload *workload, const struct settings *settings) {
+int check_checkpoint(const struct workload *workload, const struct settings *settings,
+                     const char *option) {
     if (!settings->save || !is_first_rank(settings))
         return 0;
     /* A folder that is not there yet is checked as a file in its place. */
@@ -178,7 +195,7 @@ int check_checkpoint(const struct workload *workload, const struct settings *set
                            ? checkpoint_in(settings->save)
                            : without_last_slashes(settings->save);
     write_checkpoint(workload, settings, path.text, neap_check_checkpoint_with);
-    return neap_error(workload->ctx) ? failure("--save %s", neap_message(workload->ctx)) : 0;
+    return neap_error(workload->ctx) ? failure("--%s %s", option, neap_message(workload->ctx)) : 0;
 }
 
 void save_run(const struct workload *workload, const struct settings *settings, bool is_last) {

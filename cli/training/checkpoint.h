@@ -16,13 +16,18 @@ int check_fingerprint(const struct settings *settings);
 /* Whether the file is a checkpoint that stopped short of its end. */
 bool is_unfinished_run(const char *path);
 
+/* The validation loss of what --keep-best wrote there before this run was resumed, or NAN. */
+double loss_kept_by_run(const char *path, const struct settings *settings);
+
 /* Refuses before the first step what could not be saved after the last. */
-int check_checkpoint(const struct workload *workload, const struct settings *settings);
+int check_checkpoint(const struct workload *workload, const struct settings *settings,
+                     const char *option);
 
 /* Brings a workload that is set up to the checkpoint's step. */
-int resume_run(const struct workload *workload, const struct settings *settings);
+int resume_run(struct workload *workload, const struct settings *settings);
 
-/* Writes --save. After the last call the model cannot train on. Trouble is left in the context. */
+/* Writes --save. The last call fills a pretrained model's folder. Trouble is left in the
+ * context. */
 void save_run(const struct workload *workload, const struct settings *settings, bool is_last);
 
 #endif

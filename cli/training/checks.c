@@ -15,6 +15,8 @@ int check_data_is_spared(const struct settings *settings, const char *path) {
         path = "/dev/stdin";
     if (is_same_file(settings->save, path))
         return misuse("--save would overwrite %s, which is the --data", settings->save);
+    if (is_same_file(settings->keep_best, path))
+        return misuse("--keep-best would overwrite %s, which is the --data", settings->keep_best);
     if (is_same_file(settings->trace, path))
         return misuse("--trace would overwrite %s, which is the --data", settings->trace);
     return 0;
@@ -39,6 +41,8 @@ int check_options(const struct settings *settings) {
         return misuse("--profile needs a real run: use it with neap train");
     if (settings->save_every && !settings->save)
         return misuse("--save-every needs --save FILE");
+    if ((settings->keep_best || settings->patience) && !settings->eval_every)
+        return misuse("--%s needs --eval-every N", settings->patience ? "patience" : "keep-best");
     if (settings->data && strcmp(settings->data, "-") == 0 && neap_team_size(settings->team) > 1)
         return misuse("--data - does not go with mpirun, which gives standard input to one rank: "
                       "name a file that every rank can read");

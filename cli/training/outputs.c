@@ -29,8 +29,8 @@ int check_replaceable(const struct settings *settings, const char *option, const
 
 /* The mark is a lock on one byte of the folder around the path, so that it ends with the process
  * and leaves no file behind. The byte's offset spells the name's hash and the process's id. */
-int claim_save(const struct settings *settings) {
-    struct path folder = without_last_slashes(settings->save), name;
+int claim_output(const struct settings *settings, const char *option, const char *path) {
+    struct path folder = without_last_slashes(path), name;
     bool is_stream =
         !is_folder(folder.text) && !is_regular_file(folder.text) && access(folder.text, F_OK) == 0;
     if (settings->only_plans || is_stream)
@@ -47,7 +47,7 @@ int claim_save(const struct settings *settings) {
     if (descriptor < 0 || fcntl(descriptor, F_OFD_SETLK, &own) != 0 ||
         fcntl(descriptor, F_OFD_GETLK, &other) != 0 || other.l_type == F_UNLCK)
         return 0;
-    return failure("--save %s: another run, process %d, is going to save there", settings->save,
+    return failure("--%s %s: another run, process %d, is going to save there", option, path,
                    (int)(other.l_start - first));
 }
 
@@ -59,6 +59,6 @@ bool saves_over_link_to_init(const struct settings *settings) {
 int check_save_file(neap_ctx *ctx, const struct settings *settings) {
     if (!saves_over_link_to_init(settings) && neap_check_save_path(ctx, settings->save) != NEAP_OK)
         return failure("--save %s", neap_message(ctx));
-    int status = claim_save(settings);
+    int status = claim_output(settings, "save", settings->save);
     return status != 0 ? status : check_replaceable(settings, "save", settings->save);
 }

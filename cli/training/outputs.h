@@ -11,8 +11,8 @@
  * given. */
 int check_replaceable(const struct settings *settings, const char *option, const char *path);
 
-/* Refuses a --save that another run is going to write, and otherwise marks it as this one's. */
-int claim_save(const struct settings *settings);
+/* Refuses an output that another run is going to write, and otherwise marks it as this one's. */
+int claim_output(const struct settings *settings, const char *option, const char *path);
 
 /* Then the link is replaced, since it may lead into a cache of downloads. */
 bool saves_over_link_to_init(const struct settings *settings);

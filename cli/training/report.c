@@ -124,6 +124,7 @@ static bool record_step(struct report *report, double ms) {
 int report_step(struct report *report, double loss) {
     const struct workload *workload = report->workload;
     double ms = 1e3 * end_lap(report, workload->task->training);
+    report->step_seconds = report->lap_seconds;
     if (!record_step(report, ms))
         return failure("the host is out of memory");
     if (report->style == REPORT_JSON) {
@@ -143,6 +144,32 @@ int report_validation(struct report *report, const neap_score *so_far) {
                   (struct progress){.activity = "validation",
                                     .total = neap_batch_count(batcher),
                                     .loss = so_far->loss / (double)so_far->count});
+    return start_lap(report);
+}
+
+static void print_json_score(const neap_score *score) {
+    print_json_number("val_loss", score->loss / (double)score->count);
+    print_json_number("val_accuracy", (double)score->correct / (double)score->count);
+}
+
+static void print_score(const neap_score *score) {
+    printf("validation loss %#.5g, accuracy %.2f%%", score->loss / (double)score->count,
+           100 * (double)score->correct / (double)score->count);
+}
+
+int report_score(struct report *report, const neap_score *score) {
+    const neap_standing *standing = &report->workload->standing;
+    report->lap_seconds = report->step_seconds;
+    report_pause(report);
+    if (report->style == REPORT_JSON) {
+        printf("{\"step\": %" PRId64, standing->step);
+        print_json_score(score);
+        printf("}\n");
+    } else {
+        printf("after step %" PRId64 ": ", standing->step);
+        print_score(score);
+        puts(standing->stale == 0 ? ", the best so far" : "");
+    }
     return start_lap(report);
 }
 
@@ -179,8 +206,7 @@ void report_end(struct report *report, const neap_score *score, const char *save
     int64_t peak = neap_peak_bytes(workload->ctx, NEAP_MEMORY_ARENA);
     int64_t working = neap_peak_bytes(workload->ctx, NEAP_MEMORY_WORKING);
     int64_t steps = report->first_step + report->step_count;
-    double count = fmax(1, (double)score->count);
-    double loss = score->loss / count, accuracy = (double)score->correct / count;
+    const neap_standing *standing = &workload->standing;
     if (report->style == REPORT_JSON) {
         if (report->signal)
             printf("{\"done\": false, \"signal\": \"%s\"", signal_name(report->signal));
@@ -194,9 +220,11 @@ void report_end(struct report *report, const neap_score *score, const char *save
             printf(", \"ranks\": %d", count_ranks(workload));
         if (neap_run_capture(workload->run))
             printf(", \"replays\": %" PRId64, neap_replayed_calls(neap_run_capture(workload->run)));
-        if (score->count) {
-            print_json_number("val_loss", loss);
-            print_json_number("val_accuracy", accuracy);
+        if (score->count)
+            print_json_score(score);
+        if (standing->evaluations) {
+            printf(", \"best_step\": %" PRId64, standing->best_step);
+            print_json_number("best_loss", standing->best_loss);
         }
         printf("}\n");
         return;
@@ -205,8 +233,16 @@ void report_end(struct report *report, const neap_score *score, const char *save
     if (report->signal)
         printf("stopped by %s after step %" PRId64 " of %" PRId64 "; --resume goes on from there\n",
                signal_name(report->signal), steps, workload->steps);
-    if (score->count)
-        printf("validation loss %#.5g, accuracy %.2f%%\n", loss, 100 * accuracy);
+    else if (steps < workload->steps)
+        printf("--patience ended the run after step %" PRId64 " of %" PRId64 "\n", steps,
+               workload->steps);
+    if (score->count) {
+        print_score(score);
+        putchar('\n');
+    }
+    if (standing->evaluations)
+        printf("the least validation loss was %#.5g, after step %" PRId64 "\n", standing->best_loss,
+               standing->best_step);
     printf("took %s", duration_figure(seconds_now() - report->started).text);
     if (report->step_count)
         printf(", %.1f ms a step", median_step_ms(report));

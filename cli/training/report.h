@@ -13,6 +13,7 @@ struct report {
     bool has_bar;                                      /* on the screen now */
     double started, lap_started, shown_at, stopped_at; /* seconds on a monotonic clock */
     double lap_seconds;                                /* a running mean over recent batches */
+    double step_seconds;                               /* that mean, after the latest step */
     float *step_ms;
     int64_t step_count, step_capacity; /* in this process */
     int64_t first_step;                /* those taken before it */
@@ -24,6 +25,9 @@ int report_begin(struct report *report, const struct workload *workload, bool js
 /* Each call times the work since the one before it. */
 int report_step(struct report *report, double loss);
 int report_validation(struct report *report, const neap_score *so_far);
+
+/* A line for an evaluation of --eval-every, which the workload's standing already has. */
+int report_score(struct report *report, const neap_score *score);
 
 /* What happens between these two is no part of a step's time. */
 void report_stop_clock(struct report *report);

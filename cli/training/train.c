@@ -4,6 +4,7 @@
 #include "output/output.h"
 #include "planning/plan.h"
 #include "planning/refusal.h"
+#include "training/best.h"
 #include "training/checkpoint.h"
 #include "training/interrupt.h"
 #include "training/outputs.h"
@@ -16,6 +17,13 @@
 #include <string.h>
 
 enum { TRACED_STEPS = 3 }; /* as --help says */
+
+struct training {
+    struct workload workload;
+    struct report report;
+    struct best best;
+    neap_score score; /* of the weights as they are now, unless its count is 0 */
+};
 
 static int stop_on_error(struct report *report, const struct settings *settings) {
     neap_ctx *ctx = report->workload->ctx;
@@ -66,18 +74,6 @@ static int run_step(struct report *report, const struct settings *settings) {
     return status == 0 ? look_for_signal(report, settings, report_step(report, loss)) : status;
 }
 
-static int run_steps(struct report *report, const struct settings *settings) {
-    const struct workload *workload = report->workload;
-    int status = 0;
-    while (status == 0 && !report->signal && neap_step(workload->ctx) < workload->steps) {
-        status = run_step(report, settings);
-        if (status == 0 && report->step_count == TRACED_STEPS &&
-            neap_trace_end(workload->ctx) != NEAP_OK)
-            status = stop_on_error(report, settings);
-    }
-    return status;
-}
-
 static int stop_evaluating(struct report *report, const char *cause) {
     report_pause(report);
     if (neap_step(report->workload->ctx) == 0)
@@ -85,22 +81,59 @@ static int stop_evaluating(struct report *report, const char *cause) {
     return failure("the evaluation failed: %s", cause);
 }
 
-static int evaluate(struct report *report, const struct settings *settings, neap_score *total) {
-    const struct workload *workload = report->workload;
+static int evaluate(struct training *training, const struct settings *settings) {
+    const struct workload *workload = &training->workload;
+    struct report *report = &training->report;
+    neap_score total = {0};
     int status = 0;
-    while (status == 0 && !report->signal && neap_next_score(workload->run, total))
-        status = look_for_signal(report, settings, report_validation(report, total));
+    if (workload->task->validation)
+        neap_seek_batch(workload->task->validation, 0);
+    while (status == 0 && !report->signal && neap_next_score(workload->run, &total))
+        status = look_for_signal(report, settings, report_validation(report, &total));
     if (status == 0 && neap_error(workload->ctx))
         status = stop_evaluating(report, neap_message(workload->ctx));
-    if (report->signal)
-        *total = (neap_score){0};
+    training->score = status == 0 && !report->signal ? total : (neap_score){0};
     return status;
 }
 
-/* The steps are saved whatever becomes of the evaluation. */
-static int evaluate_and_save(struct report *report, const struct settings *settings,
-                             neap_score *score) {
-    int status = evaluate(report, settings, score);
+/* Adds the score to the standing, and keeps the state if it is the best. */
+static int rank_score(struct training *training) {
+    struct workload *workload = &training->workload;
+    double loss = training->score.loss / (double)training->score.count;
+    neap_standing_add(&workload->standing, neap_step(workload->ctx), loss);
+    best_offer(&training->best, workload, loss);
+    if (!neap_error(workload->ctx))
+        return 0;
+    report_pause(&training->report);
+    return failure("--keep-best %s", neap_message(workload->ctx));
+}
+
+static int validate(struct training *training, const struct settings *settings) {
+    struct report *report = &training->report;
+    int status = evaluate(training, settings);
+    if (status != 0 || report->signal)
+        return status;
+    if (training->score.count == 0)
+        return stop_evaluating(report, "the validation data has nothing to score");
+    status = rank_score(training);
+    return status == 0 ? look_for_signal(report, settings, report_score(report, &training->score))
+                       : status;
+}
+
+/* Also at the start of a resumed run, whose checkpoint may be from before that evaluation. */
+static bool is_due_to_validate(const struct workload *workload, const struct settings *settings) {
+    int64_t step = neap_step(workload->ctx);
+    return settings->eval_every && step % settings->eval_every == 0 &&
+           workload->standing.step < step;
+}
+
+static bool has_ended(const struct workload *workload, const struct settings *settings) {
+    return neap_step(workload->ctx) >= workload->steps ||
+           (settings->patience && workload->standing.stale >= settings->patience);
+}
+
+/* The steps are saved whatever has become of an evaluation, whose status this is. */
+static int save_after(struct report *report, const struct settings *settings, int status) {
     if (!settings->save || (status != 0 && report->step_count == 0))
         return status;
     if (status != 0)
@@ -110,26 +143,56 @@ static int evaluate_and_save(struct report *report, const struct settings *setti
     return status == 0 ? 0 : failure("the trained model is saved as %s", settings->save);
 }
 
-static int run_workload(const struct workload *workload, const struct settings *settings) {
-    struct report report;
-    neap_score score = {0};
+static int run_steps(struct training *training, const struct settings *settings) {
+    const struct workload *workload = &training->workload;
+    struct report *report = &training->report;
+    int status = 0;
+    while (status == 0 && !report->signal) {
+        if (is_due_to_validate(workload, settings) && validate(training, settings) != 0)
+            return save_after(report, settings, STATUS_FAILURE);
+        if (report->signal || has_ended(workload, settings))
+            break;
+        training->score = (neap_score){0};
+        status = run_step(report, settings);
+        if (status == 0 && report->step_count == TRACED_STEPS &&
+            neap_trace_end(workload->ctx) != NEAP_OK)
+            status = stop_on_error(report, settings);
+    }
+    return status;
+}
+
+/* An end between two evaluations may be the best state. The checkpoint leaves that evaluation out
+ * of its standing, so that a run which goes on has the patience of an unbroken one. */
+static int evaluate_and_save(struct training *training, const struct settings *settings) {
+    const neap_standing *standing = &training->workload.standing;
+    int status = training->score.count ? 0 : evaluate(training, settings);
+    status = save_after(&training->report, settings, status);
+    bool is_ranked = standing->evaluations && standing->step == neap_step(training->workload.ctx);
+    return status == 0 && settings->eval_every && training->score.count && !is_ranked
+               ? rank_score(training)
+               : status;
+}
+
+static int run_workload(struct training *training, const struct settings *settings) {
+    neap_ctx *ctx = training->workload.ctx;
+    struct report *report = &training->report;
     if (settings->save)
         defer_interrupts();
-    int status = report_begin(&report, workload, settings->json);
+    int status = report_begin(report, &training->workload, settings->json);
     if (status == 0)
-        status = run_steps(&report, settings);
-    if (status == 0 && neap_trace_end(workload->ctx) != NEAP_OK)
-        status = stop_on_error(&report, settings);
+        status = run_steps(training, settings);
+    if (status == 0 && neap_trace_end(ctx) != NEAP_OK)
+        status = stop_on_error(report, settings);
     if (status == 0)
-        status = evaluate_and_save(&report, settings, &score);
+        status = evaluate_and_save(training, settings);
     if (status == 0 && settings->profile) {
-        report_pause(&report);
-        print_profile(workload->ctx, report.step_count, settings->json);
+        report_pause(report);
+        print_profile(ctx, report->step_count, settings->json);
     }
     if (status == 0)
-        report_end(&report, &score, settings->save);
-    report_free(&report);
-    return status == 0 && report.signal ? signal_status(report.signal) : status;
+        report_end(report, &training->score, settings->save);
+    report_free(report);
+    return status == 0 && report->signal ? signal_status(report->signal) : status;
 }
 
 /* One plan spares each step a dry run of its own. Unless the user has asked for auto or named a
@@ -151,27 +214,33 @@ int train(neap_ctx *ctx, const struct settings *settings, workload_builder *buil
     struct recipe recipe = {build, data};
     if (settings->only_plans)
         return print_plan(recipe, settings);
-    struct workload workload;
+    struct training training = {0};
+    struct workload *workload = &training.workload;
     int status = check_memory(recipe, settings);
     if (status == 0 && neap_is_dry(ctx)) /* in place of one that had no memory to open with */
         status = failure("%s is out of memory", settings->device);
     if (status == 0)
         status = check_same_run(ctx, settings);
     if (status == 0)
-        status = set_up(ctx, settings, recipe, &workload);
+        status = set_up(ctx, settings, recipe, workload);
     if (status != 0)
         return status;
     if (settings->memory == MEMORY_AUTO)
-        plan_once(&workload, settings);
+        plan_once(workload, settings);
     if (neap_error(ctx))
         return failure("%s", neap_message(ctx));
-    if (settings->resume && resume_run(&workload, settings) != 0)
+    if (settings->eval_every && !workload->task->validation)
+        return misuse("--eval-every has nothing to score: hold data out with --val-fraction");
+    if (settings->resume && resume_run(workload, settings) != 0)
         return STATUS_FAILURE;
-    if (check_checkpoint(&workload, settings) != 0)
+    if (check_checkpoint(workload, settings, "save") != 0)
         return STATUS_FAILURE;
+    status = best_begin(&training.best, workload, settings);
+    if (status != 0)
+        return status;
     if (settings->trace && check_replaceable(settings, "trace", settings->trace) != 0)
         return STATUS_FAILURE;
     if (settings->trace && neap_trace_begin(ctx, settings->trace) != NEAP_OK)
         return failure("--trace %s", neap_message(ctx));
-    return run_workload(&workload, settings);
+    return run_workload(&training, settings);
 }

@@ -22,6 +22,8 @@ struct workload {
     /* Made by set_up. */
     neap_optim *optim; /* NULL if there are no steps */
     neap_run *run;
+
+    neap_standing standing; /* of the evaluations of --eval-every */
 };
 
 /* Builds the model and its task in `ctx`, from data that is already read. Planning calls it again

@@ -20,6 +20,19 @@ NEAP_BEGIN_DECLARATIONS
 
 #define NEAP_MAX_CHECKPOINT_PARTS 8
 
+/* What the evaluations during a run have found. It starts as zeros. */
+typedef struct neap_standing {
+    int64_t evaluations;
+    int64_t stale; /* those since the best */
+    int64_t step;  /* of the latest */
+    double loss;
+    int64_t best_step; /* the first that had the least loss */
+    double best_loss;
+} neap_standing;
+
+/* Adds the validation loss after `step`. */
+NEAP_API void neap_standing_add(neap_standing *standing, int64_t step, double loss);
+
 typedef struct neap_checkpoint_options {
     size_t size;
     /* Each is known by its position, and NULL entries are passed over. The optimizers must train
@@ -37,6 +50,7 @@ typedef struct neap_checkpoint_options {
      * adapters or quantized weights, the file then has this and a fingerprint in place of the
      * frozen weights that came from there. Load those again before you resume. */
     const char *base;
+    neap_standing *standing; /* saved and resumed too, unless NULL */
 } neap_checkpoint_options;
 #define NEAP_CHECKPOINT_OPTIONS(...) NEAP_OPTIONS_(neap_checkpoint_options, __VA_ARGS__)
 NEAP_API void neap_checkpoint_defaults(neap_checkpoint_options *options, size_t size);
@@ -67,6 +81,9 @@ NEAP_API neap_status neap_resume_with(neap_layer *layer, const char *path,
 
 /* The neap_step at which the file was saved, or -1 if it is no checkpoint. */
 NEAP_API int64_t neap_checkpoint_step(const neap_file *file);
+
+/* The validation loss of the file's weights, or NAN unless its standing has one for that step. */
+NEAP_API double neap_checkpoint_loss(const neap_file *file);
 
 /* A hash (XXH64) by which to know your data again, as `required` metadata. `earlier` is 0, or the
  * fingerprint of the arrays before this one. */

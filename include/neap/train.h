@@ -64,6 +64,12 @@ typedef struct neap_run_options {
     const char *checkpoint;
     int64_t save_every; /* steps; 0 for only after the last */
     bool capture;       /* replays the step, under the rules of capture.h */
+    /* Evaluates after so many steps and after the last, which changes no bit of the training. */
+    int64_t eval_every;
+    int64_t patience; /* ends the run after so many evaluations in a row without a new best */
+    /* Holds the checkpoint with the least validation loss. One that this task kept there earlier
+     * stays until it is beaten. Any other file is an error, and is left alone. */
+    const char *keep_best;
 } neap_run_options;
 #define NEAP_RUN_OPTIONS(...) \
     NEAP_OPTIONS_(neap_run_options, .steps = NEAP_ENDLESS, .micro_batches = 1, __VA_ARGS__)
@@ -77,8 +83,9 @@ NEAP_API void neap_run_defaults(neap_run_options *options, size_t size);
 NEAP_API neap_run *neap_run_open_with(const neap_task *task, neap_optim *optim,
                                       const neap_run_options *options);
 
-/* Trains on the next batch, and saves if that is due. False once the run has ended, and on any
- * error. A loss or a gradient that is not finite is NEAP_ERROR_NOT_FINITE, and is never saved. */
+/* Trains on the next batch, and saves and evaluates if those are due. False once the run has ended,
+ * and on any error. A loss or a gradient that is not finite is NEAP_ERROR_NOT_FINITE, and is never
+ * saved. */
 NEAP_API bool neap_next_step(neap_run *run);
 
 /* Takes all the steps that are left. A run without an end is an error. */
@@ -92,6 +99,9 @@ NEAP_API neap_score neap_evaluate(neap_run *run);
 
 /* Adds the next validation batch's score to `total`. False after the last, and on any error. */
 NEAP_API bool neap_next_score(neap_run *run, neap_score *total);
+
+/* What the evaluations of .eval_every have found, also before the run was resumed. */
+NEAP_API neap_standing neap_run_standing(const neap_run *run);
 
 /* neap_plan_run(run, options...) plans the steps, a short last batch and the evaluation together.
  * With .keep, no step makes a dry run of its own. NULL on failure. */

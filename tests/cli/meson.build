@@ -4,6 +4,7 @@ program = executable(
     'budgets.c', 'capture.c', 'check.c', 'checkpoints.c', 'gpt2.c', 'images.c', 'offloading.c',
     'optimizer.c', 'outputs.c', 'planning.c', 'precision.c', 'pretrained.c', 'profile.c',
     'resume.c', 'sampling.c', 'seq2seq.c', 'stopping.c', 'terminal.c', 'training.c', 'usage.c',
+    'validation.c',
   ),
   c_args: '-DFIXTURE_FOLDER="@0@"'.format(meson.current_source_dir() / 'fixtures'),
   dependencies: test_support,

@@ -72,6 +72,17 @@ TEST(pretrained, a_lora_checkpoint_resumes_and_holds_no_base_but_knows_its_own) 
     EXPECT_EXIT(1, "neap train lm --data chats --resume whole --steps 9", "base");
 }
 
+TEST(pretrained, the_best_state_is_a_whole_folder_and_keeping_it_changes_no_bit) {
+    write_model();
+    output_of(TUNE "--lora 2 --steps 4 --lr 0.01 --save plain");
+    const char *json = output_of(
+        TUNE "--json --lora 2 --steps 4 --lr 0.01 --save watched --eval-every 1 --keep-best best");
+    cr_expect(same_files("watched/model.safetensors", "plain/model.safetensors"));
+    const char *kept = output_of(TUNE "--json --init best --steps 0");
+    expect_close(HERE, field(kept, "val_loss"), field(json, "best_loss"), 1e-4, 0);
+    output_of("neap train lm --data chats --resume watched --steps 6");
+}
+
 TEST(pretrained, generating_and_merging_keep_to_a_budget_below_the_weights) {
     write_model();
     output_of(TUNE "--lora 2 --lr 0.1 --warmup 0 --save tuned");

@@ -60,6 +60,15 @@ TEST(mpirun, two_ranks_on_images_are_two_micro_batches) {
     expect_close(HERE, losses, field(output_of("neap " IMAGES " --accumulate 2"), "loss"), 0, 1e-4);
 }
 
+TEST(mpirun, patience_ends_every_rank_and_the_first_keeps_the_best) {
+    require_mpi();
+    const char *json = output_of(APART(LM "--steps 999 --lr 0.1 --eval-every 2 --patience 1",
+                                       "--keep-best best", "--keep-best nowhere/best"));
+    double best = field(json, "best_step").at[0];
+    cr_expect_eq(field(json, "steps").at[0], best + 2);
+    cr_expect_eq(neap_checkpoint_step(neap_file_open(ctx, path_of("best"))), (int64_t)best);
+}
+
 /* The shell is rank 1 until it becomes the command, and signals itself once a checkpoint exists. */
 TEST(mpirun, a_signal_to_one_rank_stops_all_and_they_resume_to_the_same_bits) {
     require_mpi();

@@ -162,6 +162,68 @@ TEST(runs, a_file_that_is_not_its_checkpoint_is_refused_and_left_alone) {
     close_context(ctx);
 }
 
+/* The score rises and falls as the test says, whatever the weights. */
+static neap_score scripted_score(const neap_tensor *batch, void *user) {
+    static const double losses[] = {9, -1, -3, -2, -3, 0, -9};
+    const struct problem *problem = user;
+    return (neap_score){losses[neap_step(neap_layer_context(problem->task.model))], .count = 1};
+}
+
+static neap_standing validate_for_a_while(int most_steps, int64_t every, int64_t patience) {
+    neap_ctx *ctx = OPEN();
+    struct problem *problem = problem_in(ctx);
+    problem->task.score = scripted_score;
+    neap_run *run =
+        neap_run_open(&problem->task, problem->optim, .checkpoint = path_of("run"), .save_every = 1,
+                      .eval_every = every, .patience = patience, .keep_best = path_of("best"));
+    for (int step = 0; step < most_steps && neap_next_step(run); step++)
+        continue;
+    neap_standing standing = neap_run_standing(run);
+    EXPECT_SAME_BITS(weights_of(problem->task.model), weights_by_hand((int)neap_step(ctx)));
+    neap_load(problem->task.model, path_of("best"));
+    EXPECT_SAME_BITS(weights_of(problem->task.model), weights_by_hand((int)standing.best_step));
+    cr_expect_eq(neap_checkpoint_loss(neap_file_open(ctx, path_of("best"))), standing.best_loss);
+    close_context(ctx);
+    return standing;
+}
+
+TEST(runs, patience_and_the_best_state_survive_every_resume) {
+    for (int64_t step = 1; step <= 7; step++) {
+        neap_standing standing = validate_for_a_while(1, 1, 3);
+        cr_expect_eq(standing.step, step < 5 ? step : 5);
+        cr_expect_eq(standing.evaluations, standing.step);
+        cr_expect_eq(standing.best_step, step < 2 ? 1 : 2, "a tie is no new best");
+    }
+    neap_standing standing = validate_for_a_while(9, 1, 4);
+    cr_expect(standing.best_step == 6 && standing.best_loss == -9 && standing.stale == 0);
+}
+
+TEST(runs, the_last_step_is_evaluated_between_the_regular_ones) {
+    neap_standing standing = validate_for_a_while(9, 4, 0);
+    cr_expect(standing.evaluations == 2 && standing.best_step == 6);
+}
+
+TEST(runs, a_best_state_replaces_no_other_file) {
+    train_for_a_while(1, 1, false);
+    ctx = OPEN();
+    struct problem *problem = problem_in(ctx);
+    neap_task *task = &problem->task;
+    neap_optim *optim = problem->optim;
+    cr_expect(isnan(neap_checkpoint_loss(neap_file_open(ctx, path_of("run")))));
+    EXPECT_REFUSED(neap_run_open(task, optim, .eval_every = 1, .keep_best = path_of("run")), FILE,
+                   "not a best state");
+    EXPECT_REFUSED(neap_run_open(task, optim, .eval_every = 1, .keep_best = path_of("new"),
+                                 .checkpoint = path_of("new")),
+                   ARGUMENT, "are both");
+    EXPECT_REFUSED(neap_run_open(task, optim, .patience = 1), ARGUMENT, "need .eval_every");
+    EXPECT_REFUSED(neap_run_open(task, NULL, .eval_every = 1), ARGUMENT, "an optimizer");
+    neap_train(neap_run_open(task, optim, .eval_every = 1, .keep_best = path_of("best")));
+    problem->x[0][0] = 5;
+    EXPECT_REFUSED(neap_run_open(task, optim, .eval_every = 1, .keep_best = path_of("best")), FILE,
+                   "not a best state");
+    close_context(ctx);
+}
+
 TEST(runs, a_diverged_step_is_an_error_and_is_not_saved) {
     struct problem *problem = problem_in(ctx);
     for (int i = 0; i < COUNT; i++)

@@ -302,6 +302,22 @@ static void visit_batcher(struct inventory *inventory, int index) {
                 (struct change){.make = seek_batch, .subject = batcher, .count = batching.next});
 }
 
+static void visit_loss(struct inventory *inventory, const char *key, double *field) {
+    struct change change = {.make = set_number, .number = *field};
+    change.subject = field;
+    inventory->clerk->loss(inventory, key, &change.number, 0);
+    changes_add(inventory->changes, change);
+}
+
+static void visit_standing(struct inventory *inventory, neap_standing *standing) {
+    visit_count(inventory, STANDING_KEY "evaluations", &standing->evaluations);
+    visit_count(inventory, STANDING_KEY "stale", &standing->stale);
+    visit_count(inventory, STANDING_KEY "step", &standing->step);
+    visit_loss(inventory, STANDING_KEY "loss", &standing->loss);
+    visit_count(inventory, STANDING_KEY "best_step", &standing->best_step);
+    visit_loss(inventory, STANDING_KEY "best_loss", &standing->best_loss);
+}
+
 bool inventory_visit(struct inventory *inventory, const struct clerk *clerk) {
     neap_ctx *ctx = inventory->layer->ctx;
     inventory->clerk = clerk;
@@ -311,6 +327,8 @@ bool inventory_visit(struct inventory *inventory, const struct clerk *clerk) {
         visit_optimizer(inventory, i);
         visit_batcher(inventory, i);
     }
+    if (inventory->options.standing)
+        visit_standing(inventory, inventory->options.standing);
     free(inventory->key);
     inventory->key = NULL;
     return is_healthy(ctx);

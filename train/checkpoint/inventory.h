@@ -9,6 +9,7 @@
 #include "optim/optim.h"
 
 #define STEP_KEY OWN_KEY_PREFIX "step"
+#define STANDING_KEY OWN_KEY_PREFIX "validation."
 
 struct inventory;
 
@@ -19,6 +20,8 @@ struct clerk {
     /* Progress. It is never negative, and a clerk that resumes writes the saved one there. */
     void (*count)(struct inventory *, const char *key, int64_t *value, int64_t usual);
     void (*number)(struct inventory *, const char *key, double *value, double usual);
+    /* As a number, but of either sign. */
+    void (*loss)(struct inventory *, const char *key, double *value, double usual);
     void (*weight)(struct inventory *, const char *name, const struct member *member);
     /* A weight with its adapter added, for those who read only the weights. */
     void (*merged_weight)(struct inventory *, const char *name, const struct linear *linear);

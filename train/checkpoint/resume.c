@@ -58,13 +58,22 @@ static void read_count(struct inventory *inventory, const char *key, int64_t *va
         *value = saved;
 }
 
-static void read_number(struct inventory *inventory, const char *key, double *value, double usual) {
+static void read_at_least(struct inventory *inventory, const char *key, double *value, double usual,
+                          double least) {
     const char *text = find_note(inventory->header, key);
     double saved = usual;
-    if (text && (!parse_note_number(text, &saved) || !isfinite(saved) || saved < 0))
+    if (text && (!parse_note_number(text, &saved) || !isfinite(saved) || saved < least))
         FAIL_FILE(inventory->header, "has the senseless %s %s", key, text);
     else
         *value = saved;
+}
+
+static void read_number(struct inventory *inventory, const char *key, double *value, double usual) {
+    read_at_least(inventory, key, value, usual, 0);
+}
+
+static void read_loss(struct inventory *inventory, const char *key, double *value, double usual) {
+    read_at_least(inventory, key, value, usual, -INFINITY);
 }
 
 /* The entry of that name, if it fits the tensor. */
@@ -112,6 +121,7 @@ static bool is_in_file(struct inventory *inventory, const char *name,
 static const struct clerk resumer = {.term = check_term,
                                      .count = read_count,
                                      .number = read_number,
+                                     .loss = read_loss,
                                      .weight = read_weight,
                                      .merged_weight = claim_merged_weight,
                                      .has_state = is_in_file,

@@ -64,6 +64,7 @@ static void add_state(struct inventory *inventory, const char *name, struct tens
 static const struct clerk saver = {.term = add_term,
                                    .count = add_count,
                                    .number = add_number,
+                                   .loss = add_number,
                                    .weight = add_weight,
                                    .merged_weight = add_merged_weight,
                                    .has_state = has_history,

@@ -1,4 +1,4 @@
-/* Opens a run, and takes it from step to step and from checkpoint to checkpoint. */
+/* Opens a run, and takes it from step to step. */
 #include "train/loop/run.h"
 
 #include "data/batcher.h"
@@ -6,18 +6,15 @@
 #include "optim/optim.h"
 #include "runtime/options.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 DEFINE_OPTIONS(run, NEAP_RUN_OPTIONS)
 
 static void destroy_run(struct resource *resource) {
     neap_run *run = CONTAINER_OF(resource, neap_run, resource);
     free((char *)run->options.checkpoint);
+    free((char *)run->options.keep_best);
     free(run->required);
     free(run);
 }
@@ -50,45 +47,21 @@ static bool check_options(neap_ctx *ctx, const neap_run_options *options, const 
     return true;
 }
 
+static bool check_validation(neap_ctx *ctx, const neap_run_options *options, const neap_task *task,
+                             const neap_optim *optim) {
+    if (options->eval_every < 0 || options->patience < 0)
+        return fail(ctx, NEAP_ERROR_ARGUMENT, "a run wants .eval_every and .patience of 0 or more");
+    if (!options->eval_every && (options->patience || options->keep_best))
+        return fail(ctx, NEAP_ERROR_ARGUMENT, "a run's .patience and .keep_best need .eval_every");
+    if (options->eval_every &&
+        (!optim || !task->validation || neap_batch_count(task->validation) == NEAP_ENDLESS))
+        return fail(ctx, NEAP_ERROR_ARGUMENT,
+                    "a run's .eval_every needs an optimizer, and validation batches with an end");
+    return true;
+}
+
 static int64_t steps_taken(const neap_run *run) {
     return batching_of(run->task.training).next;
-}
-
-static bool is_first_rank(const neap_run *run) {
-    return neap_team_rank(neap_context_team(run->ctx)) == 0;
-}
-
-typedef neap_status checkpoint_call(neap_layer *, const char *, const neap_checkpoint_options *);
-
-static bool on_checkpoint(const neap_run *run, checkpoint_call *call) {
-    neap_checkpoint_options parts;
-    neap_checkpoint_defaults(&parts, sizeof parts);
-    parts.optims[0] = run->optim;
-    parts.batchers[0] = run->task.training;
-    parts.base = run->task.base;
-    parts.required = run->required;
-    parts.required_count = run->required_count;
-    return call(run->task.model, run->options.checkpoint, &parts) == NEAP_OK;
-}
-
-static bool open_checkpoint(neap_run *run, const char *path) {
-    const neap_task *task = &run->task;
-    run->options.checkpoint = host_duplicate(run->ctx, path);
-    run->required =
-        host_allocate(run->ctx, (size_t)task->metadata_count + 1, sizeof *run->required);
-    if (!run->options.checkpoint || !run->required)
-        return false;
-    for (int64_t i = 0; i < task->metadata_count; i++)
-        run->required[run->required_count++] = task->metadata[i];
-    if (task->fingerprint) {
-        (void)snprintf(run->fingerprint, sizeof run->fingerprint, "%016" PRIx64,
-                       task->fingerprint(task->user));
-        run->required[run->required_count++] =
-            (neap_metadata){"data_fingerprint", run->fingerprint};
-    }
-    bool is_absent = access(path, F_OK) != 0 && errno == ENOENT;
-    return (is_absent || on_checkpoint(run, neap_resume_with)) &&
-           (!is_first_rank(run) || on_checkpoint(run, neap_check_checkpoint_with));
 }
 
 neap_run *neap_run_open_with(const neap_task *given_task, neap_optim *optim,
@@ -102,39 +75,61 @@ neap_run *neap_run_open_with(const neap_task *given_task, neap_optim *optim,
     neap_run_options options;
     if (!is_healthy(ctx) || !options_overlay(ctx, "neap_task", &task, given_task) ||
         !read_run_options(ctx, given, &options) || !check_task(ctx, &task, optim) ||
-        !check_options(ctx, &options, optim))
+        !check_options(ctx, &options, optim) || !check_validation(ctx, &options, &task, optim))
         return NULL;
     neap_run *run = host_allocate(ctx, 1, sizeof *run);
     if (!run)
         return NULL;
     *run = (neap_run){.ctx = ctx, .task = task, .optim = optim, .options = options};
+    run->options.checkpoint = run->options.keep_best = NULL;
     context_own(ctx, &run->resource, destroy_run);
     int64_t batches = optim ? neap_batch_count(task.training) : 0;
     run->options.steps = options.steps < batches ? options.steps : batches;
-    if (options.checkpoint && !open_checkpoint(run, options.checkpoint))
+    if (!run_open_files(run, options.checkpoint, options.keep_best))
         return NULL;
     if (options.capture && optim)
         run->capture = neap_capture_step(optim, task.loss, task.user);
     return is_healthy(ctx) ? run : NULL;
 }
 
-neap_status neap_save_run(neap_run *run) {
-    if (!run)
-        return NEAP_ERROR_ARGUMENT;
-    if (!run->options.checkpoint)
-        fail(run->ctx, NEAP_ERROR_ARGUMENT, "a run without a .checkpoint cannot be saved");
-    else if (is_first_rank(run))
-        on_checkpoint(run, neap_save_checkpoint_with);
-    return neap_error(run->ctx);
+static bool is_out_of_patience(const neap_run *run) {
+    return run->options.patience && run->standing.stale >= run->options.patience;
 }
 
-static bool is_due_to_save(const neap_run *run) {
-    int64_t step = steps_taken(run), every = run->options.save_every;
-    return run->options.checkpoint && (step == run->options.steps || (every && step % every == 0));
+static bool has_ended(const neap_run *run) {
+    return steps_taken(run) >= run->options.steps || is_out_of_patience(run);
+}
+
+static bool is_due(const neap_run *run, int64_t every) {
+    return has_ended(run) || (every && steps_taken(run) % every == 0);
+}
+
+/* After the save, so that an evaluation which fails loses no steps. A resumed run makes up for the
+ * one that its checkpoint lacks. */
+static void validate_if_due(neap_run *run) {
+    if (!run->options.eval_every || !is_due(run, run->options.eval_every) ||
+        run->standing.step >= neap_step(run->ctx))
+        return;
+    neap_score score = neap_evaluate(run);
+    if (score.count == 0) {
+        fail(run->ctx, NEAP_ERROR_ARGUMENT, "the validation batches have nothing to score");
+        return;
+    }
+    neap_standing_add(&run->standing, neap_step(run->ctx), score.loss / (double)score.count);
+    run_keep_best(run);
+    if (run->options.checkpoint && is_out_of_patience(run))
+        neap_save_run(run);
+}
+
+neap_standing neap_run_standing(const neap_run *run) {
+    return run ? run->standing : (neap_standing){0};
 }
 
 bool neap_next_step(neap_run *run) {
-    if (!run || steps_taken(run) >= run->options.steps || !neap_next_batch(run->task.training))
+    if (!run)
+        return false;
+    validate_if_due(run);
+    if (has_ended(run) || !neap_next_batch(run->task.training))
         return false;
     int64_t skipped = neap_skipped_updates(run->optim);
     double loss = run_train_batch(run);
@@ -142,15 +137,16 @@ bool neap_next_step(neap_run *run) {
         return fail(run->ctx, NEAP_ERROR_NOT_FINITE, "the loss is not finite");
     if (neap_skipped_updates(run->optim) > skipped)
         return fail(run->ctx, NEAP_ERROR_NOT_FINITE, "a gradient is not finite");
-    if (is_due_to_save(run))
+    if (run->options.checkpoint && is_due(run, run->options.save_every))
         neap_save_run(run);
+    validate_if_due(run);
     return is_healthy(run->ctx);
 }
 
 neap_status neap_train(neap_run *run) {
     if (!run)
         return NEAP_ERROR_ARGUMENT;
-    if (run->options.steps == NEAP_ENDLESS)
+    if (run->options.steps == NEAP_ENDLESS && !run->options.patience)
         fail(run->ctx, NEAP_ERROR_ARGUMENT, "this run would never end: give it .steps");
     while (neap_next_step(run))
         continue;
