@@ -56,6 +56,7 @@ neap_command = executable(
   'training/checks.c',
   'training/fine_tuning.c',
   'training/interrupt.c',
+  'training/log.c',
   'training/optimizer.c',
   'training/outputs.c',
   'training/profile.c',

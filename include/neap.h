@@ -26,6 +26,7 @@
 #include "neap/inspect.h"
 #include "neap/layer.h"
 #include "neap/layers.h"
+#include "neap/logger.h"
 #include "neap/losses.h"
 #include "neap/metrics.h"
 #include "neap/models.h"

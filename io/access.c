@@ -82,3 +82,11 @@ bool is_directory(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
+
+bool make_folder(neap_ctx *ctx, const char *folder) {
+    enum { FOLDER_PERMISSIONS = 0777 };
+    if (!folder)
+        return fail(ctx, NEAP_ERROR_ARGUMENT, "a folder's path cannot be NULL");
+    return mkdir(folder, FOLDER_PERMISSIONS) == 0 || errno == EEXIST ||
+           fail_errno(ctx, folder, "make the folder");
+}

@@ -39,4 +39,7 @@ struct file_path folder_of(const char *path);
 bool path_exists(const char *path);
 bool is_directory(const char *path);
 
+/* Unless it is there already. */
+bool make_folder(neap_ctx *ctx, const char *folder);
+
 #endif

@@ -125,4 +125,7 @@ void update_release(neap_optim *optim);
 bool update_was_skipped(const neap_optim *optim);
 bool update_check(neap_optim *optim);
 
+/* The rate of the latest update, or NAN before the first. */
+double last_rate(const neap_optim *optim);
+
 #endif

@@ -10,10 +10,16 @@ int64_t updates_done(const neap_optim *optim) {
     return tracked_get(optim->ctx, &optim->applied) + tracked_get(optim->ctx, &optim->skipped);
 }
 
+static double rate_after(const neap_optim *optim, int64_t updates) {
+    return optim->options.lr * schedule_factor(schedule_of(&optim->options), updates);
+}
+
 double neap_lr(const neap_optim *optim) {
-    if (!optim)
-        return NAN;
-    return optim->options.lr * schedule_factor(schedule_of(&optim->options), updates_done(optim));
+    return optim ? rate_after(optim, updates_done(optim)) : NAN;
+}
+
+double last_rate(const neap_optim *optim) {
+    return updates_done(optim) > 0 ? rate_after(optim, updates_done(optim) - 1) : NAN;
 }
 
 void neap_set_lr(neap_optim *optim, double lr) {

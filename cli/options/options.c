@@ -55,6 +55,8 @@ const struct option option_table[] = {
     {"resume", "FILE", FIELD(resume, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "go on from what --save wrote, and by default save there again; it gives the options "
              "that you leave out, but for --data and those that change only speed and memory"},
+    {"log", "DIR", FIELD(log, OPTION_NAME), UNDER("Files", FOR_TRAIN),
+     .help = "write the run's curves here, for TensorBoard and as the page " NEAP_LOGGER_PAGE_NAME},
     {"trace", "FILE", FIELD(trace, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "write the ops and the memory of the first three steps here, for ui.perfetto.dev"},
 

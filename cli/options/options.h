@@ -34,7 +34,7 @@ struct resumed {
 struct settings {
     /* A field for each option, under the headings of help. One that is not given and has no default
      * is zero. */
-    const char *data, *init, *save, *resume, *trace, *columns, *out, *keep_best;
+    const char *data, *init, *save, *resume, *trace, *columns, *out, *keep_best, *log;
     int64_t pairs, skip_lines, save_every;
     bool no_header, overwrite;
 

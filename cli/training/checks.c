@@ -39,6 +39,8 @@ int check_options(const struct settings *settings) {
         return misuse("--steps and --epochs both say where training ends: give one");
     if (settings->profile && settings->only_plans)
         return misuse("--profile needs a real run: use it with neap train");
+    if (settings->log && settings->only_plans)
+        return misuse("--log needs a real run: use it with neap train");
     if (settings->save_every && !settings->save)
         return misuse("--save-every needs --save FILE");
     if ((settings->keep_best || settings->patience) && !settings->eval_every)

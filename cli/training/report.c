@@ -123,7 +123,8 @@ static bool record_step(struct report *report, double ms) {
 
 int report_step(struct report *report, double loss) {
     const struct workload *workload = report->workload;
-    double ms = 1e3 * end_lap(report, workload->task->training);
+    report->last_seconds = end_lap(report, workload->task->training);
+    double ms = 1e3 * report->last_seconds;
     report->step_seconds = report->lap_seconds;
     if (!record_step(report, ms))
         return failure("the host is out of memory");

@@ -14,6 +14,7 @@ struct report {
     double started, lap_started, shown_at, stopped_at; /* seconds on a monotonic clock */
     double lap_seconds;                                /* a running mean over recent batches */
     double step_seconds;                               /* that mean, after the latest step */
+    double last_seconds;                               /* of that step alone */
     float *step_ms;
     int64_t step_count, step_capacity; /* in this process */
     int64_t first_step;                /* those taken before it */

@@ -7,6 +7,7 @@
 #include "training/best.h"
 #include "training/checkpoint.h"
 #include "training/interrupt.h"
+#include "training/log.h"
 #include "training/outputs.h"
 #include "training/profile.h"
 #include "training/report.h"
@@ -22,6 +23,7 @@ struct training {
     struct workload workload;
     struct report report;
     struct best best;
+    struct log log;
     neap_score score; /* of the weights as they are now, unless its count is 0 */
 };
 
@@ -61,8 +63,9 @@ static int look_for_signal(struct report *report, const struct settings *setting
     return report->signal ? 0 : status;
 }
 
-static int run_step(struct report *report, const struct settings *settings) {
-    const struct workload *workload = report->workload;
+static int run_step(struct training *training, const struct settings *settings) {
+    const struct workload *workload = &training->workload;
+    struct report *report = &training->report;
     train_and_profile(workload, settings, report->step_count);
     if (neap_error(workload->ctx))
         return stop_on_error(report, settings);
@@ -71,7 +74,14 @@ static int run_step(struct report *report, const struct settings *settings) {
     bool is_due =
         settings->save_every && step % settings->save_every == 0 && step < workload->steps;
     int status = is_due ? save(report, settings, false) : 0; /* before the step's line says so */
-    return status == 0 ? look_for_signal(report, settings, report_step(report, loss)) : status;
+    if (status != 0)
+        return status;
+    status = report_step(report, loss);
+    report_stop_clock(report);
+    neap_logger_step(training->log.logger, workload->optim, report->last_seconds);
+    log_check(&training->log);
+    report_start_clock(report);
+    return look_for_signal(report, settings, status);
 }
 
 static int stop_evaluating(struct report *report, const char *cause) {
@@ -93,6 +103,8 @@ static int evaluate(struct training *training, const struct settings *settings) 
     if (status == 0 && neap_error(workload->ctx))
         status = stop_evaluating(report, neap_message(workload->ctx));
     training->score = status == 0 && !report->signal ? total : (neap_score){0};
+    neap_logger_score(training->log.logger, neap_step(workload->ctx), training->score);
+    log_check(&training->log);
     return status;
 }
 
@@ -153,7 +165,7 @@ static int run_steps(struct training *training, const struct settings *settings)
         if (report->signal || has_ended(workload, settings))
             break;
         training->score = (neap_score){0};
-        status = run_step(report, settings);
+        status = run_step(training, settings);
         if (status == 0 && report->step_count == TRACED_STEPS &&
             neap_trace_end(workload->ctx) != NEAP_OK)
             status = stop_on_error(report, settings);
@@ -242,5 +254,9 @@ int train(neap_ctx *ctx, const struct settings *settings, workload_builder *buil
         return STATUS_FAILURE;
     if (settings->trace && neap_trace_begin(ctx, settings->trace) != NEAP_OK)
         return failure("--trace %s", neap_message(ctx));
-    return run_workload(&training, settings);
+    status = log_begin(&training.log, workload, settings);
+    if (status == 0)
+        status = run_workload(&training, settings);
+    log_end(&training.log);
+    return status;
 }

@@ -56,8 +56,6 @@ neap_format fitting_format(neap_format format, neap_shape shape);
 /* A new reference to the config of the model as neap saves it, or NULL. */
 json_t *config_as_saved(neap_ctx *ctx, const struct pretrained *base, int64_t depth);
 
-bool make_folder(neap_ctx *ctx, const char *folder);
-
 /* Calls `visitor` for each parameter but the adapters'. `linear` is the layer whose weight it is,
  * or NULL. */
 typedef void base_visitor(const char *name, neap_tensor weight, const struct linear *linear,

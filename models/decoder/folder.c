@@ -87,14 +87,6 @@ static void write_descriptions(neap_ctx *ctx, const neap_lm *lm, const char *fol
     json_decref(config);
 }
 
-bool make_folder(neap_ctx *ctx, const char *folder) {
-    enum { FOLDER_PERMISSIONS = 0777 };
-    if (!folder)
-        return fail(ctx, NEAP_ERROR_ARGUMENT, "a folder's path cannot be NULL");
-    return mkdir(folder, FOLDER_PERMISSIONS) == 0 || errno == EEXIST ||
-           fail_errno(ctx, folder, "make the folder");
-}
-
 /* A config that is there describes the weights that are there, until a save replaces both. */
 neap_status neap_make_pretrained_folder(neap_lm *lm, const char *folder) {
     neap_ctx *ctx = pretrained_context(lm);

@@ -85,7 +85,7 @@ need_environment() {
 need_python() {
     if [[ -z ${NEAP_PYTHON:-} ]]; then
         need_environment python torch numpy safetensors transformers peft trl gguf pytest \
-            'ruff==0.17.*' 'mypy==2.5.*'
+            tensorboard 'ruff==0.17.*' 'mypy==2.5.*'
         export NEAP_PYTHON=$CACHE/python/bin/python
         # pip left the compiling to Python, which does it only for the few modules that we import.
         unset PYTHONDONTWRITEBYTECODE

@@ -44,3 +44,19 @@ TEST(outputs, a_deep_model_is_saved_under_a_limit_on_addresses_and_in_little_mem
     getrusage(RUSAGE_CHILDREN, &saved);
     cr_expect_lt(saved.ru_maxrss, unsaved.ru_maxrss * 13 / 10);
 }
+
+TEST(outputs, a_log_changes_no_bit_replaces_no_other_and_cannot_stop_the_run) {
+    output_of(TINY "--save plain");
+    output_of(TINY "--save logged --log logs");
+    cr_expect(same_files("logged", "plain"));
+    const char *page = output_of("cat logs/index.html");
+    EXPECT_HAS(page, "memory plan");
+    EXPECT_HAS(page, "<td>data</td><td>text</td>");
+    EXPECT_EXIT(1, TINY "--log logs", "--log logs", "already holds a log");
+    EXPECT_EXIT(1, TINY "--log text", "--log text");
+    EXPECT_EXIT(2, TINY "--log same --save same", "another output");
+    EXPECT_EXIT(2, "neap plan lm --log logs", "--log needs a real run");
+    struct outcome full = run("ulimit -f 16; " TINY "--steps 200 --log logs --overwrite");
+    cr_expect_eq(full.status, 0, "%s", full.err);
+    EXPECT_HAS(full.err, "the run goes on without it");
+}

@@ -1,3 +1,3 @@
-test_suites += {'train': files('parts.c', 'progress.c', 'runs.c', 'steps.c')}
+test_suites += {'train': files('logs.c', 'parts.c', 'progress.c', 'runs.c', 'steps.c')}
 
 subdir('checkpoint')
