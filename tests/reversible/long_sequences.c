@@ -39,20 +39,11 @@ static void build(struct model *model) {
     model->input_count = model->variant & IS_GENERAL ? 3 : 2;
 }
 
-static struct values output_and_gradients(model_builder *builder, uint64_t variant) {
-    struct model model = open_model(builder, variant, NEAP_POLICY_REVERSE);
-    neap_tensor y = model_output(&model);
-    neap_backward(neap_sum(neap_mul(y, y)));
-    struct values all = join_values(values_of(y), gradients_of(model.net));
-    close_context(model.ctx);
-    return all;
-}
-
 TEST(long_sequences, chunks_change_neither_outputs_nor_gradients) {
     for (uint64_t variant = 0; variant < VARIANTS; variant += (uint64_t)heavy(2, 14))
         expect_close(text("variant %d", (int)variant),
-                     output_and_gradients(build, variant | IS_CUT),
-                     output_and_gradients(build, variant), 1e-4, 1e-4);
+                     output_and_gradients(build, variant | IS_CUT, NEAP_POLICY_REVERSE),
+                     output_and_gradients(build, variant, NEAP_POLICY_REVERSE), 1e-4, 1e-4);
 }
 
 TEST(long_sequences, every_policy_gives_the_same_bits) {
@@ -86,8 +77,8 @@ static void build_own(struct model *model) {
 }
 
 TEST(long_sequences, a_causal_callback_looks_back_as_it_does_with_a_cache) {
-    expect_close(HERE, output_and_gradients(build_own, IS_CUT), output_and_gradients(build_own, 0),
-                 1e-4, 1e-4);
+    expect_close(HERE, output_and_gradients(build_own, IS_CUT, NEAP_POLICY_REVERSE),
+                 output_and_gradients(build_own, 0, NEAP_POLICY_REVERSE), 1e-4, 1e-4);
 }
 
 static void call_child(neap_layer *self, const neap_tensor *inputs, neap_tensor *outputs,

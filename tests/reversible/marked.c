@@ -26,18 +26,12 @@ TEST(marked, residual_blocks_give_the_same_bits_under_every_policy) {
     expect_same_under_every_policy(build_transformer, IS_MARKED | IS_MASKED | IS_NESTED);
 }
 
-static struct values output_and_gradients(model_builder *build, uint64_t variant) {
-    struct model model = open_model(build, variant, NEAP_POLICY_RECOMPUTE);
-    neap_tensor y = model_output(&model);
-    neap_backward(neap_sum(neap_mul(y, y)));
-    struct values all = join_values(values_of(y), gradients_of(model.net));
-    close_context(model.ctx);
-    return all;
-}
-
 TEST(marked, chunks_change_neither_dropout_masks_nor_gradients) {
-    expect_close(HERE, output_and_gradients(build_transformer, IS_MARKED | IS_MASKED | IS_NESTED),
-                 output_and_gradients(build_transformer, IS_MASKED), 1e-4, 1e-4);
+    expect_close(HERE,
+                 output_and_gradients(build_transformer, IS_MARKED | IS_MASKED | IS_NESTED,
+                                      NEAP_POLICY_RECOMPUTE),
+                 output_and_gradients(build_transformer, IS_MASKED, NEAP_POLICY_RECOMPUTE), 1e-4,
+                 1e-4);
 }
 
 static void gate(neap_layer *self, const neap_tensor *inputs, neap_tensor *outputs, void *user) {
@@ -68,8 +62,8 @@ static void build_fork(struct model *model) {
 }
 
 TEST(marked, a_block_takes_and_gives_several_tensors) {
-    expect_close(HERE, output_and_gradients(build_fork, IS_MARKED),
-                 output_and_gradients(build_fork, 0), 1e-5, 1e-5);
+    expect_close(HERE, output_and_gradients(build_fork, IS_MARKED, NEAP_POLICY_RECOMPUTE),
+                 output_and_gradients(build_fork, 0, NEAP_POLICY_RECOMPUTE), 1e-5, 1e-5);
     expect_same_under_every_policy(build_fork, IS_MARKED);
 }
 

@@ -80,3 +80,12 @@ neap_layer *add_coupling_around(neap_layer *stack, neap_forward *f, void *user, 
     neap_linear(block, "g", width, width);
     return branch;
 }
+
+struct values output_and_gradients(model_builder *build, uint64_t variant, neap_policy policy) {
+    struct model model = open_model(build, variant, policy);
+    neap_tensor y = model_output(&model);
+    neap_backward(neap_sum(neap_mul(y, y)));
+    struct values all = join_values(values_of(y), gradients_of(model.net));
+    close_context(model.ctx);
+    return all;
+}

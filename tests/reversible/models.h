@@ -30,4 +30,7 @@ neap_layer *add_coupling_around(neap_layer *stack, neap_forward *f, void *user, 
 #define FOR_EACH_POLICY(policy) \
     for (neap_policy policy = NEAP_POLICY_STORE; policy <= NEAP_POLICY_REVERSE; policy++)
 
+/* Its output, and then the weights' gradients of the output's sum of squares. */
+struct values output_and_gradients(model_builder *build, uint64_t variant, neap_policy policy);
+
 #endif
