@@ -6,7 +6,6 @@
 #include "training/outputs.h"
 #include "training/team.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -26,10 +25,7 @@ bool saves_as_folder(const struct settings *settings) {
 }
 
 bool saves_over_init(const struct settings *settings) {
-    struct path init, save;
-    return is_same_file(settings->init, settings->save) ||
-           (realpath(settings->init, init.text) && realpath(settings->save, save.text) &&
-            strcmp(init.text, save.text) == 0);
+    return is_same_place(settings->init, settings->save);
 }
 
 static int check_member(neap_ctx *ctx, const struct settings *settings, const char *name) {

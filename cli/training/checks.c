@@ -28,8 +28,8 @@ static int check_trace(const struct settings *settings) {
                *others[] = {settings->resume, settings->init, settings->save};
     if (trace && settings->only_plans)
         return misuse("--trace needs a real run: use it with neap train");
-    for (int i = 0; trace && i < COUNT_OF(others); i++)
-        if (others[i] && (strcmp(trace, others[i]) == 0 || is_same_file(trace, others[i])))
+    for (int i = 0; i < COUNT_OF(others); i++)
+        if (is_same_place(trace, others[i]))
             return misuse("--trace and %s are both %s", names[i], trace);
     return 0;
 }
