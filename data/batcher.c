@@ -178,6 +178,20 @@ static struct positions locate_batch(const neap_batcher *batcher, int64_t number
     return (struct positions){epoch * count + place, smaller(size, count - place)};
 }
 
+int64_t batcher_size_at(const neap_batcher *batcher, int64_t number) {
+    bool exists = number < batcher->batch_count && number <= MAX_POSITION / batcher->batch_size;
+    return exists ? locate_batch(batcher, number).count : 0;
+}
+
+static int64_t example_at(const neap_batcher *batcher, int64_t position) {
+    int64_t epoch = position / batcher->example_count, place = position % batcher->example_count;
+    return batcher->options.shuffle ? shuffled(batcher, epoch, place) : place;
+}
+
+int64_t batcher_example(const neap_batcher *batcher, int64_t number, int64_t place) {
+    return example_at(batcher, locate_batch(batcher, number).first + place);
+}
+
 bool neap_next_batch(neap_batcher *batcher) {
     if (!batcher || !is_healthy(batcher->ctx) || !may_cross(batcher->ctx, CROSSING_NEXT_BATCH))
         return false;
@@ -189,11 +203,8 @@ bool neap_next_batch(neap_batcher *batcher) {
                     "batch %" PRId64 " lies past the 2^61 examples that a batcher deals out",
                     batcher->next);
     struct positions positions = locate_batch(batcher, batcher->next++);
-    for (int64_t i = 0; i < positions.count; i++) {
-        int64_t epoch = (positions.first + i) / batcher->example_count;
-        int64_t place = (positions.first + i) % batcher->example_count;
-        batcher->indices[i] = batcher->options.shuffle ? shuffled(batcher, epoch, place) : place;
-    }
+    for (int64_t i = 0; i < positions.count; i++)
+        batcher->indices[i] = example_at(batcher, positions.first + i);
     batcher->epoch = positions.first / batcher->example_count;
     batcher->first = 0;
     batcher->size = batcher->whole_size = positions.count;
@@ -252,7 +263,8 @@ struct batching batching_of(const neap_batcher *batcher) {
     if (!batcher)
         return (struct batching){0};
     return (struct batching){batcher->ctx,        batcher->options,       batcher->example_count,
-                             batcher->batch_size, batcher->window_length, batcher->next};
+                             batcher->batch_size, batcher->window_length, batcher->next,
+                             batcher->first};
 }
 
 const int64_t *neap_batch_indices(const neap_batcher *batcher) {
@@ -260,8 +272,8 @@ const int64_t *neap_batch_indices(const neap_batcher *batcher) {
     return has_batch ? batcher->indices + batcher->first : NULL;
 }
 
-static bool check_source(const neap_batcher *batcher, const char *call, neap_dtype dtype,
-                         neap_shape example, const void *array) {
+bool check_batch_source(const neap_batcher *batcher, const char *call, neap_dtype dtype,
+                        neap_shape example, const void *array) {
     neap_ctx *ctx = batcher->ctx;
     if (!may_cross(ctx, CROSSING_FETCH))
         return false;
@@ -278,21 +290,20 @@ static bool check_source(const neap_batcher *batcher, const char *call, neap_dty
     return shape_check(ctx, example);
 }
 
-/* Example i starts at element i * spacing of the array. */
-static neap_tensor collect(const neap_batcher *batcher, neap_dtype dtype, neap_shape example,
-                           const char *array, int64_t spacing) {
+neap_tensor collect_batch(const neap_batcher *batcher, neap_dtype dtype, neap_shape example,
+                          example_copier *copy, void *user) {
     neap_ctx *ctx = batcher->ctx;
     neap_shape shape = {example.rank + 1, {batcher->size}};
     memcpy(shape.dims + 1, example.dims, (size_t)example.rank * sizeof *example.dims);
     if (!shape_check(ctx, shape))
         return failed_handle(ctx);
-    size_t element = neap_dtype_size(dtype), bytes = (size_t)shape_count(example) * element;
+    size_t bytes = (size_t)shape_count(example) * neap_dtype_size(dtype);
     char *rows = host_allocate(ctx, (size_t)batcher->size, bytes);
     if (!rows)
         return failed_handle(ctx);
     const int64_t *indices = batcher->indices + batcher->first;
-    for (int64_t i = 0; i < batcher->size && !lacks_values(ctx); i++)
-        memcpy(rows + (size_t)i * bytes, array + (size_t)(indices[i] * spacing) * element, bytes);
+    for (int64_t i = 0; i < batcher->size && !lacks_values(ctx) && is_healthy(ctx); i++)
+        copy(user, indices[i], rows + (size_t)i * bytes, bytes);
     digest_bytes(ctx, indices, (size_t)batcher->size * sizeof *indices);
     struct digest *digest = tensor_context_of(ctx)->digest;
     tensor_context_of(ctx)->digest =
@@ -303,11 +314,27 @@ static neap_tensor collect(const neap_batcher *batcher, neap_dtype dtype, neap_s
     return batch;
 }
 
+struct spaced_array {
+    const char *elements;
+    size_t spacing; /* the bytes from one example's start to the next one's */
+};
+
+static void copy_from_array(void *user, int64_t example, void *to, size_t bytes) {
+    const struct spaced_array *array = user;
+    memcpy(to, array->elements + (size_t)example * array->spacing, bytes);
+}
+
+static neap_tensor collect(const neap_batcher *batcher, neap_dtype dtype, neap_shape example,
+                           const void *elements, int64_t spacing) {
+    struct spaced_array array = {elements, (size_t)spacing * neap_dtype_size(dtype)};
+    return collect_batch(batcher, dtype, example, copy_from_array, &array);
+}
+
 neap_tensor neap_batch(neap_batcher *batcher, neap_dtype dtype, neap_shape example,
                        const void *examples) {
     neap_ctx *ctx = batcher ? batcher->ctx : NULL;
     if (!batcher || !is_healthy(ctx) ||
-        !check_source(batcher, "neap_batch", dtype, example, examples))
+        !check_batch_source(batcher, "neap_batch", dtype, example, examples))
         return failed_handle(ctx);
     if (batcher->window_length) {
         fail(ctx, NEAP_ERROR_ARGUMENT, "neap_batch got windows, which need neap_batch_windows");
@@ -325,7 +352,7 @@ neap_tensor neap_batch_windows(neap_batcher *batcher, neap_dtype dtype, const vo
         return failed_handle(ctx);
     }
     neap_shape window = NEAP_SHAPE(batcher->window_length);
-    if (!check_source(batcher, "neap_batch_windows", dtype, window, tokens))
+    if (!check_batch_source(batcher, "neap_batch_windows", dtype, window, tokens))
         return failed_handle(ctx);
     return collect(batcher, dtype, window, tokens, batcher->options.stride);
 }

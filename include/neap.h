@@ -33,6 +33,7 @@
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "neap/optim.h"
+#include "neap/pictures.h"
 #include "neap/plan.h"
 #include "neap/pretrained.h"
 #include "neap/profile.h"

@@ -34,6 +34,19 @@ int open_regular_file(neap_ctx *ctx, const char *path, const char *wanted, int64
     return -1;
 }
 
+bool read_at(int descriptor, void *to, size_t bytes, int64_t offset) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = TEMP_FAILURE_RETRY(
+            pread(descriptor, (char *)to + done, bytes - done, offset + (int64_t)done));
+        if (got == 0)
+            errno = ENODATA;
+        if (got <= 0)
+            return false;
+        done += (size_t)got;
+    }
+    return true;
+}
+
 const char *name_of_input(const char *path) {
     return strcmp(path, "-") == 0 ? "standard input" : path;
 }

@@ -24,6 +24,9 @@ int open_regular_file(neap_ctx *ctx, const char *path, const char *wanted, int64
 /* The same for a file or a pipe, where "-" is standard input. A pipe leaves `bytes` as it is. */
 int open_file_or_pipe(neap_ctx *ctx, const char *path, int64_t *bytes);
 
+/* Reads all those bytes, on any thread. A file that ends too soon sets errno to ENODATA. */
+bool read_at(int descriptor, void *to, size_t bytes, int64_t offset);
+
 /* What messages call such a path. */
 const char *name_of_input(const char *path);
 

@@ -14,6 +14,10 @@ library_sources += files(
   'dlpack/import.c',
   'gguf/reader.c',
   'gguf/writer.c',
+  'pictures/fit.c',
+  'pictures/jpeg.c',
+  'pictures/picture.c',
+  'pictures/png.c',
   'safetensors/adapters.c',
   'safetensors/base.c',
   'safetensors/changes.c',
@@ -36,4 +40,11 @@ library_sources += files(
 )
 
 utf8proc = dependency('libutf8proc')
-library_dependencies += [dependency('jansson', version: '>=2.11'), utf8proc, dependency('zlib')]
+library_dependencies += [
+  dependency('jansson', version: '>=2.11'),
+  dependency('libexif'),
+  dependency('libjpeg'),
+  dependency('spng', version: '>=0.7'),
+  utf8proc,
+  dependency('zlib'),
+]

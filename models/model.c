@@ -100,15 +100,16 @@ bool task_read_options(neap_ctx *ctx, const neap_task_options *given, int64_t co
     if (count < 1)
         return fail(ctx, NEAP_ERROR_ARGUMENT, "a task's data cannot be empty");
     return read_task_options(ctx, given, options) &&
-           model_check_size(ctx, "a task", ".held_out", options->held_out, 0, count - 1);
+           model_check_size(ctx, "a task", ".held_out", options->held_out, 0, count);
 }
 
 void task_deal_examples(neap_task *task, const neap_task_options *options, int64_t count,
                         int64_t validation_count) {
     neap_ctx *ctx = task->model->ctx;
-    int64_t batch = options->batch < count ? options->batch : count;
-    task->training =
-        neap_examples(ctx, count, batch, .epochs = NEAP_ENDLESS, .shuffle = options->shuffle);
+    int64_t batch = count > 0 && count < options->batch ? count : options->batch;
+    if (count > 0)
+        task->training =
+            neap_examples(ctx, count, batch, .epochs = NEAP_ENDLESS, .shuffle = options->shuffle);
     if (validation_count > 0)
         task->validation = neap_examples(ctx, validation_count, batch, .shuffle = false);
 }

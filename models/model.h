@@ -46,7 +46,7 @@ neap_status saved_close(struct saved_model *saved);
 /* The shape of one of its weights, which must be a matrix. */
 bool saved_matrix_shape(const struct saved_model *saved, const char *name, neap_shape *shape);
 
-/* Fills in the defaults. Of `count` examples or tokens, some must be left to train on. */
+/* Fills in the defaults. There are `count` examples or tokens. */
 bool task_read_options(neap_ctx *ctx, const neap_task_options *given, int64_t count,
                        neap_task_options *options);
 

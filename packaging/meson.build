@@ -36,7 +36,7 @@ import('pkgconfig').generate(
 )
 
 # library_dependencies, as CMake links them.
-static_needs = ['m', 'dl', 'csv', 'jansson', 'pcre2-8', 'utf8proc', 'z']
+static_needs = ['m', 'dl', 'csv', 'exif', 'jansson', 'jpeg', 'pcre2-8', 'spng', 'utf8proc', 'z']
 dnnl = onednn_folder == '' ? 'dnnl' : onednn_library_folder / 'libdnnl.so'
 foreach item, needed : {'-fopenmp': openmp, dnnl: onednn}
   static_needs += needed.found() ? [item] : []

@@ -104,3 +104,16 @@ int read_corpus(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corp
                        name);
     return read_token_ids(ctx, path, vocabulary, corpus);
 }
+
+int read_lm_tokens(neap_ctx *ctx, const char *path, int64_t vocabulary, bool is_pretrained,
+                   struct corpus *corpus) {
+    return is_pretrained || vocabulary != UINT8_MAX + 1
+               ? read_token_ids(ctx, path, vocabulary, corpus)
+               : read_corpus(ctx, path, vocabulary, corpus);
+}
+
+void drop_mark(struct corpus *corpus) {
+    corpus->tokens = (const char *)corpus->tokens + corpus->mark_bytes;
+    corpus->length -= corpus->mark_bytes;
+    corpus->mark_bytes = 0;
+}

@@ -25,4 +25,10 @@ int read_token_ids(neap_ctx *ctx, const char *path, int64_t vocabulary, struct c
 /* The same for a file that starts as NPY files do. Otherwise as neap_read_text. */
 int read_corpus(neap_ctx *ctx, const char *path, int64_t vocabulary, struct corpus *corpus);
 
+/* The one of those two that suits the model. */
+int read_lm_tokens(neap_ctx *ctx, const char *path, int64_t vocabulary, bool is_pretrained,
+                   struct corpus *corpus);
+
+void drop_mark(struct corpus *corpus);
+
 #endif

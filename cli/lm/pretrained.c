@@ -3,12 +3,14 @@
 
 #include "lm/folder.h"
 #include "lm/sizes.h"
+#include "lm/validation.h"
 #include "output/output.h"
 #include "training/checkpoint.h"
 #include "training/fine_tuning.h"
 #include "training/train.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum { USUAL_CONTEXT = 1024, LONGEST_WARMUP = 100 };
 
@@ -44,9 +46,9 @@ static bool has_adapters(const struct settings *settings) {
     return settings->lora || settings->adapter;
 }
 
-void settle_context(struct settings *settings) {
-    if (!is_given(settings, &settings->context) && settings->context > USUAL_CONTEXT)
-        settings->context = USUAL_CONTEXT;
+int64_t text_context(const struct settings *settings) {
+    bool is_capped = !is_given(settings, &settings->context) && settings->context > USUAL_CONTEXT;
+    return is_capped ? USUAL_CONTEXT : settings->context;
 }
 
 void settle_defaults(struct settings *settings, int64_t steps) {
@@ -76,6 +78,7 @@ struct tuning {
     const neap_pretrained *model;
     const neap_dataset *data; /* NULL for a plan without --data */
     int64_t held_out;
+    struct lm_validation validation;
 };
 
 static int64_t count_steps(const struct tuning *tuning, const struct settings *settings) {
@@ -124,6 +127,7 @@ static struct workload build(neap_ctx *ctx, const struct settings *settings, voi
         .units_per_example =
             data && data->conversations ? data->tokens / data->conversations : settings->context,
         .steps = steps};
+    workload.task = with_lm_validation(workload.task, lm, &tuning->validation, settings);
     describe(&workload, tuning, settings);
     return workload;
 }
@@ -133,7 +137,7 @@ static int split_text(struct tuning *tuning, struct settings *settings) {
     int64_t held_out = (int64_t)((double)tokens * settings->val_fraction);
     tuning->held_out = held_out = held_out > 1 ? held_out : 0;
     int64_t shortest = held_out && held_out < tokens - held_out ? held_out : tokens - held_out;
-    settle_context(settings);
+    settings->context = text_context(settings);
     if (!is_given(settings, &settings->context) && settings->context >= shortest)
         settings->context = shortest - 1;
     if (settings->context >= 1 && settings->context < shortest)
@@ -151,7 +155,9 @@ static int read_dataset(neap_ctx *ctx, struct tuning *tuning, struct settings *s
         return failure("%s", neap_message(ctx));
     add_to_fingerprint(settings, &tuning->data->fingerprint, sizeof tuning->data->fingerprint);
     tuning->held_out = (int64_t)((double)tuning->data->conversations * settings->val_fraction);
-    return check_fingerprint(settings);
+    int status =
+        read_lm_validation(ctx, settings->val_data, tuning->model, settings, &tuning->validation);
+    return status == 0 ? check_fingerprint(settings) : status;
 }
 
 int train_on_dataset(neap_ctx *ctx, struct settings *settings, const neap_pretrained *model) {
@@ -159,12 +165,14 @@ int train_on_dataset(neap_ctx *ctx, struct settings *settings, const neap_pretra
     int status = settings->data ? read_dataset(ctx, &tuning, settings) : 0;
     if (status == 0 && (!tuning.data || tuning.data->conversations == 0))
         status = split_text(&tuning, settings);
-    if (status != 0)
-        return status;
-    if (!is_given(settings, &settings->epochs))
-        settings->epochs = 1;
-    settle_defaults(settings, count_steps(&tuning, settings));
-    return train(ctx, settings, build, &tuning);
+    if (status == 0) {
+        if (!is_given(settings, &settings->epochs))
+            settings->epochs = 1;
+        settle_defaults(settings, count_steps(&tuning, settings));
+        status = train(ctx, settings, build, &tuning);
+    }
+    free(tuning.validation.corpus.bytes);
+    return status;
 }
 
 neap_lm *load_model(neap_ctx *ctx, const struct settings *settings) {

@@ -12,7 +12,7 @@ int open_init(neap_ctx *ctx, struct settings *settings, const neap_pretrained **
 int check_not_pretrained(const struct settings *settings);
 
 /* The defaults for fine-tuning: of a window of text, and of a run of that many steps. */
-void settle_context(struct settings *settings);
+int64_t text_context(const struct settings *settings);
 void settle_defaults(struct settings *settings, int64_t steps);
 
 /* With the weights frozen that the run will not train. */

@@ -4,6 +4,7 @@
 #include "lm/corpus.h"
 #include "lm/pretrained.h"
 #include "lm/sizes.h"
+#include "lm/validation.h"
 #include "output/output.h"
 #include "paths.h"
 #include "planning/plan.h"
@@ -23,6 +24,7 @@ struct lm_data {
     const neap_pretrained *folder; /* NULL unless --init is one */
     neap_array tokens;
     int64_t held_out;
+    struct lm_validation validation;
 };
 
 static int64_t training_length(int64_t length, double held_out) {
@@ -89,6 +91,7 @@ static struct workload build(neap_ctx *ctx, const struct settings *settings, voi
                                 .unit = "tokens",
                                 .units_per_example = settings->context,
                                 .steps = steps};
+    workload.task = with_lm_validation(workload.task, lm, &data->validation, settings);
     int used =
         snprintf(workload.description, sizeof workload.description,
                  "%s of depth %" PRId64 ", width %" PRId64 ", heads %" PRId64 ", context %" PRId64,
@@ -108,23 +111,20 @@ static void imagine_corpus(const struct settings *settings, struct lm_data *data
                                 NEAP_SHAPE(NEAP_GIB(1024) + data->held_out), &unread};
 }
 
-static int read_data(neap_ctx *ctx, struct settings *settings, bool is_pretrained,
+static int read_data(neap_ctx *ctx, struct settings *settings, struct lm_data *data,
                      struct corpus *corpus) {
-    int64_t vocabulary = lm_options(settings).vocabulary;
-    int status = is_pretrained || vocabulary != BYTE_VALUES
-                     ? read_token_ids(ctx, settings->data, vocabulary, corpus)
-                     : read_corpus(ctx, settings->data, vocabulary, corpus);
+    int status = read_lm_tokens(ctx, settings->data, lm_options(settings).vocabulary,
+                                data->folder != NULL, corpus);
     if (status != 0)
         return status;
     /* A run goes on with the bytes that it began on, which in format 1 may have had a mark. */
     if (corpus->mark_bytes > 0 && neap_fingerprint(0, corpus->tokens, (size_t)corpus->length) !=
-                                      settings->resumed.fingerprint) {
-        corpus->tokens = (const char *)corpus->tokens + corpus->mark_bytes;
-        corpus->length -= corpus->mark_bytes;
-    }
+                                      settings->resumed.fingerprint)
+        drop_mark(corpus);
     add_to_fingerprint(settings, corpus->tokens,
                        (size_t)corpus->length * neap_dtype_size(corpus->dtype));
-    return check_fingerprint(settings);
+    status = read_lm_validation(ctx, settings->val_data, data->folder, settings, &data->validation);
+    return status == 0 ? check_fingerprint(settings) : status;
 }
 
 /* A floor of the weights and one stream, for sizes at which even a dry run would take long. */
@@ -170,13 +170,13 @@ static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
         (settings->data ? !holds_token_ids(settings->data) : !has_plain_defaults(&data)))
         return train_on_dataset(ctx, settings, data.folder);
     if (!has_plain_defaults(&data))
-        settle_context(settings);
+        settings->context = text_context(settings);
     if (status == 0)
         status = check_scale(ctx, settings, has_plain_defaults(&data));
     if (!settings->data)
         imagine_corpus(settings, &data);
     if (status == 0 && settings->data)
-        status = read_data(ctx, settings, data.folder != NULL, &corpus);
+        status = read_data(ctx, settings, &data, &corpus);
     if (status == 0 && settings->data)
         status = split_corpus(&corpus, settings, &data);
     if (status == 0 && !has_plain_defaults(&data))
@@ -184,6 +184,7 @@ static int run_train_lm(neap_ctx *ctx, struct settings *settings) {
     if (status == 0)
         status = train(ctx, settings, build, &data);
     free(corpus.bytes);
+    free(data.validation.corpus.bytes);
     return status;
 }
 

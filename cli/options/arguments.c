@@ -217,6 +217,8 @@ int parse_arguments(const struct command *command, char **arguments, struct sett
     }
     if ((settings->budget > 0 || settings->offload) && !is_given(settings, &settings->memory))
         settings->memory = MEMORY_AUTO;
+    if (settings->val_data && !is_given(settings, &settings->val_fraction))
+        settings->val_fraction = 0;
     if (status == 0 && !settings->help && command->operands && settings->operand_count == 0)
         return misuse("%s needs at least one %s", command_name(command).text, command->operands);
     return status;

@@ -8,7 +8,7 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
-enum { MAX_OPTIONS = 96, BYTE_VALUES = 256 };
+enum { MAX_OPTIONS = 112, BYTE_VALUES = 256 };
 
 /* The order of these is that of the option's choices. */
 enum optimizer {
@@ -35,7 +35,8 @@ struct settings {
     /* A field for each option, under the headings of help. One that is not given and has no default
      * is zero. */
     const char *data, *init, *save, *resume, *trace, *columns, *out, *keep_best, *log;
-    int64_t pairs, skip_lines, save_every;
+    const char *val_data;
+    int64_t size, pairs, skip_lines, save_every;
     bool no_header, overwrite;
 
     const char *model, *adapter, *chat_template;
@@ -46,8 +47,8 @@ struct settings {
     int cell;
 
     int optimizer, schedule;
-    bool no_shuffle;
-    int64_t steps, epochs, batch, warmup, eval_every, patience;
+    bool no_shuffle, flip;
+    int64_t crop, steps, epochs, batch, warmup, eval_every, patience;
     double lr, weight_decay, momentum, clip, val_fraction;
 
     const char *freeze, *unfreeze, *lora_targets, *ignore_weights;
@@ -98,10 +99,14 @@ enum audience {
     FOR_CHAT = 128,
     FOR_TOKENIZE = 256,
     FOR_EXPORT = 512,
+    FOR_PICTURES = 1024,
+    FOR_PREDICT = 2048,
+    FOR_EVALUATE = 4096,
     FOR_TALK = FOR_SAMPLE | FOR_CHAT,
     FOR_GENERATE = FOR_TALK | FOR_TRANSLATE,
-    FOR_BUDGET = FOR_TRAIN | FOR_TALK | FOR_EXPORT,
-    FOR_COMPUTE = FOR_TRAIN | FOR_GENERATE | FOR_CHECK,
+    FOR_INFER = FOR_PREDICT | FOR_EVALUATE,
+    FOR_BUDGET = FOR_TRAIN | FOR_TALK | FOR_EXPORT | FOR_INFER,
+    FOR_COMPUTE = FOR_TRAIN | FOR_GENERATE | FOR_CHECK | FOR_INFER,
     FOR_ALL = 0xFFFF
 };
 

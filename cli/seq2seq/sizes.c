@@ -27,3 +27,16 @@ int seq2seq_settle_sizes(neap_ctx *ctx, const char *path, struct settings *setti
         return STATUS_FAILURE;
     return 0;
 }
+
+int load_translator(neap_ctx *ctx, struct settings *settings, neap_seq2seq_options *sizes,
+                    neap_seq2seq **model) {
+    int status = seq2seq_settle_sizes(ctx, settings->model, settings, sizes);
+    if (status != 0)
+        return status;
+    if (!sizes->source.characters || !sizes->target.characters)
+        return failure("%s: does not record its symbols; to add them, run neap train seq2seq "
+                       "--init with it, its --data and --pairs, --steps 0 and --save",
+                       settings->model);
+    *model = neap_build_seq2seq_with(neap_root(ctx), sizes);
+    return neap_load(neap_root(ctx), settings->model) ? failure("%s", neap_message(ctx)) : 0;
+}

@@ -11,4 +11,8 @@
 int seq2seq_settle_sizes(neap_ctx *ctx, const char *path, struct settings *settings,
                          neap_seq2seq_options *options);
 
+/* Builds and loads --model, which must record its symbols. Returns the exit status. */
+int load_translator(neap_ctx *ctx, struct settings *settings, neap_seq2seq_options *sizes,
+                    neap_seq2seq **model);
+
 #endif

@@ -3,6 +3,7 @@
 #include "command.h"
 #include "output/output.h"
 #include "planning/plan.h"
+#include "seq2seq/pairs.h"
 #include "seq2seq/sizes.h"
 #include "training/checkpoint.h"
 #include "training/checks.h"
@@ -11,7 +12,7 @@
 #include <string.h>
 
 struct seq2seq_data {
-    const neap_pairs *pairs;
+    const neap_pairs *pairs, *validation;
     int64_t held_out;
     neap_seq2seq_options sizes;
 };
@@ -20,13 +21,17 @@ static struct workload build(neap_ctx *ctx, const struct settings *settings, voi
     const struct seq2seq_data *data = user;
     const neap_seq2seq_options *sizes = &data->sizes;
     int64_t count = data->pairs->count - data->held_out;
+    neap_seq2seq *model = neap_build_seq2seq_with(neap_root(ctx), sizes);
     struct workload workload = {
-        .task = neap_seq2seq_task(neap_build_seq2seq_with(neap_root(ctx), sizes), data->pairs,
-                                  .batch = settings->batch, .held_out = data->held_out,
-                                  .shuffle = !settings->no_shuffle),
+        .task = neap_seq2seq_task(model, data->pairs, .batch = settings->batch,
+                                  .held_out = data->held_out, .shuffle = !settings->no_shuffle),
         .unit = "pairs",
         .units_per_example = 1,
         .steps = steps_over_examples(settings, count)};
+    if (data->validation)
+        workload.task = neap_validated_task(
+            workload.task, neap_seq2seq_task(model, data->validation, .batch = settings->batch,
+                                             .held_out = data->validation->count));
     (void)snprintf(workload.description, sizeof workload.description,
                    "%s translator of depth %" PRId64 ", hidden %" PRId64 ", from %" PRId64
                    " symbols to %" PRId64 ", on %" PRId64 " pairs",
@@ -93,43 +98,13 @@ static int settle_language(neap_ctx *ctx, const struct settings *settings, const
     return 0;
 }
 
-/* The library's message, with its options as the command spells them. */
-static int refuse_pairs(const neap_ctx *ctx) {
-    static const char *const spellings[][2] = {{" .columns", " --columns"},
-                                               {" .skip_lines", " --skip-lines"},
-                                               {" .no_header", " --no-header"}};
-    char text[2 * BUFSIZ], *to = text;
-    for (const char *from = neap_message(ctx); *from && to < text + BUFSIZ;) {
-        int i = 0;
-        while (i < COUNT_OF(spellings) &&
-               strncmp(from, spellings[i][0], strlen(spellings[i][0])) != 0)
-            i++;
-        if (i == COUNT_OF(spellings)) {
-            *to++ = *from++;
-        } else {
-            to = stpcpy(to, spellings[i][1]);
-            from += strlen(spellings[i][0]);
-        }
-    }
-    *to = '\0';
-    return neap_error(ctx) == NEAP_ERROR_ARGUMENT ? misuse("%s", text) : failure("%s", text);
-}
-
-static int read_pairs(neap_ctx *ctx, struct settings *settings, struct seq2seq_data *data) {
-    /* A resumed run has settled the file's layout, and its fingerprint shows any change. */
-    const char *columns = settings->resume && !settings->columns ? "1,2" : settings->columns;
-    const neap_pairs *pairs = data->pairs =
-        neap_read_pairs(ctx, settings->data, .skip_lines = settings->skip_lines,
-                        .max_pairs = settings->pairs, .max_length = NEAP_MAX_SENTENCE,
-                        .columns = columns, .no_header = settings->no_header || settings->resume);
-    if (neap_error(ctx))
-        return refuse_pairs(ctx);
-    for (int64_t i = 0; i < pairs->count; i++) {
-        add_to_fingerprint(settings, pairs->sources[i], strlen(pairs->sources[i]));
-        add_to_fingerprint(settings, pairs->targets[i], strlen(pairs->targets[i]));
-    }
-    if (check_fingerprint(settings) != 0)
-        return STATUS_FAILURE;
+static int read_data(neap_ctx *ctx, struct settings *settings, struct seq2seq_data *data) {
+    int status = read_pairs(ctx, settings->data, settings->pairs, settings, &data->pairs);
+    if (status == 0 && settings->val_data)
+        status = read_pairs(ctx, settings->val_data, INT64_MAX, settings, &data->validation);
+    if (status != 0 || check_fingerprint(settings) != 0)
+        return status ? status : STATUS_FAILURE;
+    const neap_pairs *pairs = data->pairs;
     struct column sources = {"source", pairs->sources, neap_source_language(ctx, pairs)};
     struct column targets = {"target", pairs->targets, neap_target_language(ctx, pairs)};
     warn_of_empty(settings->data, pairs, sources);
@@ -137,6 +112,8 @@ static int read_pairs(neap_ctx *ctx, struct settings *settings, struct seq2seq_d
     if (settle_language(ctx, settings, pairs, sources, &data->sizes.source) != 0 ||
         settle_language(ctx, settings, pairs, targets, &data->sizes.target) != 0)
         return STATUS_FAILURE;
+    if (data->validation)
+        warn_of_unknown(ctx, settings->val_data, data->validation, &data->sizes);
     return split_pairs(settings, data);
 }
 
@@ -147,7 +124,7 @@ static int run_train_seq2seq(neap_ctx *ctx, struct settings *settings) {
     if (status == 0)
         status = seq2seq_settle_sizes(ctx, settings->init, settings, &data.sizes);
     if (status == 0)
-        status = read_pairs(ctx, settings, &data);
+        status = read_data(ctx, settings, &data);
     return status == 0 ? train(ctx, settings, build, &data) : status;
 }
 

@@ -85,17 +85,10 @@ static int run_translate(neap_ctx *ctx, struct settings *settings) {
     neap_seq2seq_options sizes = {0};
     int status = check_usage(settings);
     if (status == 0)
-        status = seq2seq_settle_sizes(ctx, settings->model, settings, &sizes);
+        status = load_translator(ctx, settings, &sizes, &translator.model);
     if (status != 0)
         return status;
-    if (!sizes.source.characters || !sizes.target.characters)
-        return failure("%s: does not record its symbols; to add them, run neap train seq2seq "
-                       "--init with it, its --data and --pairs, --steps 0 and --save",
-                       settings->model);
-    translator.model = neap_build_seq2seq_with(neap_root(ctx), &sizes);
     translator.known = neap_symbols_of(ctx, &sizes.source.characters, 1, .marks = false);
-    if (neap_load(neap_root(ctx), settings->model) != NEAP_OK)
-        return failure("%s", neap_message(ctx));
     for (int i = 0; i < settings->operand_count; i++)
         if (is_wholly_unknown(translator.known, settings->operands[i]))
             return failure(

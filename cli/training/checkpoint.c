@@ -102,11 +102,13 @@ void add_to_fingerprint(struct settings *settings, const void *bytes, size_t cou
 int check_fingerprint(const struct settings *settings) {
     if (!settings->resume || settings->fingerprint == settings->resumed.fingerprint)
         return 0;
-    return failure("%s: was saved with other data than --data %s (fingerprint %s, not %s); to go "
-                   "on with new data, start from its weights with --init",
-                   settings->resume, settings->data,
-                   fingerprint_text(settings->resumed.fingerprint).text,
-                   fingerprint_text(settings->fingerprint).text);
+    return failure(
+        "%s: was saved with other data than --data %s%s%s (fingerprint %s, not %s); to go "
+        "on with new data, start from its weights with --init",
+        settings->resume, settings->data, settings->val_data ? " and --val-data " : "",
+        settings->val_data ? settings->val_data : "",
+        fingerprint_text(settings->resumed.fingerprint).text,
+        fingerprint_text(settings->fingerprint).text);
 }
 
 static bool saves_folder(const struct workload *workload, const struct settings *settings) {
@@ -174,6 +176,8 @@ static void write_checkpoint(const struct workload *workload, const struct setti
     struct record record;
     record_options(&record, settings, workload->steps);
     record.items[record.count++] = (neap_metadata){FINGERPRINT_KEY, fingerprint.text};
+    for (int i = 0; i < workload->task->note_count && record.count < COUNT_OF(record.items); i++)
+        record.items[record.count++] = workload->task->notes[i];
     neap_standing standing = workload->standing;
     neap_checkpoint_options options = parts_of(workload, &standing);
     /* A resumed run would not know how the base was loaded in part. */

@@ -48,7 +48,13 @@ int check_options(const struct settings *settings) {
     if (settings->data && strcmp(settings->data, "-") == 0 && neap_team_size(settings->team) > 1)
         return misuse("--data - does not go with mpirun, which gives standard input to one rank: "
                       "name a file that every rank can read");
-    if (check_optimizer(settings) != 0 || check_data_is_spared(settings, settings->data) != 0)
+    if (settings->val_data && is_given(settings, &settings->val_fraction) &&
+        settings->val_fraction > 0)
+        return misuse("--val-data and --val-fraction both say what to validate on: give one");
+    if (settings->val_data && strcmp(settings->val_data, "-") == 0)
+        return misuse("--val-data cannot be standard input: name a file");
+    if (check_optimizer(settings) != 0 || check_data_is_spared(settings, settings->data) != 0 ||
+        check_data_is_spared(settings, settings->val_data) != 0)
         return STATUS_MISUSE;
     return check_trace(settings) != 0 ? STATUS_MISUSE : check_fine_tuning(settings);
 }

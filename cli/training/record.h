@@ -7,11 +7,14 @@
 
 #include <neap.h>
 
-enum { RECORD_TEXT_BYTES = 48 };
+enum {
+    RECORD_TEXT_BYTES = 48,
+    RECORD_SPARE_ITEMS = 8 /* for the fingerprint and a task's notes */
+};
 
 /* Its items point into it, and into the settings' texts. */
 struct record {
-    neap_metadata items[MAX_OPTIONS + 1]; /* with room for one that is no option */
+    neap_metadata items[MAX_OPTIONS + RECORD_SPARE_ITEMS];
     int count;
     char keys[MAX_OPTIONS][RECORD_TEXT_BYTES], values[MAX_OPTIONS][RECORD_TEXT_BYTES];
 };

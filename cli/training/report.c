@@ -15,8 +15,8 @@
 
 enum { LAPS_IN_MEAN = 50, FIRST_CAPACITY = 1024 };
 
-/* Nine digits of a finite value. "%#g" alone can end in a point, which JSON forbids. */
-static void print_json_number(const char *name, double value) {
+/* "%#g" alone can end in a point, which JSON forbids. */
+void print_json_number(const char *name, double value) {
     if (fabs(value) < 1e7)
         printf(", \"%s\": %#.9g", name, value);
     else

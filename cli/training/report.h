@@ -21,6 +21,9 @@ struct report {
     int signal;                        /* that stops the run, or 0 */
 };
 
+/* One more field of a JSON line, with nine digits of a finite value. */
+void print_json_number(const char *name, double value);
+
 int report_begin(struct report *report, const struct workload *workload, bool json);
 
 /* Each call times the work since the one before it. */

@@ -242,7 +242,7 @@ int train(neap_ctx *ctx, const struct settings *settings, workload_builder *buil
     if (neap_error(ctx))
         return failure("%s", neap_message(ctx));
     if (settings->eval_every && !workload->task->validation)
-        return misuse("--eval-every has nothing to score: hold data out with --val-fraction");
+        return misuse("--eval-every has nothing to score: give --val-data or --val-fraction");
     if (settings->resume && resume_run(workload, settings) != 0)
         return STATUS_FAILURE;
     if (check_checkpoint(workload, settings, "save") != 0)

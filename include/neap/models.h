@@ -10,6 +10,7 @@
 #define NEAP_MODELS_H
 
 #include "arrays.h"
+#include "pictures.h"
 #include "text.h"
 #include "train.h"
 
@@ -24,16 +25,24 @@ NEAP_BEGIN_DECLARATIONS
 typedef struct neap_task_options {
     size_t size;
     int64_t batch;
-    int64_t held_out; /* the tokens or examples at the end of the data that only validate */
+    int64_t held_out; /* the tokens or examples at the end that only validate; it may be all */
     int64_t context;  /* of a language model: the tokens that it sees, or 0 for all that it can */
     /* Of a dataset: a batch runs in parts of at most this many tokens, or of one conversation. That
      * changes the order of sums. 0 for the device's default, and NEAP_ENDLESS for whole batches. */
     int64_t part_tokens;
     bool shuffle;
+    /* Of pictures, in training: each is padded by so many pixels and cut back at random, and half
+     * of them are mirrored. */
+    int64_t crop;
+    bool flip;
 } neap_task_options;
 #define NEAP_TASK_OPTIONS(...) \
     NEAP_OPTIONS_(neap_task_options, .batch = 8, .shuffle = true, __VA_ARGS__)
 NEAP_API void neap_task_defaults(neap_task_options *options, size_t size);
+
+/* A task that trains as the first does, and validates as the second does. They share their model.
+ */
+NEAP_API const neap_task *neap_validated_task(const neap_task *task, const neap_task *validation);
 
 /* A language model: one from neap_build_lm, or a pretrained one. */
 typedef struct neap_lm neap_lm;
@@ -173,27 +182,61 @@ typedef struct neap_revnet_options {
     int64_t depth;      /* the couplings in each of its three stages */
     int64_t chunk_rows; /* as for neap_series */
     double dropout;
+    int64_t channels, classes;
 } neap_revnet_options;
-#define NEAP_REVNET_OPTIONS(...) NEAP_OPTIONS_(neap_revnet_options, .depth = 3, __VA_ARGS__)
+#define NEAP_REVNET_OPTIONS(...)                                                                  \
+    NEAP_OPTIONS_(neap_revnet_options, .depth = 3, .channels = 1, .classes = NEAP_REVNET_CLASSES, \
+                  __VA_ARGS__)
 NEAP_API void neap_revnet_defaults(neap_revnet_options *options, size_t size);
 
-/* neap_revnet(parent, name, options...) is a layer from grey images [batch, 1, height, width],
- * between 0 and 1, to logits [batch, NEAP_REVNET_CLASSES]. */
+/* neap_revnet(parent, name, options...) is a layer from pictures [batch, channels, height, width],
+ * between 0 and 1, to logits [batch, classes]. */
 #define neap_revnet(...) NEAP_CALL2_(neap_revnet_with, NEAP_REVNET_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_layer *neap_revnet_with(neap_layer *parent, const char *name,
                                       const neap_revnet_options *options);
 
-/* Sets the depth to that of a saved RevNet. */
+/* Sets the depth, the channels and the classes to those of a saved RevNet. */
 NEAP_API neap_status neap_read_revnet_options(neap_ctx *ctx, const char *path,
                                               neap_revnet_options *options);
+
+/* Sets the size, the channels and the classes to those of the pictures that a saved model learnt
+ * from, so that others open alike. What the file does not record becomes 0. */
+NEAP_API neap_status neap_read_pictures_options(neap_ctx *ctx, const char *path,
+                                                neap_pictures_options *options);
+
+/* neap_pictures_task(model, pictures, options...): classifying them, with any layer that takes what
+ * a RevNet does. */
+#define neap_pictures_task(...) \
+    NEAP_CALL2_(neap_pictures_task_with, NEAP_TASK_OPTIONS, __VA_ARGS__, )
+NEAP_API const neap_task *neap_pictures_task_with(neap_layer *model, const neap_pictures *pictures,
+                                                  const neap_task_options *options);
+
+typedef struct neap_prediction {
+    int64_t index;      /* of the picture */
+    int64_t label;      /* the likeliest class */
+    double probability; /* of that class */
+    double loss;        /* against the picture's own label, or 0 without one */
+} neap_prediction;
+
+/* Returns false to stop. */
+typedef bool neap_prediction_listener(const neap_prediction *prediction, void *user);
+
+/* Runs such a layer in eval mode on each picture in turn. With 0 for `batch`, it takes as many at a
+ * time as have about 100,000 pixels. */
+NEAP_API neap_status neap_predict(neap_layer *model, const neap_pictures *pictures, int64_t batch,
+                                  neap_prediction_listener *listener, void *user);
+
+/* The same for labelled pictures, into a score for each of their classes. */
+NEAP_API neap_status neap_score_by_class(neap_layer *model, const neap_pictures *pictures,
+                                         int64_t batch, neap_score *scores);
 
 /* Bytes [count, height, width] and their classes, bytes [count], as neap_read_idx gives MNIST's. */
 typedef struct neap_images {
     const neap_array *pixels, *labels;
 } neap_images;
 
-/* neap_images_task(model, images, test, options...): classifying them, with any layer that takes
- * what a RevNet does. It validates on `test`, or if that is NULL on what is held out. */
+/* neap_images_task(model, images, test, options...) is neap_pictures_task for arrays in memory.
+ * It validates on `test`, or if that is NULL on what is held out. */
 #define neap_images_task(...) NEAP_CALL3_(neap_images_task_with, NEAP_TASK_OPTIONS, __VA_ARGS__, )
 NEAP_API const neap_task *neap_images_task_with(neap_layer *model, const neap_images *images,
                                                 const neap_images *test,

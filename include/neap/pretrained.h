@@ -83,6 +83,9 @@ NEAP_API neap_lm *neap_build_pretrained_with(neap_layer *module, const neap_pret
     NEAP_CALL1_(neap_load_pretrained_with, NEAP_LOAD_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_status neap_load_pretrained_with(neap_lm *lm, const neap_load_options *options);
 
+/* What it was built from, or NULL for an lm that is not pretrained. */
+NEAP_API const neap_pretrained *neap_lm_pretrained(const neap_lm *lm);
+
 /* The model's tokenizer, which is read when it is first asked for. */
 NEAP_API neap_tokenizer *neap_pretrained_tokenizer(const neap_pretrained *pretrained);
 NEAP_API neap_tokenizer *neap_lm_tokenizer(const neap_lm *lm);

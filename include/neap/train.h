@@ -52,6 +52,9 @@ typedef struct neap_task {
     /* Unless NULL, batches are also cut into the parts that this chooses. It gives how many of the
      * batcher's current examples, 1 or more, go in the next part. */
     neap_cut_function *cut;
+    /* A checkpoint holds these too, for whoever uses the model. Resuming passes over them. */
+    const neap_metadata *notes;
+    int64_t note_count;
 } neap_task;
 
 typedef struct neap_run neap_run;

@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 DEFINE_OPTIONS(array, NEAP_ARRAY_OPTIONS)
 
@@ -189,6 +190,20 @@ const neap_array *read_array(neap_ctx *ctx, const char *call, const char *path,
         read_header(&file) && check_size(&file, options.max_bytes) ? read_data(&file) : NULL;
     source_close(file.source);
     return array;
+}
+
+bool peek_at_array(struct array_file *file, array_header_reader *read_header, bool *is_plain) {
+    struct stat status;
+    file->source = source_open(file->ctx, file->path);
+    if (!file->source)
+        return false;
+    bool is_read = read_header(file) && check_size(file, INT64_MAX);
+    *is_plain = is_read && !source_is_gzip(file->source) && !file->is_column_major &&
+                stat(file->path, &status) == 0 &&
+                status.st_size - file->header_bytes == shape_count(file->shape) * file->type->bytes;
+    source_close(file->source);
+    file->source = NULL;
+    return is_read;
 }
 
 void neap_array_release(const neap_array *array) {

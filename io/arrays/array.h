@@ -25,6 +25,12 @@ typedef bool array_header_reader(struct array_file *file);
 const neap_array *read_array(neap_ctx *ctx, const char *call, const char *path,
                              const neap_array_options *given, array_header_reader *read_header);
 
+array_header_reader read_idx_header, read_npy_header;
+
+/* Reads only the header into `file`, which has its context and path. `is_plain` tells whether the
+ * elements can be read where they lie: unpacked, row-major, and as many as the header says. */
+bool peek_at_array(struct array_file *file, array_header_reader *read_header, bool *is_plain);
+
 /* Reads the next bytes of the header, and fails if the file ends first. */
 bool read_header_bytes(struct array_file *file, void *to, int64_t bytes);
 

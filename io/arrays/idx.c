@@ -19,7 +19,7 @@ static int64_t big_endian(const uint8_t *bytes, int count) {
     return value;
 }
 
-static bool read_header(struct array_file *file) {
+bool read_idx_header(struct array_file *file) {
     uint8_t word[WORD_BYTES];
     if (!read_header_bytes(file, word, WORD_BYTES))
         return false;
@@ -43,5 +43,5 @@ static bool read_header(struct array_file *file) {
 
 const neap_array *neap_read_idx_with(neap_ctx *ctx, const char *path,
                                      const neap_array_options *options) {
-    return read_array(ctx, "read_idx", path, options, read_header);
+    return read_array(ctx, "read_idx", path, options, read_idx_header);
 }

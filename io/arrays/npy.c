@@ -168,7 +168,7 @@ static bool read_header_length(struct array_file *file, uint32_t *length) {
                      MAX_NPY_HEADER_BYTES);
 }
 
-static bool read_header(struct array_file *file) {
+bool read_npy_header(struct array_file *file) {
     uint32_t length = 0;
     char *text = read_header_length(file, &length) ? host_allocate(file->ctx, length + 1, 1) : NULL;
     bool is_read =
@@ -179,7 +179,7 @@ static bool read_header(struct array_file *file) {
 
 const neap_array *neap_read_npy_with(neap_ctx *ctx, const char *path,
                                      const neap_array_options *options) {
-    return read_array(ctx, "read_npy", path, options, read_header);
+    return read_array(ctx, "read_npy", path, options, read_npy_header);
 }
 
 struct npy_writer {

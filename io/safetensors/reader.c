@@ -36,18 +36,13 @@ static const struct {
 
 static bool read_from(const struct header *header, int descriptor, void *to, int64_t bytes,
                       int64_t offset) {
-    for (int64_t done = 0; done < bytes;) {
-        ssize_t got = pread(descriptor, (char *)to + done, (size_t)(bytes - done), offset + done);
-        if (got == 0)
-            return FAIL_FILE(header, "was cut short while it was being read");
-        if (got < 0 && errno != EINTR)
-            return fail_errno(header->ctx, header->path, "read");
-        done += got < 0 ? 0 : got;
-    }
-    return true;
+    if (read_at(descriptor, to, (size_t)bytes, offset))
+        return true;
+    return errno == ENODATA ? FAIL_FILE(header, "was cut short while it was being read")
+                            : fail_errno(header->ctx, header->path, "read");
 }
 
-static bool read_at(const struct reader *reader, void *to, int64_t bytes, int64_t offset) {
+static bool read_bytes(const struct reader *reader, void *to, int64_t bytes, int64_t offset) {
     return read_from(&reader->header, reader->descriptor, to, bytes, offset);
 }
 
@@ -71,7 +66,7 @@ static bool read_opening(struct reader *reader, int64_t file_bytes) {
         return FAIL_FILE(header, "has only %" PRId64 " bytes, too few for a safetensors file",
                          file_bytes);
     char opening[OPENING_BYTES + 1] = "";
-    if (!read_at(reader, opening, file_bytes < OPENING_BYTES ? file_bytes : OPENING_BYTES, 0))
+    if (!read_bytes(reader, opening, file_bytes < OPENING_BYTES ? file_bytes : OPENING_BYTES, 0))
         return false;
     uint64_t length = 0;
     memcpy(&length, opening, LENGTH_BYTES);
@@ -91,7 +86,7 @@ static bool read_opening(struct reader *reader, int64_t file_bytes) {
 static bool read_header(struct reader *reader) {
     int64_t length = reader->data_start - LENGTH_BYTES;
     char *text = host_allocate(reader->header.ctx, (size_t)length, 1);
-    bool decoded = text && read_at(reader, text, length, LENGTH_BYTES) &&
+    bool decoded = text && read_bytes(reader, text, length, LENGTH_BYTES) &&
                    decode_header(&reader->header, text, (size_t)length);
     free(text);
     return decoded;
@@ -166,7 +161,7 @@ static bool compare_checksum(struct reader *reader, int64_t file_bytes, const ch
     XXH64_reset(&sum, 0);
     for (int64_t done = 0; done < file_bytes; done += PIECE_BYTES) {
         int64_t count = file_bytes - done < PIECE_BYTES ? file_bytes - done : PIECE_BYTES;
-        if (!read_at(reader, reader->piece, count, done))
+        if (!read_bytes(reader, reader->piece, count, done))
             return false;
         if (done == 0)
             memset((char *)reader->piece + CHECKSUM_OFFSET, '0', CHECKSUM_DIGITS);

@@ -203,6 +203,10 @@ neap_ctx *pretrained_context(const neap_lm *lm) {
     return is_healthy(ctx) ? ctx : NULL;
 }
 
+const neap_pretrained *neap_lm_pretrained(const neap_lm *lm) {
+    return lm && lm->base && is_healthy(lm->module->ctx) ? &lm->base->shown : NULL;
+}
+
 neap_tokenizer *neap_lm_tokenizer(const neap_lm *lm) {
     neap_ctx *ctx = pretrained_context(lm);
     if (ctx && ctx != lm->base->ctx)

@@ -159,7 +159,8 @@ static bool check_data(neap_ctx *ctx, const neap_lm *lm, const neap_dataset *dat
 
 static void deal_windows(struct dataset_task *own, const neap_task_options *options) {
     int64_t kept = own->first_held_out,
-            shortest = options->held_out && options->held_out < kept ? options->held_out : kept;
+            shortest =
+                options->held_out && (options->held_out < kept || !kept) ? options->held_out : kept;
     own->window = options->context                  ? options->context
                   : own->lm->context < USUAL_WINDOW ? own->lm->context
                                                     : USUAL_WINDOW;
@@ -170,7 +171,7 @@ static void deal_windows(struct dataset_task *own, const neap_task_options *opti
              "the text has %" PRId64 " tokens %s, and a context of %" PRId64
              " needs one more than that",
              shortest, shortest == kept ? "to train on" : "held out", own->window);
-    task_deal_examples(&own->task, options, (kept - 1) / own->window,
+    task_deal_examples(&own->task, options, kept ? (kept - 1) / own->window : 0,
                        (options->held_out - 1) / own->window);
 }
 
@@ -213,6 +214,7 @@ const neap_task *neap_dataset_task_with(neap_lm *lm, const neap_dataset *data,
         task_deal_examples(&own->task, &options, own->first_held_out, options.held_out);
     else
         deal_windows(own, &options);
-    own->batch = batching_of(own->task.training).batch_size;
+    own->batch =
+        batching_of(own->task.training ? own->task.training : own->task.validation).batch_size;
     return is_healthy(ctx) ? &own->task : NULL;
 }

@@ -81,7 +81,7 @@ const neap_task *neap_lm_task_with(neap_lm *lm, const neap_array *tokens,
     int64_t context = options.context ? options.context : lm->context;
     int64_t count = tokens->shape.dims[0], kept = count - options.held_out;
     if (!model_check_size(ctx, "this lm's task", ".context", context, 1, lm->context) ||
-        !check_part(ctx, "to train on", kept, context) ||
+        (kept && !check_part(ctx, "to train on", kept, context)) ||
         (options.held_out && !check_part(ctx, "held out", options.held_out, context)))
         return NULL;
     struct lm_task *own = model_allocate(ctx, sizeof *own);
@@ -97,10 +97,11 @@ const neap_task *neap_lm_task_with(neap_lm *lm, const neap_array *tokens,
     own->task.loss = loss;
     own->task.score = score;
     own->task.fingerprint = fingerprint;
-    own->task.training =
-        neap_windows(ctx, kept, context + 1, options.batch, .shuffle = options.shuffle,
-                     .stride = options.shuffle ? 1 : context, .epochs = NEAP_ENDLESS,
-                     .remainder = NEAP_REMAINDER_WRAP);
+    if (kept)
+        own->task.training =
+            neap_windows(ctx, kept, context + 1, options.batch, .shuffle = options.shuffle,
+                         .stride = options.shuffle ? 1 : context, .epochs = NEAP_ENDLESS,
+                         .remainder = NEAP_REMAINDER_WRAP);
     if (options.held_out)
         own->task.validation = neap_windows(ctx, options.held_out, context + 1, options.batch,
                                             .shuffle = false, .stride = context);

@@ -9,7 +9,7 @@ struct seq2seq_task {
     neap_task task;
     const neap_seq2seq *model;
     const neap_pairs *pairs;
-    int64_t training_count;
+    int64_t training_count, longest_source, longest_target;
 };
 
 /* Every row is as long as the longest sentence. A target also has its start, its end and one space
@@ -18,11 +18,11 @@ static void fetch(neap_batcher *batcher, neap_tensor *batch, void *user) {
     const struct seq2seq_task *own = user;
     const neap_symbols *source = own->model->source, *target = own->model->target;
     int64_t first = batcher == own->task.training ? 0 : own->training_count;
-    batch[SOURCE] = neap_batch_text(batcher, source, own->pairs->sources + first,
-                                    .length = own->model->longest_source,
-                                    .padding = neap_symbol(source, SEQ2SEQ_PADDING));
+    batch[SOURCE] =
+        neap_batch_text(batcher, source, own->pairs->sources + first, .length = own->longest_source,
+                        .padding = neap_symbol(source, SEQ2SEQ_PADDING));
     batch[TARGET] = neap_batch_text(
-        batcher, target, own->pairs->targets + first, .length = own->model->longest_target + 3,
+        batcher, target, own->pairs->targets + first, .length = own->longest_target + 3,
         .start = neap_symbol(target, SEQ2SEQ_START), .end = neap_symbol(target, SEQ2SEQ_END),
         .padding = neap_symbol(target, SEQ2SEQ_PADDING));
 }
@@ -66,15 +66,20 @@ const neap_task *neap_seq2seq_task_with(neap_seq2seq *model, const neap_pairs *p
     neap_task_options options;
     if (!ctx || !task_read_options(ctx, given, count, &options) || !pairs)
         return NULL;
-    if (pairs->longest_source > model->longest_source ||
-        pairs->longest_target > model->longest_target)
+    bool has_longer_source = pairs->longest_source > model->longest_source;
+    bool has_longer_target = pairs->longest_target > model->longest_target;
+    if ((has_longer_source || has_longer_target) && options.held_out < count)
         fail(ctx, NEAP_ERROR_ARGUMENT,
              "these pairs have sentences past the .longest of the model's languages");
     struct seq2seq_task *own = model_allocate(ctx, sizeof *own);
     if (!own)
         return NULL;
     *own = (struct seq2seq_task){
-        .model = model, .pairs = pairs, .training_count = count - options.held_out};
+        .model = model,
+        .pairs = pairs,
+        .training_count = count - options.held_out,
+        .longest_source = has_longer_source ? pairs->longest_source : model->longest_source,
+        .longest_target = has_longer_target ? pairs->longest_target : model->longest_target};
     own->task = (neap_task){.size = sizeof(neap_task),
                             .model = model->module,
                             .fetch = fetch,

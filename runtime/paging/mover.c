@@ -3,9 +3,8 @@
 
 #include "backends/copier.h"
 #include "runtime/context.h"
+#include "runtime/thread.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -116,15 +115,6 @@ static void *serve(void *user) {
     return NULL;
 }
 
-/* Signals are for the program's own threads. Without this one, moves are made as they end. */
-static void start_thread(struct mover *mover) {
-    sigset_t all, earlier;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &earlier);
-    mover->has_thread = pthread_create(&mover->thread, NULL, serve, mover) == 0;
-    pthread_sigmask(SIG_SETMASK, &earlier, NULL);
-}
-
 static struct mover *mover_new(neap_ctx *ctx) {
     struct mover *mover = host_allocate(ctx, 1, sizeof *mover);
     if (mover)
@@ -156,8 +146,8 @@ struct move *move_begin(neap_ctx *ctx, struct mover **place, struct route route)
         free(move);
         return NULL;
     }
-    if (!mover->has_thread)
-        start_thread(mover);
+    if (!mover->has_thread) /* without one, moves are made as they end */
+        mover->has_thread = thread_start(&mover->thread, serve, mover);
     pthread_mutex_lock(&mover->lock);
     *(mover->first ? &mover->last->next : &mover->first) = move;
     mover->last = move;

@@ -1,7 +1,8 @@
 # What the project's scripts share: the lists of packages, installing them, and configuring a build.
 # shellcheck shell=bash disable=SC2034  # the variables are for the scripts that source this file
 
-REQUIRED_LIBRARIES=(libcsv-dev libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev)
+REQUIRED_LIBRARIES=(libcsv-dev libexif-dev libjansson-dev libjpeg-dev libpcre2-dev libspng-dev
+    libutf8proc-dev libxxhash-dev zlib1g-dev)
 BUILD_PACKAGES=(gcc libc6-dev ninja-build pkg-config libdnnl-dev "${REQUIRED_LIBRARIES[@]}")
 TEST_PACKAGES=(libcriterion-dev libdlpack-dev)
 # Large, so scripts/test skips the tests of teams without them. CI installs them.
@@ -85,7 +86,7 @@ need_environment() {
 need_python() {
     if [[ -z ${NEAP_PYTHON:-} ]]; then
         need_environment python torch numpy safetensors transformers peft trl gguf pytest \
-            tensorboard 'ruff==0.17.*' 'mypy==2.5.*'
+            pillow tensorboard 'ruff==0.17.*' 'mypy==2.5.*'
         export NEAP_PYTHON=$CACHE/python/bin/python
         # pip left the compiling to Python, which does it only for the few modules that we import.
         unset PYTHONDONTWRITEBYTECODE

@@ -115,13 +115,11 @@ TEST(images, gzipped_and_dotted_names_read_like_plain_ones) {
 TEST(images, bad_data_is_refused_with_the_files_name) {
     EXPECT_EXIT(1, IMAGES "--data absent", "absent: cannot open");
     EXPECT_EXIT(1, IMAGES "--data text", "text: is not a folder");
-    EXPECT_EXIT(1, IMAGES, TRAIN_IMAGES ": is missing");
+    EXPECT_EXIT(1, IMAGES, "no array such as " TRAIN_IMAGES);
     write_data();
     uint8_t labels[TRAINING_COUNT] = {[TEST_COUNT - 1] = CLASSES};
     write_idx("t10k-labels-idx1-ubyte", NEAP_SHAPE(TEST_COUNT), labels);
     EXPECT_EXIT(1, IMAGES, "t10k-labels-idx1-ubyte: has the label 10 at index 22");
-    write_split("t10k", TEST_COUNT, SIDE + 1);
-    EXPECT_EXIT(1, IMAGES, "t10k-images-idx3-ubyte: has images of 9 by 9", "8 by 8");
     write_idx(TRAIN_LABELS, NEAP_SHAPE(7), labels);
     EXPECT_EXIT(1, IMAGES, TRAIN_LABELS ": has 7 labels", TRAIN_IMAGES " has 45 images");
     write_bytes(TRAIN_IMAGES,

@@ -2,7 +2,8 @@ program = executable(
   'test_cli',
   files(
     'budgets.c', 'capture.c', 'check.c', 'checkpoints.c', 'gpt2.c', 'images.c', 'offloading.c',
-    'optimizer.c', 'outputs.c', 'planning.c', 'precision.c', 'pretrained.c', 'profile.c',
+    'optimizer.c', 'outputs.c', 'pictures.c', 'planning.c',
+    'precision.c', 'pretrained.c', 'profile.c',
     'resume.c', 'sampling.c', 'seq2seq.c', 'stopping.c', 'terminal.c', 'training.c', 'usage.c',
     'validation.c',
   ),

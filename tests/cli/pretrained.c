@@ -83,6 +83,21 @@ TEST(pretrained, the_best_state_is_a_whole_folder_and_keeping_it_changes_no_bit)
     output_of("neap train lm --data chats --resume watched --steps 6");
 }
 
+TEST(pretrained, val_data_may_be_conversations_or_text_and_keeps_to_the_least_budget) {
+    write_model();
+    output_of("head -n 6 chats >few && echo 'a b a a b b a' >prose");
+    static const char *const sets[] = {"chats", "prose"};
+    for (int i = 0; i < LENGTH(sets); i++) {
+        const char *options = text(SHARED "--data few --lora 2 --json --val-data %s", sets[i]);
+        double least = field(output_of(text("neap plan %s", options)), "min_budget_bytes").at[0];
+        const char *json = output_of(
+            text("neap train %s --lr 0.01 --budget %.0f --overwrite --save tuned", options, least));
+        const char *scored =
+            output_of(text("neap evaluate --model tuned --json --data %s", sets[i]));
+        expect_close(HERE, field(scored, "val_loss"), field(json, "val_loss"), 1e-4, 0);
+    }
+}
+
 TEST(pretrained, generating_and_merging_keep_to_a_budget_below_the_weights) {
     write_model();
     output_of(TUNE "--lora 2 --lr 0.1 --warmup 0 --save tuned");

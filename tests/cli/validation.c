@@ -95,3 +95,38 @@ TEST(validation, options_that_would_do_nothing_are_refused) {
     EXPECT_EXIT(2, TINY "--keep-best best", "--keep-best needs --eval-every");
     EXPECT_EXIT(2, WATCHED "--val-fraction 0", "nothing to score");
 }
+
+static void expect_val_data_to_be_scored(const char *train, const char *data) {
+    output_of(text("%s --val-fraction 0 --save plain", train));
+    const char *json =
+        output_of(text("%s --val-data %s --eval-every 2 --save net --json", train, data));
+    EXPECT_SAME_BITS(field(json, "loss"),
+                     field(output_of(text("%s --val-fraction 0 --json", train)), "loss"));
+    struct values losses = field(json, "val_loss");
+    const char *scored = output_of(text("neap evaluate --model plain --data %s --json", data));
+    expect_close(HERE, field(scored, "val_loss"), LIST(losses.at[losses.count - 1]), 1e-5, 0);
+    EXPECT_EXIT(2, text("%s --val-data %s --val-fraction 0.5", train, data), "give one");
+    EXPECT_EXIT(2, text("%s --val-data %s --save %s --overwrite", train, data, data),
+                "would overwrite");
+}
+
+TEST(validation, val_data_is_what_evaluate_scores_and_a_resumed_run_remembers_it) {
+    write_bytes("other", LITERAL("Quite another text, of several windows."));
+    expect_val_data_to_be_scored(TINY, "other");
+    struct values whole = field(output_of(TINY "--steps 4 --val-data other --json"), "val_loss");
+    struct values resumed =
+        field(output_of("neap train lm --data text --resume net --steps 4 --json"), "val_loss");
+    cr_expect_eq(resumed.at[resumed.count - 1], whole.at[0]);
+    write_bytes("other", LITERAL("Short."));
+    EXPECT_EXIT(1, "neap train lm --data text --resume net --steps 5", "other data",
+                "--val-data other");
+    EXPECT_SAME_BITS(field(output_of("neap evaluate --model net --data other --json"), "count"),
+                     LIST(5));
+}
+
+TEST(validation, pairs_that_only_validate_may_be_longer_and_have_new_characters) {
+    write_bytes("pairs", LITERAL("Go.\tVa !\nHi.\tSalut.\nNo.\tNon.\n"));
+    write_bytes("other", LITERAL("Go on, Zoe.\tContinue, Zoé.\n"));
+    expect_val_data_to_be_scored("neap train seq2seq --data pairs --hidden 8 --steps 3 --threads 1",
+                                 "other");
+}

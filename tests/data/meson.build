@@ -1,1 +1,1 @@
-test_suites += {'data': files('batcher.c', 'conversations.c', 'text.c')}
+test_suites += {'data': files('batcher.c', 'conversations.c', 'pictures.c', 'text.c')}

@@ -1,6 +1,7 @@
 /* A run's two checkpoints: the latest, and the best. */
 #include "train/loop/run.h"
 
+#include "io/access.h"
 #include "neap/team.h"
 
 #include <errno.h>
@@ -8,6 +9,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static bool is_first_rank(const neap_run *run) {
@@ -28,6 +30,8 @@ static bool on_checkpoint(neap_run *run, const char *path, checkpoint_call *call
     parts.base = run->task.base;
     parts.required = run->required;
     parts.required_count = run->required_count;
+    parts.metadata = run->task.notes;
+    parts.metadata_count = run->task.note_count;
     parts.standing = &run->standing;
     return call(run->task.model, path, &parts) == NEAP_OK;
 }
@@ -71,9 +75,20 @@ static bool read_kept_loss(neap_run *run, const char *path) {
            fail(run->ctx, NEAP_ERROR_FILE, "%s: is not a best state that this task kept", path);
 }
 
+/* Whether two paths name one file, which may not be there yet. */
+static bool is_same_entry(const char *path, const char *other) {
+    struct stat first, second;
+    bool are_there = stat(path, &first) == 0 && stat(other, &second) == 0;
+    if (!are_there &&
+        (strcmp(basename(path), basename(other)) != 0 || stat(folder_of(path).text, &first) != 0 ||
+         stat(folder_of(other).text, &second) != 0))
+        return false;
+    return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 static bool open_best(neap_run *run, const char *path) {
     const char *latest = run->options.checkpoint;
-    if (latest && strcmp(path, latest) == 0)
+    if (latest && is_same_entry(path, latest))
         return fail(run->ctx, NEAP_ERROR_ARGUMENT, "a run's .keep_best and .checkpoint are both %s",
                     path);
     if (!is_first_rank(run))

@@ -7,6 +7,7 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <string.h>
 
 DEFINE_OPTIONS(revnet, NEAP_REVNET_OPTIONS)
 
@@ -28,11 +29,13 @@ neap_layer *neap_revnet_with(neap_layer *parent, const char *name,
     neap_ctx *ctx = layer_healthy_context(parent);
     neap_revnet_options options;
     if (!ctx || !read_revnet_options(ctx, given, &options) ||
-        !model_check_size(ctx, "a RevNet", ".depth", options.depth, 1, NEAP_MAX_DEPTH))
+        !model_check_size(ctx, "a RevNet", ".depth", options.depth, 1, NEAP_MAX_DEPTH) ||
+        !model_check_size(ctx, "a RevNet", ".channels", options.channels, 1, NEAP_MAX_CHANNELS) ||
+        !model_check_size(ctx, "a RevNet", ".classes", options.classes, 1, NEAP_MAX_CLASSES))
         return NULL;
     int earlier = parent->child_count;
     neap_layer *net = neap_series(parent, name, .chunk_rows = options.chunk_rows);
-    neap_convolution(net, NULL, 1, FIRST_CHANNELS, NEAP_SHAPE(SIDE, SIDE),
+    neap_convolution(net, NULL, options.channels, FIRST_CHANNELS, NEAP_SHAPE(SIDE, SIDE),
                      .padding = NEAP_SHAPE(1));
     for (int64_t channels = FIRST_CHANNELS; channels <= LAST_CHANNELS; channels *= 2) {
         for (int64_t i = 0; i < options.depth && is_healthy(ctx); i++) {
@@ -49,7 +52,7 @@ neap_layer *neap_revnet_with(neap_layer *parent, const char *name,
     neap_activation(net, NULL, neap_relu);
     neap_global_average_pool(net, NULL);
     neap_flatten(net, NULL);
-    neap_linear(net, NULL, LAST_CHANNELS, NEAP_REVNET_CLASSES);
+    neap_linear(net, NULL, LAST_CHANNELS, options.classes);
     return model_finish(parent, earlier) ? net : NULL;
 }
 
@@ -70,12 +73,25 @@ static bool read_depth(const struct saved_model *saved, int64_t *depth) {
                      couplings);
 }
 
+/* From the first convolution and the one linear layer. Loading names those that are missing. */
+static void read_ends(const neap_file *file, neap_revnet_options *sizes) {
+    neap_file_entry entry = {.size = sizeof entry};
+    for (int64_t i = 0; neap_file_list(file, i, &entry); i++) {
+        if (strcmp(entry.name, "0.weight") == 0 && entry.shape.rank == 4)
+            sizes->channels = entry.shape.dims[1];
+        if (fnmatch("+([0-9]).weight", entry.name, FNM_EXTMATCH) == 0 && entry.shape.rank == 2)
+            sizes->classes = entry.shape.dims[0];
+    }
+}
+
 neap_status neap_read_revnet_options(neap_ctx *ctx, const char *path,
                                      neap_revnet_options *options) {
     neap_revnet_options sizes = *NEAP_REVNET_OPTIONS();
     struct saved_model saved = {ctx, path, "a RevNet", NULL};
     if (saved_open(&saved, "neap_revnet_options", &sizes, options) &&
-        read_depth(&saved, &sizes.depth))
+        read_depth(&saved, &sizes.depth)) {
+        read_ends(saved.file, &sizes);
         options_export(options, options->size, &sizes);
+    }
     return saved_close(&saved);
 }
