@@ -6,6 +6,7 @@
 #include "neap/autodiff.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/storage/narrow.h"
 
 /* Joins two skew heaps, each with its newest node on top. They need no memory but the links. */
 static struct node *merge(struct node *a, struct node *b) {
@@ -99,6 +100,23 @@ void give(struct node *node, int input, const struct tensor *gradient) {
     else
         tensor_add_into(accumulator(node, input), share);
     tensor_release(share);
+}
+
+neap_tensor gradient_handle(const struct node *node, int port) {
+    return handle_of(read_if_narrow(output_gradient(node, port)));
+}
+
+neap_tensor saved_input(const struct node *node, int slot, int input) {
+    return handle_of(saved(node, slot));
+}
+
+neap_tensor saved_output(struct node *node, int slot, int port) {
+    return handle_of(saved(node, slot));
+}
+
+void give_handle(struct node *node, int input, neap_tensor gradient) {
+    if (is_healthy(node->ctx))
+        give(node, input, resolve(gradient, node->type->name));
 }
 
 static bool check_saved(const struct node *node) {

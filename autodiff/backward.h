@@ -35,6 +35,13 @@ static inline const struct port *input_port(const struct node *node, int input) 
  * if the input is not wanted, or for NULL. */
 void give(struct node *node, int input, const struct tensor *gradient);
 
+/* For a derivative that is made of public ops: handles of an output's gradient, and of a saved
+ * input or output, which is NEAP_NONE if nothing was saved. The last is `give`. */
+neap_tensor gradient_handle(const struct node *node, int port);
+neap_tensor saved_input(const struct node *node, int slot, int input);
+neap_tensor saved_output(struct node *node, int slot, int port);
+void give_handle(struct node *node, int input, neap_tensor gradient);
+
 /* Whether some of the gradient of an input that is no variable has arrived. */
 bool has_gradient_waiting(const struct node *node, int input);
 

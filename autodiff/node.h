@@ -15,6 +15,7 @@ struct node_type {
     size_t data_bytes;                   /* of the node's own zeroed `data` */
     void (*backward)(struct node *node); /* NULL for a leaf, where gradients stay */
     void (*release)(struct node *node);  /* frees what `data` holds; may be NULL */
+    bool is_in_ops;                      /* `backward` is made of public ops */
 };
 
 /* Leads to the output of an earlier node, or nowhere if that input needs no gradient. */

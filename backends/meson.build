@@ -10,6 +10,7 @@ library_sources += files(
   'reference/device.c',
   'reference/elementwise.c',
   'reference/gather.c',
+  'reference/linear_systems.c',
   'reference/matmul.c',
   'reference/norm.c',
   'reference/pool.c',

@@ -10,7 +10,7 @@ if peak_openmp.found() and host_machine.cpu_family() in ['x86_64', 'aarch64']
   )
 endif
 
-foreach name : ['long_sequence', 'output_layer', 'output_traffic', 'tiny_ops']
+foreach name : ['graph_steps', 'long_sequence', 'output_layer', 'output_traffic', 'tiny_ops']
   benchmarks += executable(name, 'programs' / name + '.c', dependencies: neap, build_by_default: false)
 endforeach
 alias_target('benchmarks', benchmarks)

@@ -28,6 +28,7 @@ extern const struct command plan_lm_command, plan_images_command, check_command;
 extern const struct command chat_command, tokenize_command, export_command;
 extern const struct command train_seq2seq_command, plan_seq2seq_command, translate_command;
 extern const struct command predict_command, evaluate_command;
+extern const struct command train_flow_command, plan_flow_command;
 
 /* Ends with NULL. */
 extern const struct command *const commands[];

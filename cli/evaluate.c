@@ -12,17 +12,14 @@ int64_t batch_or(const struct settings *settings, int64_t usual) {
 }
 
 void print_total(neap_score score, const char *unit, const struct settings *settings) {
-    double loss = score.loss / (double)score.count;
-    double accuracy = (double)score.correct / (double)score.count;
-    if (!settings->json) {
-        printf("loss %#.5g, accuracy %.2f%%, on %" PRId64 " %s\n", loss, 100 * accuracy,
-               score.count, unit);
-        return;
+    if (settings->json) {
+        printf("{\"done\": true, \"count\": %" PRId64, score.count);
+        print_json_score(&score);
+        puts("}");
+    } else {
+        print_score(&score);
+        printf(", on %" PRId64 " %s\n", score.count, unit);
     }
-    printf("{\"done\": true, \"count\": %" PRId64, score.count);
-    print_json_number("val_loss", loss);
-    print_json_number("val_accuracy", accuracy);
-    printf("}\n");
 }
 
 int print_evaluation(neap_ctx *ctx, const neap_task *task, const struct settings *settings) {
@@ -35,7 +32,7 @@ int print_evaluation(neap_ctx *ctx, const neap_task *task, const struct settings
                        neap_error(ctx) == NEAP_ERROR_MEMORY ? "; try a smaller --batch" : "");
     if (score.count == 0)
         return failure("%s: has nothing to score", settings->data);
-    print_total(score, "predictions", settings);
+    print_total(score, score.correct < 0 ? "pictures" : "predictions", settings);
     return 0;
 }
 
@@ -45,7 +42,8 @@ static const struct {
     int (*evaluate)(neap_ctx *ctx, struct settings *settings);
 } kinds[] = {{"lm", "tokens.weight", evaluate_lm},
              {"seq2seq", "encoder.weight_ih_l0", evaluate_seq2seq},
-             {"images", "1.f.0.weight", evaluate_images}};
+             {"images", "1.f.0.weight", evaluate_images},
+             {"flow", "steps.0.norm.bias", evaluate_flow}};
 
 static int run_evaluate(neap_ctx *ctx, struct settings *settings) {
     if (neap_is_pretrained(settings->model))

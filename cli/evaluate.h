@@ -8,6 +8,7 @@
 int evaluate_lm(neap_ctx *ctx, struct settings *settings);
 int evaluate_seq2seq(neap_ctx *ctx, struct settings *settings);
 int evaluate_images(neap_ctx *ctx, struct settings *settings);
+int evaluate_flow(neap_ctx *ctx, struct settings *settings);
 
 /* Scores a task's validation batches, and prints that. Takes NULL, after an error. */
 int print_evaluation(neap_ctx *ctx, const neap_task *task, const struct settings *settings);

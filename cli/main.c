@@ -11,10 +11,12 @@
 enum { MAX_MODELS = 8 };
 
 const struct command *const commands[] = {
-    &train_lm_command,     &train_seq2seq_command, &train_images_command, &plan_lm_command,
-    &plan_seq2seq_command, &plan_images_command,   &sample_command,       &chat_command,
-    &tokenize_command,     &export_command,        &translate_command,    &predict_command,
-    &evaluate_command,     &devices_command,       &check_command,        NULL};
+    &train_lm_command,    &train_seq2seq_command, &train_images_command,
+    &train_flow_command,  &plan_lm_command,       &plan_seq2seq_command,
+    &plan_images_command, &plan_flow_command,     &sample_command,
+    &chat_command,        &tokenize_command,      &export_command,
+    &translate_command,   &predict_command,       &evaluate_command,
+    &devices_command,     &check_command,         NULL};
 
 static bool is_word(const char *argument, const char *word) {
     return argument && strcmp(argument, word) == 0;

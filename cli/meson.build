@@ -28,6 +28,7 @@ neap_command = executable(
   'paths.c',
   'images/classifier.c',
   'images/data.c',
+  'images/flow.c',
   'images/predict.c',
   'images/train.c',
   'lm/chat.c',

@@ -33,8 +33,6 @@ static neap_layer *build_flow(neap_ctx *ctx) {
         neap_swap(flow, NULL);
     }
     neap_reversible_merge(flow, NULL, -1, NULL, 2);
-    /* Scaling has no exact inverse, so backward uses it only when asked to. */
-    neap_set_policy(flow, NEAP_POLICY_REVERSE);
     return flow;
 }
 

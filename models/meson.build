@@ -21,6 +21,8 @@ library_sources += files(
   'lm/sizes.c',
   'lm/task.c',
   'pictures/classifier.c',
+  'pictures/flow.c',
+  'pictures/glow.c',
   'pictures/notes.c',
   'pictures/predict.c',
   'pictures/revnet.c',

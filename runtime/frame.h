@@ -36,7 +36,8 @@ struct frame {
     neap_key key;
     struct window window;
     const struct early_norm *early_norm; /* that the call may ask for, or NULL */
-    struct carry *carry; /* NULL unless the call sees only some steps of a sequence */
+    struct carry *carry;         /* NULL unless the call sees only some steps of a sequence */
+    struct lost_bits *lost_bits; /* for the streams that the call multiplies, or NULL */
     neap_precision precision;
     bool training;
     bool is_in_block; /* a stack or a marked layer is running, in either direction */

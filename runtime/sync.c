@@ -1,6 +1,7 @@
 /* Synchronisation, and the errors that faults become. */
 #include "runtime/sync.h"
 
+#include "backends/kernels/math/bf16.h"
 #include "runtime/context.h"
 #include "runtime/memory/guard.h"
 
@@ -80,6 +81,12 @@ static void report_fault(neap_ctx *ctx, const struct fault *fault) {
     case FAULT_NAN:
         fail_at(ctx, path, NEAP_ERROR_NOT_FINITE, "%s%s gave the first NaN",
                 fault->value ? "the derivative of " : "", op);
+        break;
+    case FAULT_FACTOR:
+        fail_at(ctx, path, NEAP_ERROR_NOT_FINITE,
+                "a stream's factor is 0, or NaN, or its size is not from the layer's least factor "
+                "of %g to 2^24",
+                float_from_bits((uint32_t)fault->value));
         break;
     case FAULT_ARGUMENT: fail_at(ctx, path, NEAP_ERROR_ARGUMENT, "%s", op); break;
     case FAULT_MISMATCH: fail_at(ctx, path, NEAP_ERROR_REPLAY, "%s", op); break;

@@ -32,6 +32,20 @@ static const struct input_lists scatters = {
     {"[2,5] 5#[2,1] [2,1]", "[2,3,2] 3#[2,5,2] [2,5,2]", "[2,5] 5#[2,0] [2,0]"},
     {"[131,30] 30#[131,67] [131,67]"},
 };
+static const struct input_lists segments = {
+    {"[1] 7#[1]", "[9,3] 5#[9]", "[4,2,3] 7#[4]", "[0,3] 7#[0]", "[3,0] 7#[3]"},
+    {"[531,67] 6#[531]", "[2099,3] 7#[2099]"},
+};
+static const struct input_lists graphs = {
+    {"[1] [1]", "[9] [4,3]", "[7] [5,2,9]", "[0] [3,2]", "[4] [3,0]"},
+    {"[1031] [131,67]", "[4099] [531,32]", "[300] [40,109]"},
+};
+static const struct input_lists systems = {
+    {"[1,1] [1]", "[3,3] [3,2]", "[2,4,4] [4]", "[2,1,3,3] [2,3,1]", "[0,0] [0,2]",
+     "[0,2,2] [2,1]"},
+    {"[3,35,35] [3,35,67]", "[131,5,5] [5,3]"},
+};
+static const struct input_lists lines_to_spread = {{"[1]", "[2,3]", "[0]", "[0,2]"}, {"[9,35]"}};
 static const struct input_lists cubes_to_square = {{"[2,3,4]"}, {"[3,35,67]"}};
 static const struct input_lists even_rows = {{"[2]", "[3,6]", "[0,4]", "[3,0]"}, {"[131,134]"}};
 static const struct input_lists stretches = {
@@ -193,6 +207,26 @@ static neap_tensor positions(neap_tensor queries) {
                          next_position, &packing);
 }
 
+/* A row more than x has, with an entry for each value. */
+static neap_sparse_matrix graph_for(neap_tensor values, neap_tensor x) {
+    enum { MOST_ENTRIES = 4099 };
+    int32_t rows[MOST_ENTRIES], columns[MOST_ENTRIES], size = (int32_t)neap_dim(x, 0);
+    int64_t count = size > 0 ? neap_count(values) : 0;
+    uint64_t state = 1;
+    for (int64_t i = 0; i < count; i++) {
+        rows[i] = next_below(&state, size + 1);
+        columns[i] = next_below(&state, size);
+    }
+    return neap_make_sparse_matrix(x.ctx, size + 1, size, rows, columns, count);
+}
+
+/* Far from singular. */
+static neap_tensor dominant(neap_tensor x) {
+    int64_t n = neap_dim(x, -1);
+    return neap_add(neap_mul_scalar(x, 0.25 / (double)(n + 1)),
+                    neap_eye(x.ctx, neap_dtype_of(x), n));
+}
+
 /* For about half of the pairs. */
 static neap_tensor frequencies(neap_tensor x) {
     return noise(x.ctx, NEAP_F64, NEAP_SHAPE((neap_dim(x, -1) / 2 + 1) / 2), 5);
@@ -247,5 +281,6 @@ static neap_tensor recur(__typeof__(neap_apply_lstm_with) *op, neap_tensor x, ne
     {#name, #__VA_ARGS__, &(lists), dtypes, domain, call_##name, formula_##name},
 const struct op_case op_cases[] = {
 #include "selftest/cases.def"
+#include "selftest/samples.h"
 };
 const int op_case_count = (int)(sizeof op_cases / sizeof *op_cases);

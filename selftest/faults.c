@@ -36,6 +36,14 @@ static void recompute_an_impure_branch(neap_ctx *ctx) {
     neap_backward(neap_sum(neap_call(stack, x)));
 }
 
+static void multiply_by_zero(neap_ctx *ctx) {
+    neap_layer *stack = neap_reversible(neap_root(ctx), "stack");
+    neap_layer *coupling = neap_affine_coupling(stack, NULL);
+    neap_activation(coupling, "s", neap_neg);
+    neap_activation(coupling, "t", neap_neg);
+    neap_call(stack, ending_with(ctx, NEAP_F32, 200));
+}
+
 void test_faults(struct self_test *run) {
     static const struct {
         const char *name;
@@ -44,6 +52,7 @@ void test_faults(struct self_test *run) {
     } tests[] = {
         {"nan_is_found", make_nan, NEAP_ERROR_NOT_FINITE},
         {"bad_index_is_found", look_up_past_the_end, NEAP_ERROR_INDEX},
+        {"zero_factor_is_found", multiply_by_zero, NEAP_ERROR_NOT_FINITE},
         {"impure_replay_is_found", recompute_an_impure_branch, NEAP_ERROR_REPLAY},
     };
     for (int i = 0; i < COUNT_OF(tests); i++) {

@@ -44,6 +44,19 @@ static void build_revnet(neap_layer *net) {
     neap_flatten(net, NULL);
 }
 
+static void build_flow(neap_layer *net) {
+    neap_layer *series = neap_series(net, NULL);
+    neap_haar_downsample(series, NULL);
+    for (int i = 0; i < DEPTH; i++) {
+        neap_actnorm(series, NULL, 4);
+        neap_invertible_convolution(series, NULL, 4);
+        neap_convolution(neap_affine_coupling(series, NULL, .split_axis = 1, .clamp = 0.1), NULL, 2,
+                         4, NEAP_SHAPE(3, 3), .padding = NEAP_SHAPE(1));
+    }
+    neap_flatten(net, NULL);
+    neap_linear(net, NULL, (int64_t)SIDE * SIDE, WIDTH);
+}
+
 /* Each gives WIDTH features, for a linear layer to classify. */
 static const struct model {
     const char *name;
@@ -53,6 +66,7 @@ static const struct model {
     {"transformer", build_transformer, false},
     {"recurrent", build_recurrent, false},
     {"revnet", build_revnet, true},
+    {"flow", build_flow, true},
 };
 
 struct way {

@@ -216,3 +216,12 @@ struct tensor *tensor_sum_to(const struct tensor *x, neap_shape shape) {
         return tensor_view(x);
     return tensor_reshape(axes ? tensor_reduce(REDUCE_SUM, x, axes) : x, shape);
 }
+
+struct tensor *tensor_sum_over(const struct tensor *x, neap_shape whole, neap_shape shape) {
+    neap_shape both = shape;
+    if (!x || !shape_broadcast(x->ctx, &both, x->shape))
+        return NULL;
+    int64_t repeats = shape_count(both) > 0 ? shape_count(whole) / shape_count(both) : 0;
+    struct tensor *sum = tensor_sum_to(tensor_broadcast(x, both), shape);
+    return repeats == 1 ? sum : tensor_scale(sum, (double)repeats);
+}

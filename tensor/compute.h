@@ -46,4 +46,7 @@ struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set
 /* Undoes broadcasting from `shape` by summing. */
 struct tensor *tensor_sum_to(const struct tensor *x, neap_shape shape);
 
+/* The same for x as if it were first broadcast to `whole`, which it need not really be. */
+struct tensor *tensor_sum_over(const struct tensor *x, neap_shape whole, neap_shape shape);
+
 #endif

@@ -4,6 +4,7 @@ library_sources += files(
   'digest.c',
   'storage/encode.c',
   'storage/formats.c',
+  'exact.c',
   'handle.c',
   'storage/narrow.c',
   'print.c',

@@ -96,6 +96,19 @@ struct tensor *tensor_slice(const struct tensor *x, int axis, int64_t start, int
     return tensor_slice_step(x, axis, start, count, 1);
 }
 
+struct tensor *tensor_select(const struct tensor *x, int64_t index) {
+    struct tensor *view = tensor_slice(x, 0, index, 1);
+    if (!view)
+        return NULL;
+    view->shape.rank--;
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        view->shape.dims[axis] = view->shape.dims[axis + 1];
+        view->strides[axis] = view->strides[axis + 1];
+    }
+    view->shape.dims[view->shape.rank] = 0;
+    return view;
+}
+
 struct tensor *tensor_rejoin(const struct tensor *x, const struct tensor *next, int axis) {
     if (!x || !next || x->buffer != next->buffer || x->count == 0 ||
         next->offset != x->offset + x->shape.dims[axis] * x->strides[axis])

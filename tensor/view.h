@@ -22,6 +22,9 @@ struct tensor *tensor_slice(const struct tensor *x, int axis, int64_t start, int
 struct tensor *tensor_slice_step(const struct tensor *x, int axis, int64_t start, int64_t count,
                                  int64_t step);
 
+/* x[index], without the first axis. */
+struct tensor *tensor_select(const struct tensor *x, int64_t index);
+
 /* Undoes slicing: one view of both, if `next` is what follows x along the axis in the same buffer.
  * Otherwise NULL, which is no error. */
 struct tensor *tensor_rejoin(const struct tensor *x, const struct tensor *next, int axis);

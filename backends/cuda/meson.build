@@ -20,6 +20,7 @@ cuda_kernel_sources = [
   'kernels/axis.cu',
   'kernels/copy.cu',
   'kernels/gather.cu',
+  'kernels/linear_systems.cu',
   'kernels/map.cu',
   'kernels/norm.cu',
   'kernels/random.cu',

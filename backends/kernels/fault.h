@@ -14,7 +14,8 @@ enum fault_code {
     FAULT_NAN,
     FAULT_MISMATCH,
     FAULT_LENGTH,
-    FAULT_ARGUMENT
+    FAULT_ARGUMENT,
+    FAULT_FACTOR /* the value has the bits of the least that is allowed, as a float */
 };
 
 /* Host strings that live as long as the context. A device only copies and compares the pointers. */

@@ -10,10 +10,11 @@
  * uint8) are [outer, picks, inner], or [outer, picks] if they pick whole rows, as embeddings do.
  *   gather:      picked[o, p, i] = table[o, index, i], for any dtype.
  *   scatter_add: table[o, index, i] += picked[o, p, i], in an order fixed by the indices.
- * An index outside [0, size) makes gather write 0 and raise FAULT_INDEX; scatter_add skips it. */
+ *                With `keeps_larger` it takes their maximum instead, in which NaN wins.
+ * An index outside [0, size) raises FAULT_INDEX. Then gather writes 0, and scatter_add skips it. */
 struct gather_args {
     neap_dtype dtype, index_dtype;
-    bool whole_rows;
+    bool whole_rows, keeps_larger;
     int64_t outer, size, picks, inner;
     const void *indices;
     void *table, *picked;

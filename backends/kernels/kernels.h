@@ -19,6 +19,7 @@
 #include "backends/kernels/axis.h"
 #include "backends/kernels/elementwise.h"
 #include "backends/kernels/gather.h"
+#include "backends/kernels/linear_systems.h"
 #include "backends/kernels/matmul.h"
 #include "backends/kernels/random.h"
 #include "backends/kernels/recurrent.h"
@@ -28,17 +29,18 @@
 #include "backends/kernels/vision.h"
 
 /* row.h says what the columns of a row are. */
-#define FOR_EACH_KERNEL(KERNEL)         \
-    FOR_EACH_ELEMENTWISE_KERNEL(KERNEL) \
-    FOR_EACH_ROW_KERNEL(KERNEL)         \
-    FOR_EACH_MATMUL_KERNEL(KERNEL)      \
-    FOR_EACH_GATHER_KERNEL(KERNEL)      \
-    FOR_EACH_RANDOM_KERNEL(KERNEL)      \
-    FOR_EACH_ATTENTION_KERNEL(KERNEL)   \
-    FOR_EACH_STREAM_KERNEL(KERNEL)      \
-    FOR_EACH_UPDATE_KERNEL(KERNEL)      \
-    FOR_EACH_RECURRENT_KERNEL(KERNEL)   \
-    FOR_EACH_AXIS_KERNEL(KERNEL)        \
+#define FOR_EACH_KERNEL(KERNEL)           \
+    FOR_EACH_ELEMENTWISE_KERNEL(KERNEL)   \
+    FOR_EACH_ROW_KERNEL(KERNEL)           \
+    FOR_EACH_MATMUL_KERNEL(KERNEL)        \
+    FOR_EACH_GATHER_KERNEL(KERNEL)        \
+    FOR_EACH_RANDOM_KERNEL(KERNEL)        \
+    FOR_EACH_ATTENTION_KERNEL(KERNEL)     \
+    FOR_EACH_STREAM_KERNEL(KERNEL)        \
+    FOR_EACH_UPDATE_KERNEL(KERNEL)        \
+    FOR_EACH_RECURRENT_KERNEL(KERNEL)     \
+    FOR_EACH_LINEAR_SYSTEM_KERNEL(KERNEL) \
+    FOR_EACH_AXIS_KERNEL(KERNEL)          \
     FOR_EACH_VISION_KERNEL(KERNEL)
 
 #endif

@@ -66,6 +66,62 @@ HOST_INLINE struct cost stream_read_cost(const struct stream_read_args *args) {
                           (1 + present(args->other)) * array_bytes(NEAP_I64, args->count));
 }
 
+/* Below the first, a digit would not fit its word. The second is the first that is refused. */
+#define LEAST_FACTOR 0x1p-24F
+#define LARGEST_FACTOR 0x1p24F
+enum { LONGEST_CHAIN = 8 };
+
+/* A word holds the digits of `chains` chains of `length` elements, in `bits` bits each. The radices
+ * are how many digits can come before each element of a chain. */
+struct digit_packing {
+    int length, chains, bits;
+    uint32_t radices[LONGEST_CHAIN];
+};
+
+/* Multiplies a stream by factors in place, or divides it again. exact_scale.h has the arithmetic.
+ * The elements are rows of `columns`, the last perhaps shorter, and each column has one word of
+ * `lost`. If that is NULL, multiplying keeps nothing and dividing takes the digits to be 0.
+ *
+ * A factor whose size is below `least` raises FAULT_FACTOR. Unless `watch` is NULL, a product that
+ * is too large raises FAULT_RANGE. An f64 stream is plain doubles, and loses nothing. */
+struct stream_scale_args {
+    neap_dtype dtype;
+    bool divide;
+    int fraction_bits;
+    int64_t count, columns;
+    double least;
+    struct digit_packing packing;
+    const void *factor;
+    void *stream;
+    uint32_t *lost;
+    struct stream_watch *watch;
+    struct fault_target fault;
+};
+
+HOST_INLINE struct cost stream_scale_cost(const struct stream_scale_args *args) {
+    return cost_of(0,
+                   array_bytes(args->dtype, args->count) + 2 * array_bytes(NEAP_I64, args->count));
+}
+
+/* Along the middle axis of a stream [outer, size, inner], in place: x[i] += matrix[i, j] * x[j],
+ * for the j before i if `lower` and otherwise those after it. Each sum reads the x[j] from before
+ * the shear, as floats, and is rounded once, so subtracting undoes it exactly. */
+struct stream_shear_args {
+    neap_dtype dtype;
+    bool lower, subtract;
+    int fraction_bits;
+    int64_t outer, size, inner;
+    const void *matrix;
+    void *stream;
+    struct stream_watch *watch; /* as above */
+    struct fault_target fault;
+};
+
+HOST_INLINE struct cost stream_shear_cost(const struct stream_shear_args *args) {
+    int64_t count = args->outer * args->size * args->inner;
+    return cost_of((double)count * (double)args->size, 2 * array_bytes(NEAP_I64, count));
+}
+
 /* *sum gains checksum_term(first + i, words[i]) for every i. */
 struct checksum_args {
     int64_t count, first;
@@ -92,10 +148,12 @@ HOST_INLINE struct cost verify_cost(const struct verify_args *args) {
     return cost_of(0, 2 * array_bytes(args->dtype, args->count));
 }
 
-#define FOR_EACH_STREAM_KERNEL(KERNEL)                                                     \
-    KERNEL(stream_add, stream_add_args, stream_add_cost, NO_SCRATCH, SCRATCH, PLAIN)       \
-    KERNEL(stream_read, stream_read_args, stream_read_cost, NO_SCRATCH, NO_SCRATCH, PLAIN) \
-    KERNEL(checksum, checksum_args, checksum_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)          \
+#define FOR_EACH_STREAM_KERNEL(KERNEL)                                                        \
+    KERNEL(stream_add, stream_add_args, stream_add_cost, NO_SCRATCH, SCRATCH, PLAIN)          \
+    KERNEL(stream_read, stream_read_args, stream_read_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)    \
+    KERNEL(stream_scale, stream_scale_args, stream_scale_cost, NO_SCRATCH, NO_SCRATCH, PLAIN) \
+    KERNEL(stream_shear, stream_shear_args, stream_shear_cost, SCRATCH, NO_SCRATCH, PLAIN)    \
+    KERNEL(checksum, checksum_args, checksum_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)             \
     KERNEL(verify, verify_args, verify_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)
 
 #endif

@@ -27,9 +27,16 @@ void reference_gather(struct device *device, const struct gather_args *args, voi
 void reference_scatter_add(struct device *device, const struct gather_args *args, void *scratch) {
     for (int64_t i = 0; i < args->outer * args->picks * args->inner; i++) {
         int64_t index = index_for(args, i);
-        if (index >= 0 && index < args->size)
-            add_real(args->dtype, args->table, table_offset(args, i, index),
-                     load_real(args->dtype, args->picked, i));
+        if (index < 0 || index >= args->size) {
+            fault_raise(args->fault, FAULT_INDEX, index, args->size);
+            continue;
+        }
+        int64_t at = table_offset(args, i, index);
+        double value = load_real(args->dtype, args->picked, i);
+        if (!args->keeps_larger)
+            add_real(args->dtype, args->table, at, value);
+        else if (value > load_real(args->dtype, args->table, at) || isnan(value))
+            store_real(args->dtype, args->table, at, value);
     }
 }
 

@@ -17,6 +17,9 @@ static inline void add_real(neap_dtype dtype, void *array, int64_t i, double val
     store_real(dtype, array, i, load_real(dtype, array, i) + value);
 }
 
+/* One of the systems. False if it has no solution. */
+bool reference_eliminate_one(const struct eliminate_args *args, int64_t index);
+
 /* Writes a row's results of cross-entropy, joined to those of earlier tiles. */
 void reference_keep_score(const struct cross_entropy_args *args, int64_t row,
                           struct row_score score);

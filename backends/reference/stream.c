@@ -1,4 +1,5 @@
 /* Reference kernels for reversible streams. */
+#include "backends/kernels/math/exact_scale.h"
 #include "backends/kernels/math/fixed_point.h"
 #include "backends/reference/reference.h"
 
@@ -41,6 +42,26 @@ void reference_stream_read(struct device *device, const struct stream_read_args 
             ((float *)args->out)[i] = (float)args->scale * sum;
         }
     }
+}
+
+void reference_stream_scale(struct device *device, const struct stream_scale_args *args,
+                            void *scratch) {
+    struct scale_tally tally = {0};
+    for (int64_t i = 0; args->dtype == NEAP_F64 && i < args->count; i++)
+        scale_double(args, i, &tally);
+    for (int64_t column = 0; args->dtype == NEAP_F32 && column < args->columns; column++)
+        scale_column(args, column, &tally);
+    report_scaling(args, tally);
+}
+
+void reference_stream_shear(struct device *device, const struct stream_shear_args *args,
+                            void *scratch) {
+    uint32_t peak = 0;
+    for (int64_t line = 0; line < args->outer * args->inner; line++) {
+        uint32_t own = shear_line(args, line);
+        peak = own > peak ? own : peak;
+    }
+    report_peak(args->watch, args->fault, args->fraction_bits, peak);
 }
 
 void reference_checksum(struct device *device, const struct checksum_args *args, void *scratch) {

@@ -1,5 +1,6 @@
 /* neap sample: prints what a trained lm adds to a text, as it comes. */
 #include "command.h"
+#include "images/flow.h"
 #include "lm/pretrained.h"
 #include "lm/printing.h"
 #include "lm/sizes.h"
@@ -32,6 +33,10 @@ static int load_byte_model(neap_ctx *ctx, struct settings *settings, neap_lm **l
 
 static int run_sample(neap_ctx *ctx, struct settings *settings) {
     neap_lm *lm = NULL;
+    if (holds_flow(settings->model))
+        return sample_flow(ctx, settings);
+    if (settings->out || is_given(settings, &settings->count))
+        return misuse("--out and --count are for a flow, and a language model's text is printed");
     if (check_sampling(settings) != 0)
         return STATUS_MISUSE;
     if ((settings->chat && !settings->prompt) || (settings->system && !settings->chat))
@@ -52,10 +57,11 @@ static int run_sample(neap_ctx *ctx, struct settings *settings) {
 
 const struct command sample_command = {
     .verb = "sample",
-    .summary = "continue a text with a language model",
+    .summary = "continue a text, or draw pictures from a flow",
     .description =
         "Prints the prompt and what a language model adds to it, as it comes. A pretrained "
-        "model stops at its own stop tokens. The model's sizes come from its file.",
+        "model stops at its own stop tokens. The model's sizes come from its file. A flow's "
+        "pictures go to one PNG file.",
     .examples = "  neap sample --model book.safetensors --prompt 'Once upon' --length 500\n"
                 "  neap sample --model tuned --chat --prompt 'What is 6 times 7?'\n",
     .audience = FOR_SAMPLE,

@@ -13,7 +13,7 @@
 enum { NAME_BYTES = 64 };
 
 bool needs_option(const struct command *command, const struct option *option) {
-    return option->required && takes_option(command, option) && !command->needs_no_data;
+    return (option->required_by & option->audience & command->audience) && !command->needs_no_data;
 }
 
 bool takes_option(const struct command *command, const struct option *option) {

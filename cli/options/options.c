@@ -26,7 +26,7 @@ static const char *const policies[] = {"auto", "store", "recompute", "reverse", 
 /* In the order of help, so rows with one heading stay together. */
 const struct option option_table[] = {
     {"data", "PATH", FIELD(data, OPTION_NAME),
-     UNDER("Files", FOR_TRAIN | FOR_TOKENIZE | FOR_EVALUATE), .required = true,
+     UNDER("Files", FOR_TRAIN | FOR_TOKENIZE | FOR_EVALUATE), .required_by = FOR_ALL,
      .help =
          "for images a folder with a subfolder for each class, or NPY or IDX files; for seq2seq "
          "a file of pairs; and for lm any text, conversations in JSON, token ids in an NPY "
@@ -57,9 +57,11 @@ const struct option option_table[] = {
      .help = "also write --save after every N steps"},
     {"keep-best", "FILE", FIELD(keep_best, OPTION_NAME), UNDER("Files", FOR_TRAIN), REMEMBERED,
      .help = "write the state with the least validation loss here, as --save would"},
-    {"out", "FILE", FIELD(out, OPTION_NAME), UNDER("Files", FOR_EXPORT), .required = true,
-     .help = "the GGUF file to write"},
-    {"overwrite", NULL, FIELD(overwrite, OPTION_FLAG), UNDER("Files", FOR_TRAIN | FOR_EXPORT),
+    {"out", "FILE", FIELD(out, OPTION_NAME), UNDER("Files", FOR_EXPORT | FOR_SAMPLE),
+     .required_by = FOR_EXPORT,
+     .help = "the GGUF file to write, or the PNG file of a flow's samples (default: samples.png)"},
+    {"overwrite", NULL, FIELD(overwrite, OPTION_FLAG),
+     UNDER("Files", FOR_TRAIN | FOR_EXPORT | FOR_SAMPLE),
      .help = "let an output replace a file other than the run that is being resumed"},
     {"resume", "FILE", FIELD(resume, OPTION_NAME), UNDER("Files", FOR_TRAIN),
      .help = "go on from what --save wrote, and by default save there again; it gives the options "
@@ -70,7 +72,7 @@ const struct option option_table[] = {
      .help = "write the ops and the memory of the first three steps here, for ui.perfetto.dev"},
 
     {"model", "FILE", FIELD(model, OPTION_NAME),
-     UNDER("Model", FOR_GENERATE | FOR_TOKENIZE | FOR_EXPORT | FOR_INFER), .required = true,
+     UNDER("Model", FOR_GENERATE | FOR_TOKENIZE | FOR_EXPORT | FOR_INFER), .required_by = FOR_ALL,
      .help = "what neap train saved, safetensors weights, or a Hugging Face folder or a GGUF file"},
     {"adapter", "DIR", FIELD(adapter, OPTION_NAME),
      UNDER("Model", FOR_LM | FOR_TALK | FOR_EXPORT | FOR_EVALUATE), FIXED,
@@ -97,8 +99,8 @@ const struct option option_table[] = {
     {"vocabulary", "N", COUNT(vocabulary, 1, NEAP_MAX_VOCABULARY), UNDER("Model", FOR_LM), FIXED,
      .help = "kinds of token; more than the default of 256 bytes takes token ids for --data"},
     {"cell", "NAME", CHOICE(cell, cells), UNDER("Model", FOR_SEQ2SEQ), FIXED, .fallback = "lstm"},
-    {"hidden", "N", COUNT(hidden, 1, NEAP_MAX_WIDTH), UNDER("Model", FOR_SEQ2SEQ), FIXED,
-     .fallback = "256", .help = "features in the state"},
+    {"hidden", "N", COUNT(hidden, 1, NEAP_MAX_WIDTH), UNDER("Model", FOR_SEQ2SEQ | FOR_FLOW), FIXED,
+     .fallback = "256", .help = "features in the state, or channels inside a coupling"},
     {"dropout", "P", FIELD(dropout, OPTION_FRACTION), UNDER("Model", FOR_TRAIN), FIXED,
      .fallback = "0", .help = "the share of each branch's or the decoder's output that is dropped"},
 
@@ -164,6 +166,8 @@ const struct option option_table[] = {
      .help = "a system message to start the conversation with"},
     {"length", "N", COUNT(length, 0, MAX_COUNT), UNDER("Sampling", FOR_TALK), .fallback = "256",
      .help = "the most tokens to add, which for an lm over bytes are bytes"},
+    {"count", "N", COUNT(count, 1, 4096), UNDER("Sampling", FOR_SAMPLE), .fallback = "64",
+     .help = "the pictures to draw from a flow"},
     {"slide", "N", COUNT(slide, 1, NEAP_MAX_CONTEXT), UNDER("Sampling", FOR_SAMPLE),
      .fallback = "1", .help = "bytes to forget whenever the context is full; more is faster"},
     {"temperature", "X", FIELD(temperature, OPTION_NUMBER), UNDER("Sampling", FOR_GENERATE),

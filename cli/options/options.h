@@ -58,7 +58,7 @@ struct settings {
 
     const char *prompt, *system;
     bool chat;
-    int64_t length, slide, top_k, beams, max_length;
+    int64_t length, count, slide, top_k, beams, max_length;
     double temperature, top_p, length_penalty;
 
     int64_t budget, host_budget, chunk_rows, accumulate;
@@ -102,6 +102,7 @@ enum audience {
     FOR_PICTURES = 1024,
     FOR_PREDICT = 2048,
     FOR_EVALUATE = 4096,
+    FOR_FLOW = 8192,
     FOR_TALK = FOR_SAMPLE | FOR_CHAT,
     FOR_GENERATE = FOR_TALK | FOR_TRANSLATE,
     FOR_INFER = FOR_PREDICT | FOR_EVALUATE,
@@ -144,7 +145,7 @@ struct option {
     enum option_kind kind;
     enum on_resume on_resume;
     int audience;
-    bool required;
+    int required_by; /* an audience too */
 };
 
 extern const struct option option_table[];

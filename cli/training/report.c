@@ -148,14 +148,16 @@ int report_validation(struct report *report, const neap_score *so_far) {
     return start_lap(report);
 }
 
-static void print_json_score(const neap_score *score) {
+void print_json_score(const neap_score *score) {
     print_json_number("val_loss", score->loss / (double)score->count);
-    print_json_number("val_accuracy", (double)score->correct / (double)score->count);
+    if (score->correct >= 0)
+        print_json_number("val_accuracy", (double)score->correct / (double)score->count);
 }
 
-static void print_score(const neap_score *score) {
-    printf("validation loss %#.5g, accuracy %.2f%%", score->loss / (double)score->count,
-           100 * (double)score->correct / (double)score->count);
+void print_score(const neap_score *score) {
+    printf("validation loss %#.5g", score->loss / (double)score->count);
+    if (score->correct >= 0)
+        printf(", accuracy %.2f%%", 100 * (double)score->correct / (double)score->count);
 }
 
 int report_score(struct report *report, const neap_score *score) {

@@ -24,6 +24,10 @@ struct report {
 /* One more field of a JSON line, with nine digits of a finite value. */
 void print_json_number(const char *name, double value);
 
+/* Its fields, or its words. */
+void print_json_score(const neap_score *score);
+void print_score(const neap_score *score);
+
 int report_begin(struct report *report, const struct workload *workload, bool json);
 
 /* Each call times the work since the one before it. */

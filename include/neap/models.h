@@ -1,5 +1,5 @@
 /* Ready-made models, which the command trains too: a reversible transformer, a recurrent
- * translator and a RevNet. Each has a task, which train.h runs. pretrained.h has more.
+ * translator, a RevNet and a Glow. Each has a task, which train.h runs. pretrained.h has more.
  *
  *     neap_lm *lm = neap_build_lm(neap_root(ctx), .depth = 4);
  *     const neap_task *task = neap_lm_task(lm, neap_read_text(ctx, "book.txt"), .batch = 16);
@@ -241,6 +241,45 @@ typedef struct neap_images {
 NEAP_API const neap_task *neap_images_task_with(neap_layer *model, const neap_images *images,
                                                 const neap_images *test,
                                                 const neap_task_options *options);
+
+typedef struct neap_glow_options {
+    size_t size;
+    int64_t depth;                   /* the steps of flow in each level */
+    int64_t hidden;                  /* the channels inside a coupling */
+    int64_t channels, height, width; /* of the pictures, whose sides must be even */
+    int64_t chunk_rows;              /* as for neap_series */
+    double dropout;
+} neap_glow_options;
+
+#define NEAP_GLOW_OPTIONS(...)                                                              \
+    NEAP_OPTIONS_(neap_glow_options, .depth = 8, .hidden = 64, .channels = 1, .height = 28, \
+                  .width = 28, __VA_ARGS__)
+NEAP_API void neap_glow_defaults(neap_glow_options *options, size_t size);
+
+/* neap_glow(parent, name, options...) is a flow from [batch, channels, height, width] to one output
+ * for each level, and the log-determinant. A level halves the sides, and there are as many as they
+ * allow, up to three. */
+#define neap_glow(...) NEAP_CALL2_(neap_glow_with, NEAP_GLOW_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_glow_with(neap_layer *parent, const char *name,
+                                    const neap_glow_options *options);
+
+/* Sets the sizes to those of a saved Glow. */
+NEAP_API neap_status neap_read_glow_options(neap_ctx *ctx, const char *path,
+                                            neap_glow_options *options);
+
+/* These take any flow with one input, whose outputs are to be standard normal. It sees the logits
+ * of bytes [batch, ..] to which noise has been added. The first gives each example's bits per
+ * dimension, as [batch]. */
+NEAP_API neap_tensor neap_flow_bits(neap_layer *flow, neap_tensor pixels, neap_key key);
+
+/* Draws bytes of that shape. The temperature is the deviation of the outputs. */
+NEAP_API neap_tensor neap_sample_flow(neap_layer *flow, neap_shape shape, double temperature,
+                                      neap_key key);
+
+/* neap_flow_task(flow, pictures, options...): lowering their mean bits per dimension. */
+#define neap_flow_task(...) NEAP_CALL2_(neap_flow_task_with, NEAP_TASK_OPTIONS, __VA_ARGS__, )
+NEAP_API const neap_task *neap_flow_task_with(neap_layer *flow, const neap_pictures *pictures,
+                                              const neap_task_options *options);
 
 NEAP_END_DECLARATIONS
 #endif

@@ -82,20 +82,77 @@ NEAP_API void neap_coupling_defaults(neap_coupling_options *options, size_t size
 NEAP_API neap_layer *neap_coupling_with(neap_layer *parent, const char *name,
                                         const neap_coupling_options *options);
 
+typedef struct neap_scaled_residual_options {
+    size_t size;
+    /* With a size, the factor is a parameter [width] for the last axis, which starts as given. */
+    int64_t width;
+    double least_factor;  /* of that parameter; 0 for a quarter of where it starts */
+    int streams;          /* as for neap_half_residual */
+    bool log_determinant; /* adds it to the first side output, as [batch] */
+} neap_scaled_residual_options;
+
+#define NEAP_SCALED_RESIDUAL_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_scaled_residual_options, .log_determinant = true, __VA_ARGS__)
+NEAP_API void neap_scaled_residual_defaults(neap_scaled_residual_options *options, size_t size);
+
+/* neap_scaled_residual(parent, name, factor, options...): (a, b, ..) to (factor * a + f(b, ..), b,
+ * ..), as in momentum networks and RevCol. Give it one child, the branch f. */
+#define neap_scaled_residual(...) \
+    NEAP_CALL3_(neap_scaled_residual_with, NEAP_SCALED_RESIDUAL_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_scaled_residual_with(neap_layer *parent, const char *name, double factor,
+                                               const neap_scaled_residual_options *options);
+
 typedef struct neap_affine_coupling_options {
     size_t size;
-    double tolerance; /* as for neap_reversible_callback, and above 0 */
+    double tolerance;    /* has no effect, since the inverse is exact */
+    double least_factor; /* of exp(s) */
+    double clamp;   /* if above 0, s becomes clamp * tanh(s / clamp), which bounds the factor */
+    int split_axis; /* as for neap_coupling */
 } neap_affine_coupling_options;
-#define NEAP_AFFINE_COUPLING_OPTIONS(...) \
-    NEAP_OPTIONS_(neap_affine_coupling_options, .tolerance = 1e-3, __VA_ARGS__)
+
+#define NEAP_AFFINE_COUPLING_OPTIONS(...)                                    \
+    NEAP_OPTIONS_(neap_affine_coupling_options, .least_factor = 1.0 / 65536, \
+                  .split_axis = NEAP_NO_AXIS, __VA_ARGS__)
 NEAP_API void neap_affine_coupling_defaults(neap_affine_coupling_options *options, size_t size);
 
 /* neap_affine_coupling(parent, name, options...): (a, b) to (a * exp(s(b)) + t(b), b). Give it two
- * children, s and t in that order. Its side output is the log-determinant, [batch]. */
+ * children, s and t in that order, or one trunk. That has two outputs, or one with s and then t
+ * along the split axis or else the last. Its side output is the log-determinant, [batch]. */
 #define neap_affine_coupling(...) \
     NEAP_CALL2_(neap_affine_coupling_with, NEAP_AFFINE_COUPLING_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_layer *neap_affine_coupling_with(neap_layer *parent, const char *name,
                                                const neap_affine_coupling_options *options);
+
+typedef struct neap_loop_options {
+    size_t size;
+    int64_t steps;    /* unless a call says otherwise, or has step inputs */
+    int step_inputs;  /* this many side inputs, the first, are [steps, ..], and a step gets its own
+                       */
+    int step_outputs; /* this many streams, the first, are also given after each step, as [steps,
+                         ..] */
+    int64_t chunk_rows; /* these three are as for neap_reversible */
+    int fraction_bits;
+    bool pinned;
+} neap_loop_options;
+
+#define NEAP_LOOP_OPTIONS(...) \
+    NEAP_OPTIONS_(neap_loop_options, .steps = 1, .fraction_bits = 20, __VA_ARGS__)
+NEAP_API void neap_loop_defaults(neap_loop_options *options, size_t size);
+
+#define NEAP_MAX_LOOP_STEPS 1000000
+
+/* neap_loop(parent, name, options...): a series whose children are one step, which it repeats with
+ * the same weights. Its outputs are the last streams and then the step outputs, and its side
+ * outputs add up over the steps. Without step inputs or outputs it is itself reversible. */
+#define neap_loop(...) NEAP_CALL2_(neap_loop_with, NEAP_LOOP_OPTIONS, __VA_ARGS__, )
+NEAP_API neap_layer *neap_loop_with(neap_layer *parent, const char *name,
+                                    const neap_loop_options *options);
+
+/* neap_call_many and neap_invert, for that many steps. */
+NEAP_API neap_status neap_call_loop(neap_layer *loop, int64_t steps, const neap_tensor *inputs,
+                                    int input_count, neap_tensor *outputs, int output_count);
+NEAP_API neap_status neap_invert_loop(neap_layer *loop, int64_t steps, const neap_tensor *outputs,
+                                      int output_count, neap_tensor *inputs, int input_count);
 
 /* Of `inputs` streams, gives those that the `count` indices name. It may reorder and copy, and the
  * copies' gradients add. A selection that drops a stream is refused. */
@@ -127,6 +184,14 @@ NEAP_API neap_layer *neap_space_to_depth(neap_layer *parent, const char *name, i
                                          int64_t factor);
 NEAP_API neap_layer *neap_depth_to_space(neap_layer *parent, const char *name, int streams,
                                          int64_t factor);
+
+/* x * factor and x / factor, which on a stream give a stream. The factor broadcasts to x. When a
+ * layer's inverse divides by the same factors in the opposite order, it is exact: the stack keeps
+ * the bits that were lost, about log2(1 / least) for each element. A factor whose size is below
+ * `least`, which is at least 2^-24, is an error. On plain floats these are neap_mul and neap_div.
+ */
+NEAP_API neap_tensor neap_exact_mul(neap_tensor x, neap_tensor factor, double least);
+NEAP_API neap_tensor neap_exact_div(neap_tensor x, neap_tensor factor, double least);
 
 /* Does the inverse and the backward pass with one evaluation of each branch. `outputs` is as for
  * the inverse, and `output_gradients` covers the outputs and then the side outputs. It fills
@@ -161,9 +226,10 @@ NEAP_API void neap_reversible_callback_defaults(neap_reversible_callback_options
 /* neap_reversible_callback(parent, name, forward, inverse, options...): your own reversible layer.
  * Add children and parameters. `inverse` gets the outputs and then the side inputs, and fills the
  * inputs. Both see streams, for which the obvious code is exact: a stream plus or minus a tensor is
- * a stream; negating, slicing, splitting, joining, reshaping and permuting streams keeps them; and
- * any other op, or an ordinary layer, reads a stream as floats. A child that `forward` calls
- * several times must be called in the opposite order by `inverse`, to see the same random keys. */
+ * a stream; neap_exact_mul and negating, slicing, splitting, joining, reshaping and permuting keep
+ * them; and any other op, or an ordinary layer, reads a stream as floats. A child that `forward`
+ * calls several times must be called in the opposite order by `inverse`, to see the same random
+ * keys. */
 #define neap_reversible_callback(...) \
     NEAP_CALL4_(neap_reversible_callback_with, NEAP_REVERSIBLE_CALLBACK_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_layer *neap_reversible_callback_with(neap_layer *parent, const char *name,

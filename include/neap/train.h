@@ -19,7 +19,8 @@ NEAP_BEGIN_DECLARATIONS
 /* Sums over the predictions that were scored: divide by `count` for the means. */
 typedef struct neap_score {
     double loss;
-    int64_t correct, count;
+    int64_t correct; /* negative for a task that has no right answers */
+    int64_t count;
 } neap_score;
 
 /* The score of logits [.., classes] against targets [..], by cross-entropy. */

@@ -30,7 +30,8 @@ static void tap_backward(struct node *node) {
     give(node, 0, output_gradient(node, 0));
 }
 
-static const struct node_type tap_type = {"hook", 0, sizeof(struct tap), tap_backward, NULL};
+static const struct node_type tap_type = {
+    .name = "hook", .data_bytes = sizeof(struct tap), .backward = tap_backward};
 
 void hooks_see_results(neap_layer *layer, struct tensor **results, int count) {
     neap_ctx *ctx = layer->ctx;

@@ -35,6 +35,7 @@ struct tour {
     const struct stack_call *stack;
     struct stream_format format;
     struct flow values;
+    struct lost_bits lost; /* by the layer that it is at */
     struct finding worst;
 };
 
@@ -56,7 +57,7 @@ static struct side_list share_of(const neap_layer *layer, const struct side_list
 
 /* Moves `values` through the layer, either way. Every call sees the same keys, and changes no
  * state. */
-static void go_through(const struct tour *tour, neap_layer *layer, bool is_inverse,
+static void go_through(struct tour *tour, neap_layer *layer, bool is_inverse,
                        const struct side_list *sides, struct flow *values) {
     neap_ctx *ctx = layer->ctx;
     struct signature signature = layer_signature(layer);
@@ -71,6 +72,10 @@ static void go_through(const struct tour *tour, neap_layer *layer, bool is_inver
     struct frame frame;
     frame_enter(ctx, &frame, ctx->frame);
     frame.recomputing = true;
+    frame.lost_bits = &tour->lost;
+    if (!is_inverse)
+        lost_bits_clear(&tour->lost);
+    tour->lost.is_filling = !is_inverse;
     (is_inverse ? layer_invert : neap_call_many)(layer, handles, count, handles, width);
     frame_leave(ctx);
 
@@ -156,6 +161,7 @@ static void go_and_return(struct tour *tour, neap_layer *layer, const struct sid
                                        .actual = "the inverse gives",
                                        .expected = "it was"});
     }
+    lost_bits_clear(&tour->lost);
     flow_clear(&before);
     flow_clear(&again);
 }

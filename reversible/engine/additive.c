@@ -1,5 +1,5 @@
 /* The block that adds a branch of some streams to another, chunk by chunk and in place. */
-#include "reversible/engine/block.h"
+#include "reversible/engine/additive.h"
 
 #include "layers/norm.h"
 #include "reversible/engine/pass.h"
@@ -7,16 +7,15 @@
 #include "tensor/compute.h"
 #include "tensor/storage/narrow.h"
 
-/* The other streams are only read, and so may stay shared. */
-static void prepare_streams(struct pass *pass, const struct block *block) {
+void prepare_streams(struct pass *pass, const struct block *block) {
     flow_unshare(&pass->values, block->target);
-    for (int i = 0; i < block->signature.inputs; i++)
+    for (int i = 0; i < block_sources(block); i++)
         flow_densify(&pass->values, block->first_source + i);
 }
 
-static struct chunks plan_chunks(const struct pass *pass, const struct block *block) {
+struct chunks plan_stream_chunks(const struct pass *pass, const struct block *block) {
     const struct tensor *streams[NEAP_MAX_PORTS];
-    int count = block->signature.inputs;
+    int count = block_sources(block);
     for (int i = 0; i < count; i++)
         streams[i] = pass->values.at[block->first_source + i];
     streams[count] = pass->values.at[block->target];
@@ -118,7 +117,7 @@ static void keep_for_backward(struct pass *pass, struct block *block) {
 }
 
 static bool forward(struct pass *pass, struct block *block) {
-    block->chunks = plan_chunks(pass, block);
+    block->chunks = plan_stream_chunks(pass, block);
     block->needs = pass->needs >> block->first_source;
     if (pass->is_recording)
         keep_for_backward(pass, block);
@@ -130,9 +129,9 @@ static bool forward(struct pass *pass, struct block *block) {
     return is_differentiable;
 }
 
-static void prepare_gradients(struct pass *pass, const struct block *block) {
+void prepare_gradients(struct pass *pass, const struct block *block) {
     flow_densify(&pass->gradients, block->target);
-    for (int i = 0; i < block->signature.inputs; i++) {
+    for (int i = 0; i < block_sources(block); i++) {
         int source = block->first_source + i;
         const struct port *port = &block->ports[source];
         if (!(block->needs >> i & 1))

@@ -9,6 +9,7 @@
 #include "reversible/engine/turns.h"
 #include "tensor/compute.h"
 #include "tensor/storage/narrow.h"
+#include "tensor/view.h"
 
 #include <stdlib.h>
 
@@ -21,6 +22,7 @@ void visit_begin(struct visit *visit, const struct pass *pass, const struct bloc
     visit->frame.window = chunk_window(&block->chunks, chunk, pass->frame.window);
     visit->frame.carry = pass->carry;
     visit->frame.early_norm = pass->fresh;
+    visit->frame.lost_bits = block->lost;
     if (pass->carry) {
         pass->carry->first = chunk_first_step(&block->chunks, chunk);
         pass->carry->steps = block->chunks.total;
@@ -104,6 +106,18 @@ void block_store(neap_ctx *ctx, struct block *block) {
     block->subtapes = host_allocate(ctx, (size_t)block->chunks.count, sizeof *block->subtapes);
 }
 
+struct tensor *block_side(const struct pass *pass, const struct block *block, int side,
+                          const struct tensor *whole) {
+    if (!whole || side >= pass->step_inputs)
+        return tensor_view(whole);
+    return tensor_select(whole, block->placement.step);
+}
+
+static struct tensor *side_input(const struct pass *pass, const struct block *block, int index) {
+    int side = (int)block->placement.sides[index];
+    return side >= 0 ? block_side(pass, block, side, pass->sides.at[side]) : NULL;
+}
+
 struct chunks block_plan_chunks(const struct pass *pass, const struct block *block,
                                 const struct tensor *const *tensors, int count) {
     /* Nobody knows how the chunks of side outputs would combine. */
@@ -111,8 +125,7 @@ struct chunks block_plan_chunks(const struct pass *pass, const struct block *blo
         return ONE_CHUNK;
     const struct tensor *sides[NEAP_MAX_PORTS];
     for (int i = 0; i < block->placement.side_count; i++)
-        sides[i] =
-            block->placement.sides[i] >= 0 ? pass->sides.at[block->placement.sides[i]] : NULL;
+        sides[i] = side_input(pass, block, i);
     bool is_stepwise =
         layer_is_stepwise(block->layer, block->signature) && !is_cached_call(pass->ctx);
     return chunks_plan(block->signature.independent, is_stepwise, block->placement.chunk_rows,
@@ -122,10 +135,10 @@ struct chunks block_plan_chunks(const struct pass *pass, const struct block *blo
 int block_add_sides(const struct pass *pass, const struct block *block, int64_t chunk,
                     struct tensor *tensors[NEAP_MAX_PORTS], int count) {
     for (int i = 0; i < block->placement.side_count; i++) {
-        int side = (int)block->placement.sides[i];
-        const struct tensor *whole = side >= 0 ? pass->sides.at[side] : NULL;
+        struct tensor *whole = side_input(pass, block, i);
         if (child_has_room(block->layer, count, whole != NULL))
             tensors[count++] = chunk_of_side(&block->chunks, chunk, whole);
+        tensor_release(whole);
     }
     return count;
 }
@@ -170,10 +183,13 @@ void block_give_side(struct pass *pass, const struct block *block, int64_t chunk
                      const struct tensor *gradient) {
     if (!gradient || side >= block->placement.side_count || block->placement.sides[side] < 0)
         return;
-    int input = pass->input_count + block->placement.sides[side];
-    struct tensor *part = chunk_of_side(&block->chunks, chunk, accumulator(pass->node, input));
+    int index = (int)block->placement.sides[side];
+    struct tensor *own =
+        block_side(pass, block, index, accumulator(pass->node, pass->input_count + index));
+    struct tensor *part = chunk_of_side(&block->chunks, chunk, own);
     tensor_add_into(part, gradient);
     tensor_release(part); /* or the accumulator would look shared, and be copied */
+    tensor_release(own);
 }
 
 void block_differentiate(struct pass *pass, const struct block *block, int64_t chunk,
@@ -215,6 +231,12 @@ void block_keep(neap_ctx *ctx, struct flow **kept, const struct flow *values) {
         flow_copy(*kept, values);
 }
 
+void block_keep_lost_bits(neap_ctx *ctx, struct block *block) {
+    block->lost = host_allocate(ctx, 1, sizeof *block->lost);
+    if (block->lost)
+        block->lost->is_filling = true;
+}
+
 static void release_kept(struct flow **kept) {
     if (*kept)
         flow_clear(*kept);
@@ -225,6 +247,14 @@ static void release_kept(struct flow **kept) {
 void block_release(struct block *block) {
     for (int64_t i = 0; block->subtapes && i < block->chunks.count; i++)
         subtape_free(&block->subtapes[i]);
+    for (int64_t i = 0; block->products && i < 2 * block->chunks.count; i++)
+        tensor_release(block->products[i]);
+    if (block->lost)
+        lost_bits_clear(block->lost);
+    free(block->lost);
+    free(block->products);
+    block->lost = NULL;
+    block->products = NULL;
     free(block->subtapes);
     free(block->ports);
     block->subtapes = NULL;

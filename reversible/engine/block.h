@@ -11,6 +11,7 @@
 #include "reversible/engine/checksum.h"
 #include "reversible/engine/chunks.h"
 #include "reversible/engine/flow.h"
+#include "tensor/exact.h"
 
 /* Far above the rounding of a deep f64 stack, and far below any real mistake. */
 #define F64_TOLERANCE 1e-7
@@ -23,6 +24,7 @@ struct placement {
     int64_t chunk_rows;
     int side_count;
     int8_t sides[NEAP_MAX_PORTS]; /* which of the pass's side inputs, or -1 */
+    int64_t step;                 /* of a loop, whose step inputs it picks from */
 };
 
 struct block;
@@ -42,6 +44,12 @@ struct block_type {
 /* stream += branch(other streams), in chunks and in place. */
 extern const struct block_type additive_block;
 
+/* stream = factor * stream + shift likewise, where `forward` gives those from the other streams. */
+extern const struct block_type scaled_block;
+
+/* The end of a loop's step, which copies streams to the step outputs. */
+extern const struct block_type step_end_block;
+
 /* These call a layer on whole streams: one that only moves elements, one that has an inverse to
  * call, and one that has none. */
 extern const struct block_type rearranging_block, invertible_block, ordinary_block;
@@ -54,6 +62,17 @@ typedef void one_pass_function(neap_layer *layer, const neap_tensor *outputs,
                                const neap_tensor *output_gradients, neap_tensor *inputs,
                                neap_tensor *input_gradients);
 
+/* What the `forward` of a scaled block gives before its side outputs. Each broadcasts to the
+ * stream. The last is there only if the block has a log-determinant. */
+enum { TERM_SHIFT, TERM_FACTOR, TERM_LOG_FACTOR };
+
+struct scaling {
+    double least;
+    bool has_log_determinant;
+    /* Sees the stream's values before the first pass, unless it is NULL. */
+    void (*observe)(neap_layer *layer, neap_tensor values);
+};
+
 struct block {
     const struct block_type *type;
     neap_layer *layer;           /* the one to call: for an additive block, its branch */
@@ -63,8 +82,9 @@ struct block {
     double own_tolerance, drift; /* drift: how far off later blocks may leave its outputs */
     int64_t first_checksum;
 
-    int target, first_source;          /* of an additive block */
-    layer_function *forward, *inverse; /* rearrange; a marked block has the first */
+    int target, first_source; /* of an additive or a scaled block */
+    struct scaling scaling;
+    layer_function *forward, *inverse; /* rearrange; marked and scaled blocks have the first */
     one_pass_function *one_pass;       /* custom, optional */
 
     /* What the first pass leaves for backward. */
@@ -77,6 +97,8 @@ struct block {
     struct port *ports;       /* the `width` tensors that came in, and then its side outputs */
     struct subtape *subtapes; /* one per chunk, if stored */
     struct flow *before, *after;
+    struct lost_bits *lost;
+    struct tensor **products; /* of a stored, scaled block: the two operands of each chunk */
     struct block_checksum input_checksum, output_checksum;
 };
 
@@ -120,6 +142,11 @@ void visit_begin(struct visit *visit, const struct pass *pass, const struct bloc
                  int64_t chunk, bool is_recomputing);
 void visit_end(const struct visit *visit, neap_ctx *ctx);
 
+/* A view of what the block has of one of the pass's side inputs, or of its gradient. NULL for NULL.
+ */
+struct tensor *block_side(const struct pass *pass, const struct block *block, int side,
+                          const struct tensor *whole);
+
 /* Appends views of the block's side inputs to `count` tensors, and returns the new count. */
 int block_add_sides(const struct pass *pass, const struct block *block, int64_t chunk,
                     struct tensor *tensors[NEAP_MAX_PORTS], int count);
@@ -147,6 +174,9 @@ struct block_checksum block_checksum(const struct pass *pass, const struct block
 
 /* Keeps views of the values in a new flow. */
 void block_keep(neap_ctx *ctx, struct flow **kept, const struct flow *values);
+
+/* Has the block's exact products keep what they lose, from now on. */
+void block_keep_lost_bits(neap_ctx *ctx, struct block *block);
 
 /* Frees what the first pass left. */
 void block_release(struct block *block);

@@ -77,6 +77,10 @@ void block_list_add_custom(struct block_list *list, neap_layer *layer,
         block->policy = NEAP_POLICY_RECOMPUTE;
 }
 
+void list_exact_layer(struct block_list *list, neap_layer *layer, const struct placement *caller) {
+    block_list_add_custom(list, layer, caller, 0, NULL);
+}
+
 void block_list_add_marked(struct block_list *list, neap_layer *layer,
                            const struct placement *own) {
     struct block *block = block_list_add(list, &marked_block, layer, own);
@@ -100,6 +104,21 @@ void block_list_add_layers(struct block_list *list, neap_layer *const *layers, i
         else
             block_list_add(list, &ordinary_block, layer, caller);
         list->width = signature.outputs;
+    }
+}
+
+void block_list_add_steps(struct block_list *list, const struct looping *loop,
+                          const struct placement *inside) {
+    struct placement own = *inside;
+    for (int64_t step = 0; step < loop->steps && is_healthy(list->ctx); step++) {
+        own.key = neap_fold_key(inside->key, (uint64_t)step);
+        own.step = loop->inputs || loop->outputs ? step : inside->step;
+        block_list_add_layers(list, loop->layer->children, loop->layer->child_count, &own);
+        if (loop->outputs > 0)
+            append(list, (struct block){.type = &step_end_block,
+                                        .layer = loop->layer,
+                                        .placement = own,
+                                        .policy = NEAP_POLICY_STORE});
     }
 }
 

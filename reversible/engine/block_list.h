@@ -22,6 +22,16 @@ struct reversible_type {
 void block_list_add_layers(struct block_list *list, neap_layer *const *layers, int count,
                            const struct placement *caller);
 
+struct looping {
+    neap_layer *layer; /* NULL unless the layers are the step of this loop */
+    int64_t steps;
+    int inputs, outputs; /* for each step */
+};
+
+/* Adds the loop's children once for each step. `inside` is the loop's own placement. */
+void block_list_add_steps(struct block_list *list, const struct looping *loop,
+                          const struct placement *inside);
+
 /* Adds the one block of a marked layer, whose own placement that is. */
 void block_list_add_marked(struct block_list *list, neap_layer *layer, const struct placement *own);
 
@@ -39,6 +49,9 @@ struct block *block_list_add(struct block_list *list, const struct block_type *t
 void block_list_add_rearrangement(struct block_list *list, neap_layer *layer,
                                   layer_function *forward, layer_function *inverse, int inputs,
                                   int outputs);
+
+/* The `list` of a layer whose own inverse is exact. */
+void list_exact_layer(struct block_list *list, neap_layer *layer, const struct placement *caller);
 
 /* Adds a custom block. One with a tolerance is reversed only if the user has said so. */
 void block_list_add_custom(struct block_list *list, neap_layer *layer,

@@ -60,6 +60,7 @@ static void keep_inputs(struct pass *pass, struct block *block) {
         block_keep(pass->ctx, &block->before, values);
     if (is_inverted(block)) {
         block->needs_outputs = true;
+        block_keep_lost_bits(pass->ctx, block);
         int taken = block->signature.inputs;
         block->input_checksum = block_checksum(pass, block, flow_tensors(values), taken);
         checksum_take(&block->input_checksum, CHECKSUM_FORWARD, flow_tensors(values), taken);
@@ -75,6 +76,8 @@ static bool forward(struct pass *pass, struct block *block) {
         keep_inputs(pass, block);
     struct subtape passing, *subtape = block->subtapes ? block->subtapes : &passing;
     call_on(pass, block, &pass->values, false, subtape);
+    if (block->lost)
+        block->lost->is_filling = false;
     bool is_differentiable = subtape->root != NULL;
     if (!block->subtapes)
         subtape_free(subtape);
@@ -135,7 +138,8 @@ static void run_one_pass(struct pass *pass, const struct block *block, const nea
     flow_splice(&pass->gradients, signature.outputs, gradients, signature.inputs);
     for (int i = 0; i < block->placement.side_count; i++) {
         int side = (int)block->placement.sides[i], input = signature.inputs + i;
-        const struct tensor *value = side >= 0 ? pass->sides.at[side] : NULL;
+        const struct tensor *value =
+            side >= 0 ? block_side(pass, block, side, pass->sides.at[side]) : NULL;
         if (value && pass->side_needs >> side & 1)
             block_give_side(
                 pass, block, 0, i,

@@ -20,6 +20,7 @@ static void pass_release(struct pass *pass) {
     early_norm_free(pass->fresh);
     flow_clear(&pass->sides);
     flow_clear(&pass->side_outputs);
+    flow_clear(&pass->step_outputs);
     flow_clear(&pass->values);
     flow_clear(&pass->gradients);
     *pass = (struct pass){0};
@@ -38,7 +39,7 @@ static void take_gradients(struct pass *pass) {
         gradients[i] = pass->is_averaged ? share : output_gradient(pass->node, i);
     flow_set(&pass->gradients, gradients, width);
     scope_close(pass->ctx, scope);
-    for (int i = 0; i < pass->output_count; i++)
+    for (int i = 0; i < pass->output_count - pass->step_output_count; i++)
         drop_output_gradient(pass->node, i);
 }
 
@@ -89,28 +90,32 @@ const struct pass *pass_of(const struct node *node) {
     return node && node->type == &pass_type && !node->is_spent ? node->data : NULL;
 }
 
-void pass_add_side_outputs(struct pass *pass, const struct block *block,
-                           const struct tensor *const *terms) {
+void pass_add_side_output(struct pass *pass, const struct block *block, int index,
+                          const struct tensor *term) {
     struct flow *totals = &pass->side_outputs;
     struct visit visit;
     visit_begin(&visit, pass, block, 0, false);
     visit.frame.op = "a side output";
-    for (int i = 0; i < block->signature.side_outputs && require_float(terms[i]); i++) {
+    bool is_good = term && require_float(term);
+    neap_shape shape = is_good ? term->shape : NEAP_SCALAR;
+    if (is_good && index == totals->count) {
+        totals->at[totals->count++] = tensor_hold(term);
+    } else if (is_good && totals->at[index] && require_same_dtype(totals->at[index], term) &&
+               shape_broadcast(pass->ctx, &shape, totals->at[index]->shape)) {
+        struct expression sum = {.op = POINTWISE_add, .x = totals->at[index], .y = term};
+        flow_put(totals, index, tensor_evaluate(tensor_new(pass->ctx, term->dtype, shape), sum));
+    }
+    visit_end(&visit, pass->ctx);
+}
+
+void pass_add_side_outputs(struct pass *pass, const struct block *block,
+                           const struct tensor *const *terms) {
+    for (int i = 0; i < block->signature.side_outputs && is_healthy(pass->ctx); i++) {
         if (block->ports)
             block->ports[block->width + i] =
                 (struct port){.dtype = terms[i]->dtype, .shape = terms[i]->shape};
-        if (i == totals->count) {
-            totals->at[totals->count++] = tensor_hold(terms[i]);
-            continue;
-        }
-        neap_shape shape = terms[i]->shape;
-        if (!totals->at[i] || !require_same_dtype(totals->at[i], terms[i]) ||
-            !shape_broadcast(pass->ctx, &shape, totals->at[i]->shape))
-            break;
-        struct expression sum = {.op = POINTWISE_add, .x = totals->at[i], .y = terms[i]};
-        flow_put(totals, i, tensor_evaluate(tensor_new(pass->ctx, terms[i]->dtype, shape), sum));
+        pass_add_side_output(pass, block, i, terms[i]);
     }
-    visit_end(&visit, pass->ctx);
 }
 
 static void advance(struct pass *pass, int64_t index) {
@@ -169,6 +174,18 @@ struct pass_request {
     struct flow results;
 };
 
+static void begin_loop(struct pass *pass, const struct looping *loop, const struct placement *top) {
+    pass->step_inputs = loop->inputs;
+    pass->step_output_count = pass->step_outputs.count = loop->outputs;
+    for (int i = 0; i < loop->outputs && is_healthy(pass->ctx); i++) {
+        neap_shape stream = pass->values.at[i]->shape, shape = {stream.rank + 1, {loop->steps}};
+        for (int axis = 0; axis < stream.rank && axis + 1 < NEAP_MAX_RANK; axis++)
+            shape.dims[axis + 1] = stream.dims[axis];
+        flow_put(&pass->step_outputs, i, tensor_new(pass->ctx, pass->values.at[i]->dtype, shape));
+    }
+    block_list_add_steps(&pass->list, loop, top);
+}
+
 static bool begin_pass(const struct pass_request *request, struct pass *pass) {
     const struct stack_call *stack = request->stack;
     neap_ctx *ctx = request->ctx;
@@ -178,12 +195,13 @@ static bool begin_pass(const struct pass_request *request, struct pass *pass) {
                           .is_recording = is_recording(ctx),
                           .is_averaged = stack->is_averaged,
                           .input_count = request->input_count};
-    pass->frame.carry = NULL; /* which would not last until backward */
+    pass->frame.carry = NULL; /* these would not last until backward */
+    pass->frame.lost_bits = NULL;
     if (stack->range)
         pass->format = range_begin_pass(stack->range);
     if (tape_of(ctx)->live_passes++ == 0)
         tape_of(ctx)->passes_since = pass->time;
-    struct placement top = {ctx->frame->key, stack->chunk_rows, request->side_count, {0}};
+    struct placement top = {ctx->frame->key, stack->chunk_rows, request->side_count, {0}, 0};
     flow_set(&pass->sides, request->inputs + request->input_count, request->side_count);
     for (int i = 0; i < request->side_count; i++) {
         top.sides[i] = (int8_t)i;
@@ -200,12 +218,14 @@ static bool begin_pass(const struct pass_request *request, struct pass *pass) {
 
     pass->list = (struct block_list){
         .ctx = ctx, .width = width, .ignores_one_pass = stack->ignores_one_pass};
-    if (stack->range)
+    if (stack->loop.layer)
+        begin_loop(pass, &stack->loop, &top);
+    else if (stack->range)
         block_list_add_layers(&pass->list, stack->layers, stack->layer_count, &top);
     else
         block_list_add_marked(&pass->list, stack->layers[0], &top);
     block_list_finish(&pass->list);
-    pass->output_count = stack->is_averaged ? 1 : pass->list.width;
+    pass->output_count = stack->is_averaged ? 1 : pass->list.width + pass->step_output_count;
     pass->first_unwound = pass->needs ? 0 : INT64_MAX;
     if (pass->is_recording)
         pass->checksums =
@@ -218,14 +238,18 @@ static void end_pass(struct pass *pass, struct flow *results) {
         block_keep(pass->ctx, &pass->list.blocks[pass->list.count - 1].after, &pass->values);
     int scope = scope_open(pass->ctx, false);
     const struct tensor *tensors[NEAP_MAX_PORTS];
-    for (int i = 0; i < pass->output_count; i++)
+    int streams = pass->output_count - pass->step_output_count;
+    for (int i = 0; i < streams; i++)
         tensors[i] = pass->is_averaged ? average(&pass->values) : as_floats(pass->values.at[i]);
+    for (int i = 0; i < pass->step_output_count; i++)
+        tensors[streams + i] = pass->step_outputs.at[i];
     for (int i = 0; i < pass->side_outputs.count; i++)
         tensors[pass->output_count + i] = pass->side_outputs.at[i];
     flow_set(results, tensors, pass->output_count + pass->side_outputs.count);
     scope_close(pass->ctx, scope);
     flow_clear(&pass->values);
     flow_clear(&pass->side_outputs);
+    flow_clear(&pass->step_outputs);
 }
 
 static void try_pass(void *user) {

@@ -18,6 +18,8 @@ struct pass {
     struct tensor *checksums;
 
     struct flow sides, side_outputs;
+    int step_inputs, step_output_count; /* as in neap_loop_options */
+    struct flow step_outputs;
     unsigned side_needs; /* bit i: side input i needs a gradient */
 
     /* Where the pass is, going either way. */
@@ -39,6 +41,7 @@ struct stack_call {
     struct stream_range
         *range; /* NULL for a marked layer, which is the only one and has no streams */
     int64_t chunk_rows;
+    struct looping loop;
     bool ignores_one_pass;
     bool is_averaged; /* one input is copied to every stream, and the output is their mean */
 };
@@ -55,6 +58,9 @@ const struct pass *pass_of(const struct node *node);
 /* Adds what a block's first pass gave to the stack's side outputs. */
 void pass_add_side_outputs(struct pass *pass, const struct block *block,
                            const struct tensor *const *terms);
+
+void pass_add_side_output(struct pass *pass, const struct block *block, int index,
+                          const struct tensor *term);
 
 /* The gradient of a side output, or NULL. */
 const struct tensor *pass_side_gradient(const struct pass *pass, int index);

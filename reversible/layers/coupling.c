@@ -3,7 +3,7 @@
 #include "neap/ops.h"
 #include "reversible/engine/block_list.h"
 #include "reversible/layers/branches.h"
-#include "reversible/layers/rearrange.h"
+#include "reversible/layers/halves.h"
 #include "runtime/options.h"
 
 DEFINE_OPTIONS(half_residual, NEAP_HALF_RESIDUAL_OPTIONS)
@@ -19,11 +19,7 @@ static void list_half(struct block_list *list, neap_layer *branch, const struct 
 }
 
 static struct signature half_residual_signature(const neap_layer *layer) {
-    const int *streams = layer->data;
-    struct signature signature = sequential_signature(layer);
-    int needed = signature.inputs < NEAP_MAX_PORTS ? 1 + signature.inputs : NEAP_MAX_PORTS;
-    signature.inputs = signature.outputs = *streams ? *streams : needed;
-    return signature;
+    return around_branch(layer, *(const int *)layer->data);
 }
 
 static bool check_half_residual(const neap_layer *layer) {
@@ -43,15 +39,7 @@ static void run_half_residual(neap_layer *layer, bool is_inverse, const neap_ten
         sides_finish(&sides, outputs, streams);
 }
 
-static void half_residual_forward(neap_layer *layer, const neap_tensor *inputs, int count,
-                                  neap_tensor *outputs) {
-    run_half_residual(layer, false, inputs, count, outputs);
-}
-
-static void half_residual_inverse(neap_layer *layer, const neap_tensor *inputs, int count,
-                                  neap_tensor *outputs) {
-    run_half_residual(layer, true, inputs, count, outputs);
-}
+DEFINE_DIRECTIONS(run_half_residual)
 
 static void list_half_residual(struct block_list *list, neap_layer *layer,
                                const struct placement *caller) {
@@ -63,18 +51,16 @@ static void list_half_residual(struct block_list *list, neap_layer *layer,
 static const struct reversible_type half_residual_type = {
     {.name = "half_residual",
      .data_bytes = sizeof(int),
-     .forward = half_residual_forward,
+     .forward = run_half_residual_forward,
      .derive_signature = half_residual_signature,
-     .inverse = half_residual_inverse},
+     .inverse = run_half_residual_inverse},
     list_half_residual};
 
 neap_layer *neap_half_residual_with(neap_layer *parent, const char *name,
                                     const neap_half_residual_options *given) {
     neap_half_residual_options options;
     read_half_residual_options(neap_layer_context(parent), given, &options);
-    if (options.streams != 0 && (options.streams < PAIR || options.streams > NEAP_MAX_PORTS))
-        return layer_refuse(parent, name, "a half-residual has 2 to %d streams, got %d",
-                            NEAP_MAX_PORTS, options.streams);
+    check_streams(parent, name, options.streams);
     neap_layer *layer = layer_new(parent, name, &half_residual_type.base);
     if (layer)
         *(int *)layer->data = options.streams;
@@ -86,25 +72,11 @@ static int split_axis_of(const neap_layer *coupling) {
 }
 
 static struct signature coupling_signature(const neap_layer *layer) {
-    int axis = split_axis_of(layer);
-    struct signature signature = around_branches(layer, axis == NEAP_NO_AXIS ? PAIR : 1);
-    if (axis != NEAP_NO_AXIS && independence_along(axis) < signature.independent)
-        signature.independent = independence_along(axis);
-    return signature;
+    return halves_signature(around_branches(layer, PAIR), split_axis_of(layer));
 }
 
 static bool check_coupling(const neap_layer *layer) {
     return check_branches(layer, PAIR, "two branches, f and g", 1);
-}
-
-static void split_halves(neap_layer *layer, const neap_tensor *inputs, int count,
-                         neap_tensor *outputs) {
-    neap_split(inputs[0], split_axis_of(layer), NULL, PAIR, outputs);
-}
-
-static void join_halves(neap_layer *layer, const neap_tensor *inputs, int count,
-                        neap_tensor *outputs) {
-    outputs[0] = neap_concatenate(inputs, PAIR, split_axis_of(layer));
 }
 
 static void run_coupling(neap_layer *layer, bool is_inverse, const neap_tensor *inputs, int count,
@@ -113,68 +85,45 @@ static void run_coupling(neap_layer *layer, bool is_inverse, const neap_tensor *
         return;
     int width = coupling_signature(layer).inputs;
     struct sides sides = sides_of(inputs, count, width);
-    neap_tensor pair[PAIR] = {inputs[A], inputs[B]};
-    if (width == 1)
-        split_halves(layer, inputs, 1, pair);
+    neap_tensor pair[PAIR];
+    take_halves(split_axis_of(layer), inputs, pair);
     for (int step = 0; step < PAIR && is_healthy(layer->ctx); step++) {
         int target = is_inverse ? B - step : step;
         neap_tensor delta =
             call_branch(layer->children[target], &pair[B - target], pair[target], &sides);
         pair[target] = (is_inverse ? neap_sub : neap_add)(pair[target], delta);
     }
-    if (width == 1)
-        join_halves(layer, pair, PAIR, outputs);
-    else
-        memcpy(outputs, pair, sizeof pair);
+    give_halves(split_axis_of(layer), pair, outputs);
     if (!is_inverse)
         sides_finish(&sides, outputs, width);
 }
 
-static void coupling_forward(neap_layer *layer, const neap_tensor *inputs, int count,
-                             neap_tensor *outputs) {
-    run_coupling(layer, false, inputs, count, outputs);
-}
-
-static void coupling_inverse(neap_layer *layer, const neap_tensor *inputs, int count,
-                             neap_tensor *outputs) {
-    run_coupling(layer, true, inputs, count, outputs);
-}
-
-/* A run of couplings along one axis splits once and joins once. */
-static void list_split(struct block_list *list, neap_layer *layer) {
-    const struct block *last = list->count > 0 ? &list->blocks[list->count - 1] : NULL;
-    if (last && last->forward == join_halves && split_axis_of(last->layer) == split_axis_of(layer))
-        list->count--;
-    else
-        block_list_add_rearrangement(list, layer, split_halves, join_halves, 1, PAIR);
-}
+DEFINE_DIRECTIONS(run_coupling)
 
 static void list_coupling(struct block_list *list, neap_layer *layer,
                           const struct placement *caller) {
     if (!check_coupling(layer))
         return;
     struct placement inside = placement_inside(layer, caller);
-    bool splits = split_axis_of(layer) != NEAP_NO_AXIS;
-    if (splits)
-        list_split(list, layer);
+    list_split(list, layer, split_axis_of(layer));
     list_half(list, layer->children[0], &inside, A, B);
     list_half(list, layer->children[1], &inside, B, A);
-    if (splits)
-        block_list_add_rearrangement(list, layer, join_halves, split_halves, PAIR, 1);
+    list_join(list, layer, split_axis_of(layer));
 }
 
-static const struct reversible_type coupling_type = {{.name = "coupling",
-                                                      .data_bytes = sizeof(int),
-                                                      .forward = coupling_forward,
-                                                      .derive_signature = coupling_signature,
-                                                      .inverse = coupling_inverse},
-                                                     list_coupling};
+static const struct coupling_type coupling_type = {{{.name = "coupling",
+                                                     .data_bytes = sizeof(int),
+                                                     .forward = run_coupling_forward,
+                                                     .derive_signature = coupling_signature,
+                                                     .inverse = run_coupling_inverse},
+                                                    list_coupling},
+                                                   split_axis_of};
 
 neap_layer *neap_coupling_with(neap_layer *parent, const char *name,
                                const neap_coupling_options *given) {
     neap_coupling_options options;
     read_coupling_options(neap_layer_context(parent), given, &options);
-    neap_layer *layer = layer_new(parent, name, &coupling_type.base);
+    neap_layer *layer = layer_new(parent, name, &coupling_type.base.base);
     if (layer)
         *(int *)layer->data = options.split_axis;
     return layer;

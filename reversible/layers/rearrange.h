@@ -16,4 +16,8 @@ neap_layer *rearranging_new(neap_layer *parent, const char *name,
                             const struct reversible_type *type, int inputs, int outputs,
                             neap_independence independent);
 
+/* What neap_space_to_depth does to one stream, with errors that name the layer. */
+neap_tensor move_space_to_depth(const neap_layer *layer, neap_tensor x, int64_t factor,
+                                bool is_inverse);
+
 #endif

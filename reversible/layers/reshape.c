@@ -129,8 +129,8 @@ static bool find_shapes(neap_shape shape, int64_t factor, bool is_deep, neap_sha
 }
 
 /* Cuts each spatial axis into (size / factor, factor), and moves the factors to the channels. */
-static neap_tensor space_to_depth(const neap_layer *layer, neap_tensor x, bool is_inverse) {
-    int64_t factor = ((const struct move *)layer->data)->factor;
+neap_tensor move_space_to_depth(const neap_layer *layer, neap_tensor x, int64_t factor,
+                                bool is_inverse) {
     neap_shape wide, deep;
     if (!find_shapes(neap_shape_of(x), factor, is_inverse, &wide, &deep)) {
         fail(layer->ctx, NEAP_ERROR_SHAPE,
@@ -155,6 +155,10 @@ static neap_tensor space_to_depth(const neap_layer *layer, neap_tensor x, bool i
     for (int axis = 0; axis < cut.rank; axis++)
         moved.dims[axis] = cut.dims[order.at[axis]];
     return neap_reshape(neap_permute(neap_reshape(x, moved), inverse_of(order)), wide);
+}
+
+static neap_tensor space_to_depth(const neap_layer *layer, neap_tensor x, bool is_inverse) {
+    return move_space_to_depth(layer, x, ((const struct move *)layer->data)->factor, is_inverse);
 }
 
 neap_layer *neap_space_to_depth(neap_layer *parent, const char *name, int streams, int64_t factor) {

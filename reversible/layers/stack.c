@@ -8,12 +8,7 @@
 
 DEFINE_OPTIONS(reversible, NEAP_REVERSIBLE_OPTIONS)
 
-struct stack {
-    struct stream_range range;
-    int64_t chunk_rows; /* or 0 */
-};
-
-static struct stack_call call_for(neap_layer *layer, bool is_averaged) {
+struct stack_call stack_call_for(neap_layer *layer, bool is_averaged) {
     struct stack *stack = layer->data;
     return (struct stack_call){.layers = layer->children,
                                .layer_count = layer->child_count,
@@ -25,7 +20,7 @@ static struct stack_call call_for(neap_layer *layer, bool is_averaged) {
 
 static void run(neap_layer *layer, bool is_averaged, const neap_tensor *inputs, int count,
                 neap_tensor *outputs) {
-    struct stack_call call = call_for(layer, is_averaged);
+    struct stack_call call = stack_call_for(layer, is_averaged);
     pass_run(&call, inputs, count, outputs);
 }
 
@@ -96,20 +91,22 @@ static neap_layer *open_stack(neap_layer *layer, const neap_reversible_options *
     return layer_finish(layer);
 }
 
-neap_layer *neap_reversible_with(neap_layer *parent, const char *name,
-                                 const neap_reversible_options *given) {
+neap_layer *stack_new(neap_layer *parent, const char *name, const struct layer_type *type,
+                      const neap_reversible_options *given) {
     neap_reversible_options options;
     return read_options(parent, name, given, &options)
-               ? open_stack(layer_new(parent, name, &averaged_type), &options)
+               ? open_stack(layer_new(parent, name, type), &options)
                : NULL;
 }
 
+neap_layer *neap_reversible_with(neap_layer *parent, const char *name,
+                                 const neap_reversible_options *options) {
+    return stack_new(parent, name, &averaged_type, options);
+}
+
 neap_layer *neap_series_with(neap_layer *parent, const char *name,
-                             const neap_reversible_options *given) {
-    neap_reversible_options options;
-    return read_options(parent, name, given, &options)
-               ? open_stack(layer_new(parent, name, &series_type.base), &options)
-               : NULL;
+                             const neap_reversible_options *options) {
+    return stack_new(parent, name, &series_type.base, options);
 }
 
 static bool is_stack(const neap_layer *layer) {
@@ -118,12 +115,12 @@ static bool is_stack(const neap_layer *layer) {
 
 bool stack_call_of(neap_layer *layer, struct stack_call *call) {
     if (is_stack(layer))
-        *call = call_for(layer, layer->type == &averaged_type);
+        *call = stack_call_for(layer, layer->type == &averaged_type);
     return is_stack(layer);
 }
 
 int neap_fraction_bits(const neap_layer *stack) {
-    if (stack && is_stack(stack))
+    if (stack && stack->type->runs_blocks)
         return range_bits(&((const struct stack *)stack->data)->range);
     if (stack)
         fail_at(stack->ctx, stack->path, NEAP_ERROR_ARGUMENT,

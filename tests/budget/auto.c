@@ -228,6 +228,17 @@ static neap_tensor flow_loss(void *stack) {
     return neap_mean(streams[0]);
 }
 
+static void swap_and_scale(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *user) {
+    out[0] = in[1];
+    out[1] = neap_mul(in[0], neap_weight(self, "scale"));
+}
+
+static void unscale_and_swap(neap_layer *self, const neap_tensor *out, neap_tensor *in,
+                             void *user) {
+    in[0] = neap_div(out[1], neap_weight(self, "scale"));
+    in[1] = out[0];
+}
+
 static double mib_after(const char *message, const char *words) {
     const char *at = strstr(message, words);
     cr_assert(at, "no '%s' in: %s", words, message);
@@ -238,10 +249,9 @@ TEST(automatic, a_refusal_adds_up_and_says_what_reversing_inexact_blocks_would_t
     neap_ctx *own = OPEN(.budget = NEAP_MIB(4));
     neap_layer *stack = neap_series(neap_root(own), "flow");
     for (int i = 0; i < 48; i++) {
-        neap_layer *block = neap_affine_coupling(stack, NULL);
-        neap_linear(block, "s", 8, 8, .weight_init = NEAP_CONSTANT(0));
-        neap_linear(block, "t", 8, 8, .weight_init = NEAP_CONSTANT(0));
-        neap_swap(stack, NULL);
+        neap_layer *block = neap_reversible_callback(stack, NULL, swap_and_scale, unscale_and_swap,
+                                                     .tolerance = 1e-3);
+        neap_parameter(block, "scale", NEAP_SCALAR, NEAP_CONSTANT(1));
     }
     neap_optim *optim = neap_sgd(stack);
     neap_train_step(optim, flow_loss, stack);

@@ -92,3 +92,36 @@ TEST(folders, a_run_resumes_only_on_its_own_pictures) {
     write_class(ctx, "pets/dark", 1, 11);
     EXPECT_EXIT(1, "neap train images --data pets --resume parts", "other data");
 }
+
+#define FLOW "flow --data pets --depth 2 --hidden 4 --batch 7 --threads 2 "
+
+TEST(folders, a_flow_saves_the_same_bits_under_every_policy_and_keeps_to_every_budget) {
+    write_pets(ctx);
+    output_of("neap train " FLOW "--steps 4 --dropout 0.1 --save reversed");
+    output_of("neap train " FLOW "--steps 4 --dropout 0.1 --memory store --save stored");
+    cr_expect(same_files("reversed", "stored"));
+    expect_budgets_to_hold(FLOW "--steps 3", 2);
+    expect_capture_to_change_nothing(FLOW "--steps 6", 2);
+    expect_resuming_to_change_nothing(
+        (struct resumption){"neap train flow --data pets",
+                            "--depth 1 --hidden 4 --batch 7 --schedule constant --threads 1",
+                            "--memory store", .half = 2});
+    EXPECT_EXIT(2, "neap train " FLOW "--size 5", "even sides");
+}
+
+TEST(folders, a_flow_learns_unlabelled_pictures_and_draws_their_like) {
+    write_class(ctx, "pets", 10, 100);
+    const char *json = output_of("neap train " FLOW "--steps 100 --lr 0.01 --save glow --json");
+    cr_expect_lt(field(json, "loss").at[99], field(json, "loss").at[0] - 1);
+    cr_expect_eq(field(json, "val_accuracy").count, 0);
+    cr_expect_lt(
+        field(output_of("neap evaluate --model glow --data pets --json"), "val_loss").at[0], 4);
+    output_of("neap sample --model glow --count 6");
+    const char *path = path_of("samples.png");
+    neap_batcher *batcher = neap_examples(ctx, 1, 1);
+    neap_next_batch(batcher);
+    neap_tensor samples = neap_batch_pictures(batcher, neap_list_pictures(ctx, &path, 1), 0);
+    EXPECT_SHAPE(samples, 1, 1, 16, 24);
+    cr_expect_float_eq(moments_of(values_of(samples)).mean, 104, 5);
+    EXPECT_EXIT(1, "neap sample --model glow", "already exists");
+}

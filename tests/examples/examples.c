@@ -34,6 +34,19 @@ TEST(example, custom_reversible_passes_its_checks_and_fits_the_curve) {
                  number_after(output, "step 1: loss ") / 20, "%s", output);
 }
 
+TEST(example, reversible_gru_learns_and_keeps_two_bits_over_ten_thousand_steps) {
+    const char *output = output_of(example("reversible_gru"));
+    cr_expect_lt(number_after(output, "step 200: loss "), 0.1, "%s", output);
+    cr_expect_lt(number_after(output, "keeping "), 3, "%s", output);
+}
+
+TEST(example, graph_network_learns_in_little_memory) {
+    const char *output = output_of(example("graph_network 3"));
+    cr_expect_lt(number_after(output, "step 3: loss "), number_after(output, "step 1: loss "), "%s",
+                 output);
+    cr_expect_lt(number_after(output, ", in "), 1, "%s", output);
+}
+
 TEST(example, train_lm_goes_on_from_its_checkpoint_and_the_command_samples_the_same) {
     const char *whole =
         output_of(text("%s && mv lm.safetensors whole", example("train_lm text 4")));

@@ -210,10 +210,10 @@ neap_status neap_logger_step(neap_logger *log, const neap_optim *optim, double s
 neap_status neap_logger_score(neap_logger *log, int64_t step, neap_score score) {
     if (!log)
         return NEAP_ERROR_ARGUMENT;
-    if (score.count > 0) {
+    if (score.count > 0)
         add_point(log, "loss/validation", step, score.loss / (double)score.count);
+    if (score.count > 0 && score.correct >= 0)
         add_point(log, "accuracy/validation", step, (double)score.correct / (double)score.count);
-    }
     return end_call(log);
 }
 

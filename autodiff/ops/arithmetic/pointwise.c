@@ -23,10 +23,13 @@ static const struct row {
     enum pointwise_reads reads[2];
     bool takes_integers;
 } rows[] = {
-#define ROW(name, integers, dx_reads, dy_reads)                                                   \
-    [POINTWISE_##name] = {{#name, SAVED_COUNT, sizeof(struct scalars), pointwise_backward, NULL}, \
-                          {dx_reads, dy_reads},                                                   \
-                          integers},
+#define ROW(op, integers, dx_reads, dy_reads)                  \
+    [POINTWISE_##op] = {{.name = #op,                          \
+                         .saved_count = SAVED_COUNT,           \
+                         .data_bytes = sizeof(struct scalars), \
+                         .backward = pointwise_backward},      \
+                        {dx_reads, dy_reads},                  \
+                        integers},
 #define ARITHMETIC_ROW(name, value, dx_reads, dx, dy_reads, dy) ROW(name, true, dx_reads, dy_reads)
 #define FLOAT_ROW(name, value, dx_reads, dx, dy_reads, dy) ROW(name, false, dx_reads, dy_reads)
     FOR_EACH_ARITHMETIC_OP(ARITHMETIC_ROW) FOR_EACH_FLOAT_OP(FLOAT_ROW)

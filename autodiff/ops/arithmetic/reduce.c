@@ -66,8 +66,14 @@ struct reducer {
     enum reduce_op op;
 };
 
-#define REDUCER(name, op, backward) \
-    { {name, SAVED_COUNT, sizeof(struct reduction), backward, NULL}, op }
+#define REDUCER(title, op, derivative)           \
+    {                                            \
+        {.name = title,                          \
+         .saved_count = SAVED_COUNT,             \
+         .data_bytes = sizeof(struct reduction), \
+         .backward = derivative},                \
+            op                                   \
+    }
 static const struct reducer sum = REDUCER("sum", REDUCE_SUM, sum_backward),
                             mean = REDUCER("mean", REDUCE_SUM, mean_backward),
                             max = REDUCER("max", REDUCE_MAX, extreme_backward),
@@ -177,8 +183,10 @@ static void logsumexp_backward(struct node *node) {
     give(node, 0, resolve(neap_mul(shares, handle_of(kept_gradient(node))), node->type->name));
 }
 
-static const struct node_type logsumexp_type = {"logsumexp", SAVED_COUNT, sizeof(struct reduction),
-                                                logsumexp_backward, NULL};
+static const struct node_type logsumexp_type = {.name = "logsumexp",
+                                                .saved_count = SAVED_COUNT,
+                                                .data_bytes = sizeof(struct reduction),
+                                                .backward = logsumexp_backward};
 
 static struct tensor *logsumexp(const struct tensor *x, const struct reduction *reduction) {
     neap_tensor largest = reduction->length > 0

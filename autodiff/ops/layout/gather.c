@@ -1,4 +1,5 @@
 /* Ops that pick by index: gather and embedding. */
+#include "autodiff/ops/layout/gather.h"
 #include "autodiff/backward.h"
 #include "autodiff/variable.h"
 #include "neap/nn.h"
@@ -26,22 +27,34 @@ static void embedding_backward(struct node *node) {
         gather_backward(node);
 }
 
-static const struct node_type gather_type = {"gather", SAVED_COUNT, sizeof(struct gather_args),
-                                             gather_backward, NULL};
-static const struct node_type embedding_type = {
-    "embedding", SAVED_COUNT, sizeof(struct gather_args), embedding_backward, NULL};
+static const struct node_type gather_type = {.name = "gather",
+                                             .saved_count = SAVED_COUNT,
+                                             .data_bytes = sizeof(struct gather_args),
+                                             .backward = gather_backward};
+static const struct node_type embedding_type = {.name = "embedding",
+                                                .saved_count = SAVED_COUNT,
+                                                .data_bytes = sizeof(struct gather_args),
+                                                .backward = embedding_backward};
+
+static bool check_indices(const struct tensor *table, int axis, const struct tensor *indices) {
+    return require_indices(indices, "indices") &&
+           (table->shape.dims[axis] > 0 || indices->count == 0 ||
+            fail_op(table->ctx, NEAP_ERROR_INDEX, "has nothing to pick from in %s",
+                    SHAPE_TEXT(table->shape)));
+}
+
+bool check_picks(const struct tensor *x, int axis, const struct tensor *indices) {
+    neap_shape shape = x->shape;
+    if (indices->shape.rank == shape.rank)
+        shape.dims[axis] = indices->shape.dims[axis];
+    return require_shape(indices, shape, "indices") && check_indices(x, axis, indices);
+}
 
 /* `args` comes with its extents. */
 static struct tensor *pick(const struct node_type *type, const struct tensor *table,
                            const struct tensor *indices, neap_shape shape,
                            struct gather_args args) {
     neap_ctx *ctx = table->ctx;
-    if (!require_indices(indices, "indices"))
-        return NULL;
-    if (args.size == 0 && indices->count > 0) {
-        fail_op(ctx, NEAP_ERROR_INDEX, "has nothing to pick from in %s", SHAPE_TEXT(table->shape));
-        return NULL;
-    }
     struct tensor *out = tensor_new(ctx, table->dtype, shape);
     const struct tensor *dense_indices = tensor_dense(indices);
     args.dtype = table->dtype;
@@ -60,13 +73,9 @@ static struct tensor *pick(const struct node_type *type, const struct tensor *ta
 }
 
 static struct tensor *gather(const struct tensor *x, int axis, const struct tensor *indices) {
-    if (!shape_axis(x->ctx, x->shape, &axis))
+    if (!shape_axis(x->ctx, x->shape, &axis) || !check_picks(x, axis, indices))
         return NULL;
-    neap_shape shape = x->shape;
-    if (indices->shape.rank == shape.rank)
-        shape.dims[axis] = indices->shape.dims[axis];
-    if (!require_shape(indices, shape, "indices"))
-        return NULL;
+    neap_shape shape = indices->shape;
     struct gather_args args = {.outer = shape_span(shape, 0, axis),
                                .size = x->shape.dims[axis],
                                .picks = shape.dims[axis],
@@ -115,7 +124,8 @@ static struct tensor *embed(const struct tensor *indices, const struct tensor *t
                                .size = table->shape.dims[0],
                                .picks = indices->count,
                                .inner = table->shape.dims[1]};
-    return pick(&embedding_type, table, indices, shape, args);
+    return check_indices(table, 0, indices) ? pick(&embedding_type, table, indices, shape, args)
+                                            : NULL;
 }
 
 neap_tensor neap_apply_embedding(neap_tensor indices, neap_tensor table) {

@@ -1,5 +1,6 @@
 /* Ops that put elements where indices say: scatter_add and one_hot. */
 #include "autodiff/backward.h"
+#include "autodiff/ops/layout/gather.h"
 #include "neap/arrange.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
@@ -21,8 +22,10 @@ static void scatter_add_backward(struct node *node) {
     give(node, BASE, g);
 }
 
-static const struct node_type scatter_add_type = {"scatter_add", SAVED_COUNT, sizeof(int),
-                                                  scatter_add_backward, NULL};
+static const struct node_type scatter_add_type = {.name = "scatter_add",
+                                                  .saved_count = SAVED_COUNT,
+                                                  .data_bytes = sizeof(int),
+                                                  .backward = scatter_add_backward};
 
 static struct tensor *scatter_add(const struct tensor *x, int axis, const struct tensor *indices,
                                   const struct tensor *source) {
@@ -30,10 +33,8 @@ static struct tensor *scatter_add(const struct tensor *x, int axis, const struct
     if (!require_float(x) || !require_same_dtype(x, source) || !shape_axis(ctx, x->shape, &axis) ||
         !require_shape(source, indices->shape, "a source"))
         return NULL;
-    struct tensor *out = tensor_copy(x);
-    /* The indices' rules are gather's, and only its kernel reports one that is out of range. */
-    neap_drop(neap_gather(handle_of(out), axis, handle_of(indices)));
-    if (!is_healthy(ctx))
+    struct tensor *out = check_picks(x, axis, indices) ? tensor_copy(x) : NULL;
+    if (!out)
         return NULL;
     struct gather_args args = {.dtype = x->dtype,
                                .index_dtype = indices->dtype,
@@ -43,7 +44,8 @@ static struct tensor *scatter_add(const struct tensor *x, int axis, const struct
                                .inner = shape_span(x->shape, axis + 1, x->shape.rank),
                                .indices = tensor_data(tensor_dense(indices)),
                                .table = tensor_data(out),
-                               .picked = tensor_data(tensor_dense(source))};
+                               .picked = tensor_data(tensor_dense(source)),
+                               .fault = fault_target(ctx)};
     if (args.picked)
         launch_scatter_add(ctx, &args);
 
@@ -68,11 +70,13 @@ static neap_tensor one_hot(const struct tensor *indices, int64_t classes, neap_d
         return NEAP_NONE;
     }
     column.dims[column.rank++] = 1;
-    neap_tensor numbers = neap_range(indices->ctx, NEAP_I64, 0, (double)classes, 1);
-    /* Looking each index up changes nothing, but reports one that is out of range. */
-    neap_tensor checked =
-        neap_gather(numbers, 0, neap_reshape(handle_of(indices), NEAP_SHAPE(indices->count)));
-    return neap_cast(neap_equal(neap_reshape(checked, column), numbers), dtype);
+    neap_shape shape = column;
+    shape.dims[shape.rank - 1] = classes;
+    neap_dtype floats = dtype == NEAP_F64 ? dtype : NEAP_F32;
+    neap_tensor zeros = neap_broadcast(neap_scalar(indices->ctx, floats, 0), shape);
+    neap_tensor ones = neap_broadcast(neap_scalar(indices->ctx, floats, 1), column);
+    neap_tensor hot = neap_scatter_add(zeros, -1, neap_reshape(handle_of(indices), column), ones);
+    return dtype == floats ? hot : neap_cast(hot, dtype);
 }
 
 neap_tensor neap_one_hot(neap_tensor indices, int64_t classes, neap_dtype dtype) {

@@ -102,8 +102,10 @@ static void attention_backward(struct node *node) {
         give(node, input, gradients[input]);
 }
 
-static const struct node_type attention_type = {
-    "attention", SAVED_COUNT, sizeof(struct attention_args), attention_backward, NULL};
+static const struct node_type attention_type = {.name = "attention",
+                                                .saved_count = SAVED_COUNT,
+                                                .data_bytes = sizeof(struct attention_args),
+                                                .backward = attention_backward};
 
 static bool check_heads(const struct tensor *query, const struct tensor *key,
                         const struct tensor *value) {

@@ -55,10 +55,14 @@ static void norm_backward(struct node *node) {
     give(node, X, args.adds_to_dx ? NULL : dx);
 }
 
-static const struct node_type layer_norm_type = {"layer_norm", SAVED_COUNT,
-                                                 sizeof(struct norm_args), norm_backward, NULL};
-static const struct node_type rms_norm_type = {"rms_norm", SAVED_COUNT, sizeof(struct norm_args),
-                                               norm_backward, NULL};
+static const struct node_type layer_norm_type = {.name = "layer_norm",
+                                                 .saved_count = SAVED_COUNT,
+                                                 .data_bytes = sizeof(struct norm_args),
+                                                 .backward = norm_backward};
+static const struct node_type rms_norm_type = {.name = "rms_norm",
+                                               .saved_count = SAVED_COUNT,
+                                               .data_bytes = sizeof(struct norm_args),
+                                               .backward = norm_backward};
 
 static bool check_weight(const struct tensor *x, const struct tensor *weight) {
     if (!weight)

@@ -212,9 +212,14 @@ static void recurrent_backward(struct node *node) {
         give(node, H + part, gradients[H + part]);
 }
 
-static const struct node_type node_types[] = {
-    [CELL_LSTM] = {"lstm", SAVED_COUNT, sizeof(struct layout), recurrent_backward, NULL},
-    [CELL_GRU] = {"gru", SAVED_COUNT, sizeof(struct layout), recurrent_backward, NULL}};
+static const struct node_type node_types[] = {[CELL_LSTM] = {.name = "lstm",
+                                                             .saved_count = SAVED_COUNT,
+                                                             .data_bytes = sizeof(struct layout),
+                                                             .backward = recurrent_backward},
+                                              [CELL_GRU] = {.name = "gru",
+                                                            .saved_count = SAVED_COUNT,
+                                                            .data_bytes = sizeof(struct layout),
+                                                            .backward = recurrent_backward}};
 
 static bool check_weights(enum cell cell, const struct tensor *const *inputs) {
     const struct tensor *x = inputs[X];

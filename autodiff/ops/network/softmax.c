@@ -35,8 +35,10 @@ static void softmax_backward(struct node *node) {
     give(node, 0, swap_last(dx, softmax->axis));
 }
 
-static const struct node_type softmax_type = {"softmax", SAVED_COUNT, sizeof(struct softmax),
-                                              softmax_backward, NULL};
+static const struct node_type softmax_type = {.name = "softmax",
+                                              .saved_count = SAVED_COUNT,
+                                              .data_bytes = sizeof(struct softmax),
+                                              .backward = softmax_backward};
 
 static struct tensor *normalise(const struct tensor *x, struct softmax softmax) {
     if (!require_float(x) || !shape_axis(x->ctx, x->shape, &softmax.axis))

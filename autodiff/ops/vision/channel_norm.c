@@ -34,10 +34,14 @@ static void channel_norm_backward(struct node *node) {
     give(node, X, dx);
 }
 
-static const struct node_type batch_norm_type = {
-    "batch_norm", SAVED_COUNT, sizeof(struct channel_norm_args), channel_norm_backward, NULL};
-static const struct node_type group_norm_type = {
-    "group_norm", SAVED_COUNT, sizeof(struct channel_norm_args), channel_norm_backward, NULL};
+static const struct node_type batch_norm_type = {.name = "batch_norm",
+                                                 .saved_count = SAVED_COUNT,
+                                                 .data_bytes = sizeof(struct channel_norm_args),
+                                                 .backward = channel_norm_backward};
+static const struct node_type group_norm_type = {.name = "group_norm",
+                                                 .saved_count = SAVED_COUNT,
+                                                 .data_bytes = sizeof(struct channel_norm_args),
+                                                 .backward = channel_norm_backward};
 
 /* All but x may be NULL. */
 struct operands {

@@ -79,11 +79,14 @@ static void convolution_backward(struct node *node) {
     give(node, X, dx);
 }
 
-static const struct node_type convolution_type = {
-    "convolution", WEIGHT + 1, sizeof(struct convolution_op), convolution_backward, NULL};
-static const struct node_type transposed_type = {"transposed_convolution", WEIGHT + 1,
-                                                 sizeof(struct convolution_op),
-                                                 convolution_backward, NULL};
+static const struct node_type convolution_type = {.name = "convolution",
+                                                  .saved_count = WEIGHT + 1,
+                                                  .data_bytes = sizeof(struct convolution_op),
+                                                  .backward = convolution_backward};
+static const struct node_type transposed_type = {.name = "transposed_convolution",
+                                                 .saved_count = WEIGHT + 1,
+                                                 .data_bytes = sizeof(struct convolution_op),
+                                                 .backward = convolution_backward};
 
 /* The options of either op. The window comes from the weight. */
 struct request {

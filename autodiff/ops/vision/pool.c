@@ -22,10 +22,14 @@ static void pool_backward(struct node *node) {
     give(node, X, dx);
 }
 
-static const struct node_type max_pool_type = {"max_pool", SAVED_COUNT, sizeof(struct pool_args),
-                                               pool_backward, NULL};
-static const struct node_type average_pool_type = {"average_pool", SAVED_COUNT,
-                                                   sizeof(struct pool_args), pool_backward, NULL};
+static const struct node_type max_pool_type = {.name = "max_pool",
+                                               .saved_count = SAVED_COUNT,
+                                               .data_bytes = sizeof(struct pool_args),
+                                               .backward = pool_backward};
+static const struct node_type average_pool_type = {.name = "average_pool",
+                                                   .saved_count = SAVED_COUNT,
+                                                   .data_bytes = sizeof(struct pool_args),
+                                                   .backward = pool_backward};
 
 static struct tensor *pool(const struct node_type *type, const struct tensor *x, neap_shape window,
                            const neap_pool_options *given) {

@@ -5,20 +5,25 @@ static int64_t index_at(const struct gather_args *args, int64_t i) {
     return load_integer(args->index_dtype, args->indices, i);
 }
 
-static bool is_in_range(const struct gather_args *args, int64_t index) {
-    return index >= 0 && index < args->size;
+VECTOR_INLINE void find_largest(neap_dtype dtype, const void *indices, int64_t count,
+                                uint64_t *largest) {
+    uint64_t found = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t index = (uint64_t)load_integer(dtype, indices, i);
+        found = index > found ? index : found;
+    }
+    *largest = found;
 }
 
 static bool all_in_range(const struct gather_args *args) {
     int64_t count = args->outer * args->picks * (args->whole_rows ? 1 : args->inner);
-    for (int64_t i = 0; i < count; i++)
-        if (!is_in_range(args, index_at(args, i)))
-            return false;
-    return true;
+    uint64_t largest = 0;
+    WITH_CONSTANT_DTYPE(find_largest, args->index_dtype, args->indices, count, &largest);
+    return largest < (uint64_t)args->size;
 }
 
 static int64_t table_row(const struct gather_args *args, int64_t pick, int64_t index) {
-    return pick / args->picks * args->size + index;
+    return args->outer == 1 ? index : pick / args->picks * args->size + index;
 }
 
 VECTOR_INLINE void gather_picks(neap_dtype dtype, const struct gather_args *args,
@@ -50,17 +55,31 @@ void TUNED(gather)(struct device *device, const struct gather_args *args, void *
         reference_gather(device, args, scratch);
 }
 
-/* Every task reads all the indices, and adds to just the rows that are dealt to it. */
+VECTOR_INLINE void join_row(float *to, const float *from, int64_t count, bool keeps_larger) {
+    for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES) {
+        floats old = load_up_to(to + i, left), value = load_up_to(from + i, left);
+        store_up_to(to + i,
+                    keeps_larger ? choose((value > old) | is_nan(value), value, old) : old + value,
+                    left);
+    }
+}
+
+/* Every task reads all the indices, and adds to just the rows that are dealt to it. They are dealt
+ * in runs, since threads that share a cache line would fight over it. */
 static void scatter_rows_task(const void *job, struct task task) {
+    enum { PICKS_AT_ONCE = 256, RUN_BITS = 3 };
     const struct gather_args *args = job;
-    for (int64_t pick = 0; pick < args->outer * args->picks; pick++) {
-        int64_t index = index_at(args, pick), row = table_row(args, pick, index);
-        if (!is_in_range(args, index) || row % task.count != task.index)
-            continue;
-        float *to = (float *)args->table + row * args->inner;
-        const float *from = (const float *)args->picked + pick * args->inner;
-        for (int64_t i = 0, left = args->inner; left > 0; i += LANES, left -= LANES)
-            store_up_to(to + i, load_up_to(to + i, left) + load_up_to(from + i, left), left);
+    int64_t count = args->outer * args->picks, inner = args->inner;
+    for (int64_t first = 0; first < count; first += PICKS_AT_ONCE) {
+        int64_t picks[PICKS_AT_ONCE], rows[PICKS_AT_ONCE], own = 0;
+        for (int64_t pick = first; pick < least(first + PICKS_AT_ONCE, count); pick++) {
+            picks[own] = pick;
+            rows[own] = table_row(args, pick, index_at(args, pick));
+            own += (uint32_t)(rows[own] >> RUN_BITS) % (uint32_t)task.count == (uint32_t)task.index;
+        }
+        for (int64_t i = 0; i < own; i++)
+            join_row((float *)args->table + rows[i] * inner,
+                     (const float *)args->picked + picks[i] * inner, inner, args->keeps_larger);
     }
 }
 
@@ -70,16 +89,14 @@ static void scatter_elements_task(const void *job, struct task task) {
     struct range outer = share_of(task, args->outer, 1);
     for (int64_t pick = outer.first * args->picks; pick < outer.end * args->picks; pick++) {
         float *table = (float *)args->table + table_row(args, pick, 0) * args->inner;
-        for (int64_t i = 0; i < args->inner; i++) {
-            int64_t at = pick * args->inner + i, index = index_at(args, at);
-            if (is_in_range(args, index))
-                table[index * args->inner + i] += picked[at];
-        }
+        for (int64_t i = 0, at = pick * args->inner; i < args->inner; i++, at++)
+            table[index_at(args, at) * args->inner + i] += picked[at];
     }
 }
 
 void TUNED(scatter_add)(struct device *device, const struct gather_args *args, void *scratch) {
-    if (args->dtype != NEAP_F32) {
+    if (args->dtype != NEAP_F32 || (args->keeps_larger && !args->whole_rows) ||
+        !all_in_range(args)) {
         reference_scatter_add(device, args, scratch);
     } else if (args->whole_rows) {
         int tasks = args->inner < CACHE_LINE

@@ -61,6 +61,8 @@ KERNEL label_kernel(IN_PLACE picks picks, pairs labels) {
     for_each_index(picks.count, [&](int64_t pick) {
         labels.keys[pick] = uint64_t(picks.row(pick));
         labels.values[pick] = uint32_t(pick);
+        if (picks.row(pick) == picks.rows)
+            raise_fault(picks.args.fault, FAULT_INDEX, picks.index(pick), picks.args.size);
     });
 }
 
@@ -92,10 +94,16 @@ struct sorted_picks {
     }
 
     template <typename T>
-    static DEVICE_INLINE void accumulate(pack<T> &sum, const void *from, int64_t offset, int size) {
+    DEVICE_INLINE void accumulate(pack<T> &sum, const void *from, int64_t offset, int size) const {
         pack<T> values = load<T>(from, offset, size);
         FOR_EACH_IN_PACK (i)
-            sum.at[i] += values.at[i];
+            sum.at[i] = !of.args.keeps_larger                             ? sum.at[i] + values.at[i]
+                        : values.at[i] > sum.at[i] || isnan(values.at[i]) ? values.at[i]
+                                                                          : sum.at[i];
+    }
+
+    template <typename T> DEVICE_INLINE pack<T> nothing() const {
+        return pack_of<T>(of.args.keeps_larger ? -INFINITY : 0);
     }
 };
 
@@ -104,7 +112,7 @@ template <typename T> KERNEL sum_stretches_kernel(IN_PLACE sorted_picks picks) {
         int64_t at = stretch * STRETCH, end = smaller(at + STRETCH, picks.of.count);
         for (bool carried = picks.continues_run(stretch); at < end; carried = false) {
             uint64_t row = picks.sorted.keys[at];
-            pack<T> sum = pack_of<T>(0);
+            pack<T> sum = picks.nothing<T>();
             for (; at < end && picks.sorted.keys[at] == row; at++)
                 picks.accumulate(sum, picks.of.args.picked,
                                  picks.sorted.values[at] * picks.of.width + column, size);
@@ -123,7 +131,7 @@ template <typename T> KERNEL add_carries_kernel(IN_PLACE sorted_picks picks) {
         if (!picks.continues_run(stretch) ||
             (picks.continues_run(stretch - 1) && keys[(stretch - 1) * STRETCH] == row))
             return; /* the first stretch that carries a run adds for all of them */
-        pack<T> sum = pack_of<T>(0);
+        pack<T> sum = picks.nothing<T>();
         for (; stretch < picks.stretches() && keys[stretch * STRETCH] == row; stretch++)
             picks.accumulate(sum, picks.carries, stretch * picks.of.width + column, size);
         picks.add_to_table(row, column, size, sum);

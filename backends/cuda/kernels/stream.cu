@@ -1,6 +1,7 @@
 /* The kernels of reversible streams. */
 #include "backends/cuda/common/kernel.cuh"
 #include "backends/cuda/kernels/norm.cuh"
+#include "backends/kernels/math/exact_scale.h"
 #include "backends/kernels/math/fixed_point.h"
 
 namespace neap_cuda {
@@ -87,6 +88,36 @@ template <typename T, typename Stored> KERNEL read_kernel(IN_PLACE stream_read_a
     });
 }
 
+/* The retry that follows a FAULT_RANGE finds any NaN that it hid. */
+DEVICE_INLINE void watch_block(stream_watch *watch, const fault_target &fault, int fraction_bits,
+                               uint32_t peak) {
+    peak = across_block(peak, keep_larger());
+    if (threadIdx.x != 0 || !watch)
+        return;
+    atomicMax(&watch->peak, peak);
+    fault_code code = peak_fault(peak, stream_units(fraction_bits));
+    if (code != FAULT_NONE)
+        raise_fault(fault, code);
+}
+
+KERNEL scale_kernel(IN_PLACE stream_scale_args args) {
+    scale_tally own = {};
+    if (args.dtype == NEAP_F64)
+        for_each_index(args.count, [&](int64_t i) { scale_double(&args, i, &own); });
+    else
+        for_each_index(args.columns, [&](int64_t column) { scale_column(&args, column, &own); });
+    if (own.bad_factors)
+        raise_fault(args.fault, FAULT_FACTOR, float_to_bits(float(args.least)));
+    watch_block(args.watch, args.fault, args.fraction_bits, own.bad_factors ? 0 : own.peak);
+}
+
+KERNEL shear_kernel(IN_PLACE stream_shear_args args) {
+    uint32_t peak = 0;
+    for_each_index(args.outer * args.inner,
+                   [&](int64_t line) { peak = larger(peak, shear_line(&args, line)); });
+    watch_block(args.watch, args.fault, args.fraction_bits, peak);
+}
+
 /* Integer sums do not depend on their order, so an atomic is safe here. */
 KERNEL checksum_kernel(IN_PLACE checksum_args args) {
     uint32_t sum = 0;
@@ -127,6 +158,15 @@ void run_stream_read(gpu *gpu, const stream_read_args &args, void *scratch) {
     launch(gpu,
            args.dtype == NEAP_F32 ? &read_kernel<float, int64_t> : &read_kernel<double, double>,
            grid_of_packs(gpu, args.count), args);
+}
+
+void run_stream_scale(gpu *gpu, const stream_scale_args &args, void *scratch) {
+    launch(gpu, &scale_kernel,
+           grid_of_threads(gpu, args.dtype == NEAP_F64 ? args.count : args.columns), args);
+}
+
+void run_stream_shear(gpu *gpu, const stream_shear_args &args, void *scratch) {
+    launch(gpu, &shear_kernel, grid_of_threads(gpu, args.outer * args.inner), args);
 }
 
 void run_checksum(gpu *gpu, const checksum_args &args, void *scratch) {

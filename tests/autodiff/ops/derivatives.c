@@ -75,4 +75,6 @@ TEST(derivatives, every_declared_op_has_a_case) {
     cr_expect_geq(expect_cases_for("random.h"), 4);
     cr_expect_geq(expect_cases_for("vision.h"), 10);
     cr_expect_geq(expect_cases_for("augment.h"), 3);
+    cr_expect_geq(expect_cases_for("graph.h"), 4);
+    cr_expect_geq(expect_cases_for("linear_algebra.h"), 7);
 }

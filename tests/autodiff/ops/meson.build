@@ -11,6 +11,6 @@ test_suites += {
     'random.c',
     'refusals.c',
     'shapes.c',
-    'trials.c',
+    'systems.c', 'trials.c',
   ),
 }

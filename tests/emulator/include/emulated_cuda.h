@@ -78,6 +78,12 @@ inline unsigned atomicMin(unsigned *address, unsigned value) {
     return before;
 }
 
+inline unsigned atomicMax(unsigned *address, unsigned value) {
+    unsigned before = *address;
+    *address = value > before ? value : before;
+    return before;
+}
+
 inline unsigned atomicCAS(unsigned *address, unsigned expected, unsigned value) {
     unsigned before = *address;
     if (before == expected)

@@ -181,23 +181,106 @@ static void add_ordinary(struct builder *builder, neap_layer *parent) {
     builder->streams = outputs;
 }
 
+static void add_scaled_residual(struct builder *builder, neap_layer *parent) {
+    static const double factors[] = {0.9, -0.3, 1.5, 1};
+    double factor = factors[below(builder, LENGTH(factors))];
+    int64_t width = below(builder, 2) ? width_of(builder) : 0;
+    bool log_determinant = below(builder, 2);
+    builder->has_side_output |= log_determinant;
+    neap_layer *layer = neap_scaled_residual(parent, NULL, factor, .streams = builder->streams,
+                                             .width = width, .log_determinant = log_determinant);
+    int sources = 1 + below(builder, builder->streams - 1);
+    add_branch(builder, layer, sources, draw_sides(builder));
+}
+
+static void add_affine(struct builder *builder, neap_layer *parent, int axis) {
+    neap_layer *layer =
+        neap_affine_coupling(parent, NULL, .split_axis = axis, .clamp = below(builder, 2));
+    if (below(builder, 2)) {
+        add_branch(builder, layer, 1, (struct side_counts){0}); /* whose tanh bounds the factor */
+        add_branch(builder, layer, 1, draw_sides(builder));
+    } else {
+        add_blend(add_plain_parts(builder, neap_sequential(layer, NULL)), 1, 2);
+    }
+}
+
+static neap_tensor gate_of(neap_layer *self, neap_tensor x) {
+    return neap_add_scalar(neap_square(neap_call(neap_child_at(self, 0), x)), 0.7);
+}
+
+static void gate(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *user) {
+    out[0] = neap_exact_mul(in[0], gate_of(self, in[1]), 0.7);
+    out[1] = neap_exact_mul(in[1], neap_scalar_like(in[1], -0.4), 0.4);
+}
+
+static void ungate(neap_layer *self, const neap_tensor *out, neap_tensor *in, void *user) {
+    in[1] = neap_exact_div(out[1], neap_scalar_like(out[1], -0.4), 0.4);
+    in[0] = neap_exact_div(out[0], gate_of(self, in[1]), 0.7);
+}
+
+static void add_loop(struct builder *builder, neap_layer *parent) {
+    neap_layer *loop = neap_loop(parent, NULL, .steps = 1 + below(builder, 3));
+    add_scaled_residual(builder, loop);
+    neap_swap(loop, NULL);
+}
+
+/* These have a log-determinant. */
+static void add_flow_layer(struct builder *builder, neap_layer *parent, enum feature kind,
+                           int axis) {
+    int64_t *dims = builder->shape.dims;
+    builder->has_side_output = true;
+    if (kind == AFFINE) {
+        add_affine(builder, parent, NEAP_NO_AXIS);
+    } else if (kind == SPLIT_AFFINE) {
+        dims[axis] /= 2;
+        add_affine(builder, parent, axis);
+        dims[axis] *= 2;
+    } else if (kind == ACTNORM) {
+        neap_layer *norm = neap_actnorm(parent, NULL, dims[axis], .axis = axis);
+        neap_ctx *ctx = neap_layer_context(norm);
+        neap_assign(
+            neap_weight(norm, "log_scale"),
+            noise(ctx, neap_dtype_of(neap_weight(norm, "bias")), NEAP_SHAPE(dims[axis]), 1));
+        neap_assign(neap_weight(norm, "initialised"), neap_scalar(ctx, NEAP_BOOL, 1));
+    } else if (kind == HAAR) {
+        neap_haar_downsample(parent, NULL);
+        builder->shape = NEAP_SHAPE(BATCH, dims[1] * 4, dims[2] / 2, dims[3] / 2);
+    } else {
+        neap_layer *layer = axis == 1 ? neap_invertible_convolution(parent, NULL, dims[1])
+                                      : neap_invertible_linear(parent, NULL, width_of(builder));
+        neap_tensor log_scale = neap_weight(layer, "log_scale");
+        neap_assign(log_scale,
+                    noise(log_scale.ctx, neap_dtype_of(log_scale), neap_shape_of(log_scale), 2));
+    }
+}
+
 static bool fits(const struct builder *builder, enum feature kind, int axis, int depth) {
     const int64_t *dims = builder->shape.dims;
     bool changes_shape = kind == SPLIT || kind == MERGE || kind == RESHAPE || kind == PERMUTE ||
-                         kind == SPACE_TO_DEPTH;
+                         kind == SPACE_TO_DEPTH || kind == HAAR;
     if (changes_shape && builder->skipped > 0)
         return false;
     switch (kind) {
     case COUPLING:
     case WRAPPER:
+    case AFFINE:
+    case LOOP:
+    case EXACT_CUSTOM:
     case SWAP: return builder->streams == 2;
     case SPLIT_COUPLING:
+    case SPLIT_AFFINE:
     case SPLIT: return builder->streams == 1 && dims[axis] % 2 == 0;
     case MERGE: return builder->streams > 1 && dims[axis] * builder->streams <= LONGEST_AXIS;
-    case SPACE_TO_DEPTH: return dims[1] <= 4 && dims[2] % 2 == 0 && dims[3] % 2 == 0;
+    case HAAR:
+    case SPACE_TO_DEPTH:
+        return (kind != HAAR || builder->streams == 1) && dims[1] <= 4 && dims[2] % 2 == 0 &&
+               dims[3] % 2 == 0;
+    case ACTNORM:
+    case INVERTIBLE_MATRIX: return builder->streams == 1;
     case SERIES: return depth < DEEPEST;
     case SKIP: return depth < DEEPEST && builder->streams > 1;
     case HALF_RESIDUAL:
+    case SCALED_RESIDUAL:
     case CUSTOM:
     case ONE_PASS:
     case CHILD_CALLED_TWICE: return builder->streams > 1;
@@ -255,7 +338,14 @@ static void add_layer(struct builder *builder, neap_layer *parent, enum feature 
                         neap_sequential(twist_layer(parent, NULL, builder->streams), NULL));
         break;
     case WRAPPER: add_wrapper(builder, parent); break;
-    default: add_ordinary(builder, parent);
+    case SCALED_RESIDUAL: add_scaled_residual(builder, parent); break;
+    case LOOP: add_loop(builder, parent); break;
+    case EXACT_CUSTOM:
+        add_plain_parts(
+            builder, neap_sequential(neap_reversible_callback(parent, NULL, gate, ungate), NULL));
+        break;
+    case ORDINARY: add_ordinary(builder, parent); break;
+    default: add_flow_layer(builder, parent, kind, axis);
     }
 }
 

@@ -99,6 +99,33 @@ TEST(random_stacks, pass_both_checks) {
     for_each_stack(heavy(40, 1), false, expect_checks_pass);
 }
 
+static void copy_weight(const char *name, neap_tensor weight, bool is_parameter, void *to) {
+    neap_tensor other = neap_weight(to, name);
+    neap_assign(
+        other, tensor_of(other.ctx, neap_dtype_of(other), neap_shape_of(other), values_of(weight)));
+}
+
+static void expect_the_outputs_of_f64(const struct specimen *specimen, uint64_t seed) {
+    neap_ctx *ctx = neap_layer_context(specimen->stack);
+    neap_ctx *wide = OPEN_ON("reference", .seed = seed, .dtype = NEAP_F64);
+    struct specimen twin = generate(wide, seed, (int[FEATURES]){0});
+    neap_visit(neap_root(ctx), copy_weight, neap_root(wide));
+    for (int i = 0; i < twin.input_count; i++)
+        if (neap_dtype_of(twin.inputs[i]) == NEAP_F32)
+            twin.inputs[i] = neap_cast(twin.inputs[i], NEAP_F64);
+    neap_tensor actual[NEAP_MAX_PORTS], expected[NEAP_MAX_PORTS];
+    neap_call_many(specimen->stack, specimen->inputs, twin.input_count, actual, twin.output_count);
+    neap_call_many(twin.stack, twin.inputs, twin.input_count, expected, twin.output_count);
+    for (int i = 0; i < twin.output_count; i++)
+        expect_close(text("seed %d", (int)seed), values_of(actual[i]), values_of(expected[i]), 0,
+                     1e-5 * fmax(1, largest_magnitude(values_of(expected[i]))));
+    close_context(wide);
+}
+
+TEST(random_stacks, are_as_accurate_as_f32) {
+    for_each_stack(heavy(200, 10), false, expect_the_outputs_of_f64);
+}
+
 /* Wherever memory runs out, the check says so and the model is as it was. */
 TEST(random_stacks, survive_a_check_that_runs_out_of_memory) {
     int uses[FEATURES] = {0}, failures = 0, passes = 0;

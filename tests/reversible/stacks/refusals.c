@@ -36,7 +36,11 @@ TEST(refusal, senseless_arguments_are_refused_by_the_builder) {
     EXPECT_REFUSED(neap_reversible_permute(net, "x", 1, NEAP_AXES(0, 0)), ARGUMENT, "net/x",
                    "once");
     EXPECT_REFUSED(neap_space_to_depth(net, "x", 1, 0), ARGUMENT, "net/x", "factor");
-    EXPECT_REFUSED(neap_affine_coupling(net, "x", .tolerance = 0), ARGUMENT, "net/x", "tolerance");
+    EXPECT_REFUSED(neap_affine_coupling(net, "x", .least_factor = 0), ARGUMENT, "net/x",
+                   "least factor");
+    EXPECT_REFUSED(neap_scaled_residual(net, "x", 0), ARGUMENT, "net/x", "factor");
+    EXPECT_REFUSED(neap_spline_coupling(net, "x", .tolerance = 0), ARGUMENT, "net/x", "tolerance");
+    EXPECT_REFUSED(neap_loop(net, "x", .steps = 0), ARGUMENT, "net/x", "steps");
     EXPECT_REFUSED(neap_reversible_callback(net, "x", NULL, NULL), ARGUMENT, "net/x", "NULL");
     cr_expect_eq(neap_child_count(net), 0);
 }

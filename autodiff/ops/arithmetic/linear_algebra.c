@@ -1,0 +1,213 @@
+/* Solving, inverting and determinants, all by one kernel. */
+#include "neap/linear_algebra.h"
+
+#include "autodiff/backward.h"
+#include "neap/arrange.h"
+#include "neap/ops.h"
+#include "runtime/launch.h"
+#include "runtime/options.h"
+#include "tensor/call.h"
+#include "tensor/compute.h"
+#include "tensor/shape.h"
+#include "tensor/view.h"
+
+DEFINE_OPTIONS(solve_triangular, NEAP_SOLVE_TRIANGULAR_OPTIONS)
+
+enum { MATRIX, SIDES };
+enum { SAVED_MATRIX, SAVED_SOLUTION, SAVED_COUNT };
+
+static bool require_square(const struct tensor *a) {
+    int rank = a->shape.rank;
+    return (rank >= 2 && a->shape.dims[rank - 2] == a->shape.dims[rank - 1]) ||
+           fail_op(a->ctx, NEAP_ERROR_SHAPE, "wants matrices [.., n, n], got %s",
+                   SHAPE_TEXT(a->shape));
+}
+
+static neap_shape with_matrix(neap_shape leading, int64_t rows, int64_t columns) {
+    leading.dims[leading.rank++] = rows;
+    leading.dims[leading.rank++] = columns;
+    return leading;
+}
+
+static neap_tensor transposed(neap_tensor x) {
+    return neap_transpose(x, -1, -2);
+}
+
+static neap_tensor diagonal_mask(neap_ctx *ctx, int64_t n) {
+    neap_tensor numbers = neap_range(ctx, NEAP_I64, 0, (double)n, 1);
+    return neap_equal(neap_reshape(numbers, NEAP_SHAPE(n, 1)), numbers);
+}
+
+neap_tensor neap_eye(neap_ctx *ctx, neap_dtype dtype, int64_t n) {
+    struct call call = {.op = "eye", .ctx = ctx};
+    bool can_go_on = call_begin(&call) && shape_check(ctx, NEAP_SHAPE(n, n));
+    return call_end_handle(&call, can_go_on ? neap_cast(diagonal_mask(ctx, n), dtype) : NEAP_NONE);
+}
+
+neap_tensor neap_diag(neap_tensor x) {
+    struct call call = {.op = "diag"};
+    const struct tensor *values = call_operand(&call, x);
+    if (call_begin(&call) && (values->shape.rank == 0 || values->shape.rank == NEAP_MAX_RANK))
+        fail_op(call.ctx, NEAP_ERROR_SHAPE, "wants [.., n] with room for one more axis, got %s",
+                SHAPE_TEXT(values->shape));
+    if (!is_healthy(call.ctx))
+        return call_end(&call, NULL);
+    int64_t n = shape_last(values->shape);
+    neap_shape row = with_matrix(shape_leading(values->shape, values->shape.rank - 1), 1, n);
+    return call_end_handle(&call, neap_where(diagonal_mask(call.ctx, n), neap_reshape(x, row),
+                                             neap_scalar_like(x, 0)));
+}
+
+static neap_tensor diagonal_of(neap_tensor wide, int64_t n) {
+    neap_shape flat = neap_shape_of(wide);
+    if (flat.rank < 2)
+        return wide;
+    int64_t width = flat.dims[--flat.rank];
+    flat.dims[flat.rank - 1] *= width;
+    return neap_slice_step(neap_reshape(wide, flat), -1, 0, n * width, width + 1);
+}
+
+neap_tensor neap_diagonal(neap_tensor a) {
+    struct call call = {.op = "diagonal"};
+    const struct tensor *matrix = call_operand(&call, a);
+    bool can_go_on = call_begin(&call) && require_square(matrix);
+    return call_end_handle(&call,
+                           can_go_on ? diagonal_of(a, shape_last(matrix->shape)) : NEAP_NONE);
+}
+
+/* The systems [leading.., n, n + k] after elimination. `b` may be NULL. */
+static struct tensor *eliminate(neap_shape leading, const struct tensor *a,
+                                const struct tensor *b) {
+    neap_ctx *ctx = a->ctx;
+    int64_t n = shape_last(a->shape), k = b ? shape_last(b->shape) : 0;
+    struct tensor *systems = tensor_new(ctx, NEAP_F64, with_matrix(leading, n, n + k));
+    tensor_copy_into(tensor_slice(systems, leading.rank + 1, 0, n), a);
+    tensor_copy_into(tensor_slice(systems, leading.rank + 1, n, k), b);
+    struct fault_site site = {ctx->frame->path, "a matrix to solve or to invert is singular"};
+    if (systems && systems->count > 0)
+        launch_eliminate(ctx, &(struct eliminate_args){shape_count(leading),
+                                                       n,
+                                                       k,
+                                                       tensor_data(systems),
+                                                       {fault_target(ctx).record, site}});
+    return systems;
+}
+
+static void solve_backward(struct node *node) {
+    neap_tensor a = saved_input(node, SAVED_MATRIX, MATRIX);
+    neap_tensor db = neap_solve(transposed(a), gradient_handle(node, 0));
+    if (wants(node, MATRIX))
+        give_handle(node, MATRIX,
+                    neap_matmul(neap_neg(db), transposed(saved_output(node, SAVED_SOLUTION, 0))));
+    give_handle(node, SIDES, db);
+}
+
+static const struct node_type solve_type = {
+    .name = "solve", .saved_count = SAVED_COUNT, .backward = solve_backward, .is_in_ops = true};
+
+static neap_tensor solve_matrices(const struct tensor *a, const struct tensor *b) {
+    int64_t n = shape_last(a->shape);
+    neap_shape leading = shape_leading(a->shape, a->shape.rank - 2);
+    if (!b || !shape_broadcast(a->ctx, &leading, shape_leading(b->shape, b->shape.rank - 2)))
+        return NEAP_NONE;
+    struct tensor *x = tensor_cast(
+        tensor_slice(eliminate(leading, a, b), leading.rank + 1, n, shape_last(b->shape)),
+        a->dtype);
+    struct node *node = RECORD(&solve_type, x, a, b);
+    save(node, SAVED_MATRIX, a);
+    save(node, SAVED_SOLUTION, wants(node, MATRIX) ? x : NULL);
+    return handle_of(x);
+}
+
+static bool check_system(const struct tensor *a, const struct tensor *b) {
+    if (!require_float(a) || !require_same_dtype(a, b) || !require_square(a))
+        return false;
+    int rank = b->shape.rank;
+    return (rank > 0 && b->shape.dims[rank > 1 ? rank - 2 : 0] == shape_last(a->shape)) ||
+           fail_op(a->ctx, NEAP_ERROR_SHAPE,
+                   "wants [.., n, n] and [.., n, k] or [n], got %s and %s", SHAPE_TEXT(a->shape),
+                   SHAPE_TEXT(b->shape));
+}
+
+neap_tensor neap_solve(neap_tensor a, neap_tensor b) {
+    struct call call = {.op = "solve"};
+    const struct tensor *matrix = call_operand(&call, a), *sides = call_operand(&call, b);
+    if (!call_begin(&call) || !check_system(matrix, sides))
+        return call_end(&call, NULL);
+    if (sides->shape.rank > 1)
+        return call_end_handle(&call, solve_matrices(matrix, sides));
+    neap_tensor column = neap_reshape(handle_of(sides), NEAP_SHAPE(sides->count, 1));
+    neap_tensor x = solve_matrices(matrix, resolve(column, call.op));
+    return call_end_handle(&call,
+                           neap_reshape(x, shape_leading(matrix->shape, matrix->shape.rank - 1)));
+}
+
+neap_tensor neap_inverse(neap_tensor a) {
+    struct call call = {.op = "inverse"};
+    const struct tensor *matrix = call_operand(&call, a);
+    if (!call_begin(&call) || !require_square(matrix))
+        return call_end(&call, NULL);
+    return call_end_handle(
+        &call, neap_solve(a, neap_eye(call.ctx, matrix->dtype, shape_last(matrix->shape))));
+}
+
+/* An upper triangle needs no elimination, and a lower one is upper from its other end. */
+static neap_tensor solve_triangle(neap_tensor a, neap_tensor b,
+                                  neap_solve_triangular_options options) {
+    int rows = neap_rank(b) > 1 ? -2 : -1;
+    a = neap_triu(options.lower ? neap_flip(neap_flip(a, -1), -2) : a, options.unit_diagonal);
+    if (options.unit_diagonal)
+        a = neap_add(a, neap_eye(b.ctx, neap_dtype_of(b), neap_dim(b, rows)));
+    return options.lower ? neap_flip(neap_solve(a, neap_flip(b, rows)), rows) : neap_solve(a, b);
+}
+
+neap_tensor neap_solve_triangular_with(neap_tensor a, neap_tensor b,
+                                       const neap_solve_triangular_options *given) {
+    struct call call = {.op = "solve_triangular"};
+    const struct tensor *matrix = call_operand(&call, a), *sides = call_operand(&call, b);
+    neap_solve_triangular_options options;
+    read_solve_triangular_options(call.ctx, given, &options);
+    bool can_go_on = call_begin(&call) && check_system(matrix, sides);
+    return call_end_handle(&call, can_go_on ? solve_triangle(a, b, options) : NEAP_NONE);
+}
+
+static void log_determinant_backward(struct node *node) {
+    neap_tensor g =
+        neap_reshape(gradient_handle(node, 0), with_matrix(node->outputs[0].shape, 1, 1));
+    give_handle(node, MATRIX,
+                neap_mul(g, neap_inverse(transposed(saved_input(node, SAVED_MATRIX, MATRIX)))));
+}
+
+static const struct node_type log_determinant_type = {.name = "log_determinant",
+                                                      .saved_count = SAVED_COUNT,
+                                                      .backward = log_determinant_backward,
+                                                      .is_in_ops = true};
+
+static neap_tensor sign_of_product(neap_tensor pivots) {
+    neap_tensor zero = neap_scalar_like(pivots, 0);
+    neap_tensor negatives = neap_sum(neap_less(pivots, zero), .axes = NEAP_AXES(-1));
+    neap_tensor zeros = neap_sum(neap_equal(pivots, zero), .axes = NEAP_AXES(-1));
+    return neap_where(neap_cast(zeros, NEAP_BOOL), zero,
+                      neap_pow(neap_scalar_like(pivots, -1), neap_cast(negatives, NEAP_F64)));
+}
+
+neap_tensor neap_log_determinant(neap_tensor a, neap_tensor *sign) {
+    struct call call = {.op = "log_determinant"};
+    const struct tensor *matrix = call_operand(&call, a);
+    struct tensor *results[2] = {0};
+    if (call_begin(&call) && require_float(matrix) && require_square(matrix)) {
+        neap_shape leading = shape_leading(matrix->shape, matrix->shape.rank - 2);
+        neap_tensor pivots =
+            diagonal_of(handle_of(eliminate(leading, matrix, NULL)), shape_last(matrix->shape));
+        neap_tensor total = neap_sum(neap_log(neap_abs(pivots)), .axes = NEAP_AXES(-1));
+        results[0] = resolve(neap_cast(total, matrix->dtype), call.op);
+        if (sign)
+            results[1] = resolve(neap_cast(sign_of_product(pivots), matrix->dtype), call.op);
+        save(RECORD(&log_determinant_type, results[0], matrix), SAVED_MATRIX, matrix);
+    }
+    neap_tensor handles[2];
+    call_end_many(&call, results, sign ? 2 : 1, handles);
+    if (sign)
+        *sign = handles[1];
+    return handles[0];
+}
