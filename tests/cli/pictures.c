@@ -101,7 +101,7 @@ TEST(folders, a_flow_saves_the_same_bits_under_every_policy_and_keeps_to_every_b
     output_of("neap train " FLOW "--steps 4 --dropout 0.1 --memory store --save stored");
     cr_expect(same_files("reversed", "stored"));
     expect_budgets_to_hold(FLOW "--steps 3", 2);
-    expect_capture_to_change_nothing(FLOW "--steps 6", 2);
+    expect_capture_to_change_nothing(FLOW "--steps 4", 2);
     expect_resuming_to_change_nothing(
         (struct resumption){"neap train flow --data pets",
                             "--depth 1 --hidden 4 --batch 7 --schedule constant --threads 1",

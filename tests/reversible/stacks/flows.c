@@ -150,23 +150,28 @@ TEST(flows, haar_gives_sums_and_differences) {
                 7.5, 2.5, 4.5, 1.5);
 }
 
-static int64_t bytes_kept(neap_ctx *ctx, flow_builder *build, int depth) {
+static double bytes_kept(neap_ctx *ctx, flow_builder *build, int depth, neap_shape shape) {
     neap_layer *flow = build_flow(ctx, build, depth);
     neap_scope scope = neap_scope_open(ctx);
-    neap_tensor x = noise(ctx, NEAP_F32, NEAP_SHAPE(4096, 2, 2), 1);
+    neap_tensor x = noise(ctx, NEAP_F32, shape, 1);
     int64_t before = neap_live_bytes(ctx, NEAP_MEMORY_ACTIVATIONS);
     neap_call(flow, x);
     int64_t bytes = neap_live_bytes(ctx, NEAP_MEMORY_ACTIVATIONS) - before;
     neap_scope_close(scope);
-    return bytes;
+    return (double)bytes;
+}
+
+/* For each layer, and each element of the half that it changes. */
+static double bits_kept(neap_ctx *ctx, flow_builder *build, int width) {
+    enum { BATCH = 16, MORE = 4 };
+    neap_shape shape = NEAP_SHAPE(BATCH, 2, width);
+    double more = bytes_kept(ctx, build, 2 + MORE, shape) - bytes_kept(ctx, build, 2, shape);
+    return 8 * more / (MORE * BATCH * width);
 }
 
 TEST(flows, by_default_an_affine_coupling_keeps_a_few_bits_and_a_spline_its_inputs) {
-    enum { ELEMENTS = 4096 * 2, MORE = 6 };
-    cr_expect_lt(8 * (bytes_kept(ctx, add_affine, 2 + MORE) - bytes_kept(ctx, add_affine, 2)),
-                 5 * ELEMENTS * MORE);
-    cr_expect_gt(8 * (bytes_kept(ctx, add_spline, 2 + MORE) - bytes_kept(ctx, add_spline, 2)),
-                 32 * ELEMENTS * MORE);
+    cr_expect_lt(bits_kept(ctx, add_affine, 512), 4);
+    cr_expect_gt(bits_kept(ctx, add_spline, 2), 32);
 }
 
 TEST(flows, a_factor_past_the_bound_names_the_layer_under_every_policy) {
