@@ -2,6 +2,7 @@
  * which gradients add, and each is freed as soon as it has run. */
 #include "autodiff/backward.h"
 
+#include "autodiff/in_ops.h"
 #include "autodiff/variable.h"
 #include "neap/autodiff.h"
 #include "tensor/call.h"
@@ -23,16 +24,24 @@ static struct node *merge(struct node *a, struct node *b) {
     return top;
 }
 
+bool require_unspent(const struct node *node) {
+    return !node->is_spent ||
+           fail_at(node->ctx, node->path, NEAP_ERROR_ARGUMENT,
+                   "%s was freed by an earlier backward pass: compute it again, or detach it",
+                   node->type->name);
+}
+
+/* For a query, a variable is a leaf like any other, and keeps its own gradient out of it. */
+static bool gathers(const struct node *node) {
+    return is_variable(node) && !tape_of(node->ctx)->query;
+}
+
 /* The place for an edge's gradient, with its node queued to run. NULL on failure. */
 static struct port *reach(struct edge edge) {
     struct node *node = edge.node;
     struct tape *tape = tape_of(node->ctx);
-    if (node->is_spent) {
-        fail_at(node->ctx, node->path, NEAP_ERROR_ARGUMENT,
-                "%s was freed by an earlier backward pass: compute it again, or detach it",
-                node->type->name);
+    if (!require_unspent(node))
         return NULL;
-    }
     if (node->type->backward && !node->is_queued) {
         node->is_queued = true;
         node->origin.references++;
@@ -62,7 +71,7 @@ struct tensor *accumulator(struct node *node, int input) {
     if (!wants(node, input) || !is_healthy(node->ctx))
         return NULL;
     struct edge edge = node->inputs[input];
-    if (is_variable(edge.node))
+    if (gathers(edge.node))
         return variable_accumulator(edge.node);
     struct port *port = reach(edge);
     if (!port)
@@ -76,7 +85,7 @@ struct tensor *accumulator(struct node *node, int input) {
 
 struct tensor *claim_blank(struct node *node, int input) {
     struct node *source = wants(node, input) ? node->inputs[input].node : NULL;
-    return is_variable(source) ? variable_claim_blank(source) : NULL;
+    return gathers(source) ? variable_claim_blank(source) : NULL;
 }
 
 struct tensor *accumulator_or_blank(struct node *node, int input, bool *is_blank) {
@@ -89,8 +98,12 @@ void give(struct node *node, int input, const struct tensor *gradient) {
     if (!gradient || !wants(node, input) || !is_healthy(node->ctx))
         return;
     struct edge edge = node->inputs[input];
+    struct port *port = gathers(edge.node) ? NULL : reach(edge);
+    if (port && records_derivatives(node->ctx)) {
+        replace_gradient(port, add_in_ops(port->gradient, gradient, port->shape));
+        return;
+    }
     struct tensor *share = tensor_sum_to(gradient, input_port(node, input)->shape);
-    struct port *port = is_variable(edge.node) ? NULL : reach(edge);
     if (port && !port->gradient) {
         replace_gradient(port, is_narrow(share) && !port->is_narrow ? tensor_copy(share) : share);
         return;
@@ -100,23 +113,6 @@ void give(struct node *node, int input, const struct tensor *gradient) {
     else
         tensor_add_into(accumulator(node, input), share);
     tensor_release(share);
-}
-
-neap_tensor gradient_handle(const struct node *node, int port) {
-    return handle_of(read_if_narrow(output_gradient(node, port)));
-}
-
-neap_tensor saved_input(const struct node *node, int slot, int input) {
-    return handle_of(saved(node, slot));
-}
-
-neap_tensor saved_output(struct node *node, int slot, int port) {
-    return handle_of(saved(node, slot));
-}
-
-void give_handle(struct node *node, int input, neap_tensor gradient) {
-    if (is_healthy(node->ctx))
-        give(node, input, resolve(gradient, node->type->name));
 }
 
 static bool check_saved(const struct node *node) {
@@ -134,9 +130,8 @@ static bool check_saved(const struct node *node) {
 static void check_given_for_nan(const struct node *node) {
     for (int i = 0; node->ctx->settings.detect_nan && i < node->input_count; i++)
         if (wants(node, i))
-            tensor_check_nan(is_variable(node->inputs[i].node)
-                                 ? variable_gradient(node->inputs[i].node)
-                                 : input_port(node, i)->gradient,
+            tensor_check_nan(gathers(node->inputs[i].node) ? variable_gradient(node->inputs[i].node)
+                                                           : input_port(node, i)->gradient,
                              true);
 }
 
@@ -149,11 +144,22 @@ static void run_node(struct node *node) {
     frame.precision = node->precision;
     pager_begin_op(&ctx->pager);
     int scope = scope_open(ctx, false);
+    const struct query *query = own_query(ctx);
+    bool needs_ops = query && (query->records || (query->keeps && node->type->runs_once));
+    node->is_running = true;
     if (is_healthy(ctx) && check_saved(node))
-        node->type->backward(node);
+        (needs_ops ? run_in_ops : node->type->backward)(node);
     check_given_for_nan(node);
+    node->is_running = false;
     scope_close(ctx, scope);
     frame_leave(ctx);
+}
+
+/* Readies a node that stays for another pass. */
+static void reset_node(struct node *node) {
+    for (int port = 0; port < node->output_count; port++)
+        drop_output_gradient(node, port);
+    node->is_queued = false;
 }
 
 struct node *backward_root(neap_ctx *ctx, const struct tensor *const *outputs, int count) {
@@ -174,16 +180,20 @@ void backward_remove_listener(neap_ctx *ctx, const struct backward_listener *lis
         *link = listener->next;
 }
 
+static bool is_outermost(const struct tape *tape) {
+    return tape->backward_depth == 1 && !tape->query;
+}
+
 void backward_reached(neap_ctx *ctx, uint64_t time) {
     const struct tape *tape = tape_of(ctx);
     for (struct backward_listener *each = tape->listeners;
-         each && tape->backward_depth == 1 && is_healthy(ctx); each = each->next)
+         each && is_outermost(tape) && is_healthy(ctx); each = each->next)
         each->reached(each, time);
 }
 
 void backward_approaching(neap_ctx *ctx, uint64_t time) {
     const struct tape *tape = tape_of(ctx);
-    for (struct backward_listener *each = tape->listeners; each && tape->backward_depth == 1;
+    for (struct backward_listener *each = tape->listeners; each && is_outermost(tape);
          each = each->next)
         if (each->approaching)
             each->approaching(each, time);
@@ -195,9 +205,11 @@ void backward_run(struct node *root, const struct tensor *const *gradients) {
     tape_of(ctx)->queue = NULL;
     tape_of(ctx)->backward_depth++;
 
-    int scope = scope_open(ctx, false);
+    int scope = scope_open(ctx, own_query(ctx) && own_query(ctx)->records);
+    root->is_running = true;
     for (int i = 0; i < root->input_count; i++)
         give(root, i, gradients[i]);
+    root->is_running = false;
     scope_close(ctx, scope);
 
     /* After an error this still runs, to free the gradients that are waiting. */
@@ -205,30 +217,36 @@ void backward_run(struct node *root, const struct tensor *const *gradients) {
         struct node *node = tape_of(ctx)->queue;
         backward_reached(ctx, node->time);
         tape_of(ctx)->queue = merge(node->left, node->right);
-        run_node(node);
-        node_spend(node);
+        bool runs = query_arrives_at(node);
+        if (runs)
+            run_node(node);
+        (runs && !keeps_tape(ctx) ? node_spend : reset_node)(node);
         node_release(node);
     }
     tape_of(ctx)->backward_depth--;
     tape_of(ctx)->queue = outer_queue;
 }
 
-static bool check_output(const struct tensor *output) {
+bool require_differentiable(const struct tensor *output) {
     neap_ctx *ctx = output->ctx;
-    if (tape_of(ctx)->region != 0)
-        return fail_op(ctx, NEAP_ERROR_ARGUMENT,
-                       "cannot run inside a block, which may be replayed");
     if (output->is_from_gradient)
         return fail_op(ctx, NEAP_ERROR_ARGUMENT,
-                       "got a tensor that was computed from neap_grad, which has no gradient of "
-                       "its own: if it is meant as a constant, pass it through neap_detach");
+                       "got a tensor that was computed from neap_grad, or from neap_gradients "
+                       "without .record, and so has no gradient of its own: if it is meant as a "
+                       "constant, pass it through neap_detach");
     if (!needs_gradient(output))
         return fail_op(ctx, NEAP_ERROR_ARGUMENT,
                        "got a tensor that depends on no trainable variable: it is detached, was "
                        "made without gradients, or everything is frozen");
-    const struct node *node = node_of(output);
     /* Checked ahead, so that a repeated call leaves the first one's gradients in place. */
-    return !node->is_spent || reach((struct edge){node_of(output), output->port});
+    return require_unspent(node_of(output));
+}
+
+static bool check_output(const struct tensor *output) {
+    if (tape_of(output->ctx)->region != 0)
+        return fail_op(output->ctx, NEAP_ERROR_ARGUMENT,
+                       "cannot run inside a block, which may be replayed");
+    return require_differentiable(output);
 }
 
 /* A device that queues its work reports a fault only later. */

@@ -2,7 +2,7 @@
 #ifndef NEAP_AUTODIFF_BACKWARD_H
 #define NEAP_AUTODIFF_BACKWARD_H
 
-#include "autodiff/node.h"
+#include "autodiff/query.h"
 
 /* The gradient for an output, with any strides. NULL only for some of several outputs. */
 static inline const struct tensor *output_gradient(const struct node *node, int port) {
@@ -22,6 +22,8 @@ static inline const struct tensor *saved(const struct node *node, int slot) {
 
 /* Frees it early, to make room for what the derivative goes on to compute. */
 static inline void drop_saved(struct node *node, int slot) {
+    if (keeps_tape(node->ctx))
+        return;
     tensor_release(node->saved[slot].tensor);
     node->saved[slot].tensor = NULL;
 }
@@ -35,13 +37,6 @@ static inline const struct port *input_port(const struct node *node, int input) 
  * if the input is not wanted, or for NULL. */
 void give(struct node *node, int input, const struct tensor *gradient);
 
-/* For a derivative that is made of public ops: handles of an output's gradient, and of a saved
- * input or output, which is NEAP_NONE if nothing was saved. The last is `give`. */
-neap_tensor gradient_handle(const struct node *node, int port);
-neap_tensor saved_input(const struct node *node, int slot, int input);
-neap_tensor saved_output(struct node *node, int slot, int port);
-void give_handle(struct node *node, int input, neap_tensor gradient);
-
 /* Whether some of the gradient of an input that is no variable has arrived. */
 bool has_gradient_waiting(const struct node *node, int input);
 
@@ -54,6 +49,12 @@ struct tensor *accumulator_or_blank(struct node *node, int input, bool *is_blank
 
 /* That blank, or else NULL. */
 struct tensor *claim_blank(struct node *node, int input);
+
+/* Fails if an earlier backward pass has freed the node. */
+bool require_unspent(const struct node *node);
+
+/* That a gradient can start from the tensor. */
+bool require_differentiable(const struct tensor *output);
 
 /* A node whose inputs are `outputs`, for backward_run to start from. The caller releases it. */
 struct node *backward_root(neap_ctx *ctx, const struct tensor *const *outputs, int count);

@@ -1,6 +1,7 @@
 /* Makes and frees the tape's nodes. */
 #include "autodiff/node.h"
 
+#include "autodiff/query.h"
 #include "autodiff/variable.h"
 #include "neap/autodiff.h"
 #include "tensor/call.h"
@@ -142,7 +143,8 @@ void save_data(struct node *node, const void *data) {
 
 bool wants(const struct node *node, int input) {
     const struct node *source = node ? node->inputs[input].node : NULL;
-    return source && (!is_variable(source) || variable_collects(source));
+    return source && (!is_variable(source) || variable_collects(source)) &&
+           (!node->is_running || is_sought(node->inputs[input]));
 }
 
 bool neap_needs_grad(neap_tensor x) {
@@ -158,4 +160,8 @@ neap_tensor neap_detach(neap_tensor x) {
 
 neap_scope neap_no_grad(neap_ctx *ctx) {
     return scope_open_public(ctx, false);
+}
+
+neap_scope neap_with_grad(neap_ctx *ctx) {
+    return scope_open_public(ctx, true);
 }

@@ -1,7 +1,8 @@
 /* The tape: one node per recorded op, alive for as long as a tensor or a later node refers to it.
  *
  * An op computes its output, then calls RECORD, and saves what its derivative will read. Its type's
- * `backward` is later called once, in a scope of its own, with nothing being recorded. */
+ * `backward` is later called in a scope of its own, with nothing being recorded. in_ops.h has what
+ * runs in its place when the derivative is itself to be differentiated. */
 #ifndef NEAP_AUTODIFF_NODE_H
 #define NEAP_AUTODIFF_NODE_H
 
@@ -15,7 +16,12 @@ struct node_type {
     size_t data_bytes;                   /* of the node's own zeroed `data` */
     void (*backward)(struct node *node); /* NULL for a leaf, where gradients stay */
     void (*release)(struct node *node);  /* frees what `data` holds; may be NULL */
-    bool is_in_ops;                      /* `backward` is made of public ops */
+    /* The derivative in recorded ops, which may be `backward` itself. */
+    void (*in_ops)(struct node *node);
+    /* In place of that, for an op that is linear in its one input: the op on x, unrecorded. */
+    struct tensor *(*tangent)(const struct node *node, const struct tensor *x);
+    bool runs_once;         /* `backward` spoils what was saved, so a tape that stays uses in_ops */
+    bool reaches_variables; /* also some that are not among its inputs */
 };
 
 /* Leads to the output of an earlier node, or nowhere if that input needs no gradient. */
@@ -27,8 +33,9 @@ struct edge {
 struct port {
     neap_dtype dtype;
     neap_shape shape;
-    struct tensor *gradient; /* what has arrived so far */
-    bool is_narrow;          /* as the output was, and so its gradient may be */
+    struct tensor *gradient;   /* what has arrived so far */
+    const struct query *query; /* that asks for this gradient, or NULL */
+    bool is_narrow;            /* as the output was, and so its gradient may be */
     bool adds_in_place; /* the gradient is someone's accumulator, though other views share it */
 };
 
@@ -50,7 +57,8 @@ struct node {
     void *data;
     struct node *left, *right; /* in the backward pass's heap; `left` also links dying nodes */
     neap_precision precision;  /* of the op, for its derivative */
-    bool is_queued, is_spent;
+    uint64_t searched_by;      /* the query that last found whether it `leads_on` to a target */
+    bool is_queued, is_running, is_spent, leads_on;
 };
 
 static inline struct node *node_of(const struct tensor *x) {
@@ -80,7 +88,7 @@ void save(struct node *node, int slot, const struct tensor *x);
 /* Copies the type's `data_bytes` to the node. */
 void save_data(struct node *node, const void *data);
 
-/* Whether the input's gradient is of any use. */
+/* Whether the input's gradient is of any use: to a running node, in this pass. */
 bool wants(const struct node *node, int input);
 
 /* What `record` is made of, for nodes that exist whatever their inputs need. The caller owns one

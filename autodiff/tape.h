@@ -15,10 +15,14 @@ struct tape {
     struct backward_listener *listeners; /* the first of a list, or NULL */
     struct denominators *denominators;   /* of the running loss, if they are wanted */
     const void *trainer;                 /* whoever the arriving gradients are for, or NULL */
+    struct query *query;                 /* that the running pass answers, or NULL */
+    uint64_t last_query;                 /* when that began */
+    uint64_t probing_since;
+    struct misconduct *misconduct; /* where users' kernels are reported while probing, or NULL */
     int backward_depth;
     const char *narrow_op; /* a user's op that ran in f32 under the checker, for want of f64 */
     bool destroying;
-    bool probing; /* gradients go to the checker's probes and nowhere else */
+    bool probing; /* older variables' gradients go to the checker's probes, or nowhere */
 };
 
 struct tape_context {

@@ -74,10 +74,15 @@ bool variable_is_trainable(const struct node *variable) {
     return state_of(variable)->settings.is_trainable;
 }
 
+/* One that the checked function makes for itself is left alone. */
+static bool is_probed(const struct node *variable) {
+    const struct tape *tape = tape_of(variable->ctx);
+    return tape->probing && (state_of(variable)->probe || variable->time <= tape->probing_since);
+}
+
 bool variable_collects(const struct node *variable) {
     const struct variable *state = state_of(variable);
-    const struct tape *tape = tape_of(variable->ctx);
-    if (tape->probing)
+    if (is_probed(variable))
         return state->probe != NULL;
     /* One that was frozen for the first pass stays so for the recomputation, as on a stored
      * tape. */
@@ -247,7 +252,7 @@ static bool require_open(const struct node *variable) {
 }
 
 struct tensor *variable_accumulator(struct node *variable) {
-    if (tape_of(variable->ctx)->probing)
+    if (is_probed(variable))
         return state_of(variable)->probe;
     struct tensor *gradient = require_open(variable) ? current_gradient(variable) : NULL;
     if (gradient)
@@ -257,8 +262,8 @@ struct tensor *variable_accumulator(struct node *variable) {
 
 struct tensor *variable_claim_blank(struct node *variable) {
     neap_ctx *ctx = variable->ctx;
-    if (tape_of(ctx)->probing || has_rows(variable) || !is_healthy(ctx) ||
-        !require_open(variable) || !allocate_gradient(variable) || ask_contents(variable) != STALE)
+    if (is_probed(variable) || has_rows(variable) || !is_healthy(ctx) || !require_open(variable) ||
+        !allocate_gradient(variable) || ask_contents(variable) != STALE)
         return NULL;
     forget_rows(variable); /* of an earlier step */
     mark_contents(variable, ARRIVALS);
@@ -276,7 +281,7 @@ bool variable_prefers_rows(const struct node *variable) {
 
 bool variable_takes_rows(const struct node *variable) {
     return state_of(variable)->settings.prefers_rows && !is_current(variable) &&
-           !tape_of(variable->ctx)->probing;
+           !is_probed(variable) && !tape_of(variable->ctx)->query;
 }
 
 void variable_add_rows(struct node *variable, const struct tensor *indices,

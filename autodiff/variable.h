@@ -72,7 +72,7 @@ void variable_seal(struct node *variable);
 void variable_close(struct node *variable);
 void variable_reopen(struct node *variable);
 
-/* While the tape is probing, gradients go to `probe`, and variables without one collect nothing. */
+/* While the tape is probing, gradients go to `probe`, and older variables without one get none. */
 void variable_set_probe(struct node *variable, struct tensor *probe);
 
 #endif

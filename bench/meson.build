@@ -13,4 +13,4 @@ endif
 foreach name : ['graph_steps', 'long_sequence', 'output_layer', 'output_traffic', 'tiny_ops']
   benchmarks += executable(name, 'programs' / name + '.c', dependencies: neap, build_by_default: false)
 endforeach
-alias_target('benchmarks', benchmarks)
+alias_target('benchmarks', benchmarks, examples['physics_informed'])

@@ -3,23 +3,17 @@
 Exits with 1 if a target is not met.
 """
 
-import statistics
 import sys
 
 from harness.bench import Bench, add_count, make_parser, open_bench
-from harness.process import Command, run
+from harness.process import run
 from harness.rivals import peer_command
 from harness.tables import milliseconds, print_table, report_targets
+from harness.timing import median_times
 from harness.workloads import Images
 
 DEPTHS = (4, 32)
 FLOW_STEPS = 20
-
-
-def median_times(commands: dict[str, Command], rounds: int) -> dict[str, float]:
-    """They take turns."""
-    times = [[run(each).summary["step_ms"] for each in commands.values()] for _ in range(rounds)]
-    return dict(zip(commands, map(statistics.median, zip(*times, strict=True)), strict=True))
 
 
 def memory_growth(bench: Bench, policy: str) -> int:

@@ -3,8 +3,8 @@ example_options = {'dependencies': neap, 'build_by_default': false}
 examples = {}
 example_programs = []
 small_examples = [
-  'custom_reversible', 'data_parallel', 'deep_network', 'first_gradient', 'graph_network',
-  'reversible_gru', 'train_lm', 'two_moons',
+  'custom_reversible', 'data_parallel', 'deep_network', 'first_gradient', 'gradient_penalty',
+  'graph_network', 'physics_informed',  'reversible_gru', 'train_lm', 'two_moons',
 ]
 foreach name : small_examples
   examples += {name: executable(name, name + '.c', kwargs: example_options)}

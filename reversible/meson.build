@@ -10,6 +10,7 @@ library_sources += files(
   'engine/marked.c',
   'engine/opaque.c',
   'engine/pass.c',
+  'engine/plain.c',
   'engine/range.c',
   'engine/retry.c',
   'engine/scaled.c',

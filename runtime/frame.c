@@ -39,6 +39,14 @@ static bool shadow(neap_ctx *ctx, struct call_counter *counter) {
     return true;
 }
 
+struct frame frame_to_keep(const neap_ctx *ctx) {
+    struct frame frame = *ctx->frame;
+    frame.early_norm = NULL;
+    frame.carry = NULL;
+    frame.lost_bits = NULL;
+    return frame;
+}
+
 uint64_t frame_count_call(neap_ctx *ctx, struct call_counter *counter) {
     const struct frame *frame = ctx->frame;
     bool is_outermost = frame->id == ctx->top_frame.id;

@@ -42,12 +42,16 @@ struct frame {
     bool training;
     bool is_in_block; /* a stack or a marked layer is running, in either direction */
     bool recomputing; /* rebuilding activations during backward */
+    bool is_plain;    /* blocks run as ordinary ops on floats, for a second derivative */
     bool retrying;    /* repeating a pass that overflowed */
 };
 
 /* Makes `frame` current, as a copy of `like` with an identity of its own. */
 void frame_enter(neap_ctx *ctx, struct frame *frame, const struct frame *like);
 void frame_leave(neap_ctx *ctx);
+
+/* A copy of the current frame, without what would not last until backward. */
+struct frame frame_to_keep(const neap_ctx *ctx);
 
 /* A copy of the current frame whose calls count as that frame's own. */
 void frame_enter_as_same(neap_ctx *ctx, struct frame *frame);

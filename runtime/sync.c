@@ -89,7 +89,15 @@ static void report_fault(neap_ctx *ctx, const struct fault *fault) {
                 float_from_bits((uint32_t)fault->value));
         break;
     case FAULT_ARGUMENT: fail_at(ctx, path, NEAP_ERROR_ARGUMENT, "%s", op); break;
-    case FAULT_MISMATCH: fail_at(ctx, path, NEAP_ERROR_REPLAY, "%s", op); break;
+    case FAULT_MISMATCH:
+        if (fault->limit == 0)
+            fail_at(ctx, path, NEAP_ERROR_REPLAY, "%s", op);
+        else
+            fail_at(ctx, path, NEAP_ERROR_REPLAY,
+                    "%s (an element is off by %.3g, for a tolerance of %.3g)", op,
+                    float_from_bits((uint32_t)fault->value),
+                    float_from_bits((uint32_t)fault->limit));
+        break;
     default:
         fail_at(ctx, path, NEAP_ERROR_REPLAY,
                 "%s overflowed in a replay, but not in the first pass: a callback is impure", op);

@@ -37,4 +37,14 @@ struct shape_text shape_text(neap_shape shape);
 /* "[8, 128]", valid to the end of the statement. */
 #define SHAPE_TEXT(shape) (shape_text(shape).text)
 
+/* The index of a row-major element, in the form of a shape. */
+static inline neap_shape shape_index(neap_shape shape, int64_t element) {
+    neap_shape index = shape;
+    for (int axis = shape.rank - 1; axis >= 0; axis--) {
+        index.dims[axis] = element % shape.dims[axis];
+        element /= shape.dims[axis];
+    }
+    return index;
+}
+
 #endif

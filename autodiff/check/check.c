@@ -2,6 +2,8 @@
 #include "autodiff/check/check.h"
 
 #include "autodiff/check/compare.h"
+#include "autodiff/check/second.h"
+#include "autodiff/custom/conduct.h"
 #include "autodiff/variable.h"
 #include "backends/kernels/math/element.h"
 #include "runtime/options.h"
@@ -109,6 +111,7 @@ bool check_add_targets(struct check *check, const struct target *weights, int co
     if (!check->inputs || !check->targets)
         return false;
     tape_of(ctx)->probing = true;
+    tape_of(ctx)->probing_since = ctx->clock;
     tape_of(ctx)->narrow_op = NULL;
     for (int i = 0; i < check->input_count; i++)
         add_input(check, i);
@@ -220,7 +223,7 @@ static bool is_repeatable(struct check *check, struct subject *subject) {
     return false;
 }
 
-static void compare_targets(struct check *check, struct subject *subject) {
+static void compare_targets(struct check *check, struct subject *subject, struct wording wording) {
     struct tally tally = {0};
     for (int i = 0; i < check->target_count; i++) {
         struct target target = check->targets[i];
@@ -231,24 +234,53 @@ static void compare_targets(struct check *check, struct subject *subject) {
     }
     if (tally.worst.comparisons == 0)
         return;
-    check_conclude(check, &tally,
-                   (struct wording){.fault = "wrong gradient",
-                                    .actual = "the gradient is",
-                                    .expected = "finite differences give"});
+    check_conclude(check, &tally, wording);
     state_settings(check);
 }
 
-void check_gradients(struct check *check, neap_function *function, void *user) {
-    struct subject subject = {.ctx = check->call.ctx,
-                              .function = function,
-                              .inputs = check->inputs,
-                              .user = user,
-                              .may_give_f32 = check->options.keep_dtypes,
-                              .precision = check_precision(check)};
-    if (subject_open(&subject)) {
+/* Users' kernels are watched only in the first call, since that costs several more. */
+static bool open_watched(struct check *check, struct subject *subject) {
+    struct misconduct misconduct = {0};
+    tape_of(subject->ctx)->misconduct = &misconduct;
+    bool is_open = subject_open(subject);
+    tape_of(subject->ctx)->misconduct = NULL;
+    if (!is_open || !misconduct.text[0])
+        return is_open;
+    neap_check_report *report = &check->report;
+    check->verdict = NEAP_CHECK_WRONG;
+    report->tensor = -1;
+    report->element = misconduct.element;
+    report->error = INFINITY;
+    report->text[0] = '\0';
+    report_append(report, "%s", misconduct.text);
+    return false;
+}
+
+static void check_function(struct check *check, struct subject subject, struct wording wording) {
+    subject.ctx = check->call.ctx;
+    subject.inputs = check->inputs;
+    subject.may_give_f32 = check->options.keep_dtypes;
+    subject.precision = check_precision(check);
+    wording.expected = "finite differences give";
+    if (open_watched(check, &subject)) {
         check_choose_settings(check, subject.precision);
         if (is_repeatable(check, &subject))
-            compare_targets(check, &subject);
+            compare_targets(check, &subject, wording);
     }
     subject_close(&subject);
+}
+
+void check_gradients(struct check *check, neap_function *function, void *user) {
+    struct subject first = {.function = function, .user = user};
+    check_function(check, first,
+                   (struct wording){.fault = "wrong gradient", .actual = "the gradient is"});
+    struct gradient_function second = {check, function, user};
+    if (!check->options.second_order || check->verdict != NEAP_CHECK_PASSED ||
+        !is_healthy(check->call.ctx) || !recording_changes_nothing(&second))
+        return;
+    for (int i = 0; i < check->target_count; i++)
+        tensor_fill(check->targets[i].gradient, 0);
+    check_function(
+        check, (struct subject){.function = recorded_gradients, .user = &second},
+        (struct wording){.fault = "wrong second derivative", .actual = "the derivative is"});
 }

@@ -79,41 +79,105 @@ static neap_verdict judge(const struct comparison *comparison, double analytic,
                                                          : appeal(comparison, analytic, numeric);
 }
 
-/* `element` is the one that the line moves, or -1 if it moves all. */
-static struct finding compare_along(const struct comparison *comparison, int64_t element) {
+static double scale_of(const struct line *line, int64_t element) {
+    return isfinite(line->origin[element]) ? fmax(1, fabs(line->origin[element])) : 1;
+}
+
+/* Elements from `first` up to `end`, and the seed of a direction through them. */
+struct stretch {
+    int64_t first, end;
+    uint64_t seed;
+};
+
+/* Turns the line along the stretch, and returns the gradient's slope that way. */
+static double aim(const struct comparison *comparison, struct stretch stretch) {
     const struct line *line = &comparison->line;
     double analytic = 0;
-    for (int64_t i = 0; i < line->tensor->count; i++) {
-        if (line->direction[i] == 0)
-            continue;
-        line->direction[i] *= isfinite(line->origin[i]) ? fmax(1, fabs(line->origin[i])) : 1;
+    memset(line->direction, 0, (size_t)line->tensor->count * sizeof(double));
+    for (int64_t i = stretch.first; i < stretch.end; i++) {
+        line->direction[i] = (stretch.seed ? weight_at(stretch.seed, i) : 1) * scale_of(line, i);
         analytic += comparison->gradient[i] * line->direction[i];
     }
+    return analytic;
+}
+
+/* Without a seed, the stretch is one element. */
+static struct finding compare_along(const struct comparison *comparison, struct stretch stretch) {
+    double analytic = aim(comparison, stretch);
     struct difference numeric;
     neap_verdict verdict = judge(comparison, analytic, &numeric);
-    double length = element >= 0 ? line->direction[element] : 1;
+    double length = stretch.seed ? 1 : scale_of(&comparison->line, stretch.first);
     return (struct finding){.verdict = verdict,
-                            .element = element,
+                            .element = stretch.seed ? -1 : stretch.first,
                             .actual = analytic / length,
                             .expected = numeric.slope / length,
                             .error = error_of(comparison, analytic, numeric),
                             .comparisons = 1};
 }
 
-static struct finding compare_all(const struct comparison *comparison, int64_t max_elements) {
-    const struct line *line = &comparison->line;
-    int64_t count = line->tensor->count;
-    bool is_large = count > max_elements;
-    struct finding worst = {0};
-    for (int64_t i = 0; i < (is_large ? DIRECTIONS : count) && is_healthy(line->tensor->ctx); i++) {
-        if (is_large) {
-            draw_weights(line->direction, count, (uint64_t)i + 1);
-        } else {
-            memset(line->direction, 0, (size_t)count * sizeof(double));
-            line->direction[i] = 1;
-        }
-        finding_merge(&worst, compare_along(comparison, is_large ? -1 : i));
+static double miss_of(double analytic, double numeric) {
+    return isnan(analytic - numeric) ? INFINITY : fabs(analytic - numeric);
+}
+
+static double miss_along(const struct comparison *comparison, struct stretch stretch,
+                         double step_scale) {
+    double analytic = aim(comparison, stretch);
+    return miss_of(analytic, difference_at(comparison, step_scale).slope);
+}
+
+/* Follows the half that misses by more, down to one element, which is then judged on its own. */
+static struct finding bisect(const struct comparison *comparison, struct stretch stretch,
+                             double step_scale) {
+    while (stretch.end - stretch.first > 1 && is_healthy(comparison->subject->ctx)) {
+        struct stretch low = stretch, high = stretch;
+        low.end = high.first = stretch.first + (stretch.end - stretch.first) / 2;
+        double low_miss = miss_along(comparison, low, step_scale);
+        stretch = low_miss > miss_along(comparison, high, step_scale) ? low : high;
     }
+    stretch.seed = 0;
+    return compare_along(comparison, stretch);
+}
+
+/* What a miss would have to be, to fail a typical element on its own. */
+static double element_tolerance(const struct comparison *comparison) {
+    const struct line *line = &comparison->line;
+    double sum = 0;
+    for (int64_t i = 0; i < line->tensor->count; i++)
+        sum += fabs(comparison->gradient[i]) * scale_of(line, i);
+    return tolerance(comparison, sum / (double)line->tensor->count, (struct difference){0});
+}
+
+/* A sum's tolerance hides one wrong term, so any miss that one could explain is hunted down. The
+ * longer step is for a sum whose rounding would hide it too. */
+static struct finding compare_large(const struct comparison *comparison) {
+    struct finding worst = {0};
+    struct stretch whole = {.end = comparison->line.tensor->count}, suspect = whole;
+    double largest_miss = element_tolerance(comparison);
+    for (whole.seed = 1; whole.seed <= DIRECTIONS && is_healthy(comparison->subject->ctx);
+         whole.seed++) {
+        struct finding finding = compare_along(comparison, whole);
+        finding_merge(&worst, finding);
+        if (miss_of(finding.actual, finding.expected) > largest_miss) {
+            largest_miss = miss_of(finding.actual, finding.expected);
+            suspect = whole;
+        }
+    }
+    for (int scale = 1; suspect.seed && scale <= MILD_STEP_RATIO; scale *= MILD_STEP_RATIO) {
+        struct finding found = bisect(comparison, suspect, scale);
+        if (found.verdict == NEAP_CHECK_WRONG) {
+            found.comparisons += worst.comparisons;
+            return found;
+        }
+    }
+    return worst;
+}
+
+static struct finding compare_each(const struct comparison *comparison) {
+    struct finding worst = {0};
+    for (int64_t i = 0; i < comparison->line.tensor->count && is_healthy(comparison->subject->ctx);
+         i++)
+        finding_merge(&worst,
+                      compare_along(comparison, (struct stretch){.first = i, .end = i + 1}));
     return worst;
 }
 
@@ -133,7 +197,7 @@ struct finding compare_gradient(struct subject *subject, const neap_check_report
         .gradient = values};
     if (tensor_to_host(gradient, NEAP_F64, values) &&
         tensor_to_host(variable, NEAP_F64, comparison.line.origin)) {
-        worst = compare_all(&comparison, max_elements);
+        worst = count > max_elements ? compare_large(&comparison) : compare_each(&comparison);
         line_move(&comparison.line, 0);
     }
     free(values);

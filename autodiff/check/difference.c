@@ -12,11 +12,14 @@
 #include <float.h>
 #include <stdlib.h>
 
+double weight_at(uint64_t seed, int64_t index) {
+    double centered = unit_interval(random_word(neap_make_key(seed), (uint64_t)index)) - 0.5;
+    return centered + copysign(0.5, centered);
+}
+
 void draw_weights(double *values, int64_t count, uint64_t seed) {
-    for (int64_t i = 0; i < count; i++) {
-        double centered = unit_interval(random_word(neap_make_key(seed), (uint64_t)i)) - 0.5;
-        values[i] = centered + copysign(0.5, centered);
-    }
+    for (int64_t i = 0; i < count; i++)
+        values[i] = weight_at(seed, i);
 }
 
 neap_tensor join_outputs(neap_ctx *ctx, const neap_tensor *outputs, int count) {
@@ -30,7 +33,7 @@ neap_tensor join_outputs(neap_ctx *ctx, const neap_tensor *outputs, int count) {
 
 /* A frame of its own gives every call the same random keys. Calling it a recomputation keeps
  * layers' state as it is. */
-static const struct tensor *call_function(const struct subject *subject) {
+const struct tensor *subject_call(const struct subject *subject) {
     neap_ctx *ctx = subject->ctx;
     if (!is_healthy(ctx))
         return NULL;
@@ -73,7 +76,9 @@ static void differentiate(struct subject *subject, const struct tensor *output) 
 
 bool subject_open(struct subject *subject) {
     int scope = scope_open(subject->ctx, true);
-    const struct tensor *output = call_function(subject);
+    uint64_t began = subject->ctx->clock;
+    const struct tensor *output = subject_call(subject);
+    subject->takes_gradients = tape_of(subject->ctx)->last_query > began;
     if (output)
         differentiate(subject, output);
     scope_close(subject->ctx, scope);
@@ -85,8 +90,8 @@ void subject_close(struct subject *subject) {
 }
 
 bool subject_evaluate(struct subject *subject) {
-    int scope = scope_open(subject->ctx, false);
-    const struct tensor *output = call_function(subject);
+    int scope = scope_open(subject->ctx, subject->takes_gradients);
+    const struct tensor *output = subject_call(subject);
     bool has_outputs = output && require_shape(output, subject->output_shape, "every output") &&
                        tensor_to_host(output, NEAP_F64, subject->outputs);
     scope_close(subject->ctx, scope);

@@ -12,10 +12,14 @@ struct subject {
     void *user;
     bool may_give_f32;
 
+    bool takes_gradients; /* so it needs a tape in every call */
     neap_dtype precision; /* f32 if any part is */
     neap_shape output_shape;
     double *weights, *center, *outputs; /* one per output element */
 };
+
+/* What the function gives, in the current scope. NULL on failure. */
+const struct tensor *subject_call(const struct subject *subject);
 
 /* Calls the function, takes its outputs as the center, and sends the weights backward. */
 bool subject_open(struct subject *subject);
@@ -47,8 +51,8 @@ struct difference {
 /* Leaves the tensor moved. */
 struct difference difference_along(struct subject *subject, const struct line *line, double step);
 
-/* Fills `values` with numbers of either sign and of a size from 0.5 to 1, so that none hides a
- * term. */
+/* Numbers of either sign and of a size from 0.5 to 1, so that none hides a term. */
+double weight_at(uint64_t seed, int64_t index);
 void draw_weights(double *values, int64_t count, uint64_t seed);
 
 /* The float ones among several outputs, end to end, as the one output of a function. */

@@ -45,15 +45,6 @@ void report_append(neap_check_report *report, const char *format, ...) {
     va_end(values);
 }
 
-static neap_shape index_of(neap_shape shape, int64_t element) {
-    neap_shape index = shape;
-    for (int axis = shape.rank - 1; axis >= 0; axis--) {
-        index.dims[axis] = element % shape.dims[axis];
-        element /= shape.dims[axis];
-    }
-    return index;
-}
-
 void report_write(neap_check_report *report, struct finding finding,
                   const struct wording *wording) {
     report->tensor = wording->tensor;
@@ -75,7 +66,7 @@ void report_write(neap_check_report *report, struct finding finding,
     if (finding.element < 0)
         report_append(report, " along a random direction");
     else if (wording->shape.rank > 0)
-        report_append(report, " at %s", SHAPE_TEXT(index_of(wording->shape, finding.element)));
+        report_append(report, " at %s", SHAPE_TEXT(shape_index(wording->shape, finding.element)));
     report_append(report, ", where %s %.9g and %s %.9g (off by %.3g", wording->actual,
                   finding.actual, wording->expected, finding.expected,
                   fabs(finding.actual - finding.expected));

@@ -27,36 +27,8 @@ static void composite_forward(const neap_op *op, const struct tensor *const *inp
         op_record(op, inputs, outputs);
 }
 
-static void give_checked(struct node *node, int input, neap_tensor handle) {
-    const struct application *application = node->data;
-    const neap_buffer *outline = &application->operands[input];
-    struct call call = {.op = node->type->name, .ctx = node->ctx};
-    const struct tensor *gradient = call_optional(&call, handle);
-    if (!gradient)
-        return;
-    if (gradient->dtype == outline->dtype && shape_equal(gradient->shape, outline->shape))
-        give(node, input, gradient);
-    else
-        fail_op(node->ctx, gradient->dtype == outline->dtype ? NEAP_ERROR_SHAPE : NEAP_ERROR_DTYPE,
-                "gave a gradient of %s %s for input %d, which is %s %s",
-                neap_dtype_name(gradient->dtype), SHAPE_TEXT(gradient->shape), input,
-                neap_dtype_name(outline->dtype), SHAPE_TEXT(outline->shape));
-}
-
 static void composite_backward(struct node *node) {
-    const struct application *application = node->data;
-    const neap_op *op = application->op;
-    neap_tensor values[2 * NEAP_MAX_OPERANDS] = {0};
-    neap_tensor output_gradients[NEAP_MAX_OPERANDS] = {0}, input_gradients[NEAP_MAX_OPERANDS] = {0};
-    for (int i = 0; i < node->input_count + node->output_count; i++)
-        values[i] = handle_of(tensor_view(saved(node, i)));
-    for (int i = 0; i < node->output_count; i++)
-        output_gradients[i] = handle_of(tensor_view(op_output_gradient(node, i)));
-    if (is_healthy(op->ctx))
-        op->composite.backward(values, values + node->input_count, output_gradients,
-                               input_gradients, op->options.user);
-    for (int i = 0; i < node->input_count; i++)
-        give_checked(node, i, input_gradients[i]);
+    op_backward_in_ops(node, ((const struct application *)node->data)->op->composite.backward);
 }
 
 void neap_composite_op_defaults(neap_op_options *options, size_t size) {
@@ -72,6 +44,11 @@ neap_op *neap_composite_op_with(neap_ctx *ctx, const char *name, neap_op_forward
         return NULL;
     if (op->options.shape_rule) {
         fail(ctx, NEAP_ERROR_ARGUMENT, "%s takes no shape rule: its forward decides the shapes",
+             name);
+        return NULL;
+    }
+    if (op->options.backward_in_ops) {
+        fail(ctx, NEAP_ERROR_ARGUMENT, "%s takes no .backward_in_ops: its own backward is that",
              name);
         return NULL;
     }

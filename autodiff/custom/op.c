@@ -1,16 +1,14 @@
 /* Registers users' ops, holds each call to what the op declared, and puts it on the tape. */
 #include "autodiff/custom/op.h"
 
+#include "autodiff/custom/conduct.h"
+#include "autodiff/in_ops.h"
 #include "backends/kernels/math/element.h"
 #include "neap/ops.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
 
 #include <stdlib.h>
-
-static bool is_member(uint32_t set, int member) {
-    return (set & NEAP_BIT(member)) != 0;
-}
 
 static bool is_valid_name(const char *name) {
     size_t length = name ? strnlen(name, LONGEST_OP_NAME + 1) : 0;
@@ -67,7 +65,8 @@ neap_op *op_new(neap_ctx *ctx, const char *name, const struct op_kind *kind, boo
                                        .saved_count = operands,
                                        .data_bytes = sizeof(struct application) +
                                                      (size_t)operands * sizeof(neap_buffer),
-                                       .backward = run_backward};
+                                       .backward = run_backward,
+                                       .in_ops = run_backward};
     (void)snprintf(op->name, sizeof op->name, "%s", name);
     context_own(ctx, &op->resource, destroy);
     return op;
@@ -90,13 +89,15 @@ struct application *op_record(const neap_op *op, const struct tensor *const *inp
     application->key = ctx->frame->key;
     application->window = ctx->frame->window;
     application->training = ctx->frame->training;
+    bool saves_all = is_watched(ctx); /* to see what backward really reads */
     for (int i = 0; i < options->inputs; i++) {
         application->operands[i] = outline_of(inputs[i]);
-        save(node, i, is_member(options->saved_inputs, i) ? inputs[i] : NULL);
+        save(node, i, saves_all || is_member(options->saved_inputs, i) ? inputs[i] : NULL);
     }
     for (int i = 0; i < options->outputs; i++) {
         application->operands[options->inputs + i] = outline_of(outputs[i]);
-        save(node, options->inputs + i, is_member(options->saved_outputs, i) ? outputs[i] : NULL);
+        save(node, options->inputs + i,
+             saves_all || is_member(options->saved_outputs, i) ? outputs[i] : NULL);
         if (is_float(outputs[i]->dtype))
             node_attach(node, i, outputs[i]);
     }
@@ -112,6 +113,42 @@ const struct tensor *op_output_gradient(const struct node *node, int output) {
         return NULL;
     const struct tensor *gradient = output_gradient(node, output);
     return gradient ? gradient : tensor_full(node->ctx, outline->dtype, outline->shape, 0);
+}
+
+static void give_checked(struct node *node, int input, neap_tensor handle) {
+    const struct application *application = node->data;
+    const neap_buffer *outline = &application->operands[input];
+    struct call call = {.op = node->type->name, .ctx = node->ctx};
+    const struct tensor *gradient = call_optional(&call, handle);
+    if (!gradient)
+        return;
+    if (gradient->dtype == outline->dtype && shape_equal(gradient->shape, outline->shape))
+        give(node, input, gradient);
+    else
+        fail_op(node->ctx, gradient->dtype == outline->dtype ? NEAP_ERROR_SHAPE : NEAP_ERROR_DTYPE,
+                "gave a gradient of %s %s for input %d, which is %s %s",
+                neap_dtype_name(gradient->dtype), SHAPE_TEXT(gradient->shape), input,
+                neap_dtype_name(outline->dtype), SHAPE_TEXT(outline->shape));
+}
+
+void op_backward_in_ops(struct node *node, neap_op_backward *backward) {
+    const neap_op *op = ((const struct application *)node->data)->op;
+    neap_tensor inputs[NEAP_MAX_OPERANDS] = {0}, outputs[NEAP_MAX_OPERANDS] = {0};
+    neap_tensor output_gradients[NEAP_MAX_OPERANDS] = {0}, input_gradients[NEAP_MAX_OPERANDS] = {0};
+    for (int i = 0; i < node->input_count; i++)
+        if (is_member(op->options.saved_inputs, i))
+            inputs[i] = saved_input(node, i, i);
+    for (int i = 0; i < node->output_count; i++) {
+        const struct tensor *output = saved(node, node->input_count + i);
+        if (is_member(op->options.saved_outputs, i))
+            outputs[i] = is_float(output->dtype) ? as_output(node, i, output)
+                                                 : handle_of(tensor_view(output));
+        output_gradients[i] = handle_of(tensor_alias(op_output_gradient(node, i)));
+    }
+    if (is_healthy(op->ctx))
+        backward(inputs, outputs, output_gradients, input_gradients, op->options.user);
+    for (int i = 0; i < node->input_count; i++)
+        give_checked(node, i, input_gradients[i]);
 }
 
 static bool check_call(const neap_op *op, int input_count, int output_count) {

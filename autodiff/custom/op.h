@@ -53,6 +53,13 @@ struct application *op_record(const neap_op *op, const struct tensor *const *inp
 /* An output's gradient: zeros if none has arrived, and NULL if the output is not a float. */
 const struct tensor *op_output_gradient(const struct node *node, int output);
 
+/* Calls a user's derivative that is made of ops, and gives its results. */
+void op_backward_in_ops(struct node *node, neap_op_backward *backward);
+
+static inline bool is_member(uint32_t set, int member) {
+    return (set & NEAP_BIT(member)) != 0;
+}
+
 /* x's dtype and shape, without data. */
 static inline neap_buffer outline_of(const struct tensor *x) {
     return (neap_buffer){.count = x->count, .shape = x->shape, .dtype = x->dtype};

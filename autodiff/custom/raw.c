@@ -1,6 +1,8 @@
 /* Users' ops over raw buffers. */
 #include "autodiff/custom/op.h"
 
+#include "autodiff/custom/conduct.h"
+#include "autodiff/in_ops.h"
 #include "backends/kernels/math/element.h"
 #include "runtime/memory/guard.h"
 #include "runtime/options.h"
@@ -123,44 +125,63 @@ static void raw_forward(const neap_op *op, const struct tensor *const *inputs,
     if (!plan_outputs(op, inputs, &call))
         return;
 
-    for (int i = 0; i < op->options.inputs; i++)
-        in[i].data = tensor_data(tensor_dense(inputs[i]));
+    const struct tensor *lent[NEAP_MAX_OPERANDS];
+    for (int i = 0; i < op->options.inputs; i++) {
+        lent[i] = conduct_lend(inputs[i]);
+        in[i].data = tensor_data(lent[i]);
+    }
     for (int i = 0; i < op->options.outputs; i++) {
-        outputs[i] = tensor_new(op->ctx, out[i].dtype, out[i].shape);
+        outputs[i] = conduct_poison(tensor_new(op->ctx, out[i].dtype, out[i].shape));
         if (!outputs[i])
             return;
         out[i] = buffer_of(outputs[i], outline_of(outputs[i]));
     }
     run_kernel(op, op->raw.forward, call, outputs, op->options.outputs);
+    for (int i = 0; i < op->options.inputs; i++)
+        conduct_compare(lent[i], inputs[i],
+                        (struct charge){"overwrites its input", " in forward", i});
+    for (int i = 0; i < op->options.outputs; i++)
+        conduct_find_poison(outputs[i], (struct charge){"does not write its output", .number = i});
 
     struct application *application = op_record(op, inputs, outputs);
     if (application)
         application->scratch_bytes = call.scratch_bytes;
 }
 
-static void raw_backward(struct node *node) {
+enum { NO_OPERAND = -1 };
+
+static void look_for_writes(const struct node *node, const struct tensor *const *values,
+                            const struct tensor *const *gradients, int poisoned) {
+    int inputs = node->input_count;
+    for (int i = 0; i < inputs + node->output_count && poisoned == NO_OPERAND; i++) {
+        struct charge charge = {i < inputs ? "overwrites its input" : "overwrites its output",
+                                " in backward", i < inputs ? i : i - inputs};
+        conduct_compare(values[i], saved(node, i), charge);
+        charge.deed = "overwrites the incoming gradient of its output";
+        if (i >= inputs)
+            conduct_compare(gradients[i], op_output_gradient(node, i - inputs), charge);
+    }
+}
+
+/* The operands count the inputs and then the outputs. One of them may be replaced by poison. */
+static void run_backward(const struct node *node, int poisoned, struct tensor **input_gradients) {
     const struct application *application = node->data;
     const neap_op *op = application->op;
-    if (!op->raw.backward) {
-        fail_op(op->ctx, NEAP_ERROR_ARGUMENT,
-                "has no backward function: give it one, or detach its inputs");
-        return;
-    }
     neap_buffer values[2 * NEAP_MAX_OPERANDS], gradients[2 * NEAP_MAX_OPERANDS];
-    struct tensor *input_gradients[NEAP_MAX_OPERANDS] = {0};
+    const struct tensor *lent[2 * NEAP_MAX_OPERANDS], *lent_gradients[2 * NEAP_MAX_OPERANDS];
     int inputs = node->input_count;
     uint32_t wanted = 0;
     for (int i = 0; i < inputs + node->output_count; i++) {
         neap_buffer outline = application->operands[i];
-        values[i] = buffer_of(tensor_dense(saved(node, i)), outline);
-        if (i >= inputs) {
-            gradients[i] = buffer_of(tensor_dense(op_output_gradient(node, i - inputs)), outline);
-            continue;
-        }
-        if (is_float(outline.dtype))
+        lent[i] = i == poisoned ? conduct_poison(tensor_like(saved(node, i)))
+                                : conduct_lend(saved(node, i));
+        values[i] = buffer_of(lent[i], outline);
+        if (i < inputs && is_float(outline.dtype))
             input_gradients[i] = tensor_full(op->ctx, outline.dtype, outline.shape, 0);
-        gradients[i] = buffer_of(input_gradients[i], outline);
-        wanted |= wants(node, i) ? NEAP_BIT(i) : 0;
+        lent_gradients[i] =
+            i < inputs ? input_gradients[i] : conduct_lend(op_output_gradient(node, i - inputs));
+        gradients[i] = buffer_of(lent_gradients[i], outline);
+        wanted |= i < inputs && wants(node, i) ? NEAP_BIT(i) : 0;
     }
     neap_kernel_call call = {.ctx = op->ctx,
                              .user = op->options.user,
@@ -171,8 +192,52 @@ static void raw_backward(struct node *node) {
                              .scratch_bytes = application->scratch_bytes,
                              .wanted = wanted};
     run_kernel(op, op->raw.backward, call, input_gradients, inputs);
-    for (int i = 0; i < inputs; i++)
-        give(node, i, input_gradients[i]);
+    if (is_watched(op->ctx))
+        look_for_writes(node, lent, lent_gradients, poisoned);
+}
+
+/* The checker has saved everything. What the op did not ask for must make no difference. */
+static void look_for_unsaved_reads(const struct node *node, struct tensor *const *gradients) {
+    const neap_op_options *options = &((const struct application *)node->data)->op->options;
+    int inputs = node->input_count;
+    for (int i = 0; i < inputs + node->output_count && is_healthy(node->ctx); i++) {
+        int number = i < inputs ? i : i - inputs;
+        if (is_member(i < inputs ? options->saved_inputs : options->saved_outputs, number))
+            continue;
+        char deed[96];
+        (void)snprintf(deed, sizeof deed, "reads its %s %d in backward, for the gradient of input",
+                       i < inputs ? "input" : "output", number);
+        const char *remark =
+            i < inputs ? ", but .saved_inputs leaves it out" : ", but .saved_outputs leaves it out";
+        struct tensor *again[NEAP_MAX_OPERANDS] = {0};
+        run_backward(node, i, again);
+        for (int input = 0; input < inputs; input++)
+            conduct_compare(again[input], gradients[input], (struct charge){deed, remark, input});
+    }
+}
+
+static void raw_backward(struct node *node) {
+    const struct application *application = node->data;
+    const neap_op *op = application->op;
+    if (op->options.backward_in_ops && (records_derivatives(op->ctx) || !op->raw.backward)) {
+        op_backward_in_ops(node, op->options.backward_in_ops);
+        return;
+    }
+    if (records_derivatives(op->ctx)) {
+        fail_op(op->ctx, NEAP_ERROR_ARGUMENT, "has no second derivative: give it .backward_in_ops");
+        return;
+    }
+    if (!op->raw.backward) {
+        fail_op(op->ctx, NEAP_ERROR_ARGUMENT,
+                "has no backward function: give it one, or detach its inputs");
+        return;
+    }
+    struct tensor *gradients[NEAP_MAX_OPERANDS] = {0};
+    run_backward(node, NO_OPERAND, gradients);
+    if (is_watched(op->ctx))
+        look_for_unsaved_reads(node, gradients);
+    for (int i = 0; i < node->input_count; i++)
+        give(node, i, gradients[i]);
 }
 
 void neap_raw_op_defaults(neap_op_options *options, size_t size) {

@@ -12,7 +12,8 @@ enum fault_code {
     FAULT_NOT_FINITE,
     FAULT_RANGE, /* a stream's values are too large or too small for its bits */
     FAULT_NAN,
-    FAULT_MISMATCH,
+    FAULT_MISMATCH, /* the value and the limit have the bits of the error and the tolerance, as
+                       floats */
     FAULT_LENGTH,
     FAULT_ARGUMENT,
     FAULT_FACTOR /* the value has the bits of the least that is allowed, as a float */

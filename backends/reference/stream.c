@@ -76,6 +76,8 @@ void reference_verify(struct device *device, const struct verify_args *args, voi
         double expected = load_real(args->dtype, args->expected, i);
         double error = fabs(load_real(args->dtype, args->actual, i) - expected);
         if (!(error <= args->tolerance * (1 + fabs(expected))))
-            fault_raise(args->fault, args->code, 0, 0);
+            fault_raise(args->fault, args->code,
+                        float_to_bits((float)(error / (1 + fabs(expected)))),
+                        float_to_bits((float)args->tolerance));
     }
 }

@@ -91,3 +91,9 @@ def seconds_to_first_step(command: Command) -> float:
     with Process(command) as process:
         step_ms = float(process.next_line()["ms"])
         return time.monotonic() - start - step_ms / 1000
+
+
+def median_times(commands: dict[str, Command], rounds: int) -> dict[str, float]:
+    """Of the `step_ms` that each prints at its end. They take turns."""
+    times = [[run(each).summary["step_ms"] for each in commands.values()] for _ in range(rounds)]
+    return dict(zip(commands, map(median, zip(*times, strict=True)), strict=True))

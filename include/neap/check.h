@@ -51,11 +51,12 @@ typedef struct neap_check_options {
     const neap_tensor *parameters;
     int parameter_count;
     bool keep_dtypes;     /* copies f32 as f32, for code that cannot run in f64 */
-    int64_t max_elements; /* a larger tensor is checked along random directions instead */
+    int64_t max_elements; /* a larger tensor is checked along random directions, and bisected */
     double step;          /* scaled up for elements larger than 1 */
     double relative_tolerance, absolute_tolerance;
     /* In place of those three, if any part runs in f32. */
     double f32_step, f32_relative_tolerance, f32_absolute_tolerance;
+    bool second_order; /* as neap_check_second_gradients does */
 } neap_check_options;
 #define NEAP_CHECK_OPTIONS(...)                                                               \
     NEAP_OPTIONS_(neap_check_options, .perturbation = 0.1, .max_elements = 256, .step = 1e-6, \
@@ -77,6 +78,10 @@ NEAP_API neap_verdict neap_check_op_gradients_with(neap_ctx *ctx, const neap_op 
 NEAP_API neap_verdict neap_check_layer_gradients_with(neap_ctx *ctx, neap_layer *layer,
                                                       const neap_tensor *inputs, int count,
                                                       const neap_check_options *options);
+
+/* neap_check_second_gradients takes the same arguments and makes the same check. It then holds the
+ * recorded gradients to the plain ones, and their own gradients to finite differences. */
+#define neap_check_second_gradients(...) neap_check_gradients(__VA_ARGS__, .second_order = true)
 
 /* neap_check_reversible(ctx, layer, inputs, count, options...), for a reversible layer or a stack,
  * in its own dtype. It finds the first of these that fails:

@@ -14,6 +14,8 @@
 
 #define neap_assert_gradients(...) NEAP_CRITERION_(cr_assert, neap_check_gradients, __VA_ARGS__)
 #define neap_expect_gradients(...) NEAP_CRITERION_(cr_expect, neap_check_gradients, __VA_ARGS__)
+#define neap_assert_second_gradients(...) neap_assert_gradients(__VA_ARGS__, .second_order = true)
+#define neap_expect_second_gradients(...) neap_expect_gradients(__VA_ARGS__, .second_order = true)
 #define neap_assert_reversible(...) NEAP_CRITERION_(cr_assert, neap_check_reversible, __VA_ARGS__)
 #define neap_expect_reversible(...) NEAP_CRITERION_(cr_expect, neap_check_reversible, __VA_ARGS__)
 

@@ -38,7 +38,7 @@ typedef struct neap_kernel_call {
     /* On a GPU, the cudaStream_t to queue all work on; that GPU is current. NULL on the host. */
     void *stream;
     /* Never write to an input. Forward fills the outputs. In backward, what is not saved has no
-     * data. */
+     * data, except under the checker, which looks for reads of it. */
     const neap_buffer *inputs;
     neap_buffer *outputs;
     /* In backward, one for each output and each input, without data unless that is a float. The
@@ -55,6 +55,14 @@ typedef void neap_kernel(const neap_kernel_call *call);
  * the first input's. It may also set scratch_bytes, for forward and backward alike. */
 typedef void neap_shape_rule(neap_kernel_call *call);
 
+typedef void neap_op_forward(const neap_tensor *inputs, neap_tensor *outputs, void *user);
+
+/* What is not saved is NEAP_NONE, as is the gradient of an output that is not a float. An input's
+ * gradient has its shape and dtype, or is left as NEAP_NONE for zero. */
+typedef void neap_op_backward(const neap_tensor *inputs, const neap_tensor *outputs,
+                              const neap_tensor *output_gradients, neap_tensor *input_gradients,
+                              void *user);
+
 typedef struct neap_op_options {
     size_t size;
     void *user;
@@ -63,6 +71,8 @@ typedef struct neap_op_options {
     uint32_t dtypes;  /* that an input may have; the floats of one call must agree */
     uint32_t devices; /* of neap_device_kind */
     uint32_t saved_inputs, saved_outputs; /* what backward reads, and the tape therefore keeps */
+    /* A raw op's backward in terms of other ops, without which it has no second derivative. */
+    neap_op_backward *backward_in_ops;
 } neap_op_options;
 #define NEAP_OP_OPTIONS_(...)                                                             \
     NEAP_OPTIONS_(neap_op_options, .inputs = 1, .outputs = 1, .saved_inputs = NEAP_EVERY, \
@@ -80,14 +90,6 @@ NEAP_API void neap_composite_op_defaults(neap_op_options *options, size_t size);
 #define neap_raw_op(...) NEAP_CALL4_(neap_raw_op_with, NEAP_RAW_OP_OPTIONS, __VA_ARGS__, )
 NEAP_API neap_op *neap_raw_op_with(neap_ctx *ctx, const char *name, neap_kernel *forward,
                                    neap_kernel *backward, const neap_op_options *options);
-
-typedef void neap_op_forward(const neap_tensor *inputs, neap_tensor *outputs, void *user);
-
-/* What is not saved is NEAP_NONE, as is the gradient of an output that is not a float. An input's
- * gradient has its shape and dtype, or is left as NEAP_NONE for zero. */
-typedef void neap_op_backward(const neap_tensor *inputs, const neap_tensor *outputs,
-                              const neap_tensor *output_gradients, neap_tensor *input_gradients,
-                              void *user);
 
 /* neap_composite_op(ctx, name, forward, backward, options...): an op made of others, by default of
  * any dtype on any device. If `backward` is NULL the tape differentiates `forward`. Otherwise

@@ -1,7 +1,7 @@
 /* Hooks, and the switch for finding NaNs. */
 #include "layers/tree/hooks.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "layers/tree/tree.h"
 
 struct tap {
@@ -30,8 +30,10 @@ static void tap_backward(struct node *node) {
     give(node, 0, output_gradient(node, 0));
 }
 
-static const struct node_type tap_type = {
-    .name = "hook", .data_bytes = sizeof(struct tap), .backward = tap_backward};
+static const struct node_type tap_type = {.name = "hook",
+                                          .data_bytes = sizeof(struct tap),
+                                          .backward = tap_backward,
+                                          .in_ops = tap_backward};
 
 void hooks_see_results(neap_layer *layer, struct tensor **results, int count) {
     neap_ctx *ctx = layer->ctx;

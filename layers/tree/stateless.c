@@ -4,7 +4,7 @@
  * saw. */
 #include "neap/stateless.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "autodiff/subtape.h"
 #include "autodiff/variable.h"
 #include "layers/tree/layer.h"
@@ -57,6 +57,9 @@ struct stateless {
     struct subtape subtape;
     struct binding *bindings; /* the parameters, and then the state */
     int input_count, parameter_count, state_count;
+    neap_layer *layer; /* these three are for calling it again */
+    struct frame frame;
+    uint64_t earlier_calls;
 };
 
 static void exchange(const struct stateless *self) {
@@ -68,10 +71,12 @@ static void exchange(const struct stateless *self) {
         weight->buffer = other->buffer;
         weight->offset = other->offset;
         weight->origin = other->origin;
+        weight->port = other->port;
         weight->is_scratch_state = other->is_scratch_state;
         other->buffer = own.buffer;
         other->offset = own.offset;
         other->origin = own.origin;
+        other->port = own.port;
         other->is_scratch_state = own.is_scratch_state;
     }
 }
@@ -96,8 +101,44 @@ static void give_to_parameter(struct node *node, int input, const struct tensor 
         sparse_add_into(accumulator(node, input), gradient);
 }
 
+/* Calls the layer again, with weights that stand on the tape where the given ones do. */
+static void stateless_in_ops(struct node *node) {
+    neap_ctx *ctx = node->ctx;
+    struct stateless again = *(const struct stateless *)node->data;
+    const struct binding *first = again.bindings;
+    int count = again.parameter_count + again.state_count;
+    again.bindings = host_allocate(ctx, (size_t)count + 1, sizeof *again.bindings);
+    for (int i = 0; again.bindings && i < count; i++) {
+        again.bindings[i] = first[i];
+        if (i < again.parameter_count && first[i].other)
+            again.bindings[i].other =
+                resolve(as_input(node, again.input_count + i, first[i].other), node->type->name);
+    }
+    neap_tensor handles[NEAP_MAX_PORTS] = {0};
+    for (int i = 0; i < again.input_count; i++)
+        handles[i] = saved_input(node, i, i);
+    if (is_healthy(ctx)) {
+        struct frame frame;
+        frame_enter(ctx, &frame, &again.frame);
+        frame.recomputing = frame.is_plain = true;
+        frame_count_call(ctx, &again.layer->calls);
+        again.layer->calls.calls[frame.training] = again.earlier_calls;
+        exchange(&again);
+        neap_call_many(again.layer, handles, again.input_count, handles, node->output_count);
+        exchange(&again);
+        frame_leave(ctx);
+    }
+    for (int i = 0; i < node->output_count; i++)
+        splice(node, i, handles[i]);
+    free(again.bindings);
+}
+
 static void stateless_backward(struct node *node) {
     struct stateless *self = node->data;
+    if (tape_of(node->ctx)->query) { /* which would pass over the stand-ins */
+        run_in_ops(node);
+        return;
+    }
     const struct tensor *gradients[NEAP_MAX_PORTS];
     for (int i = 0; i < node->output_count; i++)
         gradients[i] = output_gradient(node, i);
@@ -121,7 +162,10 @@ static void stateless_release(struct node *node) {
 
 static const struct node_type stateless_type = {.name = "stateless call",
                                                 .data_bytes = sizeof(struct stateless),
+                                                .saved_count = NEAP_MAX_PORTS,
                                                 .backward = stateless_backward,
+                                                .in_ops = stateless_in_ops,
+                                                .reaches_variables = true,
                                                 .release = stateless_release};
 
 struct stateless_request {
@@ -233,6 +277,8 @@ static void call_exchanged(struct stateless_request *request) {
         outputs[i] = call_operand(&request->call, handles[i]);
     subtape_end(ctx, &self->subtape, outputs, is_recording(ctx) ? request->output_count : 0);
     exchange(self);
+    const struct call_counter *counter = &request->layer->calls;
+    self->earlier_calls = counter->calls[ctx->frame->training] - !counter->counts_down;
 
     for (int i = 0; i < request->output_count; i++)
         request->results[i] = tensor_view(outputs[i]);
@@ -254,7 +300,11 @@ static void record_call(struct stateless_request *request) {
         stateless_free(self);
         return;
     }
+    self->layer = request->layer;
+    self->frame = frame_to_keep(request->call.ctx);
     save_data(node, self);
+    for (int i = 0; i < self->input_count; i++)
+        save(node, i, request->operands[i]);
     for (int i = 0; i < request->output_count; i++)
         if (root->inputs[i].node)
             node_attach(node, i, request->results[i]);

@@ -182,8 +182,8 @@ static void invert(struct pass *pass, const struct block *block) {
     checksum_verify(
         &block->input_checksum, block->layer->path,
         block->input_checksum.tolerance > 0
-            ? "the inverse does not give the inputs back to within the tolerance: it is "
-              "wrong, or " IMPURITY
+            ? "the inverse does not give the inputs back to within the tolerance: rounding has "
+              "outgrown that, or the inverse is wrong, or " IMPURITY
             : "the inverse does not give the inputs back exactly: it is wrong, or needs a "
               "tolerance, or " IMPURITY);
 }

@@ -1,8 +1,9 @@
 /* Runs a stack's blocks in order, and unwinds them in reverse. */
 #include "reversible/engine/pass.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "backends/kernels/math/element.h"
+#include "reversible/engine/plain.h"
 #include "reversible/engine/retry.h"
 #include "reversible/engine/turns.h"
 #include "tensor/call.h"
@@ -23,6 +24,7 @@ static void pass_release(struct pass *pass) {
     flow_clear(&pass->step_outputs);
     flow_clear(&pass->values);
     flow_clear(&pass->gradients);
+    flow_clear(&pass->anchor_values);
     *pass = (struct pass){0};
 }
 
@@ -43,7 +45,7 @@ static void take_gradients(struct pass *pass) {
         drop_output_gradient(pass->node, i);
 }
 
-static void unwind(struct pass *pass, struct block *block) {
+void pass_unwind(struct pass *pass, struct block *block) {
     int scope = scope_open(pass->ctx, false);
     if (block->after) {
         flow_copy(&pass->values, block->after);
@@ -59,11 +61,16 @@ static void unwind(struct pass *pass, struct block *block) {
 
 static void pass_backward(struct node *node) {
     struct pass *pass = node->data;
+    if (pass->is_plain) {
+        run_in_ops(node);
+        return;
+    }
+    flow_clear(&pass->anchor_values);
     pass->node = node;
     take_gradients(pass);
     for (int64_t i = pass->list.count - 1; i >= pass->first_unwound && is_healthy(pass->ctx); i--) {
         turn_backward(pass, i);
-        unwind(pass, &pass->list.blocks[i]);
+        pass_unwind(pass, &pass->list.blocks[i]);
     }
     flow_clear(&pass->values);
     turn_backward(pass, -1);
@@ -84,7 +91,10 @@ static void release_node(struct node *node) {
 static const struct node_type pass_type = {.name = "reversible",
                                            .data_bytes = sizeof(struct pass),
                                            .backward = pass_backward,
-                                           .release = release_node};
+                                           .release = release_node,
+                                           .in_ops = splice_plain_pass,
+                                           .runs_once = true,
+                                           .reaches_variables = true};
 
 const struct pass *pass_of(const struct node *node) {
     return node && node->type == &pass_type && !node->is_spent ? node->data : NULL;
@@ -122,6 +132,9 @@ static void advance(struct pass *pass, int64_t index) {
     struct block *block = &pass->list.blocks[index];
     block->time = ++pass->ctx->clock;
     turn_forward(pass, index);
+    bool may_anchor = pass->is_recording && index < pass->anchor && !block->type->only_moves;
+    if (may_anchor && block->policy == NEAP_POLICY_STORE)
+        flow_copy(&pass->anchor_values, &pass->values);
     if (block->type->is_reversible) {
         struct fault_site site = {index == 0 ? pass->frame.path : block->layer->path,
                                   index == 0 ? "the stack's input" : "an incoming stream"};
@@ -141,6 +154,9 @@ static void advance(struct pass *pass, int64_t index) {
     if (index < pass->first_unwound) {
         block_release(block);
         block->needs_outputs = false;
+        flow_clear(&pass->anchor_values);
+    } else if (may_anchor) {
+        pass->anchor = index;
     }
     admit_inputs(block);
     pass->last_needs_outputs = block->needs_outputs;
@@ -190,13 +206,11 @@ static bool begin_pass(const struct pass_request *request, struct pass *pass) {
     const struct stack_call *stack = request->stack;
     neap_ctx *ctx = request->ctx;
     *pass = (struct pass){.ctx = ctx,
-                          .frame = *ctx->frame,
+                          .frame = frame_to_keep(ctx),
                           .time = ctx->horizon ? ctx->horizon : ++ctx->clock,
                           .is_recording = is_recording(ctx),
                           .is_averaged = stack->is_averaged,
                           .input_count = request->input_count};
-    pass->frame.carry = NULL; /* these would not last until backward */
-    pass->frame.lost_bits = NULL;
     if (stack->range)
         pass->format = range_begin_pass(stack->range);
     if (tape_of(ctx)->live_passes++ == 0)
@@ -226,6 +240,7 @@ static bool begin_pass(const struct pass_request *request, struct pass *pass) {
         block_list_add_marked(&pass->list, stack->layers[0], &top);
     block_list_finish(&pass->list);
     pass->output_count = stack->is_averaged ? 1 : pass->list.width + pass->step_output_count;
+    pass->anchor = pass->list.count;
     pass->first_unwound = pass->needs ? 0 : INT64_MAX;
     if (pass->is_recording)
         pass->checksums =
@@ -276,11 +291,35 @@ static void record_pass(struct pass_request *request, struct tensor *const *outp
         pass_release(&request->pass);
         return;
     }
+    request->pass.weights_version = weights_version(&request->pass);
     save_data(node, &request->pass);
     for (int i = 0; i < request->results.count; i++)
         if (outputs[i] && is_float(outputs[i]->dtype))
             node_attach(node, i, outputs[i]);
     node_release(node);
+}
+
+static int run_recorded(struct pass_request *request, struct tensor **results) {
+    if (request->stack->range)
+        retry_on_overflow(request->ctx, try_pass, request);
+    else
+        try_pass(request);
+    for (int i = 0; i < request->results.count; i++)
+        results[i] = tensor_view(request->results.at[i]);
+    record_pass(request, results);
+    return request->results.count;
+}
+
+static int run_plain(struct pass_request *request, struct tensor **results) {
+    neap_tensor inputs[NEAP_MAX_PORTS], outputs[NEAP_MAX_PORTS];
+    for (int i = 0; i < request->input_count + request->side_count; i++)
+        inputs[i] = handle_of(request->inputs[i]);
+    int count =
+        begin_pass(request, &request->pass) ? call_plain_pass(&request->pass, inputs, outputs) : 0;
+    for (int i = 0; i < count; i++)
+        results[i] = tensor_alias(resolve(outputs[i], "a block"));
+    pass_release(&request->pass);
+    return count;
 }
 
 bool has_streams(const neap_tensor *tensors, int count) {
@@ -304,17 +343,12 @@ void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int cou
             (i < request.input_count ? call_operand : call_optional)(&call, inputs[i]);
 
     struct tensor *results[NEAP_MAX_PORTS] = {0};
+    int result_count = 0;
     if (call_begin(&call)) {
         for (int i = 0; i < count; i++) /* a callback may drop the caller's handles */
             request.inputs[i] = tensor_alias(request.inputs[i]);
-        if (stack->range)
-            retry_on_overflow(call.ctx, try_pass, &request);
-        else
-            try_pass(&request);
-        for (int i = 0; i < request.results.count; i++)
-            results[i] = tensor_view(request.results.at[i]);
-        record_pass(&request, results);
+        result_count = (call.ctx->frame->is_plain ? run_plain : run_recorded)(&request, results);
     }
-    call_end_many(&call, results, request.results.count, outputs);
+    call_end_many(&call, results, result_count, outputs);
     flow_clear(&request.results);
 }

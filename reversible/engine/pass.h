@@ -30,8 +30,14 @@ struct pass {
     unsigned needs;          /* bit i: value i needs a gradient */
     bool last_needs_outputs; /* of the block before */
     int64_t first_unwound;   /* earlier blocks reach no variable; INT64_MAX if none does */
-    struct node *node;       /* during backward */
-    struct carry *carry;     /* while a sequence goes through a block in chunks, or NULL */
+    /* For plain.h: the first unwound block that does more than move elements, and what came into
+     * it, unless backward can rebuild that. */
+    int64_t anchor;
+    struct flow anchor_values;
+    uint64_t weights_version;
+    bool is_plain;       /* its blocks have given up what backward needs */
+    struct node *node;   /* during backward */
+    struct carry *carry; /* while a sequence goes through a block in chunks, or NULL */
 };
 
 /* Layers to run as one stack, in the current frame. */
@@ -54,6 +60,9 @@ void pass_run(const struct stack_call *stack, const neap_tensor *inputs, int cou
 
 /* NULL unless the node is that of a pass that has yet to be unwound. Accepts NULL. */
 const struct pass *pass_of(const struct node *node);
+
+/* Takes pass->values and pass->gradients back over the block, and frees what it kept. */
+void pass_unwind(struct pass *pass, struct block *block);
 
 /* Adds what a block's first pass gave to the stack's side outputs. */
 void pass_add_side_outputs(struct pass *pass, const struct block *block,

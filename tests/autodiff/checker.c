@@ -101,7 +101,7 @@ TEST(checker, reports_the_tensor_and_the_element_that_are_wrong) {
     cr_expect_not_null(strstr(report.text, "wrong"), "%s", report.text);
 }
 
-TEST(checker, finds_one_wrong_element_of_a_large_tensor_along_random_directions) {
+TEST(checker, finds_one_wrong_element_of_a_large_tensor_and_bisects_to_it) {
     neap_tensor factors = neap_ones(ctx, NEAP_F64, NEAP_SHAPE(2000));
     const neap_tensor inputs[] = {VECTOR(ctx, NEAP_I32, 1), VECTOR(ctx, NEAP_F64, 3),
                                   noise(ctx, NEAP_F64, NEAP_SHAPE(2000), 1)};
@@ -111,7 +111,7 @@ TEST(checker, finds_one_wrong_element_of_a_large_tensor_along_random_directions)
     neap_assign(neap_slice(factors, 0, 1234, 1235), neap_scalar_like(factors, 0));
     cr_expect_eq(neap_check_gradients(ctx, product, inputs, 3, .user = &factors, .report = &report),
                  NEAP_CHECK_WRONG);
-    cr_expect(report.tensor == 2 && report.element == -1 && report.comparisons < 100, "%s",
+    cr_expect(report.tensor == 2 && report.element == 1234 && report.comparisons < 100, "%s",
               report.text);
 }
 

@@ -1,4 +1,4 @@
-test_suites += {'autodiff': files('checker.c', 'reuse.c', 'tape.c')}
+test_suites += {'autodiff': files('checker.c', 'gradients.c', 'reuse.c', 'tape.c')}
 
 subdir('checks')
 subdir('ops')

@@ -47,6 +47,15 @@ TEST(example, graph_network_learns_in_little_memory) {
     cr_expect_lt(number_after(output, ", in "), 1, "%s", output);
 }
 
+TEST(example, physics_informed_comes_within_a_thousandth_of_the_solution) {
+    const char *output = output_of(example("physics_informed"));
+    cr_expect_lt(number_after(output, "\"error\": "), 1e-3, "%s", output);
+}
+
+TEST(example, gradient_penalty_measures_the_distance) {
+    cr_expect_float_eq(number_after(output_of(example("gradient_penalty")), "is "), 3, 0.15);
+}
+
 TEST(example, train_lm_goes_on_from_its_checkpoint_and_the_command_samples_the_same) {
     const char *whole =
         output_of(text("%s && mv lm.safetensors whole", example("train_lm text 4")));

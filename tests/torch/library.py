@@ -82,12 +82,42 @@ class Library:
         theirs.backward(weighting.to(theirs.dtype))
         self.call("backward_from", c.c_int, ours, self.put(weighting.to(self.get(ours).dtype)))
 
+    def compare_second(self, ours, theirs, leaves, dtype, label):
+        """Hessian-vector products of a random weighting of the outputs' sines.
+
+        `leaves` has each input in both libraries.
+        """
+        our_leaves, their_leaves = zip(*leaves, strict=True)
+        weighting = torch.randn(theirs.shape)
+        vectors = [torch.randn(leaf.shape) for leaf in their_leaves]
+        slopes = torch.autograd.grad(
+            theirs.sin(),
+            their_leaves,
+            weighting.to(theirs.dtype),
+            create_graph=True,
+            materialize_grads=True,
+        )
+        total = sum((slope * vector).sum() for slope, vector in zip(slopes, vectors, strict=True))
+        expected = torch.autograd.grad(
+            total, their_leaves, retain_graph=True, materialize_grads=True
+        )
+        loss = self.op("mul", self.op("sin", ours), self.put(weighting.to(self.get(ours).dtype)))
+        array = Handle * len(leaves)
+        given, products = array(*(self.put(vector.to(dtype)) for vector in vectors)), array()
+        self.call("hvp_with", c.c_int, loss, array(*our_leaves), given, len(leaves), products, None)
+        for product, exact in zip(products, expected, strict=True):
+            scale = exact.nan_to_num(0, 0, 0).abs().max().clamp(min=1) if exact.numel() else 1
+            product = self.op("mul_scalar", product, c.c_double(1 / scale))
+            self.expect_close(product, exact / scale, dtype, f"second derivative, {label}", True)
+
     def compare(self, inputs, ours, theirs, label):
-        """The output of two functions, and each input's gradient."""
+        """The output of two functions, and each input's first and second derivatives."""
         exact = [x.double().clone().requires_grad_() for x in inputs]
         variables = [self.op("variable", self.put(x)) for x in inputs]
         output, expected = ours(*variables), theirs(*exact)
         self.expect_close(output, expected, inputs[0].dtype, label)
+        leaves = list(zip(variables, exact, strict=True))
+        self.compare_second(output, expected, leaves, inputs[0].dtype, label)
         self.backward_in_both(output, expected)
         for variable, x in zip(variables, exact, strict=True):
             self.expect_close(self.op("grad", variable), x.grad, inputs[0].dtype, label)

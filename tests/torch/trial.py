@@ -97,10 +97,12 @@ class Trial:
         self.neap.expect_close(handle, expected, self.dtype, label, equal_nan=True)
 
     def compare(self, ours, theirs):
-        """The value, and each input's gradient under a random weighting of it."""
+        """The value, and each input's two derivatives under a random weighting of it."""
         self.expect_equal(ours, theirs, "the value")
         if not theirs.requires_grad:
             return
+        leaves = [(x.our_leaf, x.their_leaf) for x in self.operands if x.their_leaf.requires_grad]
+        self.neap.compare_second(ours, theirs, leaves, self.dtype, f"trial {self.number}")
         self.neap.backward_in_both(ours, theirs)
         for index, operand in enumerate(self.operands):
             leaf = operand.their_leaf

@@ -32,10 +32,18 @@ static void along_backward(struct node *node) {
     give(node, 0, run(*(const struct along *)node->data, output_gradient(node, 0), true));
 }
 
-static const struct node_type cumsum_type = {
-    .name = "cumsum", .data_bytes = sizeof(struct along), .backward = along_backward};
-static const struct node_type flip_type = {
-    .name = "flip", .data_bytes = sizeof(struct along), .backward = along_backward};
+static struct tensor *along_tangent(const struct node *node, const struct tensor *x) {
+    return run(*(const struct along *)node->data, x, false);
+}
+
+static const struct node_type cumsum_type = {.name = "cumsum",
+                                             .data_bytes = sizeof(struct along),
+                                             .backward = along_backward,
+                                             .tangent = along_tangent};
+static const struct node_type flip_type = {.name = "flip",
+                                           .data_bytes = sizeof(struct along),
+                                           .backward = along_backward,
+                                           .tangent = along_tangent};
 
 static neap_tensor apply(const struct node_type *type, struct along along, neap_tensor handle) {
     struct call call = {.op = type->name};

@@ -1,7 +1,7 @@
 /* Solving, inverting and determinants, all by one kernel. */
 #include "neap/linear_algebra.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "neap/arrange.h"
 #include "neap/ops.h"
 #include "runtime/launch.h"
@@ -102,8 +102,10 @@ static void solve_backward(struct node *node) {
     give_handle(node, SIDES, db);
 }
 
-static const struct node_type solve_type = {
-    .name = "solve", .saved_count = SAVED_COUNT, .backward = solve_backward, .is_in_ops = true};
+static const struct node_type solve_type = {.name = "solve",
+                                            .saved_count = SAVED_COUNT,
+                                            .backward = solve_backward,
+                                            .in_ops = solve_backward};
 
 static neap_tensor solve_matrices(const struct tensor *a, const struct tensor *b) {
     int64_t n = shape_last(a->shape);
@@ -181,7 +183,7 @@ static void log_determinant_backward(struct node *node) {
 static const struct node_type log_determinant_type = {.name = "log_determinant",
                                                       .saved_count = SAVED_COUNT,
                                                       .backward = log_determinant_backward,
-                                                      .is_in_ops = true};
+                                                      .in_ops = log_determinant_backward};
 
 static neap_tensor sign_of_product(neap_tensor pivots) {
     neap_tensor zero = neap_scalar_like(pivots, 0);

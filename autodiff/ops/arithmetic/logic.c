@@ -1,5 +1,5 @@
 /* Comparisons, logic on bool, and where. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
@@ -47,16 +47,18 @@ enum { X, Y };
 enum { CONDITION, SAVED_COUNT };
 
 static void where_backward(struct node *node) {
-    const struct tensor *g = output_gradient(node, 0), *condition = saved(node, CONDITION);
-    const struct tensor *zero = tensor_full(node->ctx, g->dtype, NEAP_SCALAR, 0);
+    neap_tensor g = gradient_handle(node, 0), condition = handle_of(saved(node, CONDITION));
+    neap_tensor zero = neap_scalar_like(g, 0);
     if (wants(node, X))
-        give(node, X, tensor_where(g->shape, condition, g, zero));
+        give_handle(node, X, neap_where(condition, g, zero));
     if (wants(node, Y))
-        give(node, Y, tensor_where(g->shape, condition, zero, g));
+        give_handle(node, Y, neap_where(condition, zero, g));
 }
 
-static const struct node_type where_type = {
-    .name = "where", .saved_count = SAVED_COUNT, .backward = where_backward};
+static const struct node_type where_type = {.name = "where",
+                                            .saved_count = SAVED_COUNT,
+                                            .backward = where_backward,
+                                            .in_ops = where_backward};
 
 static struct tensor *where(const struct tensor *condition, const struct tensor *x,
                             const struct tensor *y) {

@@ -1,5 +1,5 @@
 /* The matrix product, with NumPy's rules for vectors and batches. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/product.h"
@@ -41,10 +41,22 @@ static void matmul_backward(struct node *node) {
         give(node, RIGHT, tensor_product(left, g, NULL));
 }
 
+static void matmul_in_ops(struct node *node) {
+    const struct product_shape *plan = node->data;
+    neap_tensor g = neap_reshape(gradient_handle(node, 0), plan->product);
+    if (wants(node, LEFT))
+        give_handle(node, LEFT,
+                    neap_matmul(g, neap_transpose(saved_input(node, RIGHT, RIGHT), -2, -1)));
+    if (wants(node, RIGHT))
+        give_handle(node, RIGHT,
+                    neap_matmul(neap_transpose(saved_input(node, LEFT, LEFT), -2, -1), g));
+}
+
 static const struct node_type matmul_type = {.name = "matmul",
                                              .saved_count = SAVED_COUNT,
                                              .data_bytes = sizeof(struct product_shape),
-                                             .backward = matmul_backward};
+                                             .backward = matmul_backward,
+                                             .in_ops = matmul_in_ops};
 
 static neap_shape appended(neap_shape shape, int64_t dim) {
     shape.dims[shape.rank++] = dim;

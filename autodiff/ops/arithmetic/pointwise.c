@@ -1,7 +1,8 @@
 /* The ops in the table of tensor/pointwise.h. */
 #include "autodiff/ops/arithmetic/pointwise.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
+#include "autodiff/ops/arithmetic/slope.h"
 #include "backends/kernels/math/element.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
@@ -17,6 +18,7 @@ struct scalars {
 };
 
 static void pointwise_backward(struct node *node);
+static void pointwise_in_ops(struct node *node);
 
 static const struct row {
     struct node_type type;
@@ -27,7 +29,8 @@ static const struct row {
     [POINTWISE_##op] = {{.name = #op,                          \
                          .saved_count = SAVED_COUNT,           \
                          .data_bytes = sizeof(struct scalars), \
-                         .backward = pointwise_backward},      \
+                         .backward = pointwise_backward,       \
+                         .in_ops = pointwise_in_ops},          \
                         {dx_reads, dy_reads},                  \
                         integers},
 #define ARITHMETIC_ROW(name, value, dx_reads, dx, dy_reads, dy) ROW(name, true, dx_reads, dy_reads)
@@ -76,6 +79,24 @@ static void pointwise_backward(struct node *node) {
             give(node, input,
                  tensor_evaluate(place_for_slope(node, input, input == Y || !wants(node, Y)),
                                  slope_of(node, input == X ? MAP_DX : MAP_DY, reads[input])));
+    }
+}
+
+static void pointwise_in_ops(struct node *node) {
+    const struct scalars *scalars = node->data;
+    neap_tensor g = gradient_handle(node, 0);
+    for (int input = X; input <= Y; input++) {
+        if (!wants(node, input))
+            continue;
+        unsigned reads = rows[scalars->op].reads[input];
+        struct slope slope = {.op = scalars->op,
+                              .part = input == X ? MAP_DX : MAP_DY,
+                              .p = scalars->p,
+                              .q = scalars->q,
+                              .x = reads & READS_X ? saved_input(node, X, X) : NEAP_NONE,
+                              .y = reads & READS_Y ? saved_input(node, Y, Y) : NEAP_NONE,
+                              .z = reads & READS_Z ? saved_output(node, Z, 0) : NEAP_NONE};
+        give_handle(node, input, reads == PASSES_G ? g : times_slope(g, slope));
     }
 }
 

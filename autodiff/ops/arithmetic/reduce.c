@@ -1,5 +1,5 @@
 /* Sums, means, extremes, logsumexp and variance over any axes. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "backends/kernels/math/element.h"
 #include "neap/ops.h"
 #include "runtime/options.h"
@@ -15,15 +15,16 @@ DEFINE_OPTIONS(variance, NEAP_VARIANCE_OPTIONS)
 enum { INPUT, RESULT, SAVED_COUNT };
 
 struct reduction {
+    neap_axes list;
     axis_set axes;
     int64_t length;
     neap_shape kept;   /* with the reduced axes at size 1 */
     neap_shape result; /* as the caller asked */
 };
 
-static const struct tensor *kept_gradient(const struct node *node) {
+static neap_tensor kept_gradient(const struct node *node) {
     const struct reduction *reduction = node->data;
-    return tensor_reshape(output_gradient(node, 0), reduction->kept);
+    return neap_reshape(gradient_handle(node, 0), reduction->kept);
 }
 
 static struct tensor *divided(const struct tensor *x, int64_t divisor) {
@@ -33,9 +34,9 @@ static struct tensor *divided(const struct tensor *x, int64_t divisor) {
                           tensor_full(x->ctx, x->dtype, NEAP_SCALAR, (double)divisor));
 }
 
-static void spread(struct node *node, const struct tensor *gradient) {
+static void spread(struct node *node, neap_tensor gradient) {
     if (wants(node, 0))
-        give(node, 0, tensor_broadcast(gradient, input_port(node, 0)->shape));
+        give_handle(node, 0, neap_broadcast(gradient, input_port(node, 0)->shape));
 }
 
 static void sum_backward(struct node *node) {
@@ -44,7 +45,8 @@ static void sum_backward(struct node *node) {
 
 static void mean_backward(struct node *node) {
     const struct reduction *reduction = node->data;
-    spread(node, divided(kept_gradient(node), reduction->length));
+    neap_tensor g = kept_gradient(node);
+    spread(node, neap_div(g, neap_scalar_like(g, (double)reduction->length)));
 }
 
 static void extreme_backward(struct node *node) {
@@ -56,9 +58,8 @@ static void extreme_backward(struct node *node) {
     const struct tensor *chosen = tensor_where(x->shape, is_nan, is_nan, is_equal);
     const struct tensor *ties =
         tensor_reduce(REDUCE_SUM, tensor_cast(chosen, x->dtype), reduction->axes);
-    const struct tensor *share = tensor_combine(POINTWISE_div, kept_gradient(node), ties);
-    give(node, 0,
-         tensor_where(x->shape, chosen, share, tensor_full(x->ctx, x->dtype, NEAP_SCALAR, 0)));
+    neap_tensor share = neap_div(kept_gradient(node), handle_of(ties));
+    give_handle(node, 0, neap_where(handle_of(chosen), share, neap_scalar_like(share, 0)));
 }
 
 struct reducer {
@@ -71,7 +72,8 @@ struct reducer {
         {.name = title,                          \
          .saved_count = SAVED_COUNT,             \
          .data_bytes = sizeof(struct reduction), \
-         .backward = derivative},                \
+         .backward = derivative,                 \
+         .in_ops = derivative},                  \
             op                                   \
     }
 static const struct reducer sum = REDUCER("sum", REDUCE_SUM, sum_backward),
@@ -102,6 +104,7 @@ static bool plan(const struct tensor *x, const neap_reduce_options *given, struc
     *out = (struct reduction){.length = 1, .kept = x->shape};
     if (!read_reduce_options(x->ctx, given, &options) || !read_axes(x, options.axes, &out->axes))
         return false;
+    out->list = options.axes;
     for (int axis = 0; axis < x->shape.rank; axis++) {
         bool is_reduced = out->axes >> axis & 1;
         if (is_reduced) {
@@ -178,15 +181,16 @@ static neap_tensor bounded(neap_tensor x) {
 }
 
 static void logsumexp_backward(struct node *node) {
-    neap_tensor total = bounded(handle_of(saved(node, RESULT)));
-    neap_tensor shares = neap_exp(neap_sub(handle_of(saved(node, INPUT)), total));
-    give(node, 0, resolve(neap_mul(shares, handle_of(kept_gradient(node))), node->type->name));
+    neap_tensor total = bounded(saved_output(node, RESULT, 0));
+    neap_tensor shares = neap_exp(neap_sub(saved_input(node, INPUT, 0), total));
+    give_handle(node, 0, neap_mul(shares, kept_gradient(node)));
 }
 
 static const struct node_type logsumexp_type = {.name = "logsumexp",
                                                 .saved_count = SAVED_COUNT,
                                                 .data_bytes = sizeof(struct reduction),
-                                                .backward = logsumexp_backward};
+                                                .backward = logsumexp_backward,
+                                                .in_ops = logsumexp_backward};
 
 static struct tensor *logsumexp(const struct tensor *x, const struct reduction *reduction) {
     neap_tensor largest = reduction->length > 0
@@ -214,6 +218,22 @@ neap_tensor neap_logsumexp_with(neap_tensor x, const neap_reduce_options *option
     return call_end(&call, can_go_on ? logsumexp(tensor, &reduction) : NULL);
 }
 
+/* The deviations sum to 0, so their centre matters only to a second derivative. */
+static void squares_backward(struct node *node) {
+    neap_tensor deviations = saved_input(node, INPUT, 0);
+    const struct reduction *reduction = node->data;
+    if (records_derivatives(node->ctx) && reduction->length > 0)
+        deviations =
+            neap_sub(deviations, neap_mean(deviations, .axes = reduction->list, .keep_dims = true));
+    give_handle(node, 0, neap_mul(neap_mul_scalar(kept_gradient(node), 2), deviations));
+}
+
+static const struct node_type squares_type = {.name = "variance",
+                                              .saved_count = INPUT + 1,
+                                              .data_bytes = sizeof(struct reduction),
+                                              .backward = squares_backward,
+                                              .in_ops = squares_backward};
+
 static neap_tensor variance(const struct tensor *x, const neap_variance_options *options) {
     const neap_reduce_options *over =
         NEAP_REDUCE_OPTIONS(.axes = options->axes, .keep_dims = options->keep_dims);
@@ -223,10 +243,13 @@ static neap_tensor variance(const struct tensor *x, const neap_variance_options 
     if (!(options->correction >= 0))
         fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "wants a correction of 0 or more, got %g",
                 options->correction);
-    neap_tensor centre =
-        neap_mean(handle_of(tensor_view(x)), .axes = options->axes, .keep_dims = true);
-    /* The deviations sum to 0, so no gradient is lost by holding their centre fixed. */
-    neap_tensor squares = neap_sum_with(neap_square(neap_sub(handle_of(x), centre)), over);
+    neap_tensor values = handle_of(tensor_view(x));
+    neap_tensor deviations =
+        neap_sub(values, neap_mean(values, .axes = options->axes, .keep_dims = true));
+    neap_tensor squares = neap_sum_with(neap_square(deviations), over);
+    struct node *node = RECORD(&squares_type, resolve(squares, squares_type.name), x);
+    save_data(node, &reduction);
+    save(node, INPUT, resolve(deviations, squares_type.name));
     return neap_mul_scalar(squares, 1 / fmax(0, (double)reduction.length - options->correction));
 }
 

@@ -19,6 +19,17 @@ static void gather_backward(struct node *node) {
         launch_scatter_add(node->ctx, &args);
 }
 
+static struct tensor *gather_tangent(const struct node *node, const struct tensor *table) {
+    struct gather_args args = *(const struct gather_args *)node->data;
+    struct tensor *out = tensor_new(node->ctx, args.dtype, node->outputs[0].shape);
+    args.indices = tensor_data(saved(node, INDICES));
+    args.table = tensor_data(tensor_dense(table));
+    args.picked = tensor_data(out);
+    if (args.picked)
+        launch_gather(node->ctx, &args);
+    return out;
+}
+
 static void embedding_backward(struct node *node) {
     struct node *table = node->inputs[0].node;
     if (wants(node, 0) && is_variable(table) && variable_takes_rows(table))
@@ -30,11 +41,13 @@ static void embedding_backward(struct node *node) {
 static const struct node_type gather_type = {.name = "gather",
                                              .saved_count = SAVED_COUNT,
                                              .data_bytes = sizeof(struct gather_args),
-                                             .backward = gather_backward};
+                                             .backward = gather_backward,
+                                             .tangent = gather_tangent};
 static const struct node_type embedding_type = {.name = "embedding",
                                                 .saved_count = SAVED_COUNT,
                                                 .data_bytes = sizeof(struct gather_args),
-                                                .backward = embedding_backward};
+                                                .backward = embedding_backward,
+                                                .tangent = gather_tangent};
 
 static bool check_indices(const struct tensor *table, int axis, const struct tensor *indices) {
     return require_indices(indices, "indices") &&

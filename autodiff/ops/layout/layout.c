@@ -1,5 +1,5 @@
 /* Ops that keep every element and change how they are laid out or stored. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "backends/kernels/math/element.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
@@ -7,12 +7,8 @@
 #include "tensor/sparse.h"
 #include "tensor/view.h"
 
-static void reshape_backward(struct node *node) {
-    if (wants(node, 0))
-        give(node, 0, tensor_reshape(output_gradient(node, 0), input_port(node, 0)->shape));
-}
-
-static const struct node_type reshape_type = {.name = "reshape", .backward = reshape_backward};
+static const struct node_type reshape_type = {
+    .name = "reshape", .backward = pass_gradient_on, .in_ops = pass_gradient_on};
 
 /* Replaces a -1 with what is left of x's elements. */
 static bool complete_shape(const struct tensor *x, neap_shape *shape) {
@@ -49,11 +45,13 @@ neap_tensor neap_reshape(neap_tensor x, neap_shape shape) {
 
 static void permute_backward(struct node *node) {
     const neap_axes *inverse = node->data;
-    give(node, 0, tensor_permute(output_gradient(node, 0), inverse->at));
+    give_handle(node, 0, neap_permute(gradient_handle(node, 0), *inverse));
 }
 
-static const struct node_type permute_type = {
-    .name = "permute", .data_bytes = sizeof(neap_axes), .backward = permute_backward};
+static const struct node_type permute_type = {.name = "permute",
+                                              .data_bytes = sizeof(neap_axes),
+                                              .backward = permute_backward,
+                                              .in_ops = permute_backward};
 
 static bool invert_order(const struct tensor *x, neap_axes *order, neap_axes *inverse) {
     if (order->count != x->shape.rank)
@@ -101,17 +99,20 @@ neap_tensor neap_transpose(neap_tensor x, int axis, int other_axis) {
     return call_end(&call, call_begin(&call) ? transpose(tensor, axis, other_axis) : NULL);
 }
 
-/* give sums over broadcast axes by itself. */
-static void convert_backward(struct node *node) {
-    const struct tensor *g = output_gradient(node, 0);
+static void cast_backward(struct node *node) {
+    neap_tensor g = gradient_handle(node, 0);
     if (!wants(node, 0))
         return;
     neap_dtype dtype = input_port(node, 0)->dtype;
-    give(node, 0, g->dtype == dtype ? g : tensor_cast(g, dtype));
+    give_handle(node, 0, node->outputs[0].dtype == dtype ? g : neap_cast(g, dtype));
 }
 
-static const struct node_type broadcast_type = {.name = "broadcast", .backward = convert_backward};
-static const struct node_type cast_type = {.name = "cast", .backward = convert_backward};
+static const struct node_type cast_type = {
+    .name = "cast", .backward = cast_backward, .in_ops = cast_backward};
+
+/* give sums over broadcast axes by itself. */
+static const struct node_type broadcast_type = {
+    .name = "broadcast", .backward = pass_gradient_on, .in_ops = pass_gradient_on};
 
 static struct tensor *broadcast(const struct tensor *x, neap_shape shape) {
     if (!shape_check(x->ctx, shape))

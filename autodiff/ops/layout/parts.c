@@ -1,5 +1,5 @@
 /* Ops that cut tensors along an axis, and join them. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
@@ -22,8 +22,14 @@ static void slice_backward(struct node *node) {
     tensor_add_into(view_of(accumulator(node, 0), node->data), output_gradient(node, 0));
 }
 
-static const struct node_type slice_type = {
-    .name = "slice", .data_bytes = sizeof(struct range), .backward = slice_backward};
+static struct tensor *slice_tangent(const struct node *node, const struct tensor *x) {
+    return view_of(x, node->data);
+}
+
+static const struct node_type slice_type = {.name = "slice",
+                                            .data_bytes = sizeof(struct range),
+                                            .backward = slice_backward,
+                                            .tangent = slice_tangent};
 
 static struct tensor *slice(const struct tensor *x, int axis, int64_t start, int64_t stop,
                             int64_t step) {
@@ -58,20 +64,19 @@ neap_tensor neap_slice(neap_tensor x, int axis, int64_t start, int64_t stop) {
     return neap_slice_step(x, axis, start, stop, 1);
 }
 
-static struct tensor *copy_together(const struct node *node, int axis) {
-    const struct port *input = input_port(node, 0);
-    struct tensor *dx = tensor_new(node->ctx, input->dtype, input->shape);
-    int64_t start = 0;
-    for (int i = 0; i < node->output_count; i++) {
-        const struct tensor *g = output_gradient(node, i);
-        int64_t size = node->outputs[i].shape.dims[axis];
-        tensor_copy_into(tensor_slice(dx, axis, start, size),
-                         g ? g : tensor_full(node->ctx, input->dtype, NEAP_SCALAR, 0));
-        start += size;
+static void join_gradients(struct node *node) {
+    neap_tensor *parts = host_allocate(node->ctx, (size_t)node->output_count, sizeof *parts);
+    for (int i = 0; parts && i < node->output_count; i++) {
+        const struct port *port = &node->outputs[i];
+        parts[i] = port->gradient
+                       ? gradient_handle(node, i)
+                       : neap_broadcast(neap_scalar(node->ctx, port->dtype, 0), port->shape);
     }
-    return dx;
+    give_handle(node, 0, neap_concatenate(parts, node->output_count, *(const int *)node->data));
+    free(parts);
 }
 
+/* Gradients that lie side by side already need no copy. */
 static void split_backward(struct node *node) {
     if (!wants(node, 0))
         return;
@@ -79,11 +84,16 @@ static void split_backward(struct node *node) {
     const struct tensor *dx = output_gradient(node, 0);
     for (int i = 1; i < node->output_count; i++)
         dx = tensor_rejoin(dx, output_gradient(node, i), *axis);
-    give(node, 0, dx ? dx : copy_together(node, *axis));
+    if (dx)
+        give(node, 0, dx);
+    else
+        join_gradients(node);
 }
 
-static const struct node_type split_type = {
-    .name = "split", .data_bytes = sizeof(int), .backward = split_backward};
+static const struct node_type split_type = {.name = "split",
+                                            .data_bytes = sizeof(int),
+                                            .backward = split_backward,
+                                            .in_ops = join_gradients};
 
 static bool check_sizes(const struct tensor *x, int axis, const int64_t *sizes, int count) {
     int64_t left = x->shape.dims[axis];
@@ -135,7 +145,10 @@ static void concatenate_backward(struct node *node) {
     const struct joint *joint = node->data;
     int64_t start = 0;
     for (int i = 0; i < node->input_count; start += joint->sizes[i++])
-        give(node, i, tensor_slice(output_gradient(node, 0), joint->axis, start, joint->sizes[i]));
+        if (wants(node, i))
+            give_handle(
+                node, i,
+                neap_slice(gradient_handle(node, 0), joint->axis, start, start + joint->sizes[i]));
 }
 
 static void concatenate_release(struct node *node) {
@@ -146,6 +159,7 @@ static void concatenate_release(struct node *node) {
 static const struct node_type concatenate_type = {.name = "concatenate",
                                                   .data_bytes = sizeof(struct joint),
                                                   .backward = concatenate_backward,
+                                                  .in_ops = concatenate_backward,
                                                   .release = concatenate_release};
 
 static bool joined_shape(const struct tensor *const *parts, int count, int axis,

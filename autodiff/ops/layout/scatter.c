@@ -1,5 +1,5 @@
 /* Ops that put elements where indices say: scatter_add and one_hot. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "autodiff/ops/layout/gather.h"
 #include "neap/arrange.h"
 #include "neap/ops.h"
@@ -13,19 +13,18 @@ enum { BASE, SOURCE };
 enum { INDICES, SAVED_COUNT };
 
 static void scatter_add_backward(struct node *node) {
-    const struct tensor *g = output_gradient(node, 0);
-    if (wants(node, SOURCE)) {
-        neap_tensor picked =
-            neap_gather(handle_of(g), *(const int *)node->data, handle_of(saved(node, INDICES)));
-        give(node, SOURCE, resolve(picked, node->type->name));
-    }
-    give(node, BASE, g);
+    neap_tensor g = gradient_handle(node, 0);
+    if (wants(node, SOURCE))
+        give_handle(node, SOURCE,
+                    neap_gather(g, *(const int *)node->data, handle_of(saved(node, INDICES))));
+    give_handle(node, BASE, g);
 }
 
 static const struct node_type scatter_add_type = {.name = "scatter_add",
                                                   .saved_count = SAVED_COUNT,
                                                   .data_bytes = sizeof(int),
-                                                  .backward = scatter_add_backward};
+                                                  .backward = scatter_add_backward,
+                                                  .in_ops = scatter_add_backward};
 
 static struct tensor *scatter_add(const struct tensor *x, int axis, const struct tensor *indices,
                                   const struct tensor *source) {

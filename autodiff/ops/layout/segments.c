@@ -1,7 +1,7 @@
 /* Sums, means and maxima of the rows that share an index. */
 #include "neap/graph.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "runtime/launch.h"
@@ -46,8 +46,10 @@ static void sum_backward(struct node *node) {
                 neap_apply_embedding(handle_of(saved(node, INDICES)), gradient_handle(node, 0)));
 }
 
-static const struct node_type sum_type = {
-    .name = "segment_sum", .saved_count = SAVED_COUNT, .backward = sum_backward, .is_in_ops = true};
+static const struct node_type sum_type = {.name = "segment_sum",
+                                          .saved_count = SAVED_COUNT,
+                                          .backward = sum_backward,
+                                          .in_ops = sum_backward};
 
 static neap_tensor sum_rows(neap_tensor rows, neap_tensor indices, int64_t count) {
     const struct tensor *x = resolve(rows, sum_type.name),
@@ -84,7 +86,7 @@ static void max_backward(struct node *node) {
 static const struct node_type max_type = {.name = "segment_max",
                                           .saved_count = SAVED_MAX_COUNT,
                                           .backward = max_backward,
-                                          .is_in_ops = true};
+                                          .in_ops = max_backward};
 
 static neap_tensor max_rows(neap_tensor rows, neap_tensor indices, int64_t count) {
     const struct tensor *x = resolve(rows, max_type.name),

@@ -2,7 +2,7 @@
  * its gradient each gather, and nothing scatters. */
 #include "neap/graph.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "runtime/launch.h"
@@ -127,7 +127,7 @@ static const struct node_type multiply_type = {.name = "sparse_matmul",
                                                .saved_count = SAVED_COUNT,
                                                .data_bytes = sizeof(struct side),
                                                .backward = multiply_backward,
-                                               .is_in_ops = true};
+                                               .in_ops = multiply_backward};
 
 static struct tensor *multiply(struct side side, const struct tensor *layout,
                                const struct tensor *values, const struct tensor *x) {

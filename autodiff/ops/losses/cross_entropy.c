@@ -1,9 +1,10 @@
 /* Cross-entropy of logits, with class weights and label smoothing. */
 #include "autodiff/ops/losses/cross_entropy.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "autodiff/ops/losses/loss.h"
-#include "neap/ops.h"
+#include "neap/arrange.h"
+#include "neap/nn.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
 #include "tensor/view.h"
@@ -77,10 +78,31 @@ static void cross_entropy_backward(struct node *node) {
     give(node, LOGITS, dlogits);
 }
 
+static void cross_entropy_in_ops(struct node *node) {
+    const struct cross_entropy_args *args = node->data;
+    neap_tensor logits =
+        neap_reshape(saved_input(node, LOGITS, LOGITS), NEAP_SHAPE(args->rows, args->classes));
+    neap_tensor targets = neap_reshape(neap_cast(handle_of(saved(node, TARGETS)), NEAP_I64),
+                                       NEAP_SHAPE(args->rows, 1));
+    neap_tensor classes = neap_range(node->ctx, NEAP_I64, 0, (double)args->classes, 1);
+    neap_tensor shares = neap_cast(neap_equal(targets, classes), args->dtype);
+    shares = neap_add_scalar(neap_mul_scalar(shares, args->smoothing - 1),
+                             -args->smoothing / (double)args->classes);
+    if (saved(node, CLASS_WEIGHTS))
+        shares = neap_mul(shares, handle_of(saved(node, CLASS_WEIGHTS)));
+    /* An ignored row may hold anything. */
+    neap_tensor counts =
+        neap_not_equal(targets, neap_scalar_like(targets, (double)args->ignore_index));
+    neap_tensor zero = neap_scalar_like(logits, 0);
+    neap_tensor terms = neap_mul(shares, neap_log_softmax(neap_where(counts, logits, zero), -1));
+    splice(node, 0, neap_sum(neap_where(counts, terms, zero), .axes = NEAP_AXES(-1)));
+}
+
 static const struct node_type cross_entropy_type = {.name = "cross_entropy",
                                                     .saved_count = SAVED_COUNT,
                                                     .data_bytes = sizeof(struct cross_entropy_args),
-                                                    .backward = cross_entropy_backward};
+                                                    .backward = cross_entropy_backward,
+                                                    .in_ops = cross_entropy_in_ops};
 
 neap_tensor cross_entropy(const struct tensor *logits, struct labels labels,
                           neap_reduction reduction) {

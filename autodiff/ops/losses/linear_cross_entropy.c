@@ -7,7 +7,7 @@
  *
  * A chunk's logits come in tiles of classes. All are scored before any has a gradient, so they are
  * kept until then, or under a frugal plan made a second time. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "autodiff/ops/losses/cross_entropy.h"
 #include "autodiff/ops/losses/loss.h"
 #include "autodiff/ops/network/linear.h"
@@ -26,6 +26,7 @@
 DEFINE_OPTIONS(linear_cross_entropy, NEAP_LINEAR_CROSS_ENTROPY_OPTIONS)
 
 enum { X, WEIGHT, BIAS, INPUT_COUNT, TARGETS = INPUT_COUNT, CLASS_WEIGHTS, SAVED_COUNT };
+enum { GRADIENTS = SAVED_COUNT }; /* one for each input, which a summed loss saves too */
 
 /* Narrow logits are half the size, and a GPU's time goes into passes over the weight and its
  * gradient. */
@@ -235,9 +236,45 @@ static void run_sweep(neap_ctx *ctx, struct sweep *sweep) {
     }
 }
 
+/* What a sweep needs besides tensors. */
+struct sweep_settings {
+    int64_t ignore_index, chunk_rows;
+    double smoothing;
+};
+
+static void save_operands(struct node *node, const struct tensor *const *inputs,
+                          const struct sweep *sweep) {
+    save_data(node, &(struct sweep_settings){sweep->labels.ignore_index, sweep->chunk_rows,
+                                             sweep->labels.smoothing});
+    for (int input = 0; input < INPUT_COUNT; input++)
+        save(node, input, inputs[input]);
+    save(node, TARGETS, sweep->labels.targets);
+    save(node, CLASS_WEIGHTS, sweep->labels.class_weights);
+}
+
+static struct labels saved_labels(const struct node *node) {
+    const struct sweep_settings *settings = node->data;
+    return (struct labels){saved(node, TARGETS), saved(node, CLASS_WEIGHTS), settings->ignore_index,
+                           settings->smoothing};
+}
+
+/* It holds all the logits at once. */
+static void unfused_in_ops(struct node *node) {
+    neap_tensor x = saved_input(node, X, X);
+    x = neap_reshape(x, NEAP_SHAPE(saved(node, TARGETS)->count, neap_dim(x, -1)));
+    neap_tensor logits =
+        neap_apply_linear(x, saved_input(node, WEIGHT, WEIGHT), saved_input(node, BIAS, BIAS));
+    bool is_summed = node->outputs[0].shape.rank == 0;
+    if (is_healthy(node->ctx))
+        splice(node, 0,
+               cross_entropy(resolve(logits, NULL), saved_labels(node),
+                             is_summed ? NEAP_REDUCE_SUM : NEAP_REDUCE_NONE));
+}
+
 static void scale_gradients(struct node *node) {
     for (int input = 0; input < INPUT_COUNT; input++) {
-        struct tensor *gradient = wants(node, input) ? tensor_view(saved(node, input)) : NULL;
+        struct tensor *gradient =
+            wants(node, input) ? tensor_view(saved(node, GRADIENTS + input)) : NULL;
         struct expression scaled = {
             .op = POINTWISE_mul, .x = gradient, .y = output_gradient(node, 0)};
         struct tensor *blank = gradient ? claim_blank(node, input) : NULL;
@@ -246,8 +283,12 @@ static void scale_gradients(struct node *node) {
     }
 }
 
-static const struct node_type summed_type = {
-    .name = "linear_cross_entropy", .saved_count = INPUT_COUNT, .backward = scale_gradients};
+static const struct node_type summed_type = {.name = "linear_cross_entropy",
+                                             .saved_count = GRADIENTS + INPUT_COUNT,
+                                             .data_bytes = sizeof(struct sweep_settings),
+                                             .backward = scale_gradients,
+                                             .in_ops = unfused_in_ops,
+                                             .runs_once = true};
 
 static struct tensor *summed_loss(const struct tensor *const *inputs, struct sweep *sweep) {
     neap_ctx *ctx = inputs[X]->ctx;
@@ -266,23 +307,17 @@ static struct tensor *summed_loss(const struct tensor *const *inputs, struct swe
     struct tensor *sum = tensor_sum_to(sweep->losses, NEAP_SCALAR);
 
     struct node *node = record(&summed_type, inputs, INPUT_COUNT, &sum, 1);
+    save_operands(node, inputs, sweep);
     for (int input = 0; input < INPUT_COUNT; input++)
-        save(node, input,
+        save(node, GRADIENTS + input,
              input == X ? sweep->gradients[X]
                         : tensor_slice(sweep->gradients[input], 0, 0, sweep->classes));
     return sum;
 }
 
-/* What a sweep needs besides tensors. */
-struct sweep_settings {
-    int64_t ignore_index, chunk_rows;
-    double smoothing;
-};
-
 static void sweep_again(struct node *node) {
     const struct sweep_settings *settings = node->data;
-    struct sweep sweep = {.labels = {saved(node, TARGETS), saved(node, CLASS_WEIGHTS),
-                                     settings->ignore_index, settings->smoothing},
+    struct sweep sweep = {.labels = saved_labels(node),
                           .chunk_rows = settings->chunk_rows,
                           .dlosses = tensor_dense(output_gradient(node, 0)),
                           .adds = true};
@@ -297,19 +332,15 @@ static void sweep_again(struct node *node) {
 static const struct node_type by_row_type = {.name = "linear_cross_entropy",
                                              .saved_count = SAVED_COUNT,
                                              .data_bytes = sizeof(struct sweep_settings),
-                                             .backward = sweep_again};
+                                             .backward = sweep_again,
+                                             .in_ops = unfused_in_ops};
 
 static struct tensor *losses_by_row(const struct tensor *const *inputs, struct sweep *sweep) {
     round_inputs(inputs[X]->ctx, sweep, false);
     run_sweep(inputs[X]->ctx, sweep);
 
-    struct node *node = record(&by_row_type, inputs, INPUT_COUNT, &sweep->losses, 1);
-    save_data(node, &(struct sweep_settings){sweep->labels.ignore_index, sweep->chunk_rows,
-                                             sweep->labels.smoothing});
-    for (int input = 0; input < INPUT_COUNT; input++)
-        save(node, input, sweep->inputs[input]);
-    save(node, TARGETS, sweep->labels.targets);
-    save(node, CLASS_WEIGHTS, sweep->labels.class_weights);
+    save_operands(record(&by_row_type, inputs, INPUT_COUNT, &sweep->losses, 1), sweep->inputs,
+                  sweep);
     return sweep->losses;
 }
 

@@ -1,6 +1,7 @@
 /* Streaming attention. The tape keeps one number per query, from which backward rebuilds scores. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "autodiff/ops/network/heads.h"
+#include "autodiff/ops/network/plain_forms.h"
 #include "neap/nn.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
@@ -102,10 +103,21 @@ static void attention_backward(struct node *node) {
         give(node, input, gradients[input]);
 }
 
+static void attention_in_ops(struct node *node) {
+    if (saved(node, QUERY)->count == 0 || saved(node, KEY)->count == 0)
+        return;
+    struct attention_operands operands = {
+        saved_input(node, QUERY, QUERY),  saved_input(node, KEY, KEY),
+        saved_input(node, VALUE, VALUE),  saved_input(node, BIAS, BIAS),
+        handle_of(saved(node, KEY_MASK)), handle_of(saved(node, POSITIONS))};
+    splice(node, 0, plain_attention(node->data, operands));
+}
+
 static const struct node_type attention_type = {.name = "attention",
                                                 .saved_count = SAVED_COUNT,
                                                 .data_bytes = sizeof(struct attention_args),
-                                                .backward = attention_backward};
+                                                .backward = attention_backward,
+                                                .in_ops = attention_in_ops};
 
 static bool check_heads(const struct tensor *query, const struct tensor *key,
                         const struct tensor *value) {

@@ -16,12 +16,18 @@ static struct tensor *masked(const struct tensor *x, struct dropout_args args) {
     return out;
 }
 
-static void dropout_backward(struct node *node) {
-    give(node, 0, masked(output_gradient(node, 0), *(const struct dropout_args *)node->data));
+static struct tensor *dropout_tangent(const struct node *node, const struct tensor *x) {
+    return masked(x, *(const struct dropout_args *)node->data);
 }
 
-static const struct node_type dropout_type = {
-    .name = "dropout", .data_bytes = sizeof(struct dropout_args), .backward = dropout_backward};
+static void dropout_backward(struct node *node) {
+    give(node, 0, dropout_tangent(node, output_gradient(node, 0)));
+}
+
+static const struct node_type dropout_type = {.name = "dropout",
+                                              .data_bytes = sizeof(struct dropout_args),
+                                              .backward = dropout_backward,
+                                              .tangent = dropout_tangent};
 
 static struct tensor *dropout(const struct tensor *x, double rate, neap_key key) {
     if (!(rate >= 0 && rate <= 1))

@@ -1,7 +1,7 @@
 /* The linear op. Its weight and bias gradients add straight into their accumulators. */
 #include "autodiff/ops/network/linear.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
 #include "tensor/product.h"
@@ -99,10 +99,34 @@ static void linear_backward(struct node *node) {
     give(node, ONTO, output_gradient(node, 0));
 }
 
+static neap_tensor apply(neap_tensor x, neap_tensor weight, neap_tensor bias, neap_tensor onto,
+                         bool is_transposed, bool may_be_narrow);
+
+static void linear_in_ops(struct node *node) {
+    bool is_transposed = ((const struct layout *)node->data)->is_transposed;
+    neap_shape shape = node->outputs[0].shape;
+    neap_tensor dy =
+        neap_reshape(gradient_handle(node, 0),
+                     NEAP_SHAPE(shape_span(shape, 0, shape.rank - 1), shape_last(shape)));
+    if (wants(node, X)) {
+        neap_tensor weight = saved_input(node, WEIGHT, WEIGHT);
+        give_handle(node, X, apply(dy, weight, NEAP_NONE, NEAP_NONE, !is_transposed, false));
+    }
+    if (wants(node, WEIGHT)) {
+        neap_tensor x = saved_input(node, X, X);
+        give_handle(
+            node, WEIGHT,
+            neap_matmul(neap_transpose(is_transposed ? x : dy, 0, 1), is_transposed ? dy : x));
+    }
+    give_handle(node, BIAS, dy);
+    give_handle(node, ONTO, dy);
+}
+
 static const struct node_type linear_type = {.name = "linear",
                                              .saved_count = WEIGHT + 1,
                                              .data_bytes = sizeof(struct layout),
-                                             .backward = linear_backward};
+                                             .backward = linear_backward,
+                                             .in_ops = linear_in_ops};
 
 bool check_linear(const struct tensor *x, const struct tensor *weight, const struct tensor *bias) {
     if (weight->shape.rank != 2)

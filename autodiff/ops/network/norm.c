@@ -1,6 +1,7 @@
 /* Layer norm and RMS norm. */
 #include "autodiff/ops/network/norm.h"
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
+#include "autodiff/ops/network/plain_forms.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
 #include "tensor/storage/narrow.h"
@@ -55,14 +56,23 @@ static void norm_backward(struct node *node) {
     give(node, X, args.adds_to_dx ? NULL : dx);
 }
 
+static void norm_in_ops(struct node *node) {
+    const struct norm_args *sizes = node->data;
+    neap_tensor y = plain_norm(saved_input(node, X, X), NEAP_AXES(-1), sizes->centered, sizes->eps);
+    splice(node, 0, saved(node, SCALE) ? neap_mul(y, saved_input(node, SCALE, SCALE)) : y);
+    give(node, SHIFT, output_gradient(node, 0));
+}
+
 static const struct node_type layer_norm_type = {.name = "layer_norm",
                                                  .saved_count = SAVED_COUNT,
                                                  .data_bytes = sizeof(struct norm_args),
-                                                 .backward = norm_backward};
+                                                 .backward = norm_backward,
+                                                 .in_ops = norm_in_ops};
 static const struct node_type rms_norm_type = {.name = "rms_norm",
                                                .saved_count = SAVED_COUNT,
                                                .data_bytes = sizeof(struct norm_args),
-                                               .backward = norm_backward};
+                                               .backward = norm_backward,
+                                               .in_ops = norm_in_ops};
 
 static bool check_weight(const struct tensor *x, const struct tensor *weight) {
     if (!weight)

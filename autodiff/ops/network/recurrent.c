@@ -5,7 +5,8 @@
  * again. The same calls then add to the weights' gradients in the same order. */
 #include "neap/recurrent.h"
 
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
+#include "autodiff/ops/network/plain_forms.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
@@ -17,7 +18,7 @@ DEFINE_OPTIONS(apply_recurrent, NEAP_APPLY_RECURRENT_OPTIONS)
 
 /* The node's inputs, and then what else it saves. Saved, H and C hold a state for each segment. */
 enum { X, INPUT_WEIGHT, RECURRENT_WEIGHT, INPUT_BIAS, RECURRENT_BIAS, H, C, INPUT_COUNT };
-enum { MASK = INPUT_COUNT, WHOLE_RESERVES, SHORT_RESERVE, SAVED_COUNT };
+enum { MASK = INPUT_COUNT, WHOLE_RESERVES, SHORT_RESERVE, FIRST_H, FIRST_C, SAVED_COUNT };
 
 /* The node's outputs are the state's parts, h and then any c, followed by any sequence. */
 enum { MOST_PARTS = 2 };
@@ -212,14 +213,39 @@ static void recurrent_backward(struct node *node) {
         give(node, H + part, gradients[H + part]);
 }
 
-static const struct node_type node_types[] = {[CELL_LSTM] = {.name = "lstm",
-                                                             .saved_count = SAVED_COUNT,
-                                                             .data_bytes = sizeof(struct layout),
-                                                             .backward = recurrent_backward},
-                                              [CELL_GRU] = {.name = "gru",
-                                                            .saved_count = SAVED_COUNT,
-                                                            .data_bytes = sizeof(struct layout),
-                                                            .backward = recurrent_backward}};
+static void recurrent_in_ops(struct node *node) {
+    const struct layout *layout = node->data;
+    neap_tensor state[MOST_PARTS] = {0}, y = NEAP_NONE;
+    int parts = part_count(layout);
+    for (int part = 0; part < parts; part++)
+        state[part] = saved(node, FIRST_H + part) ? saved_input(node, FIRST_H + part, H + part)
+                                                  : neap_zeros(node->ctx, node->outputs[part].dtype,
+                                                               node->outputs[part].shape);
+    neap_recurrent_state last = {state[0], state[1]};
+    if (segment_count(layout) > 0) {
+        int time = layout->time_first ? 0 : 1;
+        neap_tensor x = neap_transpose(as_input(node, X, turned(layout, saved(node, X))), 0, time);
+        neap_recurrent_weights weights = {
+            .input = saved_input(node, INPUT_WEIGHT, INPUT_WEIGHT),
+            .recurrent = saved_input(node, RECURRENT_WEIGHT, RECURRENT_WEIGHT),
+            .input_bias = saved_input(node, INPUT_BIAS, INPUT_BIAS),
+            .recurrent_bias = saved_input(node, RECURRENT_BIAS, RECURRENT_BIAS)};
+        y = plain_recurrence(layout->cell, layout->reverse, x, handle_of(saved(node, MASK)),
+                             weights, &last);
+        if (layout->sequences)
+            splice(node, parts, neap_transpose(y, 0, time));
+    }
+    for (int part = 0; part < parts; part++)
+        splice(node, part, part == 0 ? last.h : last.c);
+}
+
+#define CELL_TYPE(title)                                                                \
+    {                                                                                   \
+        .name = title, .saved_count = SAVED_COUNT, .data_bytes = sizeof(struct layout), \
+        .backward = recurrent_backward, .in_ops = recurrent_in_ops, .runs_once = true   \
+    }
+static const struct node_type node_types[] = {
+    [CELL_LSTM] = CELL_TYPE("lstm"), [CELL_GRU] = CELL_TYPE("gru")};
 
 static bool check_weights(enum cell cell, const struct tensor *const *inputs) {
     const struct tensor *x = inputs[X];
@@ -339,6 +365,8 @@ static void recur(struct pass *pass, const struct tensor *const *inputs,
     struct node *node = record(&node_types[layout->cell], inputs, INPUT_COUNT, outputs,
                                parts + (layout->sequences ? 1 : 0));
     save_data(node, layout);
+    for (int part = 0; node && part < parts; part++) /* copies, since state may be overwritten */
+        pass->tensors[FIRST_H + part] = tensor_copy(inputs[H + part]);
     for (int slot = 0; slot < SAVED_COUNT; slot++)
         save(node, slot, pass->tensors[slot]);
     if (!layout->sequences)

@@ -43,10 +43,15 @@ static void rotary_backward(struct node *node) {
     give(node, 0, turned(output_gradient(node, 0), saved(node, 0), args));
 }
 
+static struct tensor *rotary_tangent(const struct node *node, const struct tensor *x) {
+    return turned(x, saved(node, 0), *(const struct rotary_args *)node->data);
+}
+
 static const struct node_type rotary_type = {.name = "rotary",
                                              .saved_count = 1,
                                              .data_bytes = sizeof(struct rotary_args),
-                                             .backward = rotary_backward};
+                                             .backward = rotary_backward,
+                                             .tangent = rotary_tangent};
 
 static bool check_frequencies(const struct tensor *x, const struct tensor *frequencies) {
     if (frequencies->shape.rank != 1 || frequencies->count > shape_last(x->shape) / 2)

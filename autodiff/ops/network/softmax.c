@@ -1,5 +1,5 @@
 /* Softmax and its logarithm, over any axis. The kernels see that axis last. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
 #include "tensor/view.h"
@@ -35,10 +35,20 @@ static void softmax_backward(struct node *node) {
     give(node, 0, swap_last(dx, softmax->axis));
 }
 
+static void softmax_in_ops(struct node *node) {
+    const struct softmax *softmax = node->data;
+    neap_tensor y = as_output(node, 0, swap_last(saved(node, Y), softmax->axis));
+    neap_tensor g = gradient_handle(node, 0);
+    neap_tensor terms = softmax->logarithm ? g : neap_mul(g, y);
+    neap_tensor total = neap_sum(terms, .axes = NEAP_AXES(softmax->axis), .keep_dims = true);
+    give_handle(node, 0, neap_sub(terms, neap_mul(softmax->logarithm ? neap_exp(y) : y, total)));
+}
+
 static const struct node_type softmax_type = {.name = "softmax",
                                               .saved_count = SAVED_COUNT,
                                               .data_bytes = sizeof(struct softmax),
-                                              .backward = softmax_backward};
+                                              .backward = softmax_backward,
+                                              .in_ops = softmax_in_ops};
 
 static struct tensor *normalise(const struct tensor *x, struct softmax softmax) {
     if (!require_float(x) || !shape_axis(x->ctx, x->shape, &softmax.axis))

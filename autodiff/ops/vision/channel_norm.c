@@ -1,5 +1,6 @@
 /* Batch norm and group norm, which differ only in the planes that they normalise together. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
+#include "autodiff/ops/network/plain_forms.h"
 #include "autodiff/ops/vision/window.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
@@ -34,14 +35,46 @@ static void channel_norm_backward(struct node *node) {
     give(node, X, dx);
 }
 
+static neap_tensor by_channel(neap_tensor values) {
+    return neap_reshape(values, NEAP_SHAPE(-1, 1));
+}
+
+/* As [batch, channels, plane]. */
+static neap_tensor normalised_in_ops(const struct node *node) {
+    const struct channel_norm_args *sizes = node->data;
+    neap_shape planes = NEAP_SHAPE(sizes->batch, sizes->channels, sizes->plane);
+    neap_tensor x = neap_reshape(saved_input(node, X, X), planes);
+    if (sizes->fixed) {
+        neap_tensor variance = neap_add_scalar(handle_of(saved(node, VARIANCE)), sizes->eps);
+        return neap_div(neap_sub(x, by_channel(handle_of(saved(node, MEAN)))),
+                        by_channel(neap_sqrt(variance)));
+    }
+    if (sizes->groups == 0)
+        return plain_norm(x, NEAP_AXES(0, 2), true, sizes->eps);
+    x = neap_reshape(x, NEAP_SHAPE(sizes->batch, sizes->groups, -1));
+    return neap_reshape(plain_norm(x, NEAP_AXES(2), true, sizes->eps), planes);
+}
+
+static void channel_norm_in_ops(struct node *node) {
+    if (saved(node, X)->count == 0)
+        return;
+    neap_tensor y = normalised_in_ops(node);
+    neap_tensor scale = saved_input(node, SCALE, SCALE), shift = saved_input(node, SHIFT, SHIFT);
+    y = neap_is_none(scale) ? y : neap_mul(y, by_channel(scale));
+    y = neap_is_none(shift) ? y : neap_add(y, by_channel(shift));
+    splice(node, 0, ((const struct channel_norm_args *)node->data)->relu ? neap_relu(y) : y);
+}
+
 static const struct node_type batch_norm_type = {.name = "batch_norm",
                                                  .saved_count = SAVED_COUNT,
                                                  .data_bytes = sizeof(struct channel_norm_args),
-                                                 .backward = channel_norm_backward};
+                                                 .backward = channel_norm_backward,
+                                                 .in_ops = channel_norm_in_ops};
 static const struct node_type group_norm_type = {.name = "group_norm",
                                                  .saved_count = SAVED_COUNT,
                                                  .data_bytes = sizeof(struct channel_norm_args),
-                                                 .backward = channel_norm_backward};
+                                                 .backward = channel_norm_backward,
+                                                 .in_ops = channel_norm_in_ops};
 
 /* All but x may be NULL. */
 struct operands {

@@ -1,6 +1,6 @@
 /* Convolution and its transpose, which is the same three kernels with x and y exchanged. The
  * weight's gradient adds straight into the accumulator. */
-#include "autodiff/backward.h"
+#include "autodiff/in_ops.h"
 #include "autodiff/ops/vision/window.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
@@ -50,17 +50,19 @@ static void pass_through(const struct convolution_shape *shape, bool is_against,
     tensor_add_into(to, tensor_reshape(bias, per_channel));
 }
 
-static void add_weight_gradient(struct node *node, const struct tensor *dy) {
-    const struct convolution_op *op = node->data;
-    const struct tensor *x = saved(node, X);
+/* Adds to dweight, from dense tensors. */
+static void correlate(const struct convolution_op *op, const struct tensor *x,
+                      const struct tensor *dy, struct tensor *dweight) {
+    if (!dy)
+        return;
     const struct convolution_args args = {.dtype = dy->dtype,
-                                          .precision = precision_for(node->ctx, dy->dtype),
+                                          .precision = precision_for(dy->ctx, dy->dtype),
                                           .shape = op->shape,
                                           .x = tensor_data(op->is_transposed ? dy : x),
                                           .dy = tensor_data(op->is_transposed ? x : dy),
-                                          .dweight = tensor_data(accumulator(node, WEIGHT))};
+                                          .dweight = tensor_data(dweight)};
     if (dy->count > 0)
-        launch_convolution_backward_weight(node->ctx, &args);
+        launch_convolution_backward_weight(dy->ctx, &args);
 }
 
 static void convolution_backward(struct node *node) {
@@ -71,7 +73,7 @@ static void convolution_backward(struct node *node) {
     if (wants(node, BIAS))
         give_bias_gradient(node, dy);
     if (wants(node, WEIGHT))
-        add_weight_gradient(node, dy);
+        correlate(op, saved(node, X), dy, accumulator(node, WEIGHT));
     if (!wants(node, X))
         return;
     struct tensor *dx = tensor_new(node->ctx, dy->dtype, input_port(node, X)->shape);
@@ -79,14 +81,83 @@ static void convolution_backward(struct node *node) {
     give(node, X, dx);
 }
 
+static void convolution_in_ops(struct node *node);
+
 static const struct node_type convolution_type = {.name = "convolution",
                                                   .saved_count = WEIGHT + 1,
                                                   .data_bytes = sizeof(struct convolution_op),
-                                                  .backward = convolution_backward};
+                                                  .backward = convolution_backward,
+                                                  .in_ops = convolution_in_ops};
 static const struct node_type transposed_type = {.name = "transposed_convolution",
                                                  .saved_count = WEIGHT + 1,
                                                  .data_bytes = sizeof(struct convolution_op),
-                                                 .backward = convolution_backward};
+                                                 .backward = convolution_backward,
+                                                 .in_ops = convolution_in_ops};
+
+static struct tensor *apply(struct convolution_op op, const struct tensor *x,
+                            const struct tensor *weight, const struct tensor *bias,
+                            neap_shape out) {
+    const struct tensor *dense_x = tensor_dense(x), *dense_weight = tensor_dense(weight);
+    struct tensor *y = tensor_new(x->ctx, x->dtype, out);
+    pass_through(&op.shape, op.is_transposed, dense_x, dense_weight, tensor_dense(bias), y);
+
+    struct node *node =
+        RECORD(op.is_transposed ? &transposed_type : &convolution_type, y, x, weight, bias);
+    save_data(node, &op);
+    save(node, X, wants(node, WEIGHT) ? dense_x : NULL);
+    save(node, WEIGHT, wants(node, X) ? dense_weight : NULL);
+    return y;
+}
+
+/* Gives an input the node's op of `from`, or that op's transpose. */
+static void give_applied(struct node *node, int input, bool turns, neap_tensor from,
+                         neap_tensor weight) {
+    struct convolution_op op = *(const struct convolution_op *)node->data;
+    op.is_transposed ^= turns;
+    struct call call = {.op = node->type->name};
+    const struct tensor *x = call_operand(&call, from), *w = call_operand(&call, weight);
+    give_handle(node, input,
+                call_end(&call, call_begin(&call)
+                                    ? apply(op, x, w, NULL, input_port(node, input)->shape)
+                                    : NULL));
+}
+
+/* The weight's gradient is an op on x and dy, whose own derivatives are convolutions. */
+enum { DY = X + 1 };
+
+static void correlation_backward(struct node *node) {
+    if (wants(node, X))
+        give_applied(node, X, true, saved_input(node, DY, DY), gradient_handle(node, 0));
+    if (wants(node, DY))
+        give_applied(node, DY, false, saved_input(node, X, X), gradient_handle(node, 0));
+}
+
+static const struct node_type correlation_type = {.name = "the gradient of a convolution's weight",
+                                                  .saved_count = DY + 1,
+                                                  .data_bytes = sizeof(struct convolution_op),
+                                                  .backward = correlation_backward,
+                                                  .in_ops = correlation_backward};
+
+static void give_correlation(struct node *node, const struct tensor *dy) {
+    const struct tensor *x = resolve(saved_input(node, X, X), node->type->name);
+    struct tensor *dweight = tensor_full(node->ctx, dy->dtype, input_port(node, WEIGHT)->shape, 0);
+    correlate(node->data, x, tensor_dense(dy), dweight);
+    struct node *recorded = RECORD(&correlation_type, dweight, x, dy);
+    save_data(recorded, node->data);
+    save(recorded, X, x);
+    save(recorded, DY, dy);
+    give(node, WEIGHT, dweight);
+}
+
+static void convolution_in_ops(struct node *node) {
+    neap_tensor dy = gradient_handle(node, 0);
+    if (wants(node, BIAS))
+        give_handle(node, BIAS, neap_transpose(dy, CHANNEL_AXIS, -1));
+    if (wants(node, WEIGHT))
+        give_correlation(node, output_gradient(node, 0));
+    if (wants(node, X))
+        give_applied(node, X, true, dy, saved_input(node, WEIGHT, WEIGHT));
+}
 
 /* The options of either op. The window comes from the weight. */
 struct request {
@@ -138,16 +209,7 @@ static struct tensor *convolve(const struct tensor *x, const struct tensor *weig
         !require_same_dtype(x, bias) || !find_shape(x, weight, request, &op.shape, &out) ||
         (bias && !require_shape(bias, NEAP_SHAPE(out.dims[CHANNEL_AXIS]), "a bias")))
         return NULL;
-    const struct tensor *dense_x = tensor_dense(x), *dense_weight = tensor_dense(weight);
-    struct tensor *y = tensor_new(x->ctx, x->dtype, out);
-    pass_through(&op.shape, op.is_transposed, dense_x, dense_weight, tensor_dense(bias), y);
-
-    struct node *node =
-        RECORD(op.is_transposed ? &transposed_type : &convolution_type, y, x, weight, bias);
-    save_data(node, &op);
-    save(node, X, wants(node, WEIGHT) ? dense_x : NULL);
-    save(node, WEIGHT, wants(node, X) ? dense_weight : NULL);
-    return y;
+    return apply(op, x, weight, bias, out);
 }
 
 neap_tensor neap_apply_convolution_with(neap_tensor x, neap_tensor weight, neap_tensor bias,

@@ -1,6 +1,7 @@
 /* Max and average pooling, in windows and over whole images. Neither keeps its input. */
 #include "autodiff/backward.h"
 #include "autodiff/ops/vision/window.h"
+#include "neap/arrange.h"
 #include "neap/ops.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
@@ -22,14 +23,63 @@ static void pool_backward(struct node *node) {
     give(node, X, dx);
 }
 
+static struct tensor *pooled(const struct tensor *x, struct pool_args args, neap_shape out,
+                             const struct tensor *winners) {
+    struct tensor *y = tensor_new(x->ctx, x->dtype, out);
+    args.x = tensor_data(tensor_dense(x));
+    args.y = tensor_data(y);
+    args.winners = tensor_data(winners);
+    if (args.planes > 0)
+        launch_pool(x->ctx, &args);
+    return y;
+}
+
+static struct tensor *average_tangent(const struct node *node, const struct tensor *x) {
+    return pooled(x, *(const struct pool_args *)node->data, node->outputs[0].shape, NULL);
+}
+
+/* Where in the in plane each window starts, or else how far from there each tap is. */
+static neap_tensor places(neap_ctx *ctx, const struct sliding *sliding, bool of_taps) {
+    neap_tensor all = neap_zeros(ctx, NEAP_I64, NEAP_SHAPE(1));
+    for (int axis = 0; axis < SPATIAL_AXES; axis++) {
+        struct slide slide = sliding->axes[axis];
+        neap_tensor own =
+            neap_range(ctx, NEAP_I64, 0, (double)(of_taps ? slide.taps : slide.out), 1);
+        own = neap_mul_scalar(own, (double)(of_taps ? slide.dilation : slide.stride));
+        own = neap_add_scalar(own, of_taps ? 0 : (double)-slide.padding);
+        all =
+            neap_add(neap_reshape(neap_mul_scalar(all, (double)slide.in), NEAP_SHAPE(-1, 1)), own);
+    }
+    return neap_reshape(all, NEAP_SHAPE(-1));
+}
+
+/* Picks what lies in the winners' places. */
+static struct tensor *max_tangent(const struct node *node, const struct tensor *x) {
+    const struct pool_args *sizes = node->data;
+    const struct sliding *sliding = &sizes->sliding;
+    neap_shape rows = NEAP_SHAPE(sizes->planes, out_plane(sliding));
+    neap_tensor taps = neap_reshape(handle_of(saved(node, WINNERS)), NEAP_SHAPE(shape_count(rows)));
+    neap_tensor offsets =
+        neap_gather(places(node->ctx, sliding, true), 0, neap_clamp(taps, 0, INT32_MAX));
+    neap_tensor sources = neap_add(neap_reshape(offsets, rows), places(node->ctx, sliding, false));
+    neap_tensor planes = neap_reshape(handle_of(x), NEAP_SHAPE(sizes->planes, in_plane(sliding)));
+    neap_tensor picked =
+        neap_gather(planes, 1, neap_clamp(sources, 0, (double)(in_plane(sliding) - 1)));
+    neap_tensor is_empty = neap_reshape(neap_equal(taps, neap_scalar_like(taps, NO_WINNER)), rows);
+    picked = neap_where(is_empty, neap_scalar_like(picked, 0), picked);
+    return resolve(neap_reshape(picked, node->outputs[0].shape), node->type->name);
+}
+
 static const struct node_type max_pool_type = {.name = "max_pool",
                                                .saved_count = SAVED_COUNT,
                                                .data_bytes = sizeof(struct pool_args),
-                                               .backward = pool_backward};
+                                               .backward = pool_backward,
+                                               .tangent = max_tangent};
 static const struct node_type average_pool_type = {.name = "average_pool",
                                                    .saved_count = SAVED_COUNT,
                                                    .data_bytes = sizeof(struct pool_args),
-                                                   .backward = pool_backward};
+                                                   .backward = pool_backward,
+                                                   .tangent = average_tangent};
 
 static struct tensor *pool(const struct node_type *type, const struct tensor *x, neap_shape window,
                            const neap_pool_options *given) {
@@ -50,15 +100,8 @@ static struct tensor *pool(const struct node_type *type, const struct tensor *x,
         return NULL;
     sizes.planes = shape_span(x->shape, 0, FIRST_SPATIAL_AXIS);
 
-    struct tensor *y = tensor_new(x->ctx, x->dtype, out);
     const struct tensor *winners = is_max ? tensor_new(x->ctx, NEAP_I32, out) : NULL;
-    struct pool_args args = sizes;
-    args.x = tensor_data(tensor_dense(x));
-    args.y = tensor_data(y);
-    args.winners = tensor_data(winners);
-    if (args.planes > 0)
-        launch_pool(x->ctx, &args);
-
+    struct tensor *y = pooled(x, sizes, out, winners);
     struct node *node = RECORD(type, y, x);
     save_data(node, &sizes);
     save(node, WINNERS, winners);

@@ -17,8 +17,24 @@ static void upsample_backward(struct node *node) {
     give(node, 0, dx);
 }
 
-static const struct node_type upsample_type = {
-    .name = "upsample", .data_bytes = sizeof(struct resample_args), .backward = upsample_backward};
+static struct tensor *resampled(const struct tensor *x, struct resample_args args,
+                                neap_shape shape) {
+    struct tensor *y = tensor_new(x->ctx, x->dtype, shape);
+    args.x = tensor_data(tensor_dense(x));
+    args.y = tensor_data(y);
+    if (args.outer > 0)
+        launch_resample(x->ctx, &args);
+    return y;
+}
+
+static struct tensor *upsample_tangent(const struct node *node, const struct tensor *x) {
+    return resampled(x, *(const struct resample_args *)node->data, node->outputs[0].shape);
+}
+
+static const struct node_type upsample_type = {.name = "upsample",
+                                               .data_bytes = sizeof(struct resample_args),
+                                               .backward = upsample_backward,
+                                               .tangent = upsample_tangent};
 
 /* Linear upsampling lines up the images' outer edges, or else the centres of their corners. */
 static struct resampling resampling_of(int64_t in, int64_t out,
@@ -39,12 +55,7 @@ static struct tensor *resample(const struct tensor *x, int axis, struct resampli
                                         .outer = shape_span(shape, 0, axis),
                                         .inner = shape_span(shape, axis + 1, shape.rank),
                                         .axis = resampling};
-    struct tensor *y = tensor_new(x->ctx, x->dtype, shape);
-    struct resample_args args = sizes;
-    args.x = tensor_data(tensor_dense(x));
-    args.y = tensor_data(y);
-    if (args.outer > 0)
-        launch_resample(x->ctx, &args);
+    struct tensor *y = resampled(x, sizes, shape);
     save_data(RECORD(&upsample_type, y, x), &sizes);
     return y;
 }

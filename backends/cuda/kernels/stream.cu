@@ -133,7 +133,8 @@ KERNEL verify_kernel(IN_PLACE verify_args args) {
         double expected = load_real(args.dtype, args.expected, i);
         double error = fabs(load_real(args.dtype, args.actual, i) - expected);
         if (!(error <= args.tolerance * (1 + fabs(expected))))
-            raise_fault(args.fault, args.code);
+            raise_fault(args.fault, args.code, float_to_bits((float)(error / (1 + fabs(expected)))),
+                        float_to_bits((float)args.tolerance));
     });
 }
 

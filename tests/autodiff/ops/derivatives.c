@@ -12,8 +12,8 @@ static void check_trial(const struct trial *trial, void *user) {
     neap_tensor output = call_case(storage.tensors, &storage);
     if (neap_error(ctx) || holds_floats(output)) {
         neap_check_report report = {.size = sizeof report};
-        neap_verdict verdict = neap_check_gradients(ctx, call_case, storage.tensors, storage.count,
-                                                    .user = &storage, .report = &report);
+        neap_verdict verdict = neap_check_second_gradients(
+            ctx, call_case, storage.tensors, storage.count, .user = &storage, .report = &report);
         cr_expect_eq(verdict, NEAP_CHECK_PASSED, "%s: %s %s", trial_name(trial), report.text,
                      neap_message(ctx));
     }
@@ -21,7 +21,7 @@ static void check_trial(const struct trial *trial, void *user) {
     neap_recover(ctx);
 }
 
-TEST(derivatives, every_case_passes_finite_differences) {
+TEST(derivatives, every_case_passes_finite_differences_to_the_second_order) {
     if (!test_device_is_host())
         skip_test("this runs on the reference, whatever the device");
     neap_ctx *reference = OPEN_ON("reference", .guard_memory = true);

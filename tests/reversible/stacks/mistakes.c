@@ -55,6 +55,16 @@ TEST(mistake, a_wrong_inverse_is_named_with_both_values) {
     expect_step_fails(HERE, net, NEAP_ERROR_REPLAY, "inverse");
 }
 
+TEST(mistake, rounding_past_a_tolerance_is_named_and_measured) {
+    neap_layer *net =
+        build_with_linear(ctx, (struct shear){.mistake = INVERSE_IN_FLOATS, .tolerance = 1e-12});
+    neap_set_policy(net, NEAP_POLICY_REVERSE);
+    neap_backward(neap_sum(neap_call(net, neap_variable(input(ctx)))));
+    neap_synchronize(ctx);
+    EXPECT_ERROR(ctx, NEAP_ERROR_REPLAY, "net/", "rounding", "is off by ", "e-0",
+                 "tolerance of 1e-12");
+}
+
 TEST(mistake, an_inverse_that_rounds_must_declare_a_tolerance) {
     neap_tensor x = input(ctx);
     neap_check_report report = {.size = sizeof report};

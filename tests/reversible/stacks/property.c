@@ -99,6 +99,60 @@ TEST(random_stacks, pass_both_checks) {
     for_each_stack(heavy(40, 1), false, expect_checks_pass);
 }
 
+static void expect_second_derivatives(const struct specimen *specimen, uint64_t seed) {
+    neap_ctx *ctx = neap_layer_context(specimen->stack);
+    uint64_t random = seed;
+    set_policies(specimen->stack, NEAP_POLICY_REVERSE, seed % 2 ? &random : NULL);
+    if (seed % 3 == 0)
+        freeze_some(neap_root(ctx), &random);
+    neap_check_report report = {.size = sizeof report};
+    neap_verdict verdict =
+        neap_check_second_gradients(ctx, specimen->stack, specimen->inputs, specimen->input_count,
+                                    .model = neap_root(ctx), .max_elements = 4, .report = &report);
+    cr_expect_eq(verdict, NEAP_CHECK_PASSED, "seed %d: %s", (int)seed, report.text);
+}
+
+TEST(random_stacks, have_the_second_derivatives_of_finite_differences) {
+    if (!test_device_is_host())
+        skip_test("it is too slow for the emulator");
+    for_each_stack(20, false, expect_second_derivatives);
+}
+
+static void zero_gradient(const char *name, neap_tensor weight, bool is_parameter, void *user) {
+    if (is_parameter)
+        neap_zero_grad(weight);
+}
+
+/* In f32, where reversal is exact, and with inputs that need no gradient. */
+static void expect_a_kept_tape_to_serve_again(const struct specimen *specimen, uint64_t seed) {
+    neap_ctx *ctx = neap_layer_context(specimen->stack);
+    neap_tensor x[NEAP_MAX_PORTS], y[NEAP_MAX_PORTS], parameter = NEAP_NONE;
+    struct values results[2];
+    set_policies(specimen->stack, NEAP_POLICY_INHERIT, &seed);
+    freeze_some(neap_root(ctx), &seed);
+    for (int i = 0; i < specimen->input_count; i++)
+        x[i] = next_below(&seed, 2) ? neap_detach(specimen->inputs[i]) : specimen->inputs[i];
+    neap_list_parameters(neap_root(ctx), &parameter, 1);
+    for (int keeps = 0; keeps < 2; keeps++) {
+        neap_set_step(ctx, 1);
+        neap_call_many(specimen->stack, x, specimen->input_count, y, specimen->output_count);
+        if (!neap_needs_grad(y[0]))
+            return;
+        neap_tensor loss = neap_sum(neap_sin(y[0]));
+        if (keeps && !neap_is_none(parameter) && neap_needs_grad(parameter))
+            neap_gradient(loss, parameter, .keep_tape = true);
+        neap_backward(loss);
+        results[keeps] = gradients_of(neap_root(ctx));
+        neap_visit(neap_root(ctx), zero_gradient, NULL);
+    }
+    expect_close(text("seed %d", (int)seed), results[1], results[0], 0,
+                 1e-4 * fmax(1, largest_magnitude(results[0])));
+}
+
+TEST(random_stacks, give_the_same_gradients_after_a_pass_that_kept_the_tape) {
+    for_each_stack(heavy(200, 10), true, expect_a_kept_tape_to_serve_again);
+}
+
 static void copy_weight(const char *name, neap_tensor weight, bool is_parameter, void *to) {
     neap_tensor other = neap_weight(to, name);
     neap_assign(
