@@ -207,7 +207,7 @@ bool is_recording(const neap_ctx *ctx) {
 }
 
 neap_scope scope_open_public(neap_ctx *ctx, bool recording) {
-    if (!ctx || !ctx->opened || !scope_open(ctx, recording && is_recording(ctx)))
+    if (!ctx || !ctx->opened || !scope_open(ctx, recording))
         return (neap_scope){.ctx = ctx};
     struct scope *scope = &handles_of(ctx)->scopes[handles_of(ctx)->depth];
     scope->internal = false;
@@ -215,7 +215,7 @@ neap_scope scope_open_public(neap_ctx *ctx, bool recording) {
 }
 
 neap_scope neap_scope_open(neap_ctx *ctx) {
-    return scope_open_public(ctx, true);
+    return scope_open_public(ctx, ctx && ctx->opened && is_recording(ctx));
 }
 
 /* 0 for a scope that never opened or may not close. */

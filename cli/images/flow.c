@@ -128,8 +128,8 @@ int sample_flow(neap_ctx *ctx, struct settings *settings) {
 }
 
 static const struct preset presets[] = {
-    {"depth", "8"}, {"hidden", "64"},       {"batch", "100"}, {"epochs", "2"},
-    {"lr", "2e-3"}, {"schedule", "cosine"}, {NULL, NULL},
+    {"depth", "8"}, {"hidden", "64"},  {"batch", "100"},       {"epochs", "8"},
+    {"lr", "5e-3"}, {"warmup", "100"}, {"schedule", "cosine"}, {NULL, NULL},
 };
 
 const struct command train_flow_command = {

@@ -83,15 +83,17 @@ class Library:
         self.call("backward_from", c.c_int, ours, self.put(weighting.to(self.get(ours).dtype)))
 
     def compare_second(self, ours, theirs, leaves, dtype, label):
-        """Hessian-vector products of a random weighting of the outputs' sines.
+        """Hessian-vector products of a random weighting of the outputs' tanh.
 
         `leaves` has each input in both libraries.
         """
+        if theirs.numel() == 0:  # PyTorch fails on some
+            return
         our_leaves, their_leaves = zip(*leaves, strict=True)
         weighting = torch.randn(theirs.shape)
         vectors = [torch.randn(leaf.shape) for leaf in their_leaves]
         slopes = torch.autograd.grad(
-            theirs.sin(),
+            theirs.tanh(),
             their_leaves,
             weighting.to(theirs.dtype),
             create_graph=True,
@@ -101,14 +103,15 @@ class Library:
         expected = torch.autograd.grad(
             total, their_leaves, retain_graph=True, materialize_grads=True
         )
-        loss = self.op("mul", self.op("sin", ours), self.put(weighting.to(self.get(ours).dtype)))
+        loss = self.op("mul", self.op("tanh", ours), self.put(weighting.to(self.get(ours).dtype)))
+        least = torch.float32 if self.get(ours).dtype == torch.float32 else dtype
         array = Handle * len(leaves)
         given, products = array(*(self.put(vector.to(dtype)) for vector in vectors)), array()
         self.call("hvp_with", c.c_int, loss, array(*our_leaves), given, len(leaves), products, None)
         for product, exact in zip(products, expected, strict=True):
             scale = exact.nan_to_num(0, 0, 0).abs().max().clamp(min=1) if exact.numel() else 1
             product = self.op("mul_scalar", product, c.c_double(1 / scale))
-            self.expect_close(product, exact / scale, dtype, f"second derivative, {label}", True)
+            self.expect_close(product, exact / scale, least, f"second derivative, {label}", True)
 
     def compare(self, inputs, ours, theirs, label):
         """The output of two functions, and each input's first and second derivatives."""

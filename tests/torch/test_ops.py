@@ -13,6 +13,7 @@ import pytest
 import torch
 from library import CODES, Handle, Shape, options, shape, struct
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from trial import Trial
 
 TRIALS = 20  # each of the five kinds of shape in each of the four layouts
@@ -347,7 +348,8 @@ def _(t, name):
 def _(t, name):
     (batch, queries), (heads, keys, width) = t.dims(2, 2), t.filled_dims(3)
     operands = [t.floats((batch, heads, steps, width)) for steps in (queries, keys, keys)]
-    expected = functional.scaled_dot_product_attention(*(x.theirs for x in operands))
+    with sdpa_kernel(SDPBackend.MATH):  # the one that has a second derivative
+        expected = functional.scaled_dot_product_attention(*(x.theirs for x in operands))
     return t.op(name, *operands, None), expected
 
 

@@ -131,7 +131,7 @@ static neap_tensor bend(neap_tensor v, struct slope s, enum operand by) {
         return s.p == 0 ? NEAP_NONE : through(times(v, s.p), s.op, x, s.p - 1);
     case POINTWISE_pow: return bend_power(v, s, by);
     case POINTWISE_elu:
-        return zero_where(neap_greater(x, neap_scalar_like(x, 0)), through(v, s.op, x, s.p));
+        return zero_where(neap_greater_equal(x, neap_scalar_like(x, 0)), through(v, s.op, x, s.p));
     case POINTWISE_gelu: return bend_gelu(v, x);
     case POINTWISE_gelu_tanh: return bend_gelu_tanh(v, x);
     case POINTWISE_silu: return bend_silu(v, x);
