@@ -182,9 +182,9 @@ static void combine_ranges(neap_ctx *ctx) {
     }
 }
 
-/* Other instruction sets or numbers of threads may round an update differently. */
+/* Other instruction sets may round an update differently. */
 static bool are_devices_unlike(neap_ctx *ctx) {
-    int64_t kind = (int64_t)hash_text((uint64_t)ctx->device->threads, ctx->device->description);
+    int64_t kind = (int64_t)hash_text(0, ctx->device->description);
     int64_t extremes[] = {kind, ~kind};
     return combine_largest(ctx, extremes, COUNT_OF(extremes)) && extremes[0] != ~extremes[1];
 }

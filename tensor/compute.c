@@ -184,9 +184,25 @@ static struct tensor *gather_axes(const struct tensor *x, axis_set axes, struct 
     return tensor_packed(tensor_permute(x, order));
 }
 
+/* The set's last axes, if they are the tensor's last, and long enough to be summed on their own. */
+static axis_set trailing_run(neap_shape shape, axis_set axes) {
+    enum { LEAST_LENGTH = 32 };
+    int first = shape.rank;
+    while (first > 0 && axes >> (first - 1) & 1)
+        first--;
+    return shape_span(shape, first, shape.rank) >= LEAST_LENGTH ? axes >> first << first : 0;
+}
+
 struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set axes) {
     if (!x)
         return NULL;
+    axis_set run = op == REDUCE_SUM ? trailing_run(x->shape, axes) : 0;
+    if (run && run != axes) { /* two sums, in place of a copy that brings the axes together */
+        struct tensor *rows = tensor_reduce(op, x, run),
+                      *sums = tensor_reduce(op, rows, axes & ~run);
+        tensor_release(rows);
+        return sums;
+    }
     neap_shape shape = x->shape;
     for (int axis = 0; axis < shape.rank; axis++)
         if (axes >> axis & 1)

@@ -50,6 +50,7 @@ tuned_sources = files(
   'vision/convolution.c',
   'vision/pool.c',
   'vision/resample.c',
+  'vision/thin.c',
   'vision/winograd.c',
   'vision/winograd_images.c',
   'vision/winograd_products.c',
@@ -74,16 +75,16 @@ foreach name, flags : instruction_sets
   )
 endforeach
 
-library_sources += files('device/device.c', 'onednn/onednn.c', 'device/parallel.c')
+library_sources += files('device/crew.c', 'device/device.c', 'onednn/onednn.c', 'device/parallel.c')
 if onednn.found()
   library_sources += files('onednn/bf16.c', 'onednn/convolution.c', 'onednn/primitives.c')
 else
   library_sources += files('onednn/bf16_absent.c')
 endif
-library_dependencies += [openmp, onednn]
+library_dependencies += [dependency('threads'), openmp, onednn]
 library_args += onednn_args
 
 summary({
-  'CPU threads': openmp.found() ? 'OpenMP' : 'one, as OpenMP was not found',
+  'CPU threads': openmp.found() ? 'every core' : 'one by default, as OpenMP was not found',
   'CPU matrix products': onednn.found() ? 'oneDNN and our own' : 'our own, without oneDNN',
 })

@@ -16,7 +16,7 @@ struct host_attachment {
     void (*destroy)(struct host_attachment *attachment);
 };
 
-enum attachment_kind { ATTACHED_CONVOLUTIONS, ATTACHED_PRODUCTS, ATTACHMENT_KINDS };
+enum attachment_kind { ATTACHED_CONVOLUTIONS, ATTACHED_PRODUCTS, ATTACHED_CREW, ATTACHMENT_KINDS };
 
 struct host_attachment **host_attachment_of(const struct device *device, enum attachment_kind kind);
 

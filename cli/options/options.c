@@ -207,7 +207,7 @@ const struct option option_table[] = {
 
     {"device", "NAME", FIELD(device, OPTION_NAME), UNDER("General", FOR_COMPUTE), ROUNDS,
      .fallback = "cpu", .help = "cpu, reference or cuda[:N]; see neap devices"},
-    {"threads", "N", COUNT(threads, 1, NEAP_MAX_THREADS), UNDER("General", FOR_COMPUTE), ROUNDS,
+    {"threads", "N", COUNT(threads, 1, NEAP_MAX_THREADS), UNDER("General", FOR_COMPUTE),
      .help = "on the CPU (default: every core, or a rank's share under mpirun)"},
     {"capture", NULL, FIELD(capture, OPTION_FLAG), UNDER("General", FOR_TRAIN),
      .help = "record a step and replay it, as a CUDA graph on a GPU, with equal results"},

@@ -247,7 +247,7 @@ typedef struct neap_glow_options {
     int64_t depth;                   /* the steps of flow in each level */
     int64_t hidden;                  /* the channels inside a coupling */
     int64_t channels, height, width; /* of the pictures, whose sides must be even */
-    int64_t chunk_rows;              /* as for neap_series */
+    int64_t chunk_rows;              /* as for neap_series; 0 for 16,384 */
     double dropout;
 } neap_glow_options;
 

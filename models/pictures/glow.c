@@ -17,6 +17,9 @@ DEFINE_OPTIONS(glow, NEAP_GLOW_OPTIONS)
 enum { MOST_LEVELS = 3 };
 
 /* With these, a step loses about 15 bits for each element. */
+/* Its trunks are narrow, so the usual chunks would be over before the threads had started. */
+enum { CHUNK_ROWS = 16384 };
+
 #define LEAST_SCALE (1.0 / 64)
 #define CLAMP 2
 
@@ -67,7 +70,8 @@ neap_layer *neap_glow_with(neap_layer *parent, const char *name, const neap_glow
     if (!ctx || !read_glow_options(ctx, given, &options) || !check_options(ctx, &options))
         return NULL;
     int earlier = parent->child_count;
-    neap_layer *flow = neap_series(parent, name, .chunk_rows = options.chunk_rows);
+    neap_layer *flow = neap_series(
+        parent, name, .chunk_rows = options.chunk_rows ? options.chunk_rows : CHUNK_ROWS);
     add_level(flow, 1, options.channels, &options);
     return model_finish(parent, earlier) ? flow : NULL;
 }

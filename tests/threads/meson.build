@@ -15,7 +15,7 @@ if cc.get_id() == 'clang'
     threads_sources,
     'tasks.c',
     c_args: sanitized_args,
-    link_args: ['-fsanitize=thread', aliases],
+    link_args: ['-fsanitize=thread', '-Wl,--wrap=run_tasks', aliases],
     link_with: static_library(
       'sanitized',
       library_sources,

@@ -102,7 +102,8 @@ static neap_tensor bend_loss(neap_tensor v, struct slope s, enum operand by) {
                    : zero_where(is_zero(s.y), is_mixed ? neap_neg(v) : neap_div(v, nonzero(s.y)));
     case POINTWISE_binary_of_logits:
         return is_mixed ? neap_neg(v) : through_sigmoid(v, neap_sigmoid(s.x));
-    default: return bend_of_probabilities(v, s, by);
+    case POINTWISE_binary_of_probabilities: return bend_of_probabilities(v, s, by);
+    default: fail_op(v.ctx, NEAP_ERROR_ARGUMENT, "has no second derivative"); return NEAP_NONE;
     }
 }
 

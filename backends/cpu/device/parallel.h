@@ -1,5 +1,6 @@
 /* The CPU's threads, behind one parallel loop. Work is divided by task, never by the thread that
- * happens to run it, so results are the same however many threads OpenMP really provides. */
+ * happens to run it. Work whose results are summed is cut into parts by its shape alone, and the
+ * parts are added in order, so the bits are the same on any number of threads. */
 #ifndef NEAP_BACKENDS_CPU_DEVICE_PARALLEL_H
 #define NEAP_BACKENDS_CPU_DEVICE_PARALLEL_H
 
@@ -42,9 +43,27 @@ static inline int64_t round_up(int64_t count, int64_t unit) {
 enum { ELEMENTS_PER_TASK = 1 << 14 };
 
 /* How many tasks `items` are worth, when each costs as much as a loop over `elements`. */
+static inline int64_t worthwhile_tasks(int64_t items, int64_t elements) {
+    return most(1, items / divide_up(ELEMENTS_PER_TASK, elements));
+}
+
 static inline int tasks_for(const struct device *device, int64_t items, int64_t elements) {
-    int64_t worthwhile = items / divide_up(ELEMENTS_PER_TASK, elements);
-    return (int)most(1, least(device->threads, worthwhile));
+    return (int)least(device->threads, worthwhile_tasks(items, elements));
+}
+
+enum { MOST_PARTS = 32 };
+
+/* A power of two, which the usual numbers of threads divide evenly. */
+static inline int parts_up_to(int64_t limit) {
+    int parts = 1;
+    while (parts < MOST_PARTS && 2 * (int64_t)parts <= limit)
+        parts *= 2;
+    return parts;
+}
+
+/* As tasks_for, for work that is summed. */
+static inline int parts_for(int64_t items, int64_t elements) {
+    return parts_up_to(worthwhile_tasks(items, elements));
 }
 
 /* A task's part of [0, count), which starts at a multiple of `unit` and may be empty. */

@@ -166,7 +166,7 @@ void TUNED(adafactor)(struct device *device, const struct adafactor_args *args, 
         return;
     double sums[NEAP_MAX_THREADS];
     struct adafactor_job job = {args, take_rates(&args->settings, &args->item), sums, 0};
-    int tasks = tasks_for(device, args->batches * args->rows, args->columns);
+    int tasks = parts_for(args->batches * args->rows, args->columns);
     double of_weight = run_and_sum(device, tasks, rows_task, &job);
     run_tasks(device, tasks, columns_task, &job);
     double of_u = run_and_sum(device, tasks, measure_task, &job);

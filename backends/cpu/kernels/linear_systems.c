@@ -2,7 +2,7 @@
 #include "backends/cpu/simd/tuned.h"
 #include "neap/context.h"
 
-enum { ENTRIES_AHEAD = 8 }; /* whose rows of x are fetched early, as they lie anywhere */
+enum { ENTRIES_AHEAD = 32 }; /* whose rows of x are fetched early, as they lie anywhere */
 
 VECTOR_INLINE void multiply_stretch(const struct sparse_product_args *args, int64_t row,
                                     int64_t first, int64_t left, int vectors) {

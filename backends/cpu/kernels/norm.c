@@ -139,12 +139,15 @@ static void norm_backward_task(const void *norm_backward, struct task task) {
     }
 }
 
-static int backward_tasks(const struct device *device, const struct norm_args *args) {
-    return tasks_for(device, args->rows, PASSES * args->width);
+/* A part has enough rows that adding up its sums costs little. */
+static int backward_tasks(const struct norm_args *args) {
+    enum { LEAST_ROWS = 64 };
+    return parts_up_to(
+        least(worthwhile_tasks(args->rows, PASSES * args->width), args->rows / LEAST_ROWS));
 }
 
 size_t TUNED(norm_backward_scratch)(const struct device *device, const struct norm_args *args) {
-    int64_t sums = 2 * round_up(args->width, CACHE_LINE) * backward_tasks(device, args);
+    int64_t sums = 2 * round_up(args->width, CACHE_LINE) * backward_tasks(args);
     return args->dtype == NEAP_F32 ? (size_t)sums * (sizeof(double) + sizeof(float)) : 0;
 }
 
@@ -158,7 +161,7 @@ void TUNED(norm_backward)(struct device *device, const struct norm_args *args, v
         reference_norm_backward(device, args, scratch);
         return;
     }
-    int tasks = backward_tasks(device, args);
+    int tasks = backward_tasks(args);
     int64_t padded = round_up(args->width, CACHE_LINE), sums = 2 * padded;
     double *totals = scratch;
     struct norm_backward job = {args, padded, totals, (float *)(totals + tasks * sums)};

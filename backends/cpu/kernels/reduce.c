@@ -25,14 +25,15 @@ static int count_tasks(const struct device *device, const struct reduce_args *ar
     return tasks_for(device, args->outer * args->length * args->inner, 1);
 }
 
-/* With fewer strips than tasks, sums are also cut along their length, into this many parts. */
-static int count_parts(const struct device *device, const struct reduce_args *args) {
+/* With few strips, sums are also cut along their length, into this many parts. */
+static int count_parts(const struct reduce_args *args) {
     bool tuned_sum = args->op == REDUCE_SUM && args->dtype == NEAP_F32;
-    return tuned_sum ? (int)most(1, count_tasks(device, args) / count_strips(args)) : 1;
+    int64_t wanted = parts_for(args->outer * args->length * args->inner, 1) / count_strips(args);
+    return tuned_sum ? parts_up_to(least(wanted, args->length / TERMS_IN_F32)) : 1;
 }
 
 size_t TUNED(reduce_scratch)(const struct device *device, const struct reduce_args *args) {
-    int parts = count_parts(device, args);
+    int parts = count_parts(args);
     return parts > 1 ? (size_t)(parts * args->outer * args->inner) * sizeof(double) : 0;
 }
 
@@ -163,7 +164,7 @@ static void extreme_task(const void *job, struct task task) {
 
 void TUNED(reduce)(struct device *device, const struct reduce_args *args, void *scratch) {
     bool sums = args->op == REDUCE_SUM;
-    int parts = count_parts(device, args);
+    int parts = count_parts(args);
     int tasks = (int)least(count_tasks(device, args), count_strips(args));
     if (args->dtype != NEAP_F32 || (!sums && args->length > INT32_MAX))
         reference_reduce(device, args, scratch);

@@ -56,7 +56,7 @@ void TUNED(square_sum)(struct device *device, const struct update_args *args, vo
         return;
     }
     double sums[NEAP_MAX_THREADS];
-    int tasks = tasks_for(device, count_blocks(args), MOMENT_BLOCK);
+    int tasks = parts_for(count_blocks(args), MOMENT_BLOCK);
     run_tasks(device, tasks, square_sum_task, &(struct square_sum){args, sums});
     for (int task = 0; task < tasks; task++)
         args->settings.tally->square_sum += sums[task];

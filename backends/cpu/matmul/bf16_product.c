@@ -41,8 +41,12 @@ static struct bf16_plan onednn_plan(const struct device *device, int64_t m, int6
     return plan;
 }
 
-struct bf16_plan TUNED(plan_bf16)(const struct device *device, int64_t m, int64_t n, int64_t k) {
-    bool is_worthwhile = least(k, least(m, n)) >= SHORTEST_SIDE && m * n >= SMALLEST_PRODUCT / k;
+/* The two ways round differently, so the choice may not depend on how the product is cut. */
+struct bf16_plan TUNED(plan_bf16)(const struct device *device, const struct matmul_args *whole,
+                                  int64_t m, int64_t n) {
+    int64_t k = whole->k;
+    bool is_worthwhile = least(k, least(whole->m, whole->n)) >= SHORTEST_SIDE &&
+                         whole->m * whole->n >= SMALLEST_PRODUCT / k;
     if (device->fast_precisions & NEAP_BIT(NEAP_PRECISION_BF16) && is_worthwhile)
         return onednn_plan(device, m, n, k);
     return own_plan(m, n, k);

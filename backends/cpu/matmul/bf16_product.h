@@ -14,7 +14,8 @@ struct bf16_plan {
 };
 
 /* For pieces of at most [m, k] by [k, n]. Not from a task. A failure is left on the device. */
-struct bf16_plan TUNED(plan_bf16)(const struct device *device, int64_t m, int64_t n, int64_t k);
+struct bf16_plan TUNED(plan_bf16)(const struct device *device, const struct matmul_args *whole,
+                                  int64_t m, int64_t n);
 
 /* Returns NULL, or the cause of a failure. */
 const char *TUNED(multiply_bf16)(const struct bf16_plan *plan, const struct piece *piece,

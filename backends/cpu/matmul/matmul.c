@@ -17,9 +17,8 @@ enum { ROWS_PER_PACKING = 12, COLUMNS_PER_READING = 64, COLUMNS_PER_TURNING = 16
 enum { PACKED_COLUMNS = 256, PACKED_COLUMNS_IN_ALL = 4096 };
 
 /* A small product has too few multiply-adds to pay for a call to oneDNN, and a thin one does not
- * pay for our packing. Rows a multiple of COLLIDING_STRIDE apart compete for the same sets of the
- * caches, which slows oneDNN where it reads them in place. It cannot read a weight's formats. */
-enum { SMALL_PRODUCT = 1 << 16, THIN_SIDE = 4, COLLIDING_STRIDE = 256 };
+ * pay for our packing. oneDNN cannot read a weight's formats. */
+enum { SMALL_PRODUCT = 1 << 16, THIN_SIDE = 4 };
 
 /* Each product is cut into a grid of `down` by `across` pieces. */
 struct partition {
@@ -39,10 +38,10 @@ static int64_t cost_of_piece(const struct matmul_args *args, int64_t rows, int64
     return (rows + ROWS_PER_PACKING) * (columns + reading);
 }
 
-static void choose_grid(struct partition *plan, const struct matmul_args *args) {
+static void choose_grid(struct partition *plan, const struct matmul_args *args, int tasks) {
     /* A few products are all cut alike, so that their pieces divide evenly among the tasks. */
     int pieces = 1;
-    while (args->batches < 8 * (int64_t)plan->tasks && args->batches * pieces % plan->tasks != 0)
+    while (args->batches < 8 * (int64_t)tasks && args->batches * pieces % tasks != 0)
         pieces++;
     int64_t best = INT64_MAX;
     for (int down = pieces; down >= 1; down--) {
@@ -59,32 +58,29 @@ static void choose_grid(struct partition *plan, const struct matmul_args *args) 
 static bool suits_onednn(const struct matmul_args *args) {
     if (args->b_is_weight || args->m * args->n < SMALL_PRODUCT / args->k)
         return false;
-    bool thin = least(args->k, least(args->m, args->n)) <= THIN_SIDE;
-    bool rows_collide =
-        args->a.leading % COLLIDING_STRIDE == 0 || args->b.leading % COLLIDING_STRIDE == 0;
-    return thin || !rows_collide;
+    return least(args->k, least(args->m, args->n)) <= THIN_SIDE;
 }
 
 static struct partition make_plan(const struct device *device, const struct matmul_args *args) {
     /* With few rows or columns, the time goes into reading the other operand. */
     int64_t outputs = args->batches * (args->m + ROWS_PER_PACKING) * round_up(args->n, LANES);
-    struct partition plan = {
-        .tasks = tasks_for(device, outputs, divide_up(args->k, MULTIPLY_ADDS_PER_ELEMENT)),
-        .down = 1,
-        .across = 1};
+    int64_t each = divide_up(args->k, MULTIPLY_ADDS_PER_ELEMENT);
+    struct partition plan = {.tasks = tasks_for(device, outputs, each), .down = 1, .across = 1};
     if (suits_matvec(args)) {
         plan.across = plan.tasks;
         return plan;
     }
-    choose_grid(&plan, args);
+    plan.onednn = HAVE_ONEDNN && args->dtype == NEAP_F32 &&
+                  args->precision != NEAP_PRECISION_BF16 && suits_onednn(args);
+    /* Our kernels sum in one order however they are cut, and oneDNN's do not. */
+    choose_grid(&plan, args, plan.onednn ? parts_for(outputs, each) : plan.tasks);
     if (args->precision == NEAP_PRECISION_BF16) {
-        plan.bf16 = TUNED(plan_bf16)(device, divide_up(args->m, plan.down),
-                                     least(args->n, widest_piece(args, plan.across)), args->k);
+        plan.bf16 = TUNED(plan_bf16)(device, args, divide_up(args->m, plan.down),
+                                     least(args->n, widest_piece(args, plan.across)));
         plan.scratch_floats =
             plan.bf16.scratch_floats + (args->b_format ? widened_floats(&plan.bf16) : 0);
         return plan;
     }
-    plan.onednn = HAVE_ONEDNN && args->dtype == NEAP_F32 && suits_onednn(args);
     if (args->dtype == NEAP_F32 && !plan.onednn) {
         int64_t share = round_up(PACKED_COLUMNS_IN_ALL / plan.tasks, TILE_COLUMNS);
         plan.packed_columns = least(least(PACKED_COLUMNS, share), widest_piece(args, plan.across));

@@ -7,17 +7,17 @@
 
 #include <dnnl_debug.h>
 
-enum { SLAB_FLOATS = 1 << 16, SCRATCH_ALIGNMENT = 64, MOST_ARGUMENTS = 5 };
+enum { SLAB_FLOATS = 1 << 16, LEAST_SLABS = 4, SCRATCH_ALIGNMENT = 64, MOST_ARGUMENTS = 5 };
 
-/* Slabs are equal, so that one primitive serves, and divide about evenly among the threads. */
-static int64_t images_per_slab(const struct device *device, const struct convolution_shape *shape) {
+/* Slabs are equal, so that one primitive serves, and there are enough for several threads. */
+static int64_t images_per_slab(const struct convolution_shape *shape) {
     int64_t image = operand_floats(shape, OPERAND_X) + operand_floats(shape, OPERAND_Y);
     /* Every slab goes through all of the weight, which should not be the larger part. */
     int64_t images = most(SLAB_FLOATS, 2 * operand_floats(shape, OPERAND_WEIGHT)) / image;
     for (images = least(images, shape->batch); images > 1; images--) {
         int64_t slabs = shape->batch / images;
-        if (shape->batch % images == 0 &&
-            (slabs % device->threads == 0 || slabs >= 8 * (int64_t)device->threads))
+        if (shape->batch % images == 0 && slabs >= LEAST_SLABS &&
+            (slabs % 2 == 0 || slabs >= 4 * LEAST_SLABS))
             return images;
     }
     return 1;
@@ -27,21 +27,22 @@ static struct problem problem_of(const struct device *device, const struct convo
     struct problem problem = {*job->shape, (int32_t)job->result, (int16_t)(job->bias != NULL), 1};
     /* With too few images to go round, oneDNN divides each. Not for the weight, where it would sum
      * across threads. */
-    if (job->shape->batch < device->threads && job->result != OPERAND_WEIGHT)
+    if (job->shape->batch < LEAST_SLABS && job->result != OPERAND_WEIGHT)
         problem.threads = (int16_t)device->threads;
     else
-        problem.shape.batch = images_per_slab(device, job->shape);
+        problem.shape.batch = images_per_slab(job->shape);
     return problem;
 }
 
-/* Scratch holds the weight that all tasks share, and then each task's own buffers. */
+/* Scratch holds the weight that all tasks share, each part's sums for the weight's gradient, and
+ * then each task's own buffers. */
 struct slabs {
     const struct convolution *job;
     const struct primitives *primitives;
     int64_t count;
-    int tasks;
-    int64_t shared_bytes, task_bytes;
-    int64_t packed_at[OPERAND_COUNT], sums_at, scratchpad_at; /* within a task's bytes */
+    int tasks, parts;
+    int64_t shared_bytes, task_bytes, sums_at, sums_bytes;
+    int64_t packed_at[OPERAND_COUNT], scratchpad_at; /* within a task's bytes */
     char *scratch;
     dnnl_status_t *statuses; /* one for each task */
 };
@@ -56,14 +57,17 @@ static struct slabs plan_slabs(const struct device *device, const struct convolu
                                const struct primitives *primitives) {
     struct slabs slabs = {.job = job, .primitives = primitives};
     slabs.count = job->shape->batch / primitives->problem.shape.batch;
-    slabs.tasks = (int)least(device->threads, slabs.count);
+    slabs.parts = job->result == OPERAND_WEIGHT ? weight_gradient_parts(job->shape, slabs.count)
+                                                : (int)least(device->threads, slabs.count);
+    slabs.tasks = (int)least(device->threads, slabs.parts);
     const size_t *bytes = primitives->packed_bytes;
     size_t own_weight = job->result == OPERAND_WEIGHT ? bytes[OPERAND_WEIGHT] : 0;
     take(&slabs.shared_bytes, bytes[OPERAND_WEIGHT]);
     slabs.packed_at[OPERAND_X] = take(&slabs.task_bytes, bytes[OPERAND_X]);
     slabs.packed_at[OPERAND_Y] = take(&slabs.task_bytes, bytes[OPERAND_Y]);
     slabs.packed_at[OPERAND_WEIGHT] = take(&slabs.task_bytes, own_weight);
-    slabs.sums_at = take(&slabs.task_bytes, own_weight);
+    slabs.sums_bytes = round_up((int64_t)own_weight, SCRATCH_ALIGNMENT);
+    slabs.sums_at = take(&slabs.shared_bytes, (size_t)(slabs.parts * slabs.sums_bytes));
     slabs.scratchpad_at = take(&slabs.task_bytes, primitives->scratchpad_bytes);
     return slabs;
 }
@@ -183,25 +187,35 @@ static int64_t packed_weight_floats(const struct slabs *slabs) {
     return (int64_t)(slabs->primitives->packed_bytes[OPERAND_WEIGHT] / sizeof(float));
 }
 
-static void slabs_task(const void *job, struct task task) {
-    const struct slabs *slabs = job;
+static float *sums_of(const struct slabs *slabs, int64_t part) {
+    return (void *)(slabs->scratch + slabs->sums_at + part * slabs->sums_bytes);
+}
+
+static void run_part(struct runner *runner, struct task part) {
+    const struct slabs *slabs = runner->slabs;
     enum operand result = slabs->job->result;
-    float *sums = own_buffer(slabs, task.index, slabs->sums_at);
-    if (result == OPERAND_WEIGHT)
-        memset(sums, 0, slabs->primitives->packed_bytes[OPERAND_WEIGHT]);
-    struct runner runner = open_runner(slabs, task.index);
-    struct range share = share_of(task, slabs->count, 1);
+    float *sums = sums_of(slabs, part.index);
+    memset(sums, 0, (size_t)slabs->sums_bytes);
+    struct range share = share_of(part, slabs->count, 1);
     for (int64_t slab = share.first; slab < share.end; slab++) {
         if (result != OPERAND_X)
-            reorder(&runner, OPERAND_X, slab_of(slabs, OPERAND_X, slab));
+            reorder(runner, OPERAND_X, slab_of(slabs, OPERAND_X, slab));
         if (result != OPERAND_Y)
-            reorder(&runner, OPERAND_Y, slab_of(slabs, OPERAND_Y, slab));
-        convolve(&runner);
+            reorder(runner, OPERAND_Y, slab_of(slabs, OPERAND_Y, slab));
+        convolve(runner);
         if (result == OPERAND_WEIGHT)
-            add_floats(sums, packed(slabs, task.index, result), packed_weight_floats(slabs));
+            add_floats(sums, packed(slabs, runner->task, result), packed_weight_floats(slabs));
         else
-            reorder(&runner, result, slab_of(slabs, result, slab));
+            reorder(runner, result, slab_of(slabs, result, slab));
     }
+}
+
+static void slabs_task(const void *job, struct task task) {
+    const struct slabs *slabs = job;
+    struct runner runner = open_runner(slabs, task.index);
+    struct range parts = share_of(task, slabs->parts, 1);
+    for (int64_t part = parts.first; part < parts.end; part++)
+        run_part(&runner, (struct task){(int)part, slabs->parts});
     close_runner(&runner);
 }
 
@@ -215,8 +229,8 @@ static void reorder_weight(const struct slabs *slabs, float *plain) {
 static void add_weight_gradient(const struct slabs *slabs) {
     float *total = packed(slabs, 0, OPERAND_WEIGHT), *plain = (void *)slabs->scratch;
     memset(total, 0, slabs->primitives->packed_bytes[OPERAND_WEIGHT]);
-    for (int task = 0; task < slabs->tasks; task++)
-        add_floats(total, own_buffer(slabs, task, slabs->sums_at), packed_weight_floats(slabs));
+    for (int part = 0; part < slabs->parts; part++)
+        add_floats(total, sums_of(slabs, part), packed_weight_floats(slabs));
     reorder_weight(slabs, plain);
     add_floats(slabs->job->data[OPERAND_WEIGHT], plain,
                operand_floats(slabs->job->shape, OPERAND_WEIGHT));

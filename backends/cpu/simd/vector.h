@@ -47,7 +47,7 @@
 #elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
 #define VECTOR_OF(type) type __attribute__((vector_size(LANES * 4)))

@@ -1,11 +1,12 @@
-/* Chooses how to convolve: by Winograd's method where that applies, and then with oneDNN if the
- * work pays for compiling its primitives. The way that takes anything is here. It unfolds a band of
- * one image into columns, one for each output, and multiplies matrices. */
+/* Chooses how to convolve: by Winograd's method or directly where those apply, and then with oneDNN
+ * if the work pays for compiling its primitives. The way that takes anything is here. It unfolds a
+ * band of one image into columns, one for each output, and multiplies matrices. */
 #include "backends/cpu/vision/convolution.h"
 
 #include "backends/cpu/matmul/blocked.h"
 #include "backends/cpu/onednn/onednn.h"
 #include "backends/cpu/vision/reach.h"
+#include "backends/cpu/vision/thin.h"
 #include "backends/cpu/vision/winograd.h"
 
 enum { BAND_FLOATS = 1 << 16, PACKED_COLUMNS = 4 * TILE_COLUMNS };
@@ -32,9 +33,10 @@ static bool suits_onednn(const struct convolution_shape *shape) {
 /* A group's weight is [outputs, depth], and a band's columns are [depth, lines * width]. */
 struct unfolding {
     const struct convolution *job;
-    int tasks;
+    int tasks, parts;
     int64_t inputs, outputs, depth, lines;
-    int64_t column_floats, sum_floats, task_floats; /* of each task's scratch */
+    int64_t column_floats, task_floats; /* of each task's scratch */
+    int64_t sum_floats;                 /* of each part's, which follow those */
     float *scratch;
 };
 
@@ -51,18 +53,26 @@ static struct unfolding plan_unfolding(const struct device *device, const struct
                            operand_floats(shape, OPERAND_Y) *
                                divide_up(plan.depth, MULTIPLY_ADDS_PER_ELEMENT));
     plan.column_floats = round_up(plan.depth * plan.lines * width, CACHE_LINE);
-    if (job->result == OPERAND_WEIGHT)
+    plan.parts = plan.tasks;
+    if (job->result == OPERAND_WEIGHT) {
         plan.sum_floats = round_up(operand_floats(shape, OPERAND_WEIGHT), CACHE_LINE);
+        plan.parts = weight_gradient_parts(shape, shape->batch);
+        plan.tasks = (int)least(device->threads, plan.parts);
+    }
     const int64_t inner[OPERAND_COUNT] = {plan.outputs, plan.lines * width, plan.depth};
     struct matmul_args product = {.k = inner[job->result],
                                   .a.transposed = job->result == OPERAND_X};
-    plan.task_floats =
-        plan.column_floats + plan.sum_floats + TUNED(blocked_floats)(&product, PACKED_COLUMNS);
+    plan.task_floats = plan.column_floats + TUNED(blocked_floats)(&product, PACKED_COLUMNS);
     return plan;
+}
+
+static int64_t sums_offset(const struct unfolding *plan, int part) {
+    return plan->tasks * plan->task_floats + part * plan->sum_floats;
 }
 
 /* Some lines of one slice of the outputs, for one group of one example. */
 struct band {
+    int part;
     int64_t example, group, slice;
     struct range lines;
     int64_t first, count; /* the same outputs, within a plane */
@@ -124,7 +134,7 @@ VECTOR_INLINE void transfer_band(const struct unfolding *plan, const struct band
 
 static void convolve_band(const struct unfolding *plan, const struct band *band, float *scratch) {
     const struct convolution *job = plan->job;
-    float *columns = scratch, *sums = columns + plan->column_floats;
+    float *columns = scratch, *sums = plan->scratch + sums_offset(plan, band->part);
     int64_t plane = out_plane(&job->shape->sliding), channel = band->group * plan->outputs;
     const float *weight = job->data[OPERAND_WEIGHT] + channel * plan->depth;
     float *y = job->data[OPERAND_Y] + (band->example * job->shape->out_channels + channel) * plane +
@@ -153,7 +163,7 @@ static void convolve_band(const struct unfolding *plan, const struct band *band,
         memset(columns, 0, (size_t)(plan->depth * band->count) * sizeof *columns);
         transfer_band(plan, band, unfold_run, columns);
     }
-    TUNED(blocked_f32)(&piece, PACKED_COLUMNS, sums + plan->sum_floats);
+    TUNED(blocked_f32)(&piece, PACKED_COLUMNS, columns + plan->column_floats);
     if (job->result == OPERAND_X)
         transfer_band(plan, band, fold_run, columns);
 }
@@ -171,19 +181,28 @@ static void convolve_group(const struct unfolding *plan, struct band band, float
     }
 }
 
-static void unfolding_task(const void *unfolding, struct task task) {
-    const struct unfolding *plan = unfolding;
+static void convolve_part(const struct unfolding *plan, struct task part, float *scratch) {
     const struct convolution *job = plan->job;
-    float *scratch = plan->scratch + task.index * plan->task_floats;
-    memset(scratch + plan->column_floats, 0, (size_t)plan->sum_floats * sizeof *scratch);
+    memset(plan->scratch + sums_offset(plan, part.index), 0,
+           (size_t)plan->sum_floats * sizeof *scratch);
     int64_t image = operand_floats(job->shape, OPERAND_X);
-    struct range share = share_of(task, job->shape->batch, 1);
+    struct range share = share_of(part, job->shape->batch, 1);
     for (int64_t example = share.first; example < share.end; example++) {
         if (job->result == OPERAND_X)
             memset(job->data[OPERAND_X] + example * image, 0, (size_t)image * sizeof(float));
         for (int64_t group = 0; group < job->shape->groups; group++)
-            convolve_group(plan, (struct band){.example = example, .group = group}, scratch);
+            convolve_group(plan,
+                           (struct band){.part = part.index, .example = example, .group = group},
+                           scratch);
     }
+}
+
+static void unfolding_task(const void *unfolding, struct task task) {
+    const struct unfolding *plan = unfolding;
+    struct range parts = share_of(task, plan->parts, 1);
+    for (int64_t part = parts.first; part < parts.end; part++)
+        convolve_part(plan, (struct task){(int)part, plan->parts},
+                      plan->scratch + task.index * plan->task_floats);
 }
 
 static struct convolution job_of(const struct convolution_args *args, enum operand result) {
@@ -203,17 +222,23 @@ static size_t scratch_for(const struct device *device, const struct convolution_
         return 0;
     if (TUNED(suits_winograd)(job.shape))
         return TUNED(winograd_scratch)(device, &job);
+    if (TUNED(is_thin)(job.shape))
+        return TUNED(thin_scratch)(device, &job);
 #if HAVE_ONEDNN
     if (suits_onednn(job.shape))
         return onednn_convolution_scratch(device, &job);
 #endif
     struct unfolding plan = plan_unfolding(device, &job);
-    return (size_t)(plan.tasks * plan.task_floats) * sizeof(float);
+    return (size_t)sums_offset(&plan, plan.parts) * sizeof(float);
 }
 
 static void convolve(struct device *device, struct convolution job, void *scratch) {
     if (TUNED(suits_winograd)(job.shape)) {
         TUNED(winograd)(device, &job, scratch);
+        return;
+    }
+    if (TUNED(is_thin)(job.shape)) {
+        TUNED(convolve_thin)(device, &job, scratch);
         return;
     }
 #if HAVE_ONEDNN
@@ -227,9 +252,8 @@ static void convolve(struct device *device, struct convolution job, void *scratc
     struct unfolding plan = plan_unfolding(device, &job);
     plan.scratch = scratch;
     run_tasks(device, plan.tasks, unfolding_task, &plan);
-    for (int task = 0; job.result == OPERAND_WEIGHT && task < plan.tasks; task++)
-        add_floats(job.data[OPERAND_WEIGHT],
-                   plan.scratch + task * plan.task_floats + plan.column_floats,
+    for (int part = 0; job.result == OPERAND_WEIGHT && part < plan.parts; part++)
+        add_floats(job.data[OPERAND_WEIGHT], plan.scratch + sums_offset(&plan, part),
                    operand_floats(job.shape, OPERAND_WEIGHT));
 }
 

@@ -3,7 +3,7 @@
 #ifndef NEAP_BACKENDS_CPU_VISION_CONVOLUTION_H
 #define NEAP_BACKENDS_CPU_VISION_CONVOLUTION_H
 
-#include "backends/backend.h"
+#include "backends/cpu/device/parallel.h"
 
 /* Each stands for the tensor or for its gradient. */
 enum operand { OPERAND_X, OPERAND_WEIGHT, OPERAND_Y, OPERAND_COUNT };
@@ -23,6 +23,16 @@ static inline int64_t operand_floats(const struct convolution_shape *shape, enum
                tap_count(&shape->sliding);
     return operand == OPERAND_X ? shape->in_channels * in_plane(&shape->sliding)
                                 : shape->out_channels * out_plane(&shape->sliding);
+}
+
+/* Each part of the batch has its own sums, so there are fewer of a large weight. The batch can be
+ * cut into `units`. */
+static inline int weight_gradient_parts(const struct convolution_shape *shape, int64_t units) {
+    enum { SUM_FLOATS = 1 << 18, MULTIPLY_ADDS_PER_ELEMENT = 32 };
+    int64_t weight = operand_floats(shape, OPERAND_WEIGHT);
+    int64_t worthwhile = worthwhile_tasks(shape->batch * out_plane(&shape->sliding),
+                                          divide_up(weight, MULTIPLY_ADDS_PER_ELEMENT));
+    return parts_up_to(least(least(units, worthwhile), most(2, SUM_FLOATS / weight)));
 }
 
 static inline void add_floats(float *restrict sums, const float *restrict terms, int64_t count) {

@@ -37,10 +37,10 @@ struct winograd {
     const struct convolution *job;
     struct images in, out;
     int64_t tiles_across, tiles_per_image;
-    int tasks;
+    int tasks, parts;
     int64_t weight_floats; /* of one point */
     int64_t task_floats;
-    float *scratch; /* the transformed weight or each task's sums for it, and then tasks' points */
+    float *scratch; /* the transformed weight or each part's sums for it, and then tasks' points */
 };
 
 static struct images images_of(const struct convolution *job, enum operand operand) {
@@ -62,7 +62,12 @@ static struct winograd make_plan(const struct device *device, const struct convo
     plan.tiles_across = divide_up(plan.out.width, OUT_SIDE);
     plan.tiles_per_image = divide_up(plan.out.height, OUT_SIDE) * plan.tiles_across;
     int64_t tiles = job->shape->batch * plan.tiles_per_image;
-    plan.tasks = (int)most(1, least(device->threads, tiles / LEAST_TILES));
+    plan.parts = plan.tasks = (int)most(1, least(device->threads, tiles / LEAST_TILES));
+    if (job->result == OPERAND_WEIGHT) {
+        enum { TILES_PER_PART = 128 }; /* which pay for clearing its sums and adding them up */
+        plan.parts = parts_up_to(most(tiles / TILES_PER_PART, least(2, tiles / LEAST_TILES)));
+        plan.tasks = (int)least(device->threads, plan.parts);
+    }
 
     /* Matrices that are a power of two apart would compete for a few sets of the cache. */
     plan.weight_floats = (plan.in.channels * plan.out.channels) | CACHE_LINE;
@@ -72,12 +77,12 @@ static struct winograd make_plan(const struct device *device, const struct convo
     return plan;
 }
 
-static int64_t weight_offset(const struct winograd *plan, int task) {
-    return (plan->job->result == OPERAND_WEIGHT ? task : task > 0) * plan->weight_floats * POINTS;
+static int64_t weight_offset(const struct winograd *plan, int part) {
+    return (plan->job->result == OPERAND_WEIGHT ? part : part > 0) * plan->weight_floats * POINTS;
 }
 
 static int64_t points_offset(const struct winograd *plan, int task) {
-    return weight_offset(plan, plan->tasks) + task * plan->task_floats;
+    return weight_offset(plan, plan->parts) + task * plan->task_floats;
 }
 
 /* The longest run of the block's tiles that follows `done` of them. False if none are left. */
@@ -153,9 +158,7 @@ static void run_block(const struct winograd *plan, struct range tiles, struct po
     }
 }
 
-static void blocks_task(const void *winograd, struct task task) {
-    const struct winograd *plan = winograd;
-    float *points = plan->scratch + points_offset(plan, task.index);
+static void run_part(const struct winograd *plan, struct task part, float *points) {
     /* The inputs start one slot in, so that each point's product overwrites the last one's. */
     struct point_product first = {.inputs = plan->in.channels,
                                   .outputs = plan->out.channels,
@@ -164,14 +167,22 @@ static void blocks_task(const void *winograd, struct task task) {
                                   .out = points};
     if (plan->job->result == OPERAND_WEIGHT) {
         first.out += point_offset(0, plan->in.channels);
-        first.weight += weight_offset(plan, task.index);
+        first.weight += weight_offset(plan, part.index);
         memset(first.weight, 0, (size_t)(POINTS * plan->weight_floats) * sizeof(float));
     }
     /* Whole lines of tiles, since the last two of a line may write the same pixels. */
     struct range share =
-        share_of(task, plan->job->shape->batch * plan->tiles_per_image, plan->tiles_across);
+        share_of(part, plan->job->shape->batch * plan->tiles_per_image, plan->tiles_across);
     for (int64_t tile = share.first; tile < share.end; tile += TILES_PER_BLOCK)
         run_block(plan, (struct range){tile, least(share.end, tile + TILES_PER_BLOCK)}, first);
+}
+
+static void blocks_task(const void *winograd, struct task task) {
+    const struct winograd *plan = winograd;
+    struct range parts = share_of(task, plan->parts, 1);
+    for (int64_t part = parts.first; part < parts.end; part++)
+        run_part(plan, (struct task){(int)part, plan->parts},
+                 plan->scratch + points_offset(plan, task.index));
 }
 
 /* The windows [out channels, taps] that read one input channel. */
@@ -213,7 +224,7 @@ static void add_weight_gradient_task(const void *winograd, struct task task) {
         for (int64_t point = 0; point < POINTS; point++) {
             float *sums =
                 weight_points(plan, inputs.first, output).data + point * plan->weight_floats;
-            for (int other = 1; other < plan->tasks; other++)
+            for (int other = 1; other < plan->parts; other++)
                 add_floats(sums, sums + weight_offset(plan, other),
                            (inputs.end - inputs.first) * GROUP);
         }

@@ -43,7 +43,7 @@ TEST(device, a_set_that_the_cpu_lacks_is_refused_by_name) {
 
 enum { SIDE = 300 };
 
-/* Products and sums whose bits depend on how they are divided. False on an error. */
+/* Products and sums, on several threads. False on an error. */
 static bool compute(float *results) {
     neap_ctx *ctx = neap_open(.device = "cpu", .threads = 4);
     neap_tensor x = neap_random_normal(ctx, NEAP_F32, NEAP_SHAPE(SIDE, SIDE), neap_make_key(1));
@@ -81,8 +81,8 @@ TEST(device, the_callers_thread_count_is_the_default_and_is_left_alone) {
 
 #else
 
-TEST(device, without_openmp_there_is_one_thread) {
-    cr_expect_eq(info_of(open_with_threads("cpu", 4)).threads, 1);
+TEST(device, without_openmp_the_default_is_one_thread) {
+    cr_expect_eq(info_of(open_with_threads("cpu", 0)).threads, 1);
 }
 
 #endif
