@@ -125,6 +125,12 @@ TEST(training, the_three_policies_save_the_same_file) {
     cr_expect_not(same_files("store", "untrained"));
 }
 
+TEST(training, any_number_of_threads_saves_the_same_file) {
+    output_of("for threads in 1 3 32; do " TINY
+              "--width 64 --batch 64 --steps 2 --threads $threads --save $threads || exit; done");
+    cr_expect(same_files("1", "3") && same_files("1", "32"));
+}
+
 TEST(training, init_takes_its_sizes_and_weights_from_the_file) {
     const char *first = output_of(TINY "--json --save first");
     const char *again = output_of(TRAIN "--json --init first --steps 0 --seed 9 --save again");

@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from trial import Trial
 
 TRIALS = 20  # each of the five kinds of shape in each of the four layouts
-OP_HEADERS = "arrange", "losses", "nn", "ops", "vision"
+OP_HEADERS = "arrange", "graph", "linear_algebra", "losses", "nn", "ops", "vision"
 # Random draws, which come from another generator, and what PyTorch would need a formula for.
 NOT_IN_PYTORCH = {"apply_dropout", "apply_rotary_with", "dice_loss_with"}
 REDUCTIONS = "mean", "sum", "none"
@@ -41,6 +41,8 @@ ClassOptions = struct(size=c.c_size_t, **CLASS_FIELDS, reduction=c.c_int)
 FusedOptions = struct(
     size=c.c_size_t, **CLASS_FIELDS, predictions=c.c_void_p, chunk_rows=c.c_int64, reduction=c.c_int
 )
+TriangularOptions = struct(size=c.c_size_t, lower=c.c_bool, unit_diagonal=c.c_bool)
+SparseMatrix = struct(rows=c.c_int64, columns=c.c_int64, entries=c.c_int64, layout=Handle)
 UpsampleOptions = struct(size=c.c_size_t, factor=Shape)
 
 CASES = {}
@@ -115,6 +117,71 @@ CASES |= {
 def _(t, name):
     x = t.bools(t.dims())
     return t.op(name, x), ~x.theirs
+
+
+@case("eye")
+def _(t, name):
+    size = t.pick(0, 1, 5)
+    return t.op(name, t.neap.ctx, CODES[t.dtype], size), torch.eye(size, dtype=t.dtype)
+
+
+@case("diag")
+def _(t, name):
+    x = t.floats(t.dims(1))
+    return t.op(name, x), torch.diag_embed(x.theirs)
+
+
+def matrices(t):
+    """Well conditioned, in both libraries."""
+    size = t.pick(1, 2, 5)
+    a, ridge = t.floats((*t.dims(0, 1), size, size)), 6 * torch.eye(size, dtype=t.dtype)
+    return t.op("add", a, t.neap.put(ridge)), a.theirs + ridge
+
+
+@case("diagonal", "inverse")
+def _(t, name):
+    ours, theirs = matrices(t)
+    return t.op(name, ours), theirs.inverse() if name == "inverse" else theirs.diagonal(0, -2, -1)
+
+
+@case("log_determinant")
+def _(t, name):
+    ours, theirs = matrices(t)
+    return t.op(name, ours, None), torch.linalg.slogdet(theirs).logabsdet
+
+
+@case("solve", "solve_triangular_with")
+def _(t, name):
+    ours, theirs = matrices(t)
+    b, lower, unit = t.floats((*theirs.shape[:-1], 3)), t.pick(False, True), t.pick(False, True)
+    if name == "solve":
+        return t.op(name, ours, b), torch.linalg.solve(theirs, b.theirs)
+    expected = torch.linalg.solve_triangular(theirs, b.theirs, upper=not lower, unitriangular=unit)
+    return t.op(name, ours, b, options(TriangularOptions, lower, unit)), expected
+
+
+@case("segment_sum", "segment_mean", "segment_max")
+def _(t, name):
+    (rows, width), count = t.filled_dims(2), 4
+    x, indices = t.floats((rows, width)), t.indices((rows,), 0, count)
+    kind = name.removeprefix("segment_").replace("max", "amax")
+    places = indices.theirs[:, None].expand(rows, width)
+    zeros = x.theirs.new_zeros(count, width)
+    expected = zeros.scatter_reduce(0, places, x.theirs, kind, include_self=False)
+    return t.op(name, x, indices, count), expected
+
+
+@case("sparse_matmul")
+def _(t, name):
+    rows, columns, entries, width = t.filled_dims(4)
+    ends = [torch.randint(size, (entries,), dtype=torch.int32) for size in (rows, columns)]
+    sizes, pointers = map(c.c_int64, (rows, columns)), (c.c_void_p(x.data_ptr()) for x in ends)
+    matrix = t.neap.call(
+        "make_sparse_matrix", SparseMatrix, t.neap.ctx, *sizes, *pointers, c.c_int64(entries)
+    )
+    values, x = t.floats((entries,)), t.floats((columns, width))
+    dense = x.theirs.new_zeros(rows, columns).index_put(ends, values.theirs, accumulate=True)
+    return t.op(name, matrix, values, x), dense @ x.theirs
 
 
 @case("where")
