@@ -33,7 +33,7 @@ bool require_unspent(const struct node *node) {
 
 /* For a query, a variable is a leaf like any other, and keeps its own gradient out of it. */
 static bool gathers(const struct node *node) {
-    return is_variable(node) && !tape_of(node->ctx)->query;
+    return node && is_variable(node) && !tape_of(node->ctx)->query;
 }
 
 /* The place for an edge's gradient, with its node queued to run. NULL on failure. */

@@ -52,21 +52,21 @@ neap_status neap_hvp_with(neap_tensor output, const neap_tensor *inputs, const n
                           int count, neap_tensor *products, const neap_jacobian_options *given) {
     struct call call = {.op = "hvp"};
     neap_jacobian_options options = {0};
-    neap_tensor *gradients = begin(&call, output, given, &options)
-                                 ? first_gradients(output, NEAP_NONE, inputs, vectors, count)
-                                 : NULL;
+    neap_tensor *slopes = begin(&call, output, given, &options)
+                              ? first_gradients(output, NEAP_NONE, inputs, vectors, count)
+                              : NULL;
     if (!products)
         fail_op(call.ctx, NEAP_ERROR_ARGUMENT, "wants room for its products");
     count = products && count > 0 ? count : 0;
     struct tensor **results =
-        gradients ? host_allocate(call.ctx, (size_t)count, sizeof(struct tensor *)) : NULL;
+        slopes ? host_allocate(call.ctx, (size_t)count, sizeof(struct tensor *)) : NULL;
     if (results)
-        neap_gradients(gradients, count, inputs, count, products, .output_gradients = vectors,
+        neap_gradients(slopes, count, inputs, count, products, .output_gradients = vectors,
                        .keep_tape = true, .record = options.record);
     for (int i = 0; results && i < count; i++)
         results[i] = resolve(products[i], call.op);
     neap_status status = call_end_many(&call, results, count, products);
-    free(gradients);
+    free(slopes);
     free(results);
     return status;
 }

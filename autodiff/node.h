@@ -31,11 +31,11 @@ struct edge {
 };
 
 struct port {
-    neap_dtype dtype;
     neap_shape shape;
     struct tensor *gradient;   /* what has arrived so far */
     const struct query *query; /* that asks for this gradient, or NULL */
-    bool is_narrow;            /* as the output was, and so its gradient may be */
+    neap_dtype dtype;
+    bool is_narrow;     /* as the output was, and so its gradient may be */
     bool adds_in_place; /* the gradient is someone's accumulator, though other views share it */
 };
 

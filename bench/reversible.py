@@ -34,7 +34,7 @@ def main() -> int:
         commands = {
             "flow, neap reversed": flow,
             "flow, PyTorch stored": peer.with_options("flow", FLOW_STEPS),
-            "flow, the same with channels last": peer.with_options("flow-channels-last", FLOW_STEPS),
+            "flow, PyTorch channels last": peer.with_options("flow-channels-last", FLOW_STEPS),
             "graph, neap": graph,
             "graph, PyTorch reversed by hand": peer.with_options("graph", 4),
         }

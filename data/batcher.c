@@ -321,7 +321,8 @@ struct spaced_array {
 
 static void copy_from_array(void *user, int64_t example, void *to, size_t bytes) {
     const struct spaced_array *array = user;
-    memcpy(to, array->elements + (size_t)example * array->spacing, bytes);
+    if (array->elements)
+        memcpy(to, array->elements + (size_t)example * array->spacing, bytes);
 }
 
 static neap_tensor collect(const neap_batcher *batcher, neap_dtype dtype, neap_shape example,

@@ -38,6 +38,7 @@ static void draw_graph(neap_ctx *ctx, struct graph *graph) {
 /* The mean over each node's neighbours, scaled so that all the layers together take a few hops. */
 static void listen(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *user) {
     const struct graph *graph = user;
+    (void)self;
     out[0] = neap_mul_scalar(neap_sparse_matmul(graph->edges, graph->weights, in[0]), 4.0 / LAYERS);
 }
 

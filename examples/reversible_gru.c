@@ -28,12 +28,14 @@ static struct gates find_gates(neap_layer *self, neap_tensor other, neap_tensor 
 /* Updates the first half, and swaps the two. */
 static void forward(neap_layer *self, const neap_tensor *in, neap_tensor *out, void *user) {
     struct gates gates = find_gates(self, in[1], in[2]);
+    (void)user;
     out[0] = in[1];
     out[1] = neap_add(neap_exact_mul(in[0], gates.keep, LEAST_GATE), gates.update);
 }
 
 static void inverse(neap_layer *self, const neap_tensor *out, neap_tensor *in, void *user) {
     struct gates gates = find_gates(self, out[0], out[2]);
+    (void)user;
     in[0] = neap_exact_div(neap_sub(out[1], gates.update), gates.keep, LEAST_GATE);
     in[1] = out[0];
 }

@@ -41,7 +41,8 @@ static struct stream_watch *watch_of(const struct tensor *stream, bool undoes) {
 
 static struct stream_scale_args describe(const struct tensor *stream, double least, bool divides) {
     struct digit_packing packing = choose_packing(least);
-    int64_t rows = (int64_t)packing.length * packing.chains;
+    int64_t rows =
+        packing.length > 0 && packing.chains > 0 ? (int64_t)packing.length * packing.chains : 1;
     return (struct stream_scale_args){
         .dtype = stream->dtype,
         .divide = divides,

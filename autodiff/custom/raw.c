@@ -125,7 +125,7 @@ static void raw_forward(const neap_op *op, const struct tensor *const *inputs,
     if (!plan_outputs(op, inputs, &call))
         return;
 
-    const struct tensor *lent[NEAP_MAX_OPERANDS];
+    const struct tensor *lent[NEAP_MAX_OPERANDS] = {0};
     for (int i = 0; i < op->options.inputs; i++) {
         lent[i] = conduct_lend(inputs[i]);
         in[i].data = tensor_data(lent[i]);

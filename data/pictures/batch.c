@@ -119,7 +119,7 @@ static bool begin_fetch(struct fetch *fetch, const char *call, const neap_pictur
 neap_tensor neap_batch_pictures(neap_batcher *batcher, const neap_pictures *pictures,
                                 int64_t first) {
     struct fetch fetch = {.batcher = batcher, .first = first};
-    if (!begin_fetch(&fetch, "neap_batch_pictures", pictures))
+    if (!begin_fetch(&fetch, "neap_batch_pictures", pictures) || !fetch.set)
         return failed_handle(fetch.ctx);
     return collect_batch(batcher, NEAP_U8,
                          NEAP_SHAPE(pictures->channels, pictures->height, pictures->width),

@@ -144,7 +144,8 @@ const neap_pictures *neap_open_pictures_with(neap_ctx *ctx, const char *path,
 const neap_pictures *neap_list_pictures_with(neap_ctx *ctx, const char *const *paths, int64_t count,
                                              const neap_pictures_options *given) {
     neap_pictures_options options;
-    if (!read_options(ctx, given, &options) || !check_path(ctx, paths && count > 0 ? *paths : NULL))
+    if (!read_options(ctx, given, &options) ||
+        !check_path(ctx, paths && count > 0 ? *paths : NULL) || !paths)
         return NULL;
     struct picture_set *set = set_new(ctx, paths[0]);
     for (int64_t i = 0; set && i < count; i++) {

@@ -119,7 +119,7 @@ static bool make_row_major(const struct array_file *file, neap_array *array) {
     if (!file->is_column_major || shape.rank < 2 || !array->elements)
         return true;
     size_t width = neap_dtype_size(array->dtype);
-    char *ordered = malloc((size_t)count * width);
+    char *ordered = calloc((size_t)count, width);
     if (!ordered)
         return fail_memory(file);
     for (int axis = 0; axis < shape.rank; axis++)

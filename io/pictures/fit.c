@@ -10,7 +10,7 @@ static bool make_filter(struct filter *filter, int stored, double covered, int l
     double scale = covered / length, reach = fmax(scale, 1);
     filter->length = length;
     filter->widest = 2 * (int)ceil(reach) + 1;
-    filter->taps = malloc((size_t)length * sizeof *filter->taps);
+    filter->taps = calloc((size_t)length, sizeof *filter->taps);
     filter->weights = malloc((size_t)length * (size_t)filter->widest * sizeof(float));
     if (!filter->taps || !filter->weights)
         return false;

@@ -110,17 +110,18 @@ class Library:
         self.call("hvp_with", c.c_int, loss, array(*our_leaves), given, len(leaves), products, None)
         for product, exact in zip(products, expected, strict=True):
             scale = exact.nan_to_num(0, 0, 0).abs().max().clamp(min=1) if exact.numel() else 1
-            product = self.op("mul_scalar", product, c.c_double(1 / scale))
-            self.expect_close(product, exact / scale, least, f"second derivative, {label}", True)
+            scaled = self.op("mul_scalar", product, c.c_double(1 / scale))
+            self.expect_close(scaled, exact / scale, least, f"second derivative, {label}", True)
 
-    def compare(self, inputs, ours, theirs, label):
+    def compare(self, inputs, ours, theirs, label, second=True):
         """The output of two functions, and each input's first and second derivatives."""
         exact = [x.double().clone().requires_grad_() for x in inputs]
         variables = [self.op("variable", self.put(x)) for x in inputs]
         output, expected = ours(*variables), theirs(*exact)
         self.expect_close(output, expected, inputs[0].dtype, label)
         leaves = list(zip(variables, exact, strict=True))
-        self.compare_second(output, expected, leaves, inputs[0].dtype, label)
+        if second:
+            self.compare_second(output, expected, leaves, inputs[0].dtype, label)
         self.backward_in_both(output, expected)
         for variable, x in zip(variables, exact, strict=True):
             self.expect_close(self.op("grad", variable), x.grad, inputs[0].dtype, label)

@@ -58,7 +58,9 @@ def as_shown(picture, size, mode):
 
 def noise(channels, height=37, width=53, dtype=np.uint8):
     high = np.iinfo(dtype).max + 1
-    return np.random.default_rng(channels).integers(high, size=(height, width, channels), dtype=dtype)
+    return np.random.default_rng(channels).integers(
+        high, size=(height, width, channels), dtype=dtype
+    )
 
 
 def picture_of(mode):
@@ -109,7 +111,10 @@ def claiming(jpeg, side):
 COLOUR = picture_of("RGB")
 JPEG, PNG = saved(COLOUR, "JPEG"), saved(COLOUR, "PNG")
 FILES = {
-    **{f"png_{m}": saved(picture_of(m), "PNG") for m in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")},
+    **{
+        f"png_{m}": saved(picture_of(m), "PNG")
+        for m in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+    },
     **{f"jpeg_{m}": saved(picture_of(m), "JPEG") for m in ("L", "RGB", "CMYK")},
     **{f"jpeg_turned_{n}": saved(COLOUR, "JPEG", exif=exif_of(n)) for n in range(10)},
     "jpeg_progressive": saved(COLOUR, "JPEG", progressive=True),
@@ -163,7 +168,8 @@ DAMAGED = {
     "is damaged": PNG[:200] + b"x" + PNG[201:],
     "libjpeg says": JPEG[:800] + b"\xff\xd9" + JPEG[802:],
     "claims to be 60000 by 60000": claiming(JPEG, 60000),
-    "claims to be 2000000000": png_of(noise(3), size=(2000000000, 2000000000)),
+    "claims to be 1000000": png_of(noise(3), size=(1000000, 1000000)),
+    "overflow": png_of(noise(3), size=(2000000000, 2000000000)),
     "for an interlaced": png_of(noise(3), interlaced=True, size=(10000, 10000)),
 }
 

@@ -1,6 +1,7 @@
 """bf16 against PyTorch in f32 or f64, with each product's operands rounded by PyTorch."""
 
 import ctypes as c
+from functools import partial
 
 import pytest
 import torch
@@ -40,7 +41,8 @@ def test_linear_and_its_gradients_round_as_pytorch_does(trials):
     for generator in generators:
         m, n, k = (generator.choice((1, 2, 17, 64, 75)) for _ in range(3))
         inputs = [torch.randn(m, k), torch.randn(n, k), torch.randn(n)]
-        neap.compare(inputs, lambda *x: neap.op("apply_linear", *x), rounded_linear, (m, n, k))
+        ours = partial(neap.op, "apply_linear")
+        neap.compare(inputs, ours, rounded_linear, (m, n, k), second=False)  # the model has none
 
 
 def gradients_of(size, batch):

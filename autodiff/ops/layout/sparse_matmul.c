@@ -38,17 +38,17 @@ static int64_t half_start(struct side side) {
 }
 
 /* A counting sort, which keeps the order of a row's entries. `half` is zeroed. */
-static void compress(struct side side, const int32_t *rows, const int32_t *columns, int32_t *half) {
+static void compress(struct side side, const int32_t *along, const int32_t *across, int32_t *half) {
     int32_t *offsets = half, *sorted = offsets + side.rows + 1, *places = sorted + side.entries;
     for (int64_t i = 0; i < side.entries; i++)
-        offsets[rows[i]]++;
+        offsets[along[i]]++;
     for (int64_t row = 0; row < side.rows; row++)
         offsets[row + 1] += offsets[row];
     for (int64_t i = side.entries - 1; i >= 0; i--) {
-        int32_t at = --offsets[rows[i]];
-        sorted[at] = columns[i];
+        int32_t at = --offsets[along[i]];
+        sorted[at] = across[i];
         places[at] = (int32_t)i;
-        places[side.entries + i] = rows[i];
+        places[side.entries + i] = along[i];
     }
 }
 

@@ -215,7 +215,7 @@ static void recurrent_backward(struct node *node) {
 
 static void recurrent_in_ops(struct node *node) {
     const struct layout *layout = node->data;
-    neap_tensor state[MOST_PARTS] = {0}, y = NEAP_NONE;
+    neap_tensor state[MOST_PARTS] = {0};
     int parts = part_count(layout);
     for (int part = 0; part < parts; part++)
         state[part] = saved(node, FIRST_H + part) ? saved_input(node, FIRST_H + part, H + part)
@@ -230,8 +230,8 @@ static void recurrent_in_ops(struct node *node) {
             .recurrent = saved_input(node, RECURRENT_WEIGHT, RECURRENT_WEIGHT),
             .input_bias = saved_input(node, INPUT_BIAS, INPUT_BIAS),
             .recurrent_bias = saved_input(node, RECURRENT_BIAS, RECURRENT_BIAS)};
-        y = plain_recurrence(layout->cell, layout->reverse, x, handle_of(saved(node, MASK)),
-                             weights, &last);
+        neap_tensor y = plain_recurrence(layout->cell, layout->reverse, x,
+                                         handle_of(saved(node, MASK)), weights, &last);
         if (layout->sequences)
             splice(node, parts, neap_transpose(y, 0, time));
     }

@@ -19,8 +19,8 @@
 #define LOG1P vector_log1p
 #define SQRT square_root
 #define POW vector_pow
-#define SIN(v) lane_by_lane(sinf, v)
-#define COS(v) lane_by_lane(cosf, v)
+#define SIN(v) vector_sine(v, 0, sinf)
+#define COS(v) vector_sine(v, 1, cosf)
 #define TANH vector_tanh
 #define ERF vector_erf
 

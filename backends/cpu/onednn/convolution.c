@@ -17,7 +17,7 @@ static int64_t images_per_slab(const struct convolution_shape *shape) {
     for (images = least(images, shape->batch); images > 1; images--) {
         int64_t slabs = shape->batch / images;
         if (shape->batch % images == 0 && slabs >= LEAST_SLABS &&
-            (slabs % 2 == 0 || slabs >= 4 * LEAST_SLABS))
+            (slabs % 2 == 0 || slabs >= (int64_t)4 * LEAST_SLABS))
             return images;
     }
     return 1;

@@ -125,17 +125,45 @@ VECTOR_INLINE floats vector_erf(floats x) {
     return with_sign_of(x, choose(size >= 1.0F, far, near_zero));
 }
 
-/* These are rare in a network and hard to get right for every argument, so libm does them. */
-static inline floats lane_by_lane(float (*function)(float), floats x) {
-    for (int lane = 0; lane < LANES; lane++)
-        x[lane] = function(x[lane]);
-    return x;
+VECTOR_INLINE bool any_lane(ints condition) {
+    return memcmp(&condition, &(ints){0}, sizeof condition) != 0;
 }
 
+/* x - whole * pi / 2. The first part of that constant is so short that its product is exact. */
+VECTOR_INLINE doubles less_quarter_turns(doubles x, doubles whole) {
+    return x - whole * 0x1.921fb544p0 - whole * 0x1.0b4611a626331p-34;
+}
+
+/* The sine of x plus some quarter turns. libm takes the lanes that are too large to reduce. */
+VECTOR_INLINE floats vector_sine(floats x, int32_t turns, float (*function)(float)) {
+    static const float odd_terms[] = {1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6};
+    static const float even_terms[] = {-1.0F / 3628800, 1.0F / 40320, -1.0F / 720,
+                                       1.0F / 24,       -0.5F,        1};
+    floats whole = nearest_product(x, 0.636619772F);
+    floats rest = narrow_halves(less_quarter_turns(widen_half(x, 0), widen_half(whole, 0)),
+                                less_quarter_turns(widen_half(x, 1), widen_half(whole, 1)));
+    floats square = rest * rest;
+    floats sine = with_sign_of(
+        rest, absolute(multiply_add(rest, square * POLYNOMIAL(square, odd_terms), rest)));
+    words quadrant = (words)(whole + ROUNDER) + (uint32_t)turns;
+    floats result = choose((quadrant & 1) != 0, POLYNOMIAL(square, even_terms), sine);
+    result = (floats)((words)result ^ (quadrant & 2) << 30);
+    ints is_far = ~(absolute(x) < 1e5F);
+    for (int lane = any_lane(is_far) ? 0 : LANES; lane < LANES; lane++)
+        if (is_far[lane])
+            result[lane] = function(x[lane]);
+    return result;
+}
+
+/* The usual small powers are products. The others are hard to get right, so libm does them. */
 static inline floats vector_pow(floats base, floats power) {
-    for (int lane = 0; lane < LANES; lane++)
-        base[lane] = powf(base[lane], power[lane]);
-    return base;
+    floats square = base * base;
+    floats result = choose(power == 1.0F, base, choose(power == 2.0F, square, square * base));
+    ints is_other = (power != 1.0F) & (power != 2.0F) & (power != 3.0F);
+    for (int lane = any_lane(is_other) ? 0 : LANES; lane < LANES; lane++)
+        if (is_other[lane])
+            result[lane] = powf(base[lane], power[lane]);
+    return result;
 }
 
 #endif

@@ -35,6 +35,7 @@ struct unfolding {
     const struct convolution *job;
     int tasks, parts;
     int64_t inputs, outputs, depth, lines;
+    int64_t size;                       /* of an element, in floats */
     int64_t column_floats, task_floats; /* of each task's scratch */
     int64_t sum_floats;                 /* of each part's, which follow those */
     float *scratch;
@@ -44,7 +45,8 @@ static struct unfolding plan_unfolding(const struct device *device, const struct
     const struct convolution_shape *shape = job->shape;
     struct unfolding plan = {.job = job,
                              .inputs = shape->in_channels / shape->groups,
-                             .outputs = shape->out_channels / shape->groups};
+                             .outputs = shape->out_channels / shape->groups,
+                             .size = job->dtype == NEAP_F64 ? 2 : 1};
     int64_t width = shape->sliding.axes[SLIDE_WIDTH].out;
     plan.depth = plan.inputs * tap_count(&shape->sliding);
     plan.lines =
@@ -52,10 +54,10 @@ static struct unfolding plan_unfolding(const struct device *device, const struct
     plan.tasks = tasks_for(device, shape->batch,
                            operand_floats(shape, OPERAND_Y) *
                                divide_up(plan.depth, MULTIPLY_ADDS_PER_ELEMENT));
-    plan.column_floats = round_up(plan.depth * plan.lines * width, CACHE_LINE);
+    plan.column_floats = round_up(plan.size * plan.depth * plan.lines * width, CACHE_LINE);
     plan.parts = plan.tasks;
     if (job->result == OPERAND_WEIGHT) {
-        plan.sum_floats = round_up(operand_floats(shape, OPERAND_WEIGHT), CACHE_LINE);
+        plan.sum_floats = round_up(plan.size * operand_floats(shape, OPERAND_WEIGHT), CACHE_LINE);
         plan.parts = weight_gradient_parts(shape, shape->batch);
         plan.tasks = (int)least(device->threads, plan.parts);
     }
@@ -109,6 +111,20 @@ static inline void fold_run(const void *job, struct run run) {
         to[i * run.step] += from[i];
 }
 
+static inline void unfold_doubles(const void *job, struct run run) {
+    const struct transfer *transfer = job;
+    for (int64_t i = 0; i < run.count; i++)
+        move_element(NEAP_F64, transfer->row, run.out - transfer->first + i, transfer->plane,
+                     run.in + i * run.step);
+}
+
+static inline void fold_doubles(const void *job, struct run run) {
+    const struct transfer *transfer = job;
+    for (int64_t i = 0; i < run.count; i++)
+        add_real(NEAP_F64, transfer->plane, run.in + i * run.step,
+                 load_real(NEAP_F64, transfer->row, run.out - transfer->first + i));
+}
+
 static struct range overlap(struct range a, struct range b) {
     return (struct range){most(a.first, b.first), least(a.end, b.end)};
 }
@@ -116,7 +132,7 @@ static struct range overlap(struct range a, struct range b) {
 VECTOR_INLINE void transfer_band(const struct unfolding *plan, const struct band *band,
                                  run_function *visit, float *columns) {
     const struct convolution_shape *shape = plan->job->shape;
-    int64_t taps = tap_count(&shape->sliding), plane = in_plane(&shape->sliding);
+    int64_t taps = tap_count(&shape->sliding), plane = plan->size * in_plane(&shape->sliding);
     float *x = plan->job->data[OPERAND_X] +
                (band->example * shape->in_channels + band->group * plan->inputs) * plane;
     for (int64_t tap = 0; tap < taps; tap++) {
@@ -125,20 +141,38 @@ VECTOR_INLINE void transfer_band(const struct unfolding *plan, const struct band
             overlap(reach.outs[SLIDE_DEPTH], (struct range){band->slice, band->slice + 1});
         reach.outs[SLIDE_HEIGHT] = overlap(reach.outs[SLIDE_HEIGHT], band->lines);
         for (int64_t input = 0; input < plan->inputs; input++) {
-            float *row = columns + (input * taps + tap) * band->count;
+            float *row = columns + (input * taps + tap) * band->count * plan->size;
             struct transfer transfer = {x + input * plane, row, band->first};
             for_each_run(&shape->sliding, &reach, visit, &transfer);
         }
     }
 }
 
+VECTOR_INLINE void multiply_band(neap_dtype dtype, const struct unfolding *plan,
+                                 const struct band *band, const struct piece *piece,
+                                 float *columns) {
+    const struct convolution *job = plan->job;
+    for (int64_t output = 0; job->bias && output < plan->outputs; output++)
+        for (int64_t i = 0; i < band->count; i++)
+            move_element(dtype, piece->out, output * piece->out_stride + i, job->bias,
+                         band->group * plan->outputs + output);
+    if (job->result != OPERAND_X)
+        transfer_band(plan, band, dtype == NEAP_F64 ? unfold_doubles : unfold_run, columns);
+    if (dtype == NEAP_F64)
+        TUNED(blocked_f64)(piece);
+    else
+        TUNED(blocked_f32)(piece, PACKED_COLUMNS, columns + plan->column_floats);
+    if (job->result == OPERAND_X)
+        transfer_band(plan, band, dtype == NEAP_F64 ? fold_doubles : fold_run, columns);
+}
+
 static void convolve_band(const struct unfolding *plan, const struct band *band, float *scratch) {
     const struct convolution *job = plan->job;
     float *columns = scratch, *sums = plan->scratch + sums_offset(plan, band->part);
     int64_t plane = out_plane(&job->shape->sliding), channel = band->group * plan->outputs;
-    const float *weight = job->data[OPERAND_WEIGHT] + channel * plan->depth;
-    float *y = job->data[OPERAND_Y] + (band->example * job->shape->out_channels + channel) * plane +
-               band->first;
+    const float *weight = job->data[OPERAND_WEIGHT] + channel * plan->depth * plan->size;
+    int64_t first = (band->example * job->shape->out_channels + channel) * plane + band->first;
+    float *y = job->data[OPERAND_Y] + first * plan->size;
     /* clang-format off */
     struct piece piece = {.m = plan->outputs, .n = band->count, .k = plan->depth,
                           .a = {.data = weight, .leading = plan->depth},
@@ -153,19 +187,15 @@ static void convolve_band(const struct unfolding *plan, const struct band *band,
         piece = (struct piece){.m = plan->outputs, .n = plan->depth, .k = band->count,
                                .a = {.data = y, .leading = plane},
                                .b = {.data = columns, .leading = band->count, .transposed = true},
-                               .out = sums + channel * plan->depth, .out_stride = plan->depth,
-                               .accumulate = true};
+                               .out = sums + channel * plan->depth * plan->size,
+                               .out_stride = plan->depth, .accumulate = true};
     /* clang-format on */
-    for (int64_t output = 0; job->bias && output < plan->outputs; output++)
-        for (int64_t i = 0; i < band->count; i++)
-            y[output * plane + i] = job->bias[channel + output];
-    if (job->result != OPERAND_X) {
-        memset(columns, 0, (size_t)(plan->depth * band->count) * sizeof *columns);
-        transfer_band(plan, band, unfold_run, columns);
-    }
-    TUNED(blocked_f32)(&piece, PACKED_COLUMNS, columns + plan->column_floats);
-    if (job->result == OPERAND_X)
-        transfer_band(plan, band, fold_run, columns);
+    if (job->result != OPERAND_X)
+        memset(columns, 0, (size_t)(plan->size * plan->depth * band->count) * sizeof *columns);
+    if (job->dtype == NEAP_F64)
+        multiply_band(NEAP_F64, plan, band, &piece, columns);
+    else
+        multiply_band(NEAP_F32, plan, band, &piece, columns);
 }
 
 static void convolve_group(const struct unfolding *plan, struct band band, float *scratch) {
@@ -185,7 +215,7 @@ static void convolve_part(const struct unfolding *plan, struct task part, float 
     const struct convolution *job = plan->job;
     memset(plan->scratch + sums_offset(plan, part.index), 0,
            (size_t)plan->sum_floats * sizeof *scratch);
-    int64_t image = operand_floats(job->shape, OPERAND_X);
+    int64_t image = plan->size * operand_floats(job->shape, OPERAND_X);
     struct range share = share_of(part, job->shape->batch, 1);
     for (int64_t example = share.first; example < share.end; example++) {
         if (job->result == OPERAND_X)
@@ -212,61 +242,72 @@ static struct convolution job_of(const struct convolution_args *args, enum opera
         .data = {[OPERAND_X] = result == OPERAND_X ? args->dx : (void *)args->x,
                  [OPERAND_WEIGHT] = result == OPERAND_WEIGHT ? args->dweight : (void *)args->weight,
                  [OPERAND_Y] = result == OPERAND_Y ? args->y : (void *)args->dy},
-        .bias = result == OPERAND_Y ? args->bias : NULL};
+        .bias = result == OPERAND_Y ? args->bias : NULL,
+        .dtype = args->dtype};
 }
 
-static size_t scratch_for(const struct device *device, const struct convolution_args *args,
-                          enum operand result) {
-    struct convolution job = job_of(args, result);
-    if (args->dtype != NEAP_F32)
-        return 0;
-    if (TUNED(suits_winograd)(job.shape))
-        return TUNED(winograd_scratch)(device, &job);
-    if (TUNED(is_thin)(job.shape))
-        return TUNED(thin_scratch)(device, &job);
+enum method { WINOGRAD, THIN, ONEDNN, UNFOLDING };
+
+static enum method choose_method(const struct convolution *job) {
+    if (job->dtype != NEAP_F32)
+        return UNFOLDING;
+    if (TUNED(suits_winograd)(job->shape))
+        return WINOGRAD;
+    if (TUNED(is_thin)(job->shape))
+        return THIN;
+    return HAVE_ONEDNN && suits_onednn(job->shape) ? ONEDNN : UNFOLDING;
+}
+
+static size_t scratch_for(const struct device *device, struct convolution job) {
+    switch (choose_method(&job)) {
+    case WINOGRAD: return TUNED(winograd_scratch)(device, &job);
+    case THIN: return TUNED(thin_scratch)(device, &job);
 #if HAVE_ONEDNN
-    if (suits_onednn(job.shape))
-        return onednn_convolution_scratch(device, &job);
+    case ONEDNN: return onednn_convolution_scratch(device, &job);
 #endif
+    default: break;
+    }
     struct unfolding plan = plan_unfolding(device, &job);
     return (size_t)sums_offset(&plan, plan.parts) * sizeof(float);
 }
 
-static void convolve(struct device *device, struct convolution job, void *scratch) {
-    if (TUNED(suits_winograd)(job.shape)) {
-        TUNED(winograd)(device, &job, scratch);
-        return;
-    }
-    if (TUNED(is_thin)(job.shape)) {
-        TUNED(convolve_thin)(device, &job, scratch);
-        return;
-    }
-#if HAVE_ONEDNN
-    if (suits_onednn(job.shape)) {
-        note_provider(device, "oneDNN", NULL);
-        onednn_convolve(device, &job, scratch);
-        return;
-    }
-#endif
-    note_provider(device, OWN_KERNELS, suits_onednn(job.shape) ? LACKS_ONEDNN : NULL);
-    struct unfolding plan = plan_unfolding(device, &job);
+static void unfold(struct device *device, const struct convolution *job, void *scratch) {
+    note_provider(device, OWN_KERNELS,
+                  job->dtype == NEAP_F32 && suits_onednn(job->shape) ? LACKS_ONEDNN : NULL);
+    struct unfolding plan = plan_unfolding(device, job);
     plan.scratch = scratch;
     run_tasks(device, plan.tasks, unfolding_task, &plan);
-    for (int part = 0; job.result == OPERAND_WEIGHT && part < plan.parts; part++)
-        add_floats(job.data[OPERAND_WEIGHT], plan.scratch + sums_offset(&plan, part),
-                   operand_floats(job.shape, OPERAND_WEIGHT));
+    int64_t count = job->result == OPERAND_WEIGHT ? operand_floats(job->shape, OPERAND_WEIGHT) : 0;
+    for (int part = 0; part < plan.parts; part++) {
+        const float *sums = plan.scratch + sums_offset(&plan, part);
+        if (job->dtype == NEAP_F32)
+            add_floats(job->data[OPERAND_WEIGHT], sums, count);
+        for (int64_t i = 0; job->dtype == NEAP_F64 && i < count; i++)
+            add_real(NEAP_F64, job->data[OPERAND_WEIGHT], i, load_real(NEAP_F64, sums, i));
+    }
+}
+
+static void convolve(struct device *device, struct convolution job, void *scratch) {
+    switch (choose_method(&job)) {
+    case WINOGRAD: TUNED(winograd)(device, &job, scratch); break;
+    case THIN: TUNED(convolve_thin)(device, &job, scratch); break;
+#if HAVE_ONEDNN
+    case ONEDNN:
+        note_provider(device, "oneDNN", NULL);
+        onednn_convolve(device, &job, scratch);
+        break;
+#endif
+    default: unfold(device, &job, scratch);
+    }
 }
 
 #define DEFINE_KERNEL(name, result)                                                                \
     size_t TUNED(name##_scratch)(const struct device *device,                                      \
                                  const struct convolution_args *args) {                            \
-        return scratch_for(device, args, result);                                                  \
+        return scratch_for(device, job_of(args, result));                                          \
     }                                                                                              \
     void TUNED(name)(struct device * device, const struct convolution_args *args, void *scratch) { \
-        if (args->dtype == NEAP_F32)                                                               \
-            convolve(device, job_of(args, result), scratch);                                       \
-        else                                                                                       \
-            reference_##name(device, args, scratch);                                               \
+        convolve(device, job_of(args, result), scratch);                                           \
     }
 DEFINE_KERNEL(convolution, OPERAND_Y)
 DEFINE_KERNEL(convolution_backward_input, OPERAND_X)

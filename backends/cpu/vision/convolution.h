@@ -8,12 +8,14 @@
 /* Each stands for the tensor or for its gradient. */
 enum operand { OPERAND_X, OPERAND_WEIGHT, OPERAND_Y, OPERAND_COUNT };
 
-/* An f32 convolution. Only data[result] is written: overwritten, or for the weight, added to. */
+/* Only unfolding takes f64, whose `data` then points to doubles. Only data[result] is written:
+ * overwritten, or for the weight, added to. */
 struct convolution {
     const struct convolution_shape *shape;
     enum operand result;
     float *data[OPERAND_COUNT];
     const float *bias;
+    neap_dtype dtype;
 };
 
 /* The floats in one example of x or y, or in the whole weight. */

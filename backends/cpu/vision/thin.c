@@ -21,7 +21,8 @@ bool TUNED(is_thin)(const struct convolution_shape *shape) {
     }
     int64_t plane = in_plane(&shape->sliding);
     return first_library_axis(&shape->sliding) == SLIDE_HEIGHT && shape->groups == 1 &&
-           least(shape->in_channels, shape->out_channels) <= FEW_CHANNELS && plane >= 2 * LANES &&
+           least(shape->in_channels, shape->out_channels) <= FEW_CHANNELS &&
+           plane >= (int64_t)2 * LANES &&
            plane <= MOST_IMAGE_FLOATS / (shape->in_channels + shape->out_channels);
 }
 
@@ -140,7 +141,8 @@ VECTOR_INLINE void convolve_planes(const struct thin *plan, const struct tile *t
 }
 
 static void convolve_image(const struct thin *plan, int64_t example, float *planes) {
-    struct tile tile = {.in = planes, .out = planes + plan->inputs * plan->plane_floats};
+    float *out = planes + plan->inputs * plan->plane_floats;
+    struct tile tile = {.in = planes, .out = out};
     for (int64_t first = 0; first < plan->outputs; first += TILE_OUTPUTS) {
         int64_t count = least(TILE_OUTPUTS, plan->outputs - first);
         tile.weight = plan->scratch + first * plan->inputs * TAPS;

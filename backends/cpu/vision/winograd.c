@@ -158,7 +158,8 @@ static void run_block(const struct winograd *plan, struct range tiles, struct po
     }
 }
 
-static void run_part(const struct winograd *plan, struct task part, float *points) {
+static void run_part(const struct winograd *plan, struct task part, int task) {
+    float *points = plan->scratch + points_offset(plan, task);
     /* The inputs start one slot in, so that each point's product overwrites the last one's. */
     struct point_product first = {.inputs = plan->in.channels,
                                   .outputs = plan->out.channels,
@@ -181,8 +182,7 @@ static void blocks_task(const void *winograd, struct task task) {
     const struct winograd *plan = winograd;
     struct range parts = share_of(task, plan->parts, 1);
     for (int64_t part = parts.first; part < parts.end; part++)
-        run_part(plan, (struct task){(int)part, plan->parts},
-                 plan->scratch + points_offset(plan, task.index));
+        run_part(plan, (struct task){(int)part, plan->parts}, task.index);
 }
 
 /* The windows [out channels, taps] that read one input channel. */

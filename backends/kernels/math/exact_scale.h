@@ -22,7 +22,7 @@ struct factor_parts {
 
 /* False also for NaN. */
 KERNEL_INLINE bool is_allowed_factor(float factor, float least) {
-    return (peak_of(factor) >= peak_of(least)) & (peak_of(factor) < peak_of(LARGEST_FACTOR));
+    return (int)(peak_of(factor) >= peak_of(least)) & (peak_of(factor) < peak_of(LARGEST_FACTOR));
 }
 
 /* One that is not allowed counts as 1. Masks keep this and what follows free of branches. */

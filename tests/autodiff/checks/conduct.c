@@ -13,6 +13,9 @@ enum fault {
     SLOPES_WRONG
 };
 
+static enum fault faults[] = {NONE,         SKIPS_LAST,  WRITES_GRADIENT, WRITES_INPUT,
+                              SKIPS_OUTPUT, BENDS_WRONG, SLOPES_WRONG};
+
 /* x^3 in f32. */
 static void cube_forward(const neap_kernel_call *call) {
     enum fault fault = *(enum fault *)call->user;
@@ -42,7 +45,7 @@ static void cube_in_ops(const neap_tensor *in, const neap_tensor *out, const nea
 }
 
 #define CUBE(...) neap_raw_op(host, "cube", cube_forward, cube_backward, .user = __VA_ARGS__)
-#define WITH(planted) ((enum fault[]){planted})
+#define WITH(planted) &faults[planted]
 
 #define HOST_TEST(name)                                                        \
     static void name(neap_ctx *host, neap_tensor x, neap_check_report report); \

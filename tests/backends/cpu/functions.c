@@ -50,6 +50,11 @@ TEST_ON_EACH_SET(functions, log_is_within_three_ulps_everywhere) {
     expect_accuracy(device, neap_log, log);
 }
 
+TEST_ON_EACH_SET(functions, sin_and_cos_are_within_three_ulps_everywhere) {
+    expect_accuracy(device, neap_sin, sin);
+    expect_accuracy(device, neap_cos, cos);
+}
+
 TEST_ON_EACH_SET(functions, tanh_is_within_three_ulps_everywhere) {
     expect_accuracy(device, neap_tanh, tanh);
 }

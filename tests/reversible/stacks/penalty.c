@@ -59,6 +59,8 @@ TEST(penalty, through_a_stack_is_that_of_its_layers_outside_one_under_every_poli
 }
 
 TEST(penalty, is_refused_at_once_by_a_budget_that_cannot_store_the_stack) {
+    if (!test_device_is_host())
+        skip_test("a GPU takes no budget that is small enough");
     neap_ctx *tight = OPEN(.budget = NEAP_KIB(200));
     struct critic critic = {.stack = build(tight)};
     neap_train_step(neap_sgd(critic.stack, .lr = 0.1), loss, &critic);
