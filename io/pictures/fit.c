@@ -12,7 +12,7 @@ static bool make_filter(struct filter *filter, int stored, double covered, int l
     filter->widest = 2 * (int)ceil(reach) + 1;
     filter->taps = calloc((size_t)length, sizeof *filter->taps);
     filter->weights = malloc((size_t)length * (size_t)filter->widest * sizeof(float));
-    if (!filter->taps || !filter->weights)
+    if (length < 1 || !filter->taps || !filter->weights)
         return false;
     for (int i = 0; i < length; i++) {
         double centre = (stored - covered) / 2 + (i + 0.5) * scale - 0.5, total = 0;

@@ -126,7 +126,11 @@ VECTOR_INLINE floats vector_erf(floats x) {
 }
 
 VECTOR_INLINE bool any_lane(ints condition) {
-    return memcmp(&condition, &(ints){0}, sizeof condition) != 0;
+    uint64_t pairs[LANES / 2], any = 0;
+    memcpy(pairs, &condition, sizeof pairs);
+    for (int i = 0; i < LANES / 2; i++)
+        any |= pairs[i];
+    return any != 0;
 }
 
 /* x - whole * pi / 2. The first part of that constant is so short that its product is exact. */
