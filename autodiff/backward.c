@@ -7,7 +7,6 @@
 #include "neap/autodiff.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
-#include "tensor/storage/narrow.h"
 
 /* Joins two skew heaps, each with its newest node on top. They need no memory but the links. */
 static struct node *merge(struct node *a, struct node *b) {

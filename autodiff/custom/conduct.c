@@ -34,28 +34,26 @@ static uint8_t *poisoned_bytes(const struct tensor *x) {
 }
 
 /* Reports the first element that is, or is not, as in `expected`. */
-static bool search(const struct tensor *x, const uint8_t *expected, bool is_same,
+static void search(const struct tensor *x, const uint8_t *expected, bool is_same,
                    struct charge charge) {
     uint8_t *bytes = expected ? poisoned_bytes(x) : NULL;
-    bool is_found = false;
     if (bytes && tensor_to_host(x, x->dtype, bytes)) {
         size_t size = neap_dtype_size(x->dtype);
-        for (size_t i = 0; i < (size_t)x->count && !is_found; i++) {
-            is_found = (memcmp(bytes + i * size, expected + i * size, size) == 0) == is_same;
-            if (is_found)
+        for (size_t i = 0; i < (size_t)x->count; i++) {
+            if ((memcmp(bytes + i * size, expected + i * size, size) == 0) == is_same) {
                 accuse(x, (int64_t)i, charge);
+                break;
+            }
         }
     }
     free(bytes);
-    return is_found;
 }
 
-bool conduct_compare(const struct tensor *x, const struct tensor *original, struct charge charge) {
+void conduct_compare(const struct tensor *x, const struct tensor *original, struct charge charge) {
     uint8_t *expected = poisoned_bytes(original);
-    bool differs = expected && tensor_to_host(original, original->dtype, expected) &&
-                   search(x, expected, false, charge);
+    if (expected && tensor_to_host(original, original->dtype, expected))
+        search(x, expected, false, charge);
     free(expected);
-    return differs;
 }
 
 struct tensor *conduct_poison(struct tensor *x) {

@@ -24,8 +24,8 @@ struct charge {
 /* A copy for a kernel to read in x's place, so that a write to it spoils nothing. Else x, dense. */
 struct tensor *conduct_lend(const struct tensor *x);
 
-/* Reports the first element in which two tensors' bits differ. Returns whether there is one. */
-bool conduct_compare(const struct tensor *x, const struct tensor *original, struct charge charge);
+/* Reports the first element in which two tensors' bits differ. */
+void conduct_compare(const struct tensor *x, const struct tensor *original, struct charge charge);
 
 /* Fills a dense tensor with a NaN that no arithmetic gives, or with zeros if it holds no floats. */
 struct tensor *conduct_poison(struct tensor *x);
