@@ -13,4 +13,5 @@ endif
 foreach name : ['graph_steps', 'long_sequence', 'output_layer', 'output_traffic', 'tiny_ops']
   benchmarks += executable(name, 'programs' / name + '.c', dependencies: neap, build_by_default: false)
 endforeach
+benchmarks += shared_library('op_rig', 'programs/op_rig.c', dependencies: neap, build_by_default: false)
 alias_target('benchmarks', benchmarks, examples['physics_informed'])
