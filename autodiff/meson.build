@@ -32,6 +32,7 @@ library_sources += files(
   'ops/layout/scatter.c',
   'ops/layout/segments.c',
   'ops/layout/sparse_matmul.c',
+  'ops/layout/triangle.c',
   'ops/losses/cross_entropy.c',
   'ops/losses/dice.c',
   'ops/losses/element_losses.c',

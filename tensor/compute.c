@@ -22,7 +22,8 @@ static bool continues_axis(const struct binding *bindings, int count, int walked
     return true;
 }
 
-/* Lays the operands over the shape of the first, which is the output. False if there is no work. */
+/* Lays the operands over the first, which is the output, in the order of its memory. False if there
+ * is no work. */
 static bool bind(struct walk *walk, const struct binding *bindings, int count) {
     bool is_one_run = true;
     for (int i = 0; i < count; i++) {
@@ -41,7 +42,10 @@ static bool bind(struct walk *walk, const struct binding *bindings, int count) {
         return walk->count > 0;
 
     neap_shape shape = bindings[0].tensor->shape;
-    for (int axis = 0; axis < shape.rank; axis++) {
+    int order[NEAP_MAX_RANK];
+    tensor_memory_order(bindings[0].tensor, order);
+    for (int place = 0; place < shape.rank; place++) {
+        int axis = order[place];
         int64_t dim = shape.dims[axis];
         if (dim == 1)
             continue;
@@ -136,11 +140,10 @@ void tensor_check_nan(const struct tensor *x, bool in_derivative) {
     tensor_release(values);
 }
 
-struct tensor *tensor_compare(neap_shape shape, enum relation relation, const struct tensor *x,
+struct tensor *tensor_compare(struct tensor *out, enum relation relation, const struct tensor *x,
                               const struct tensor *y) {
     if (!x)
         return NULL;
-    struct tensor *out = tensor_new(x->ctx, NEAP_BOOL, shape);
     struct compare_args args = {.dtype = x->dtype, .relation = relation};
     const struct binding bindings[] = {{&args.out, out}, {&args.x, x}, {&args.y, y}};
     if (bind(&args.walk, bindings, COUNT_OF(bindings)))
@@ -148,11 +151,10 @@ struct tensor *tensor_compare(neap_shape shape, enum relation relation, const st
     return out;
 }
 
-struct tensor *tensor_where(neap_shape shape, const struct tensor *condition,
+struct tensor *tensor_where(struct tensor *out, const struct tensor *condition,
                             const struct tensor *x, const struct tensor *y) {
     if (!x)
         return NULL;
-    struct tensor *out = tensor_new(x->ctx, x->dtype, shape);
     struct where_args args = {.dtype = x->dtype};
     const struct binding bindings[] = {
         {&args.out, out}, {&args.condition, condition}, {&args.x, x}, {&args.y, y}};
@@ -184,20 +186,30 @@ static struct tensor *gather_axes(const struct tensor *x, axis_set axes, struct 
     return tensor_packed(tensor_permute(x, order));
 }
 
-/* The set's last axes, if they are the tensor's last, and long enough to be summed on their own. */
-static axis_set trailing_run(neap_shape shape, axis_set axes) {
-    enum { LEAST_LENGTH = 32 };
-    int first = shape.rank;
-    while (first > 0 && axes >> (first - 1) & 1)
-        first--;
-    return shape_span(shape, first, shape.rank) >= LEAST_LENGTH ? axes >> first << first : 0;
+/* The run of neighbouring axes in the set that has the most elements. */
+static axis_set first_pass(neap_shape shape, axis_set axes) {
+    axis_set best = 0, run = 0;
+    int64_t most = 0, length = 1;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        bool is_reduced = axes >> axis & 1;
+        if (!is_reduced && shape.dims[axis] == 1)
+            continue;
+        run = is_reduced ? run | 1U << axis : 0;
+        length = is_reduced ? length * shape.dims[axis] : 1;
+        if (run && length >= most) {
+            best = run;
+            most = length;
+        }
+    }
+    return most > 1 ? best : 0;
 }
 
 struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set axes) {
     if (!x)
         return NULL;
-    axis_set run = op == REDUCE_SUM ? trailing_run(x->shape, axes) : 0;
-    if (run && run != axes) { /* two sums, in place of a copy that brings the axes together */
+    bool gives_positions = op == REDUCE_ARGMAX || op == REDUCE_ARGMIN;
+    axis_set run = gives_positions ? 0 : first_pass(x->shape, axes);
+    if (run && run != axes) { /* two passes, in place of a copy that brings the axes together */
         struct tensor *rows = tensor_reduce(op, x, run),
                       *sums = tensor_reduce(op, rows, axes & ~run);
         tensor_release(rows);
@@ -207,7 +219,6 @@ struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set
     for (int axis = 0; axis < shape.rank; axis++)
         if (axes >> axis & 1)
             shape.dims[axis] = 1;
-    bool gives_positions = op == REDUCE_ARGMAX || op == REDUCE_ARGMIN;
     struct tensor *out = tensor_new(x->ctx, gives_positions ? NEAP_I64 : x->dtype, shape);
     if (x->count == 0)
         return tensor_fill(out, 0);
@@ -219,6 +230,18 @@ struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set
     launch_reduce(x->ctx, &args);
     tensor_release(lined_up);
     return out;
+}
+
+struct tensor *tensor_reduce_as_laid(enum reduce_op op, const struct tensor *x, axis_set axes) {
+    bool counts_through_axes = (op == REDUCE_ARGMAX || op == REDUCE_ARGMIN) && axes & (axes - 1);
+    if (!x || counts_through_axes || tensor_is_dense(x))
+        return tensor_reduce(op, x, axes);
+    int places[NEAP_MAX_RANK];
+    const struct tensor *laid = tensor_in_memory_order(x, places);
+    axis_set moved = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        moved |= (axes >> axis & 1) << places[axis];
+    return tensor_permute(tensor_reduce(op, laid, moved), places);
 }
 
 struct tensor *tensor_sum_to(const struct tensor *x, neap_shape shape) {

@@ -29,9 +29,10 @@ struct tensor *tensor_evaluate(struct tensor *out, struct expression expression)
 struct tensor *tensor_combine(enum pointwise_op op, const struct tensor *x, const struct tensor *y);
 struct tensor *tensor_scale(const struct tensor *x, double factor);
 
-struct tensor *tensor_compare(neap_shape shape, enum relation relation, const struct tensor *x,
+/* These two write to `out` as well. */
+struct tensor *tensor_compare(struct tensor *out, enum relation relation, const struct tensor *x,
                               const struct tensor *y);
-struct tensor *tensor_where(neap_shape shape, const struct tensor *condition,
+struct tensor *tensor_where(struct tensor *out, const struct tensor *condition,
                             const struct tensor *x, const struct tensor *y);
 
 /* If the context detects NaN and x has one, blames the running op or its derivative. */
@@ -42,6 +43,10 @@ typedef unsigned axis_set;
 
 /* Leaves the reduced axes with size 1. Only a sum may reduce no elements. */
 struct tensor *tensor_reduce(enum reduce_op op, const struct tensor *x, axis_set axes);
+
+/* The same, without first transposing a permuted x, so that a sum rounds by its layout. That rules
+ * it out for gradients, whose layout may depend on what else holds their memory. */
+struct tensor *tensor_reduce_as_laid(enum reduce_op op, const struct tensor *x, axis_set axes);
 
 /* Undoes broadcasting from `shape` by summing. */
 struct tensor *tensor_sum_to(const struct tensor *x, neap_shape shape);

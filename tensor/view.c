@@ -125,6 +125,48 @@ struct tensor *tensor_rejoin(const struct tensor *x, const struct tensor *next, 
     return whole;
 }
 
+void tensor_memory_order(const struct tensor *x, int order[NEAP_MAX_RANK]) {
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        int place = axis;
+        for (; place > 0 && x->strides[order[place - 1]] < x->strides[axis]; place--)
+            order[place] = order[place - 1];
+        order[place] = axis;
+    }
+}
+
+static bool is_permuted(const struct tensor *x, int order[NEAP_MAX_RANK]) {
+    if (tensor_is_dense(x))
+        return false;
+    tensor_memory_order(x, order);
+    int64_t stride = 1;
+    for (int place = x->shape.rank - 1; place >= 0; stride *= x->shape.dims[order[place--]])
+        if (x->shape.dims[order[place]] != 1 && x->strides[order[place]] != stride)
+            return false;
+    return true;
+}
+
+struct tensor *tensor_in_memory_order(const struct tensor *x, int places[NEAP_MAX_RANK]) {
+    int order[NEAP_MAX_RANK];
+    bool moves = x && is_permuted(x, order);
+    for (int place = 0; x && place < x->shape.rank; place++)
+        places[moves ? order[place] : place] = place;
+    return moves ? tensor_permute(x, order) : tensor_view(x);
+}
+
+struct tensor *tensor_laid_like(struct tensor *out, const struct tensor *x,
+                                const struct tensor *y) {
+    if (!out || out->shape.rank < 2)
+        return out;
+    x = x && x->count == out->count ? x : y;
+    y = y && y->count == out->count ? y : x;
+    int order[NEAP_MAX_RANK];
+    size_t bytes = (size_t)out->shape.rank * sizeof *out->strides;
+    if (x && is_permuted(x, order) && shape_equal(x->shape, out->shape) &&
+        shape_equal(y->shape, out->shape) && memcmp(x->strides, y->strides, bytes) == 0)
+        memcpy(out->strides, x->strides, bytes);
+    return out;
+}
+
 struct tensor *tensor_dense(const struct tensor *x) {
     return x && tensor_is_dense(x) && !is_encoded(x) ? tensor_view(x) : tensor_copy(x);
 }

@@ -29,6 +29,17 @@ struct tensor *tensor_select(const struct tensor *x, int64_t index);
  * Otherwise NULL, which is no error. */
 struct tensor *tensor_rejoin(const struct tensor *x, const struct tensor *next, int axis);
 
+/* Lists the axes from the longest stride to the shortest. */
+void tensor_memory_order(const struct tensor *x, int order[NEAP_MAX_RANK]);
+
+/* A dense view of a tensor that was dense until its axes were permuted, with in `places` where each
+ * of x's axes went. Permuting by that undoes it. Any other x is viewed as it is. */
+struct tensor *tensor_in_memory_order(const struct tensor *x, int places[NEAP_MAX_RANK]);
+
+/* Gives the new `out` the strides of its operands, if they were all permuted alike, so that
+ * elementwise work need not transpose them. One that is NULL or broadcast has no say. */
+struct tensor *tensor_laid_like(struct tensor *out, const struct tensor *x, const struct tensor *y);
+
 /* A view if x is dense and plain, and otherwise a dense copy. */
 struct tensor *tensor_dense(const struct tensor *x);
 

@@ -13,43 +13,53 @@ endif
 onednn_args = ['-DHAVE_ONEDNN=@0@'.format(onednn.found().to_int())]
 onednn_args += onednn_folder == '' ? [] : ['-isystem', onednn_folder / 'include']
 
-tuned_sources = files(
+# Written on `real`, and compiled for f32 and for f64.
+real_sources = files(
   'attention/attention.c',
   'attention/backward.c',
   'attention/rotary.c',
   'attention/single.c',
   'attention/terms.c',
-  'kernels/adafactor.c',
-  'kernels/axis.c',
-  'kernels/elements.c',
-  'kernels/exact_scale.c',
-  'kernels/gather.c',
-  'kernels/linear_systems.c',
+  'kernels/cross_entropy.c',
+  'kernels/cumsum.c',
   'kernels/map.c',
   'kernels/norm.c',
-  'kernels/random.c',
   'kernels/reduce.c',
+  'kernels/scatter.c',
   'kernels/softmax.c',
-  'kernels/stream.c',
-  'kernels/update.c',
-  'kernels/widen.c',
-  'matmul/bf16_pack.c',
-  'matmul/bf16_product.c',
+  'kernels/sparse_product.c',
+  'kernels/top_k.c',
   'matmul/blocked.c',
-  'matmul/matmul.c',
-  'matmul/matvec.c',
+  'matmul/dots.c',
   'matmul/multiply.c',
   'matmul/pack.c',
   'recurrent/backward.c',
   'recurrent/recurrent.c',
   'recurrent/symbols.c',
-  'simd/table.c',
-  'simd/walk.c',
   'vision/channel_norm.c',
   'vision/column_norm.c',
-  'vision/convolution.c',
   'vision/pool.c',
   'vision/resample.c',
+  'vision/unfold.c',
+)
+tuned_sources = files(
+  'kernels/adafactor.c',
+  'kernels/axis.c',
+  'kernels/elements.c',
+  'kernels/exact_scale.c',
+  'kernels/gather.c',
+  'kernels/random.c',
+  'kernels/stream.c',
+  'kernels/update.c',
+  'kernels/widen.c',
+  'matmul/bf16_pack.c',
+  'matmul/bf16_product.c',
+  'matmul/matmul.c',
+  'matmul/matvec.c',
+  'simd/lines.c',
+  'simd/table.c',
+  'simd/walk.c',
+  'vision/convolution.c',
   'vision/thin.c',
   'vision/winograd.c',
   'vision/winograd_images.c',
@@ -65,14 +75,17 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 foreach name, flags : instruction_sets
-  library_parts += static_library(
-    'cpu_' + name,
-    tuned_sources,
-    c_args: [flags, onednn_args, '-DINSTRUCTION_SET=' + name],
-    include_directories: private_include,
-    gnu_symbol_visibility: 'hidden',
-    pic: true,
-  )
+  foreach dtype : ['f32', 'f64']
+    library_parts += static_library(
+      'cpu_@0@_@1@'.format(name, dtype),
+      real_sources,
+      dtype == 'f32' ? tuned_sources : files('kernels/eliminate.c'),
+      c_args: [flags, onednn_args, '-DINSTRUCTION_SET=' + name, dtype == 'f32' ? [] : '-DREAL_IS_F64'],
+      include_directories: private_include,
+      gnu_symbol_visibility: 'hidden',
+      pic: true,
+    )
+  endforeach
 endforeach
 
 library_sources += files('device/crew.c', 'device/device.c', 'onednn/onednn.c', 'device/parallel.c')

@@ -41,7 +41,8 @@ HOST_INLINE struct cost fill_cost(const struct fill_args *args) {
     return cost_of(0, array_bytes(args->dtype, args->count));
 }
 
-/* out = x, converted as by convert_element. Any two dtypes. Needs no scratch. */
+/* out = x, converted as by convert_element. Any two dtypes. x's strides may be negative. Needs no
+ * scratch. */
 struct copy_args {
     neap_dtype out_dtype, x_dtype;
     struct walk walk;

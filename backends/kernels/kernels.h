@@ -2,7 +2,7 @@
  *
  * Arguments are checked before they get here, and no extent is zero. Pointers are the device's,
  * aligned only to their element. Arrays are dense and row-major unless they come with strides,
- * which count elements and are never negative. `dtype` is f32 or f64 unless the contract says more.
+ * which count elements and are not negative. `dtype` is f32 or f64 unless the contract says more.
  * `precision` is NEAP_PRECISION_F32 with f64. Any other lets a kernel round its products' operands
  * that far. Outputs start uninitialised and overlap no input, unless the contract says otherwise.
  *
@@ -10,8 +10,8 @@
  * An argument that is *fused* adds a neighbouring kernel's work. Only a device that keeps_bf16 is
  * given either.
  *
- * A kernel's bits must depend on its sizes, strides and values and on the thread count alone: not
- * on addresses, timing, or which optional outputs are wanted. Exact reversal rests on this. */
+ * A kernel's bits must depend on its sizes, strides and values alone: not on addresses, threads,
+ * timing, or which optional outputs are wanted. Exact reversal rests on this. */
 #ifndef NEAP_BACKENDS_KERNELS_KERNELS_H
 #define NEAP_BACKENDS_KERNELS_KERNELS_H
 

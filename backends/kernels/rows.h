@@ -46,18 +46,19 @@ HOST_INLINE size_t reduce_gpu_scratch(const struct reduce_args *args, struct gpu
                                                    : (int)GPU_COLUMN_SEGMENT);
 }
 
-/* Over the rows of [rows, width]. softmax writes y from x; softmax_backward writes dx from y and
- * dy. */
+/* Over the middle axis of [rows, width, inner], where inner is 1 on a queued device. softmax writes
+ * y from x; softmax_backward writes dx from y and dy. */
 struct softmax_args {
     neap_dtype dtype;
     bool logarithm;
-    int64_t rows, width;
+    int64_t rows, width, inner;
     const void *x, *dy;
     void *y, *dx;
 };
 
 HOST_INLINE struct cost softmax_cost(const struct softmax_args *args) {
-    return cost_of(0, (2 + present(args->dx)) * array_bytes(args->dtype, args->rows * args->width));
+    return cost_of(0, (2 + present(args->dx)) *
+                          array_bytes(args->dtype, args->rows * args->width * args->inner));
 }
 
 /* y = (x - mean) * rstd * scale + shift over the rows of [rows, width], where rstd is

@@ -6,19 +6,31 @@ struct log_sum {
     double largest, rest;
 };
 
-static struct log_sum log_sum_exp(neap_dtype dtype, const void *x, int64_t first, int64_t width) {
+/* The elements that are normalised together. */
+struct line {
+    int64_t first, end, step;
+};
+
+static struct log_sum log_sum_exp(neap_dtype dtype, const void *x, struct line line) {
     double largest = -INFINITY, sum = 0;
-    for (int64_t j = first; j < first + width; j++)
+    for (int64_t j = line.first; j < line.end; j += line.step)
         largest = fmax(largest, load_real(dtype, x, j));
-    for (int64_t j = first; j < first + width; j++)
+    for (int64_t j = line.first; j < line.end; j += line.step)
         sum += exp(load_real(dtype, x, j) - largest);
     return (struct log_sum){largest, log(sum)};
 }
 
+static struct line line_at(const struct softmax_args *args, int64_t index) {
+    int64_t slab = args->width * args->inner,
+            first = index / args->inner * slab + index % args->inner;
+    return (struct line){first, first + slab, args->inner};
+}
+
 void reference_softmax(struct device *device, const struct softmax_args *args, void *scratch) {
-    for (int64_t first = 0; first < args->rows * args->width; first += args->width) {
-        struct log_sum total = log_sum_exp(args->dtype, args->x, first, args->width);
-        for (int64_t j = first; j < first + args->width; j++) {
+    for (int64_t i = 0; i < args->rows * args->inner; i++) {
+        struct line line = line_at(args, i);
+        struct log_sum total = log_sum_exp(args->dtype, args->x, line);
+        for (int64_t j = line.first; j < line.end; j += line.step) {
             double log_y = load_real(args->dtype, args->x, j) - total.largest - total.rest;
             store_real(args->dtype, args->y, j, args->logarithm ? log_y : exp(log_y));
         }
@@ -28,12 +40,13 @@ void reference_softmax(struct device *device, const struct softmax_args *args, v
 void reference_softmax_backward(struct device *device, const struct softmax_args *args,
                                 void *scratch) {
     neap_dtype dtype = args->dtype;
-    for (int64_t first = 0; first < args->rows * args->width; first += args->width) {
+    for (int64_t i = 0; i < args->rows * args->inner; i++) {
+        struct line line = line_at(args, i);
         double sum = 0;
-        for (int64_t j = first; j < first + args->width; j++)
+        for (int64_t j = line.first; j < line.end; j += line.step)
             sum += load_real(dtype, args->dy, j) *
                    (args->logarithm ? 1 : load_real(dtype, args->y, j));
-        for (int64_t j = first; j < first + args->width; j++) {
+        for (int64_t j = line.first; j < line.end; j += line.step) {
             double y = load_real(dtype, args->y, j), dy = load_real(dtype, args->dy, j);
             store_real(dtype, args->dx, j, args->logarithm ? dy - exp(y) * sum : y * (dy - sum));
         }
@@ -70,7 +83,8 @@ void reference_keep_score(const struct cross_entropy_args *args, int64_t row,
 static struct row_score score_row(const struct cross_entropy_args *args, int64_t row,
                                   int64_t target) {
     int64_t first = row * args->classes;
-    struct log_sum total = log_sum_exp(args->dtype, args->logits, first, args->classes);
+    struct log_sum total =
+        log_sum_exp(args->dtype, args->logits, (struct line){first, first + args->classes, 1});
     struct row_score score = {.largest = total.largest, .rest = total.rest};
     for (int64_t j = 0; j < args->classes; j++) {
         if (j != target && args->smoothing == 0) /* its logit may be minus infinity */

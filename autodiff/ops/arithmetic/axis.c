@@ -6,26 +6,38 @@
 #include "tensor/compute.h"
 #include "tensor/view.h"
 
-typedef void axis_launcher(neap_ctx *ctx, const struct axis_args *args);
-
 struct along {
-    axis_launcher *launch;
+    struct tensor *(*run)(const struct tensor *x, int axis, bool backwards);
     int axis;
 };
 
-static struct tensor *run(struct along along, const struct tensor *x, bool backwards) {
+static struct tensor *cumsum(const struct tensor *x, int axis, bool backwards) {
     struct tensor *out = tensor_like(x);
     if (!out || out->count == 0)
         return out;
     struct axis_args args = {.dtype = x->dtype,
                              .backwards = backwards,
-                             .outer = shape_span(x->shape, 0, along.axis),
-                             .length = x->shape.dims[along.axis],
-                             .inner = shape_span(x->shape, along.axis + 1, x->shape.rank),
+                             .outer = shape_span(x->shape, 0, axis),
+                             .length = x->shape.dims[axis],
+                             .inner = shape_span(x->shape, axis + 1, x->shape.rank),
                              .x = tensor_data(tensor_dense(x)),
                              .out = tensor_data(out)};
-    along.launch(x->ctx, &args);
+    launch_cumsum(x->ctx, &args);
     return out;
+}
+
+/* Only a copy can read a negative stride, so the view goes no further. */
+static struct tensor *flip(const struct tensor *x, int axis, bool backwards) {
+    struct tensor *mirror = tensor_view(x);
+    if (mirror && x->count > 0) {
+        mirror->offset += (x->shape.dims[axis] - 1) * x->strides[axis];
+        mirror->strides[axis] = -x->strides[axis];
+    }
+    return tensor_copy_into(tensor_laid_like(tensor_like(x), x, NULL), mirror);
+}
+
+static struct tensor *run(struct along along, const struct tensor *x, bool backwards) {
+    return along.run(x, along.axis, backwards);
 }
 
 static void along_backward(struct node *node) {
@@ -57,9 +69,9 @@ static neap_tensor apply(const struct node_type *type, struct along along, neap_
 }
 
 neap_tensor neap_cumsum(neap_tensor x, int axis) {
-    return apply(&cumsum_type, (struct along){launch_cumsum, axis}, x);
+    return apply(&cumsum_type, (struct along){cumsum, axis}, x);
 }
 
 neap_tensor neap_flip(neap_tensor x, int axis) {
-    return apply(&flip_type, (struct along){launch_flip, axis}, x);
+    return apply(&flip_type, (struct along){flip, axis}, x);
 }

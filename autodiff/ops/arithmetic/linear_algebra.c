@@ -33,16 +33,35 @@ static neap_tensor transposed(neap_tensor x) {
     return neap_transpose(x, -1, -2);
 }
 
-static neap_tensor diagonal_mask(neap_ctx *ctx, int64_t n) {
-    neap_tensor numbers = neap_range(ctx, NEAP_I64, 0, (double)n, 1);
-    return neap_equal(neap_reshape(numbers, NEAP_SHAPE(n, 1)), numbers);
+/* Zeros, with `values` [.., n] broadcast along each diagonal. */
+static struct tensor *with_diagonal(neap_shape leading, int64_t n, const struct tensor *values) {
+    if (!values)
+        return NULL;
+    struct tensor *out = tensor_full(values->ctx, values->dtype, with_matrix(leading, n, n), 0);
+    struct tensor *diagonal = tensor_view(out);
+    if (!diagonal)
+        return NULL;
+    diagonal->shape = shape_leading(out->shape, leading.rank + 1);
+    diagonal->strides[leading.rank] = n + 1;
+    diagonal->count = shape_count(diagonal->shape);
+    tensor_copy_into(diagonal, values);
+    return out;
 }
 
 neap_tensor neap_eye(neap_ctx *ctx, neap_dtype dtype, int64_t n) {
     struct call call = {.op = "eye", .ctx = ctx};
-    bool can_go_on = call_begin(&call) && shape_check(ctx, NEAP_SHAPE(n, n));
-    return call_end_handle(&call, can_go_on ? neap_cast(diagonal_mask(ctx, n), dtype) : NEAP_NONE);
+    return call_end(&call,
+                    call_begin(&call)
+                        ? with_diagonal(NEAP_SCALAR, n, tensor_full(ctx, dtype, NEAP_SCALAR, 1))
+                        : NULL);
 }
+
+static void diag_backward(struct node *node) {
+    give_handle(node, 0, neap_diagonal(gradient_handle(node, 0)));
+}
+
+static const struct node_type diag_type = {
+    .name = "diag", .backward = diag_backward, .in_ops = diag_backward};
 
 neap_tensor neap_diag(neap_tensor x) {
     struct call call = {.op = "diag"};
@@ -52,10 +71,10 @@ neap_tensor neap_diag(neap_tensor x) {
                 SHAPE_TEXT(values->shape));
     if (!is_healthy(call.ctx))
         return call_end(&call, NULL);
-    int64_t n = shape_last(values->shape);
-    neap_shape row = with_matrix(shape_leading(values->shape, values->shape.rank - 1), 1, n);
-    return call_end_handle(&call, neap_where(diagonal_mask(call.ctx, n), neap_reshape(x, row),
-                                             neap_scalar_like(x, 0)));
+    struct tensor *out = with_diagonal(shape_leading(values->shape, values->shape.rank - 1),
+                                       shape_last(values->shape), values);
+    RECORD(&diag_type, out, values);
+    return call_end(&call, out);
 }
 
 static neap_tensor diagonal_of(neap_tensor wide, int64_t n) {

@@ -3,13 +3,15 @@
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/compute.h"
+#include "tensor/view.h"
 
 static struct tensor *compare(enum relation relation, bool swapped, const struct tensor *x,
                               const struct tensor *y) {
     neap_shape shape = x->shape;
     if (!require_same_dtype(x, y) || !shape_broadcast(x->ctx, &shape, y->shape))
         return NULL;
-    return tensor_compare(shape, relation, swapped ? y : x, swapped ? x : y);
+    return tensor_compare(tensor_laid_like(tensor_new(x->ctx, NEAP_BOOL, shape), x, y), relation,
+                          swapped ? y : x, swapped ? x : y);
 }
 
 static neap_tensor comparison(const char *op, enum relation relation, bool swapped, neap_tensor x,
@@ -66,7 +68,8 @@ static struct tensor *where(const struct tensor *condition, const struct tensor 
     if (!require_dtype(condition, NEAP_BOOL, "a condition") || !require_same_dtype(x, y) ||
         !shape_broadcast(x->ctx, &shape, x->shape) || !shape_broadcast(x->ctx, &shape, y->shape))
         return NULL;
-    struct tensor *out = tensor_where(shape, condition, x, y);
+    struct tensor *out =
+        tensor_where(tensor_laid_like(tensor_new(x->ctx, x->dtype, shape), x, y), condition, x, y);
     save(RECORD(&where_type, out, x, y), CONDITION, condition);
     return out;
 }
@@ -93,7 +96,7 @@ neap_tensor neap_logical_or(neap_tensor x, neap_tensor y) {
 static struct tensor *negate(const struct tensor *x) {
     if (!require_dtype(x, NEAP_BOOL, "a condition"))
         return NULL;
-    return tensor_compare(x->shape, RELATION_EQUAL, x,
+    return tensor_compare(tensor_laid_like(tensor_like(x), x, NULL), RELATION_EQUAL, x,
                           tensor_full(x->ctx, NEAP_BOOL, NEAP_SCALAR, 0));
 }
 

@@ -9,6 +9,7 @@
 #include "tensor/compute.h"
 #include "tensor/storage/narrow.h"
 #include "tensor/stream.h"
+#include "tensor/view.h"
 
 enum { X, Y, Z, SAVED_COUNT };
 
@@ -36,7 +37,7 @@ static const struct row {
 #define ARITHMETIC_ROW(name, value, dx_reads, dx, dy_reads, dy) ROW(name, true, dx_reads, dy_reads)
 #define FLOAT_ROW(name, value, dx_reads, dx, dy_reads, dy) ROW(name, false, dx_reads, dy_reads)
     FOR_EACH_ARITHMETIC_OP(ARITHMETIC_ROW) FOR_EACH_FLOAT_OP(FLOAT_ROW)
-        FOR_EACH_LOSS_TERM(FLOAT_ROW)};
+        FOR_EACH_LOSS_TERM(FLOAT_ROW) FOR_EACH_HELPER(FLOAT_ROW)};
 
 static struct expression slope_of(const struct node *node, enum map_part part, unsigned reads) {
     const struct scalars *scalars = node->data;
@@ -151,7 +152,9 @@ static struct tensor *pointwise(struct scalars scalars, const struct tensor *x,
     struct tensor *z =
         is_stream(x) || is_stream(y)
             ? stream_evaluate(shape, scalars.op, x, y, scalars.p)
-            : tensor_evaluate(tensor_new_stored(x->ctx, x->dtype, shape, narrow), value);
+            : tensor_evaluate(narrow ? tensor_new_stored(x->ctx, x->dtype, shape, true)
+                                     : tensor_laid_like(tensor_new(x->ctx, x->dtype, shape), x, y),
+                              value);
 
     struct node *node = RECORD(&row->type, z, x, y);
     unsigned reads = (wants(node, X) ? row->reads[X] : 0) | (wants(node, Y) ? row->reads[Y] : 0);

@@ -1,5 +1,6 @@
 /* Sums, means, extremes, logsumexp and variance over any axes. */
 #include "autodiff/in_ops.h"
+#include "autodiff/ops/arithmetic/pointwise.h"
 #include "backends/kernels/math/element.h"
 #include "neap/ops.h"
 #include "runtime/options.h"
@@ -52,14 +53,12 @@ static void mean_backward(struct node *node) {
 static void extreme_backward(struct node *node) {
     const struct reduction *reduction = node->data;
     const struct tensor *x = saved(node, INPUT);
-    const struct tensor *is_nan = tensor_compare(x->shape, RELATION_NOT_EQUAL, x, x);
-    const struct tensor *is_equal =
-        tensor_compare(x->shape, RELATION_EQUAL, x, saved(node, RESULT));
-    const struct tensor *chosen = tensor_where(x->shape, is_nan, is_nan, is_equal);
-    const struct tensor *ties =
-        tensor_reduce(REDUCE_SUM, tensor_cast(chosen, x->dtype), reduction->axes);
+    const struct tensor *chosen = tensor_evaluate(
+        tensor_laid_like(tensor_like(x), x, NULL),
+        (struct expression){.op = POINTWISE_same, .x = x, .y = saved(node, RESULT)});
+    const struct tensor *ties = tensor_reduce_as_laid(REDUCE_SUM, chosen, reduction->axes);
     neap_tensor share = neap_div(kept_gradient(node), handle_of(ties));
-    give_handle(node, 0, neap_where(handle_of(chosen), share, neap_scalar_like(share, 0)));
+    give_handle(node, 0, pointwise_apply(POINTWISE_mask, share, handle_of(chosen), 0));
 }
 
 struct reducer {
@@ -129,7 +128,7 @@ static struct tensor *reduce(const struct reducer *reducer, const struct tensor 
         return NULL;
     }
     const struct tensor *terms = is_sum && !is_float(x->dtype) ? tensor_cast(x, NEAP_I64) : x;
-    const struct tensor *kept = tensor_reduce(reducer->op, terms, reduction.axes);
+    const struct tensor *kept = tensor_reduce_as_laid(reducer->op, terms, reduction.axes);
     if (reducer == &mean)
         kept = divided(kept, reduction.length);
     struct tensor *out = tensor_reshape(kept, reduction.result);
@@ -193,12 +192,13 @@ static const struct node_type logsumexp_type = {.name = "logsumexp",
                                                 .in_ops = logsumexp_backward};
 
 static struct tensor *logsumexp(const struct tensor *x, const struct reduction *reduction) {
-    neap_tensor largest = reduction->length > 0
-                              ? bounded(handle_of(tensor_reduce(REDUCE_MAX, x, reduction->axes)))
-                              : neap_scalar(x->ctx, x->dtype, 0);
+    neap_tensor largest =
+        reduction->length > 0
+            ? bounded(handle_of(tensor_reduce_as_laid(REDUCE_MAX, x, reduction->axes)))
+            : neap_scalar(x->ctx, x->dtype, 0);
     neap_tensor terms = neap_exp(neap_sub(handle_of(tensor_view(x)), largest));
     const struct tensor *sums =
-        tensor_reduce(REDUCE_SUM, resolve(terms, "logsumexp"), reduction->axes);
+        tensor_reduce_as_laid(REDUCE_SUM, resolve(terms, "logsumexp"), reduction->axes);
     const struct tensor *kept = resolve(neap_add(neap_log(handle_of(sums)), largest), "logsumexp");
     struct tensor *out = tensor_reshape(kept, reduction->result);
 

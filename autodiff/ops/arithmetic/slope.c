@@ -146,7 +146,7 @@ static neap_tensor bend(neap_tensor v, struct slope s, enum operand by) {
 static bool is_piecewise_linear(enum pointwise_op op) {
     return op == POINTWISE_abs || op == POINTWISE_maximum || op == POINTWISE_minimum ||
            op == POINTWISE_clamp || op == POINTWISE_relu || op == POINTWISE_leaky_relu ||
-           op == POINTWISE_l1;
+           op == POINTWISE_l1 || op == POINTWISE_mask;
 }
 
 static void slope_backward(struct node *node) {

@@ -3,6 +3,7 @@
 #include "neap/ops.h"
 #include "runtime/options.h"
 #include "tensor/call.h"
+#include "tensor/compute.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -15,6 +16,8 @@ static struct tensor *top_positions(const struct tensor *x, int64_t k, int axis,
                 axis, SHAPE_TEXT(x->shape));
         return NULL;
     }
+    if (k == 1 && !smallest)
+        return tensor_reduce_as_laid(REDUCE_ARGMAX, x, 1U << axis);
     int last = x->shape.rank - 1;
     const struct tensor *rows = tensor_dense(tensor_transpose(x, axis, last));
     if (!rows)

@@ -134,7 +134,10 @@ neap_tensor neap_broadcast(neap_tensor x, neap_shape shape) {
 }
 
 static struct tensor *cast(const struct tensor *x, neap_dtype dtype) {
-    struct tensor *out = dtype == x->dtype ? tensor_copy(x) : tensor_cast(x, dtype);
+    struct tensor *out =
+        dtype == x->dtype
+            ? tensor_copy(x)
+            : tensor_copy_into(tensor_laid_like(tensor_new(x->ctx, dtype, x->shape), x, NULL), x);
     if (is_float(dtype))
         RECORD(&cast_type, out, x);
     return out;

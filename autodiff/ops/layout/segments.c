@@ -2,6 +2,7 @@
 #include "neap/graph.h"
 
 #include "autodiff/in_ops.h"
+#include "autodiff/ops/arithmetic/pointwise.h"
 #include "neap/nn.h"
 #include "neap/ops.h"
 #include "runtime/launch.h"
@@ -75,12 +76,11 @@ enum { SAVED_ROWS = SAVED_COUNT, SAVED_MAXIMA, SAVED_MAX_COUNT };
 static void max_backward(struct node *node) {
     neap_tensor indices = handle_of(saved(node, INDICES)), x = handle_of(saved(node, SAVED_ROWS));
     neap_tensor largest = neap_apply_embedding(indices, handle_of(saved(node, SAVED_MAXIMA)));
-    neap_tensor chosen = neap_logical_or(neap_equal(x, largest), neap_not_equal(x, x));
-    neap_tensor ties =
-        sum_rows(neap_cast(chosen, neap_dtype_of(x)), indices, node->outputs[0].shape.dims[0]);
+    neap_tensor chosen = pointwise_apply(POINTWISE_same, x, largest, 0);
+    neap_tensor ties = sum_rows(chosen, indices, node->outputs[0].shape.dims[0]);
     neap_tensor shares = neap_div(gradient_handle(node, 0), neap_clamp(ties, 1, INFINITY));
     give_handle(node, 0,
-                neap_where(chosen, neap_apply_embedding(indices, shares), neap_scalar_like(x, 0)));
+                pointwise_apply(POINTWISE_mask, neap_apply_embedding(indices, shares), chosen, 0));
 }
 
 static const struct node_type max_type = {.name = "segment_max",

@@ -92,7 +92,7 @@ static const struct tensor *input_of(const struct pass *pass, struct segment seg
         return tensor_dense(x);
     const struct tensor *mask = tensor_reshape(steps_of(pass->tensors[MASK], segment),
                                                NEAP_SHAPE(segment.steps, pass->layout.batch, 1));
-    return tensor_where(x->shape, mask, x, tensor_full(x->ctx, x->dtype, NEAP_SCALAR, 0));
+    return tensor_where(tensor_like(x), mask, x, tensor_full(x->ctx, x->dtype, NEAP_SCALAR, 0));
 }
 
 static struct recurrent_args arguments_for(const struct pass *pass, struct segment segment) {

@@ -1,4 +1,4 @@
-/* Softmax and its logarithm, over any axis. The kernels see that axis last. */
+/* Softmax and its logarithm, over any axis. */
 #include "autodiff/in_ops.h"
 #include "neap/nn.h"
 #include "tensor/call.h"
@@ -6,38 +6,57 @@
 
 enum { Y, SAVED_COUNT };
 
+/* The kernel sees the axes in another order. Axis i goes to places[i]. */
 struct softmax {
-    int axis;
+    int axis, places[NEAP_MAX_RANK];
     bool logarithm;
 };
 
-/* Its own inverse. */
-static struct tensor *swap_last(const struct tensor *x, int axis) {
-    return x ? tensor_transpose(x, axis, x->shape.rank - 1) : NULL;
+static struct tensor *for_kernel(const struct tensor *x, const struct softmax *softmax) {
+    int order[NEAP_MAX_RANK];
+    for (int axis = 0; x && axis < x->shape.rank; axis++)
+        order[softmax->places[axis]] = axis;
+    return tensor_dense(tensor_permute(x, order));
 }
 
-static struct softmax_args arguments(const struct tensor *y, bool logarithm) {
+/* A CPU takes the axes as they lie in memory, unless too few elements follow the one that is
+ * normalised to fill its vectors. Otherwise that one goes last. */
+static void choose_places(const struct tensor *x, struct softmax *softmax) {
+    enum { LEAST_INNER = 8 };
+    const struct tensor *laid = tensor_in_memory_order(x, softmax->places);
+    int rank = x->shape.rank, place = softmax->places[softmax->axis];
+    if (!laid ||
+        (!x->ctx->device->queued && shape_span(laid->shape, place + 1, rank) >= LEAST_INNER))
+        return;
+    for (int axis = 0; axis < rank; axis++)
+        softmax->places[axis] -= softmax->places[axis] > place;
+    softmax->places[softmax->axis] = rank - 1;
+}
+
+static struct softmax_args arguments(const struct tensor *y, const struct softmax *softmax) {
+    int place = softmax->places[softmax->axis];
     return (struct softmax_args){.dtype = y->dtype,
-                                 .logarithm = logarithm,
-                                 .rows = shape_span(y->shape, 0, y->shape.rank - 1),
-                                 .width = shape_last(y->shape),
+                                 .logarithm = softmax->logarithm,
+                                 .rows = shape_span(y->shape, 0, place),
+                                 .width = y->shape.dims[place],
+                                 .inner = shape_span(y->shape, place + 1, y->shape.rank),
                                  .y = tensor_data(y)};
 }
 
 static void softmax_backward(struct node *node) {
     const struct softmax *softmax = node->data;
     const struct tensor *y = saved(node, Y), *dx = tensor_like(y);
-    struct softmax_args args = arguments(y, softmax->logarithm);
-    args.dy = tensor_data(tensor_dense(swap_last(output_gradient(node, 0), softmax->axis)));
+    struct softmax_args args = arguments(y, softmax);
+    args.dy = tensor_data(for_kernel(output_gradient(node, 0), softmax));
     args.dx = tensor_data(dx);
     if (y->count > 0)
         launch_softmax_backward(node->ctx, &args);
-    give(node, 0, swap_last(dx, softmax->axis));
+    give(node, 0, tensor_permute(dx, softmax->places));
 }
 
 static void softmax_in_ops(struct node *node) {
     const struct softmax *softmax = node->data;
-    neap_tensor y = as_output(node, 0, swap_last(saved(node, Y), softmax->axis));
+    neap_tensor y = as_output(node, 0, tensor_permute(saved(node, Y), softmax->places));
     neap_tensor g = gradient_handle(node, 0);
     neap_tensor terms = softmax->logarithm ? g : neap_mul(g, y);
     neap_tensor total = neap_sum(terms, .axes = NEAP_AXES(softmax->axis), .keep_dims = true);
@@ -53,15 +72,16 @@ static const struct node_type softmax_type = {.name = "softmax",
 static struct tensor *normalise(const struct tensor *x, struct softmax softmax) {
     if (!require_float(x) || !shape_axis(x->ctx, x->shape, &softmax.axis))
         return NULL;
-    const struct tensor *rows = tensor_dense(swap_last(x, softmax.axis)), *y = tensor_like(rows);
+    choose_places(x, &softmax);
+    const struct tensor *rows = for_kernel(x, &softmax), *y = tensor_like(rows);
     if (!y)
         return NULL;
-    struct softmax_args args = arguments(y, softmax.logarithm);
+    struct softmax_args args = arguments(y, &softmax);
     args.x = tensor_data(rows);
     if (y->count > 0)
         launch_softmax(x->ctx, &args);
 
-    struct tensor *out = swap_last(y, softmax.axis);
+    struct tensor *out = tensor_permute(y, softmax.places);
     struct node *node = RECORD(&softmax_type, out, x);
     save_data(node, &softmax);
     save(node, Y, y);
@@ -75,9 +95,9 @@ static neap_tensor apply(const char *op, neap_tensor x, struct softmax softmax) 
 }
 
 neap_tensor neap_softmax(neap_tensor x, int axis) {
-    return apply("softmax", x, (struct softmax){axis, false});
+    return apply("softmax", x, (struct softmax){.axis = axis});
 }
 
 neap_tensor neap_log_softmax(neap_tensor x, int axis) {
-    return apply("log_softmax", x, (struct softmax){axis, true});
+    return apply("log_softmax", x, (struct softmax){.axis = axis, .logarithm = true});
 }

@@ -1,10 +1,12 @@
-/* Random crops, flips and drop-path, made of other ops. Every draw stays on the device. */
+/* Random crops, flips and drop-path. Every draw stays on the device. */
 #include "autodiff/ops/vision/augment.h"
 
+#include "autodiff/backward.h"
 #include "neap/arrange.h"
 #include "neap/augment.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
+#include "tensor/view.h"
 
 #include <inttypes.h>
 
@@ -35,27 +37,83 @@ static bool check_room(const struct tensor *x, neap_shape size, int64_t padding)
                            SHAPE_TEXT(size), SHAPE_TEXT(x->shape), padding);
 }
 
+enum { STARTS, SAVED_COUNT };
+
+struct cut {
+    int axis;
+    int64_t padding;
+};
+
+/* Backwards, it puts a piece back where it was cut. */
+static struct tensor *shift(const struct tensor *x, const struct tensor *starts, struct cut cut,
+                            neap_shape shape, bool backwards) {
+    if (!x || x->count == 0)
+        return x ? tensor_full(x->ctx, x->dtype, shape, 0) : NULL;
+    struct tensor *out = tensor_new(x->ctx, x->dtype, shape);
+    struct shift_args args = {.dtype = x->dtype,
+                              .backwards = backwards,
+                              .batch = shape.dims[BATCH_AXIS],
+                              .outer = shape_span(shape, BATCH_AXIS + 1, cut.axis),
+                              .length = x->shape.dims[cut.axis],
+                              .out_length = shape.dims[cut.axis],
+                              .inner = shape_span(shape, cut.axis + 1, shape.rank),
+                              .padding = cut.padding,
+                              .starts = tensor_data(starts),
+                              .x = tensor_data(tensor_dense(x)),
+                              .out = tensor_data(out)};
+    if (args.out)
+        launch_shift(x->ctx, &args);
+    return out;
+}
+
+static void cut_backward(struct node *node) {
+    if (wants(node, 0))
+        give(node, 0,
+             shift(output_gradient(node, 0), saved(node, STARTS), *(const struct cut *)node->data,
+                   input_port(node, 0)->shape, true));
+}
+
+static struct tensor *cut_tangent(const struct node *node, const struct tensor *x) {
+    return shift(x, saved(node, STARTS), *(const struct cut *)node->data, node->outputs[0].shape,
+                 false);
+}
+
+static const struct node_type cut_type = {.name = "random_crop",
+                                          .saved_count = SAVED_COUNT,
+                                          .data_bytes = sizeof(struct cut),
+                                          .backward = cut_backward,
+                                          .tangent = cut_tangent};
+
 /* `size` elements along the axis, from each example's own start. */
-static neap_tensor cut_anywhere(neap_tensor x, int axis, int64_t size, neap_key key) {
-    int32_t choices = (int32_t)(neap_dim(x, axis) - size + 1);
-    neap_tensor starts =
-        neap_random_integers(x.ctx, NEAP_I32, only_axis(x, BATCH_AXIS), 0, choices, key);
-    neap_tensor piece = neap_slice(x, axis, 0, size);
-    neap_tensor steps =
-        neap_reshape(neap_range(x.ctx, NEAP_I32, 0, (double)size, 1), only_axis(piece, axis));
-    return neap_gather(x, axis, neap_broadcast(neap_add(starts, steps), neap_shape_of(piece)));
+static neap_tensor cut_anywhere(neap_tensor handle, struct cut cut, int64_t size, neap_key key) {
+    neap_shape shape = neap_shape_of(handle);
+    int32_t choices = (int32_t)(shape.dims[cut.axis] + 2 * cut.padding - size + 1);
+    /* Counting axes from the end suits a mask that has no axis of channels. */
+    key = neap_fold_key(key, (uint64_t)(shape.rank - cut.axis));
+    neap_tensor drawn =
+        neap_random_integers(handle.ctx, NEAP_I32, only_axis(handle, BATCH_AXIS), 0, choices, key);
+    const struct tensor *x = resolve(handle, cut_type.name),
+                        *starts = resolve(drawn, cut_type.name);
+    shape.dims[cut.axis] = size;
+    struct tensor *out = shift(x, starts, cut, shape, false);
+    struct node *node = RECORD(&cut_type, out, x);
+    save_data(node, &cut);
+    save(node, STARTS, starts);
+    return handle_of(out);
+}
+
+static neap_tensor cut_centre(neap_tensor x, struct cut cut, int64_t size) {
+    neap_tensor padded = neap_pad(x, cut.axis, cut.padding, cut.padding);
+    int64_t start = (neap_dim(padded, cut.axis) - size) / 2;
+    return neap_slice(padded, cut.axis, start, start + size);
 }
 
 static neap_tensor crop_axis(neap_tensor x, int axis, int64_t size, int64_t padding,
                              const neap_key *key) {
     neap_scope scope = neap_scope_open(x.ctx);
-    neap_tensor padded = neap_pad(x, axis, padding, padding);
-    int64_t centre = (neap_dim(padded, axis) - size) / 2;
-    /* Counting axes from the end suits a mask that has no axis of channels. */
-    return neap_scope_return(
-        scope,
-        key ? cut_anywhere(padded, axis, size, neap_fold_key(*key, (uint64_t)(neap_rank(x) - axis)))
-            : neap_slice(padded, axis, centre, centre + size));
+    struct cut cut = {axis, padding};
+    return neap_scope_return(scope,
+                             key ? cut_anywhere(x, cut, size, *key) : cut_centre(x, cut, size));
 }
 
 neap_tensor crop_examples(neap_tensor x, neap_shape size, int64_t padding, const neap_key *key) {

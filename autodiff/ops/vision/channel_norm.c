@@ -199,6 +199,17 @@ static bool check_groups(const struct tensor *x, int64_t groups) {
                    SHAPE_TEXT(x->shape), groups);
 }
 
+/* The kernel goes a plane at a time, which is slow where a plane is one element. */
+static neap_tensor normalise_rows(neap_tensor x, int64_t groups, neap_tensor scale,
+                                  neap_tensor shift, double eps) {
+    neap_shape shape = neap_shape_of(x);
+    neap_tensor rows = neap_reshape(
+        x, NEAP_SHAPE(shape.dims[BATCH_AXIS], groups, shape.dims[CHANNEL_AXIS] / groups));
+    neap_tensor y = neap_reshape(neap_apply_layer_norm(rows, NEAP_NONE, NEAP_NONE, eps), shape);
+    y = neap_is_none(scale) ? y : neap_mul(y, scale);
+    return neap_is_none(shift) ? y : neap_add(y, shift);
+}
+
 neap_tensor neap_apply_group_norm(neap_tensor x, int64_t groups, neap_tensor scale,
                                   neap_tensor shift, double eps) {
     struct call call = {.op = group_norm_type.name};
@@ -206,7 +217,10 @@ neap_tensor neap_apply_group_norm(neap_tensor x, int64_t groups, neap_tensor sca
     operands.scale = call_optional(&call, scale);
     operands.shift = call_optional(&call, shift);
     struct tensor *results[RESULT_COUNT] = {NULL};
-    if (call_begin(&call) && check(&operands, eps) && check_groups(operands.x, groups))
-        normalise(&operands, groups, eps, false, results);
+    if (!call_begin(&call) || !check(&operands, eps) || !check_groups(operands.x, groups))
+        return call_end(&call, NULL);
+    if (operands.x->shape.rank == FIRST_SPATIAL_AXIS)
+        return call_end_handle(&call, normalise_rows(x, groups, scale, shift, eps));
+    normalise(&operands, groups, eps, false, results);
     return call_end(&call, results[OUTPUT]);
 }

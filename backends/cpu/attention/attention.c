@@ -6,7 +6,7 @@ struct running {
     struct rows largest, weight_sums, value_sums;
 };
 
-static int64_t floats_per_task(const struct attention_args *args) {
+static int64_t reals_per_task(const struct attention_args *args) {
     return (2 * (args->width + BLOCK_KEYS + 1)) * TILE_QUERIES;
 }
 
@@ -15,13 +15,13 @@ static int forward_tasks(const struct device *device, const struct attention_arg
 }
 
 size_t TUNED(attention_scratch)(const struct device *device, const struct attention_args *args) {
-    int64_t count = forward_tasks(device, args) * floats_per_task(args);
-    return args->dtype == NEAP_F32 ? (size_t)count * sizeof(float) : 0;
+    int64_t count = forward_tasks(device, args) * reals_per_task(args);
+    return (size_t)count * sizeof(real);
 }
 
-static void scale_column(struct rows matrix, int64_t rows, int64_t column, floats factor) {
+static void scale_column(struct rows matrix, int64_t rows, int64_t column, reals factor) {
     for (int64_t i = 0; i < rows; i++) {
-        float *at = rows_from(matrix, i, column).data;
+        real *at = rows_from(matrix, i, column).data;
         store(at, factor * load(at));
     }
 }
@@ -29,19 +29,19 @@ static void scale_column(struct rows matrix, int64_t rows, int64_t column, float
 /* Turns one vector of queries' scores into weights, and brings what came before to their scale. */
 static void weigh(struct running running, int64_t width, struct rows scores, int64_t keys,
                   int64_t query) {
-    float *first = scores.data + query, *end = first + keys * TILE_QUERIES;
-    floats before = load(running.largest.data + query), largest = before;
-    for (const float *score = first; score < end; score += TILE_QUERIES)
+    real *first = scores.data + query, *end = first + keys * TILE_QUERIES;
+    reals before = load(running.largest.data + query), largest = before;
+    for (const real *score = first; score < end; score += TILE_QUERIES)
         largest = larger(load(score), largest);
     store(running.largest.data + query, largest);
 
-    floats sum = splat(0), correction = exp_weight(before - largest);
-    for (float *score = first; score < end; score += TILE_QUERIES) {
-        floats weight = exp_weight(load(score) - largest);
+    reals sum = splat(0), correction = exp_weight(before - largest);
+    for (real *score = first; score < end; score += TILE_QUERIES) {
+        reals weight = exp_weight(load(score) - largest);
         store(score, weight);
         sum += weight;
     }
-    float *weight_sum = running.weight_sums.data + query;
+    real *weight_sum = running.weight_sums.data + query;
     store(weight_sum, multiply_add(load(weight_sum), correction, sum));
     scale_column(running.value_sums, width, query, correction);
 }
@@ -49,18 +49,18 @@ static void weigh(struct running running, int64_t width, struct rows scores, int
 static void finish(struct query_tile tile, struct running running) {
     int64_t width = tile.args->width;
     for (int64_t query = 0; query < tile.count; query += LANES) {
-        floats sum = load(running.weight_sums.data + query);
-        ints sees_any = sum != 0.0F;
+        reals sum = load(running.weight_sums.data + query);
+        ints sees_any = sum != 0;
         store_up_to(for_queries(tile, tile.args->maxima) + query,
                     zero_unless(sees_any, load(running.largest.data + query)), tile.count - query);
         store_up_to(for_queries(tile, tile.args->log_sums) + query,
                     zero_unless(sees_any, vector_log(sum)), tile.count - query);
-        scale_column(running.value_sums, width, query, zero_unless(sees_any, 1.0F / sum));
+        scale_column(running.value_sums, width, query, zero_unless(sees_any, 1 / sum));
     }
     TUNED(transpose)(query_rows(tile, &tile.args->out), running.value_sums, width, tile.count);
 }
 
-static void attend(struct query_tile tile, float *scratch) {
+static void attend(struct query_tile tile, real *scratch) {
     const struct attention_args *args = tile.args;
     struct rows queries = take_tile(&scratch, args->width),
                 scores = take_tile(&scratch, BLOCK_KEYS);
@@ -70,12 +70,12 @@ static void attend(struct query_tile tile, float *scratch) {
     running.value_sums = take_tile(&scratch, args->width);
     struct rows spare = take_tile(&scratch, BLOCK_KEYS);
     for (int query = 0; query < TILE_QUERIES; query++) {
-        running.largest.data[query] = -FLT_MAX; /* as -infinity less itself would be NaN */
+        running.largest.data[query] = -REAL_MAX; /* as -infinity less itself would be NaN */
         running.weight_sums.data[query] = 0;
     }
-    memset(running.value_sums.data, 0, (size_t)args->width * TILE_QUERIES * sizeof(float));
+    memset(running.value_sums.data, 0, (size_t)args->width * TILE_QUERIES * sizeof(real));
     pack_tile(tile, queries, query_rows(tile, &args->query));
-    scale_tile(tile, queries, (float)args->scale);
+    scale_tile(tile, queries, (real)args->scale);
 
     for (struct key_block block = {0}; next_block(tile, &block);) {
         find_scores(tile, block, scores, queries, spare);
@@ -98,16 +98,14 @@ static void attention_task(const void *attention, struct task task) {
     for (int64_t n = share.first; n < share.end; n++) {
         /* Later queries see more keys, so a share takes them from both ends in turn. */
         int64_t turn = n % tiles, index = turn % 2 ? tiles - 1 - turn / 2 : turn / 2;
-        attend(tile_at(args, n / tiles, index), job->scratch + task.index * floats_per_task(args));
+        attend(tile_at(args, n / tiles, index), job->scratch + task.index * reals_per_task(args));
     }
 }
 
 void TUNED(attention)(struct device *device, const struct attention_args *args, void *scratch) {
-    if (args->dtype == NEAP_F32 && has_single_query(args))
+    if (has_single_query(args))
         TUNED(attend_single)(device, args);
-    else if (args->dtype == NEAP_F32)
+    else
         run_tasks(device, forward_tasks(device, args), attention_task,
                   &(struct attention){args, scratch});
-    else
-        reference_attention(device, args, scratch);
 }

@@ -12,7 +12,7 @@ enum { TILE_QUERIES = 64, BLOCK_KEYS = 64, DIAGONAL_KEYS = 16 };
 
 struct attention {
     const struct attention_args *args;
-    float *scratch;
+    real *scratch;
 };
 
 struct query_tile {
@@ -58,7 +58,7 @@ static inline int attention_tasks(const struct device *device, const struct atte
 
 static inline struct rows head_rows(const struct heads *of, int64_t batch, int64_t head,
                                     int64_t step) {
-    float *data = (float *)of->data + batch * of->batch_stride + head * of->head_stride;
+    real *data = (real *)of->data + batch * of->batch_stride + head * of->head_stride;
     return (struct rows){data + step * of->step_stride, of->step_stride};
 }
 
@@ -73,14 +73,14 @@ static inline struct rows key_rows(struct query_tile tile, const struct heads *o
 }
 
 /* The tile's elements of the maxima or the log-sums. */
-static inline float *for_queries(struct query_tile tile, void *statistic) {
+static inline real *for_queries(struct query_tile tile, void *statistic) {
     const struct attention_args *args = tile.args;
     int64_t head = tile.batch * args->heads + tile.head;
-    return (float *)statistic + head * args->queries + tile.first;
+    return (real *)statistic + head * args->queries + tile.first;
 }
 
 /* Takes [rows, TILE_QUERIES] from a task's scratch. */
-static inline struct rows take_tile(float **scratch, int64_t rows) {
+static inline struct rows take_tile(real **scratch, int64_t rows) {
     struct rows tile = {*scratch, TILE_QUERIES};
     *scratch += rows * TILE_QUERIES;
     return tile;
@@ -111,7 +111,7 @@ static inline bool next_block(struct query_tile tile, struct key_block *block) {
 }
 
 /* For a matrix [width, query]. */
-static inline void scale_tile(struct query_tile tile, struct rows matrix, float scale) {
+static inline void scale_tile(struct query_tile tile, struct rows matrix, real scale) {
     for (int64_t i = 0; i < tile.args->width * TILE_QUERIES; i += TILE_QUERIES)
         for (int64_t j = i; j < i + tile.count; j += LANES)
             store(matrix.data + j, scale * load(matrix.data + j));
@@ -180,9 +180,9 @@ static inline void find_scores(struct query_tile tile, struct key_block block, s
         TUNED(add_bias)(tile, block, scores, spare);
     if (block.first < tile.starts.end)
         TUNED(hide_other_sequences)(tile, block, scores);
-    const floats hidden = splat(-INFINITY);
+    const reals hidden = splat(-INFINITY);
     for (int64_t key = 0; key < block.count; key++) {
-        float *row = rows_from(scores, key, 0).data;
+        real *row = rows_from(scores, key, 0).data;
         struct range seeing = queries_seeing(tile, block.first + key);
         for (int64_t j = block.blind; j < seeing.first; j += LANES)
             store(row + j, keep_up_to(hidden, seeing.first - j, load(row + j)));

@@ -16,11 +16,11 @@ static int64_t padded_width(const struct attention_args *args) {
     return round_up(args->width, LANES);
 }
 
-static int64_t floats_per_task(const struct attention_args *args) {
+static int64_t reals_per_task(const struct attention_args *args) {
     return (3 * (args->width + BLOCK_KEYS) + 2 * padded_width(args) + 1) * TILE_QUERIES;
 }
 
-static struct workspace lay_out(const struct attention_args *args, float *scratch) {
+static struct workspace lay_out(const struct attention_args *args, real *scratch) {
     struct workspace space;
     int64_t padded = padded_width(args);
     space.queries = take_tile(&scratch, args->width);
@@ -50,8 +50,8 @@ static struct jobs jobs_of(const struct attention_args *args) {
 size_t TUNED(attention_backward_scratch)(const struct device *device,
                                          const struct attention_args *args) {
     int64_t count =
-        attention_tasks(device, args, args->batch * args->key_heads) * floats_per_task(args);
-    return args->dtype == NEAP_F32 ? (size_t)count * sizeof(float) : 0;
+        attention_tasks(device, args, args->batch * args->key_heads) * reals_per_task(args);
+    return (size_t)count * sizeof(real);
 }
 
 static void prepare(struct query_tile tile, const struct workspace *space) {
@@ -59,12 +59,12 @@ static void prepare(struct query_tile tile, const struct workspace *space) {
     struct rows query = query_rows(tile, &args->query);
     struct rows out = query_rows(tile, &args->out);
     struct rows dout = query_rows(tile, &args->dout);
-    float scale = (float)args->scale;
-    memset(space->mean_dweights.data, 0, TILE_QUERIES * sizeof(float));
+    real scale = (real)args->scale;
+    memset(space->mean_dweights.data, 0, TILE_QUERIES * sizeof(real));
     for (int64_t i = 0; i < tile.count; i++) {
-        floats dot = splat(0);
+        reals dot = splat(0);
         for (int64_t j = 0, left = args->width; left > 0; j += LANES, left -= LANES) {
-            floats gradient = load_up_to(rows_from(dout, i, j).data, left);
+            reals gradient = load_up_to(rows_from(dout, i, j).data, left);
             dot = multiply_add(gradient, load_up_to(rows_from(out, i, j).data, left), dot);
             store(rows_from(space->dout_rows, i, j).data, gradient);
             store(rows_from(space->query_rows, i, j).data,
@@ -74,20 +74,20 @@ static void prepare(struct query_tile tile, const struct workspace *space) {
     }
     pack_tile(tile, space->queries, space->query_rows);
     pack_tile(tile, space->douts, space->dout_rows);
-    memset(space->dqueries.data, 0, (size_t)args->width * TILE_QUERIES * sizeof(float));
+    memset(space->dqueries.data, 0, (size_t)args->width * TILE_QUERIES * sizeof(real));
 }
 
 /* Turns scores into weights, and the weights' gradients into the scores'. */
 static void differentiate(struct query_tile tile, struct key_block block,
                           const struct workspace *space) {
-    float *weights = space->weights.data, *dscores = space->dscores.data;
+    real *weights = space->weights.data, *dscores = space->dscores.data;
     for (int64_t query = block.blind; query < tile.count; query += LANES) {
         int64_t left = tile.count - query;
-        floats largest = load_up_to(for_queries(tile, tile.args->maxima) + query, left);
-        floats log_sum = load_up_to(for_queries(tile, tile.args->log_sums) + query, left);
-        floats mean = load(space->mean_dweights.data + query);
+        reals largest = load_up_to(for_queries(tile, tile.args->maxima) + query, left);
+        reals log_sum = load_up_to(for_queries(tile, tile.args->log_sums) + query, left);
+        reals mean = load(space->mean_dweights.data + query);
         for (int64_t at = query; at < block.count * TILE_QUERIES; at += TILE_QUERIES) {
-            floats weight = exp_weight(load(weights + at) - largest - log_sum);
+            reals weight = exp_weight(load(weights + at) - largest - log_sum);
             store(weights + at, weight);
             store(dscores + at, weight * (load(dscores + at) - mean));
         }
@@ -127,14 +127,14 @@ static void attend_backward(struct query_tile tile, const struct workspace *spac
         add_to_keys(tile, block, &args->dkey, space->dscores, space->query_rows);
         add_weighted(tile, block, space->dqueries, &args->key, space->dscores);
     }
-    scale_tile(tile, space->dqueries, (float)args->scale);
+    scale_tile(tile, space->dqueries, (real)args->scale);
     TUNED(transpose)(query_rows(tile, &args->dquery), space->dqueries, args->width, tile.count);
 }
 
 static void clear_keys(struct query_tile tile, const struct heads *gradient) {
     struct rows rows = key_rows(tile, gradient, 0);
     for (int64_t key = 0; key < tile.args->keys; key++)
-        memset(rows_from(rows, key, 0).data, 0, (size_t)tile.args->width * sizeof(float));
+        memset(rows_from(rows, key, 0).data, 0, (size_t)tile.args->width * sizeof(real));
 }
 
 /* `group` counts across the batch. */
@@ -151,7 +151,7 @@ static void attend_group_backward(const struct attention_args *args, int64_t gro
 static void attention_backward_task(const void *attention, struct task task) {
     const struct attention *job = attention;
     const struct attention_args *args = job->args;
-    struct workspace space = lay_out(args, job->scratch + task.index * floats_per_task(args));
+    struct workspace space = lay_out(args, job->scratch + task.index * reals_per_task(args));
     struct jobs jobs = jobs_of(args);
     struct range share = share_of(task, jobs.examples * jobs.groups, 1);
     for (int64_t n = share.first; n < share.end; n++)
@@ -163,9 +163,6 @@ static void attention_backward_task(const void *attention, struct task task) {
 void TUNED(attention_backward)(struct device *device, const struct attention_args *args,
                                void *scratch) {
     struct jobs jobs = jobs_of(args);
-    if (args->dtype == NEAP_F32)
-        run_tasks(device, attention_tasks(device, args, jobs.examples * jobs.groups),
-                  attention_backward_task, &(struct attention){args, scratch});
-    else
-        reference_attention_backward(device, args, scratch);
+    run_tasks(device, attention_tasks(device, args, jobs.examples * jobs.groups),
+              attention_backward_task, &(struct attention){args, scratch});
 }

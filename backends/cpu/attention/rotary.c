@@ -3,13 +3,13 @@
 #include "backends/cpu/simd/tuned.h"
 
 /* A task goes through the columns in strips of this many, whose frequencies it keeps. */
-enum { STRIP = 128, WIDE_LANES = LANES / 2 };
+enum { STRIP = 128, WIDE_LANES = VECTOR_BITS / 64 };
 
 /* With interleaved pairs a strip has an angle for each column, and otherwise one for each pair. */
 struct strip {
     int64_t first, count;
     double frequencies[STRIP];
-    float cosines[STRIP], sines[STRIP];
+    real cosines[STRIP], sines[STRIP];
 };
 
 static void find_frequencies(const struct rotary_args *args, struct strip *strip) {
@@ -23,45 +23,45 @@ static void find_frequencies(const struct rotary_args *args, struct strip *strip
 }
 
 static void find_directions(struct strip *strip, double position, double gain) {
-    typedef float half_floats __attribute__((vector_size(WIDE_LANES * sizeof(float))));
+    typedef real wide_lanes __attribute__((vector_size(WIDE_LANES * sizeof(real))));
     for (int64_t i = 0; i < round_up(strip->count, LANES); i += WIDE_LANES) {
         struct direction unit = direction_at(position * (doubles)load(strip->frequencies + i));
-        half_floats cosines = __builtin_convertvector(gain * unit.cosine, half_floats);
-        half_floats sines = __builtin_convertvector(gain * unit.sine, half_floats);
+        wide_lanes cosines = __builtin_convertvector(gain * unit.cosine, wide_lanes);
+        wide_lanes sines = __builtin_convertvector(gain * unit.sine, wide_lanes);
         memcpy(strip->cosines + i, &cosines, sizeof cosines);
         memcpy(strip->sines + i, &sines, sizeof sines);
     }
 }
 
-static void turn_halves(const struct strip *strip, float *out, const float *x, int64_t half) {
+static void turn_halves(const struct strip *strip, real *out, const real *x, int64_t half) {
     for (int64_t i = 0, left = strip->count; left > 0; i += LANES, left -= LANES) {
-        floats cosine = load(strip->cosines + i), sine = load(strip->sines + i);
-        floats a = load_up_to(x + i, left), b = load_up_to(x + half + i, left);
+        reals cosine = load(strip->cosines + i), sine = load(strip->sines + i);
+        reals a = load_up_to(x + i, left), b = load_up_to(x + half + i, left);
         store_up_to(out + i, a * cosine - b * sine, left);
         store_up_to(out + half + i, b * cosine + a * sine, left);
     }
 }
 
-static void turn_neighbours(const struct strip *strip, float *out, const float *x) {
-#define PARTNERS(first) (first) + 1, (first), (first) + 3, (first) + 2
+static void turn_neighbours(const struct strip *strip, real *out, const real *x) {
+#define PARTNERS(first) QUAD_OF((first) + 1, (first), (first) + 3, (first) + 2)
     for (int64_t i = 0, left = strip->count; left > 0; i += LANES, left -= LANES) {
-        floats own = load_up_to(x + i, left), partner = SHUFFLE(own, own, PARTNERS);
+        reals own = load_up_to(x + i, left), partner = SHUFFLE(own, own, PARTNERS);
         store_up_to(out + i, own * load(strip->cosines + i) + partner * load(strip->sines + i),
                     left);
     }
 #undef PARTNERS
 }
 
-static float *row_of(const struct heads *of, int64_t batch, int64_t head, int64_t step) {
-    return (float *)of->data + batch * of->batch_stride + head * of->head_stride +
+static real *row_of(const struct heads *of, int64_t batch, int64_t head, int64_t step) {
+    return (real *)of->data + batch * of->batch_stride + head * of->head_stride +
            step * of->step_stride;
 }
 
 static void turn_step(const struct rotary_args *args, const struct strip *strip, int64_t step) {
     for (int64_t batch = 0; batch < args->batch; batch++) {
         for (int64_t head = 0; head < args->heads; head++) {
-            float *out = row_of(&args->out, batch, head, step) + strip->first;
-            const float *x = row_of(&args->x, batch, head, step) + strip->first;
+            real *out = row_of(&args->out, batch, head, step) + strip->first;
+            const real *x = row_of(&args->x, batch, head, step) + strip->first;
             if (args->interleaved)
                 turn_neighbours(strip, out, x);
             else
@@ -86,9 +86,6 @@ static void rotary_task(const void *job, struct task task) {
 }
 
 void TUNED(rotary)(struct device *device, const struct rotary_args *args, void *scratch) {
-    if (args->dtype == NEAP_F32)
-        run_tasks(device, tasks_for(device, args->steps, args->batch * args->heads * args->width),
-                  rotary_task, args);
-    else
-        reference_rotary(device, args, scratch);
+    run_tasks(device, tasks_for(device, args->steps, args->batch * args->heads * args->width),
+              rotary_task, args);
 }

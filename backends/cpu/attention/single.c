@@ -4,27 +4,27 @@
 #include "backends/cpu/simd/row.h"
 
 /* Fills whole vectors, and returns the largest score. */
-static float score_block(struct query_tile tile, struct key_block block, float *scores) {
+static real score_block(struct query_tile tile, struct key_block block, real *scores) {
     const struct attention_args *args = tile.args;
-    const float *query = query_rows(tile, &args->query).data;
+    const real *query = query_rows(tile, &args->query).data;
     struct rows keys = key_rows(tile, &args->key, block.first);
     for (int64_t key = 0; key < block.count; key++) {
-        floats sum = splat(0);
+        reals sum = splat(0);
         for (int64_t j = 0; j < args->width; j += LANES)
             sum = multiply_add(load(query + j), load(rows_from(keys, key, j).data), sum);
-        scores[key] = (float)args->scale * sum_of_lanes(sum);
+        scores[key] = (real)args->scale * sum_of_lanes(sum);
     }
     for (int64_t key = block.count; key % LANES != 0; key++)
         scores[key] = -INFINITY;
     return row_largest(scores, block.count);
 }
 
-static void add_values(struct query_tile tile, struct key_block block, const float *weights,
-                       floats correction) {
-    float *out = query_rows(tile, &tile.args->out).data;
+static void add_values(struct query_tile tile, struct key_block block, const real *weights,
+                       reals correction) {
+    real *out = query_rows(tile, &tile.args->out).data;
     struct rows values = key_rows(tile, &tile.args->value, block.first);
     for (int64_t j = 0; j < tile.args->width; j += LANES) {
-        floats sums[CHAINS] = {correction * load(out + j)};
+        reals sums[CHAINS] = {correction * load(out + j)};
         int64_t key = 0;
         for (; key + CHAINS <= block.count; key += CHAINS) {
             UNROLLED
@@ -41,13 +41,13 @@ static void add_values(struct query_tile tile, struct key_block block, const flo
 
 static void attend(struct query_tile tile) {
     const struct attention_args *args = tile.args;
-    float *out = query_rows(tile, &args->out).data, largest = -FLT_MAX, scores[BLOCK_KEYS];
-    floats sums = splat(0);
+    real *out = query_rows(tile, &args->out).data, largest = -REAL_MAX, scores[BLOCK_KEYS];
+    reals sums = splat(0);
     memset(out, 0, (size_t)args->width * sizeof *out);
     for (struct key_block block = {0}; next_block(tile, &block);) {
-        float before = largest, top = score_block(tile, block, scores);
+        real before = largest, top = score_block(tile, block, scores);
         largest = top > largest ? top : largest;
-        floats correction = exp_weight(splat(before - largest));
+        reals correction = exp_weight(splat(before - largest));
         sums *= correction;
         for (int64_t key = 0; key < block.count; key += LANES) {
             store(scores + key, exp_weight(load(scores + key) - largest));
@@ -55,7 +55,7 @@ static void attend(struct query_tile tile) {
         }
         add_values(tile, block, scores, correction);
     }
-    float sum = sum_of_lanes(sums);
+    real sum = sum_of_lanes(sums);
     *for_queries(tile, args->maxima) = sum != 0 ? largest : 0;
     *for_queries(tile, args->log_sums) = sum != 0 ? vector_log(splat(sum))[0] : 0;
     for (int64_t j = 0; sum != 0 && j < args->width; j += LANES)

@@ -7,14 +7,14 @@
 static struct rows block_of(const struct score_terms *terms, struct query_tile tile,
                             struct key_block block) {
     int64_t at = score_offset(terms, tile.batch, tile.head, tile.first + block.blind, block.first);
-    return (struct rows){(float *)terms->data + at, terms->query_stride};
+    return (struct rows){(real *)terms->data + at, terms->query_stride};
 }
 
 static void add_rows(struct rows to, struct rows from, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < rows; i++) {
         for (int64_t j = 0, left = columns; left > 0; j += LANES, left -= LANES) {
-            float *sum = rows_from(to, i, j).data;
-            floats term = load_up_to(rows_from(from, i, j).data, left);
+            real *sum = rows_from(to, i, j).data;
+            reals term = load_up_to(rows_from(from, i, j).data, left);
             store_up_to(sum, load_up_to(sum, left) + term, left);
         }
     }
@@ -42,13 +42,14 @@ void TUNED(add_to_dbias)(struct query_tile tile, struct key_block block, struct 
 void TUNED(draw_factors)(struct query_tile tile, struct key_block block, struct rows factors) {
     const struct weight_dropout *dropout = &tile.args->dropout;
     int64_t first = tile.first + block.blind, queries = round_up(tile.count, LANES) - block.blind;
-    floats scale = splat((float)dropout->scale);
+    real scale = (real)dropout->scale;
     for (int64_t key = 0; key < block.count; key++) {
-        float *row = rows_from(factors, key, block.blind).data;
+        uint32_t drawn[TILE_QUERIES];
+        real *row = rows_from(factors, key, block.blind).data;
         uint64_t word = dropout_word(tile.args, tile.batch, tile.head, first, block.first + key);
-        TUNED(draw_words)(row, dropout->key, word, queries);
-        for (int64_t j = 0; j < queries; j += LANES)
-            store(row + j, zero_unless((words)load(row + j) >= dropout->threshold, scale));
+        ONCE(draw_words)(drawn, dropout->key, word, queries);
+        for (int64_t j = 0; j < queries; j++)
+            row[j] = drawn[j] >= dropout->threshold ? scale : 0;
     }
 }
 
@@ -56,7 +57,7 @@ void TUNED(apply_factors)(struct query_tile tile, struct key_block block, struct
                           struct rows factors) {
     for (int64_t key = 0; key < block.count; key++) {
         for (int64_t j = block.blind; j < tile.count; j += LANES) {
-            float *at = rows_from(matrix, key, j).data;
+            real *at = rows_from(matrix, key, j).data;
             store(at, load(at) * load(rows_from(factors, key, j).data));
         }
     }
@@ -71,7 +72,7 @@ void TUNED(hide_other_sequences)(struct query_tile tile, struct key_block block,
             starts[lane] = (int32_t)most(0, least(start - block.first, block.count));
         }
         for (int32_t key = 0; key < block.count; key++) {
-            float *at = rows_from(scores, key, query).data;
+            real *at = rows_from(scores, key, query).data;
             store(at, choose(key < starts, splat(-INFINITY), load(at)));
         }
     }

@@ -8,7 +8,7 @@
 struct instruction_set {
     const char *variant, *title;
     bool present;
-    const struct kernels *kernels;
+    struct kernels (*kernels)(void);
 };
 
 enum { INSTRUCTION_SETS = 3 };
@@ -28,9 +28,9 @@ static bool choose(const char *variant, struct instruction_set *chosen,
     bool avx512 = avx2 && CPU_HAS("avx512f") && CPU_HAS("avx512dq") && CPU_HAS("avx512bw") &&
                   CPU_HAS("avx512vl");
     const struct instruction_set best_first[INSTRUCTION_SETS] = {
-        {"avx512", "AVX-512", avx512, ON_X86(&avx512_kernels)},
-        {"avx2", "AVX2 with FMA", avx2, ON_X86(&avx2_kernels)},
-        {"baseline", "baseline instructions", true, &baseline_kernels},
+        {"avx512", "AVX-512", avx512, ON_X86(avx512_kernels)},
+        {"avx2", "AVX2 with FMA", avx2, ON_X86(avx2_kernels)},
+        {"baseline", "baseline instructions", true, baseline_kernels},
     };
     for (int i = 0; i < INSTRUCTION_SETS; i++) {
         *chosen = best_first[i];
@@ -53,7 +53,7 @@ static struct device *cpu_open(const struct device_request *request, char why[DE
     struct device *device = host_open(&cpu_backend, why);
     if (!device)
         return NULL;
-    device->kernels = *set.kernels;
+    device->kernels = set.kernels();
     if (onednn_is_fast_in_bf16(strcmp(set.variant, "avx512") == 0))
         device->fast_precisions = NEAP_BIT(NEAP_PRECISION_BF16);
     device->threads = threads_to_use(request->threads);

@@ -9,7 +9,7 @@
 #include "backends/cpu/simd/vector_math.h"
 #include "backends/cpu/simd/walk.h"
 
-#define K(constant) splat((float)(constant))
+#define K(constant) splat((real)(constant))
 #define WHERE choose
 #define IS_NAN is_nan
 #define ABS absolute
@@ -19,24 +19,25 @@
 #define LOG1P vector_log1p
 #define SQRT square_root
 #define POW vector_pow
-#define SIN(v) vector_sine(v, 0, sinf)
-#define COS(v) vector_sine(v, 1, cosf)
+#define UNIFORM_POW(base, power) uniform_pow(base, (power)[0])
+#define SIN(v) vector_sine(v, 0, BY_DTYPE(sinf, sin))
+#define COS(v) vector_sine(v, 1, BY_DTYPE(cosf, cos))
 #define TANH vector_tanh
 #define ERF vector_erf
 
-typedef floats expression(floats x, floats y, floats z, floats g, floats p, floats q);
+typedef reals expression(reals x, reals y, reals z, reals g, reals p, reals q);
 
 /* Once the expression is inlined, the loads that it does not need disappear. */
 VECTOR_INLINE void map_block(expression *compute, const struct map_args *args,
                              const struct block *block) {
-    const float *x = block->inputs[0], *y = block->inputs[1];
-    const float *z = block->inputs[2], *g = block->inputs[3];
-    float *out = block->out;
-    floats p = K(args->p), q = K(args->q);
+    const real *x = block->inputs[0], *y = block->inputs[1];
+    const real *z = block->inputs[2], *g = block->inputs[3];
+    real *out = block->out;
+    reals p = K(args->p), q = K(args->q);
     int64_t i = 0, count = block->count;
     /* An exponential is a long chain of steps, which only other vectors' steps can fill. */
     for (; i + CHAINED_LANES <= count; i += CHAINED_LANES) {
-        floats results[CHAINS];
+        reals results[CHAINS];
         UNROLLED
         for (int64_t chain = 0, at = i; chain < CHAINS; chain++, at += LANES)
             results[chain] = compute(load(x + at), load(y + at), load(z + at), load(g + at), p, q);
@@ -45,19 +46,19 @@ VECTOR_INLINE void map_block(expression *compute, const struct map_args *args,
             store(out + i + chain * LANES, results[chain]);
     }
     for (int64_t left = count - i; left > 0; i += LANES, left -= LANES) {
-        floats result = compute(load_up_to(x + i, left), load_up_to(y + i, left),
-                                load_up_to(z + i, left), load_up_to(g + i, left), p, q);
+        reals result = compute(load_up_to(x + i, left), load_up_to(y + i, left),
+                               load_up_to(z + i, left), load_up_to(g + i, left), p, q);
         store_up_to(out + i, result, left);
     }
 }
 
-#define DEFINE_LOOP(name, formula)                                                          \
-    static inline floats name(floats x, floats y, floats z, floats g, floats p, floats q) { \
-        return formula;                                                                     \
-    }                                                                                       \
-    __attribute__((flatten)) static void name##_loop(const void *args,                      \
-                                                     const struct block *block) {           \
-        map_block(name, args, block);                                                       \
+#define DEFINE_LOOP(name, formula)                                                   \
+    static inline reals name(reals x, reals y, reals z, reals g, reals p, reals q) { \
+        return formula;                                                              \
+    }                                                                                \
+    __attribute__((flatten)) static void name##_loop(const void *args,               \
+                                                     const struct block *block) {    \
+        map_block(name, args, block);                                                \
     }
 #define DEFINE_LOOPS(name, value, dx_reads, dx, dy_reads, dy) \
     DEFINE_LOOP(name##_value, value) DEFINE_LOOP(name##_dx, dx) DEFINE_LOOP(name##_dy, dy)
@@ -68,19 +69,20 @@ FOR_EACH_POINTWISE_OP(DEFINE_LOOPS)
 static block_function *const loops[POINTWISE_OP_COUNT][3] = {FOR_EACH_POINTWISE_OP(LIST_LOOPS)};
 
 void TUNED(map)(struct device *device, const struct map_args *args, void *scratch) {
-    if (args->dtype != NEAP_F32) {
+    if (args->dtype != REAL_DTYPE) {
         reference_map(device, args, scratch);
         return;
     }
     struct elementwise job = {
         .walk = &args->walk,
-        .out = {&args->out, NEAP_F32},
-        .inputs = {{&args->x, NEAP_F32},
-                   {&args->y, NEAP_F32},
-                   {&args->z, NEAP_F32},
-                   {&args->g, NEAP_F32}},
+        .out = {&args->out, REAL_DTYPE},
+        .inputs = {{&args->x, REAL_DTYPE},
+                   {&args->y, REAL_DTYPE},
+                   {&args->z, REAL_DTYPE},
+                   {&args->g, REAL_DTYPE}},
         .function = loops[args->op][args->part],
         .args = args,
+        .cost = BY_DTYPE(1, 2) * (args->op > POINTWISE_clamp ? 2 : 1),
     };
-    TUNED(walk_in_blocks)(device, &job);
+    ONCE(walk_in_blocks)(device, &job);
 }

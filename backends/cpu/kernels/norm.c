@@ -5,25 +5,25 @@
 enum { PASSES = 3 };
 
 struct norm_row {
-    const float *x, *dy, *scale;
-    float mean, rstd;
+    const real *x, *dy, *scale;
+    real mean, rstd;
 };
 
-static inline floats deviation(const void *norm_row, int64_t column, int64_t count) {
+static inline reals deviation(const void *norm_row, int64_t column, int64_t count) {
     const struct norm_row *row = norm_row;
     return load_up_to(row->x + column, count) - row->mean;
 }
 
-static inline floats squared_deviation(const void *row, int64_t column, int64_t count) {
-    floats term = deviation(row, column, count);
+static inline reals squared_deviation(const void *row, int64_t column, int64_t count) {
+    reals term = deviation(row, column, count);
     return term * term;
 }
 
-static inline floats normal(const struct norm_row *row, int64_t column, int64_t count) {
+static inline reals normal(const struct norm_row *row, int64_t column, int64_t count) {
     return deviation(row, column, count) * row->rstd;
 }
 
-static inline floats scale_at(const struct norm_row *row, int64_t column, int64_t count) {
+static inline reals scale_at(const struct norm_row *row, int64_t column, int64_t count) {
     return row->scale ? load_up_to(row->scale + column, count) : splat(1);
 }
 
@@ -42,24 +42,24 @@ static void find_statistics(const struct norm_args *args, struct norm_row *row) 
     double share = 1 / (double)args->width;
     /* The second pass takes out the first's rounding, which would swamp a small variance. */
     for (int pass = 0; args->centered && pass < 2; pass++)
-        row->mean += (float)(share * row_sum(deviation, row, args->width));
-    row->rstd = (float)(1 / sqrt(share * sum_squares(row, args->width) + args->eps));
+        row->mean += (real)(share * row_sum(deviation, row, args->width));
+    row->rstd = (real)(1 / sqrt(share * sum_squares(row, args->width) + args->eps));
 }
 
 static void norm_task(const void *job, struct task task) {
     const struct norm_args *args = job;
-    const float *shift = args->shift;
-    float *statistics = args->statistics;
+    const real *shift = args->shift;
+    real *statistics = args->statistics;
     struct range rows = share_of(task, args->rows, 1);
     for (int64_t i = rows.first; i < rows.end; i++) {
-        struct norm_row row = {.x = (const float *)args->x + i * args->width, .scale = args->scale};
+        struct norm_row row = {.x = (const real *)args->x + i * args->width, .scale = args->scale};
         find_statistics(args, &row);
         statistics[2 * i] = row.mean;
         statistics[2 * i + 1] = row.rstd;
 
-        float *y = (float *)args->y + i * args->width;
+        real *y = (real *)args->y + i * args->width;
         for (int64_t j = 0, left = args->width; left > 0; j += LANES, left -= LANES) {
-            floats offset = shift ? load_up_to(shift + j, left) : splat(0);
+            reals offset = shift ? load_up_to(shift + j, left) : splat(0);
             store_up_to(y + j, multiply_add(normal(&row, j, left), scale_at(&row, j, left), offset),
                         left);
         }
@@ -67,27 +67,24 @@ static void norm_task(const void *job, struct task task) {
 }
 
 void TUNED(norm)(struct device *device, const struct norm_args *args, void *scratch) {
-    if (args->dtype == NEAP_F32)
-        run_tasks(device, tasks_for(device, args->rows, PASSES * args->width), norm_task, args);
-    else
-        reference_norm(device, args, scratch);
+    run_tasks(device, tasks_for(device, args->rows, PASSES * args->width), norm_task, args);
 }
 
-static inline floats dnormal(const void *norm_row, int64_t column, int64_t count) {
+static inline reals dnormal(const void *norm_row, int64_t column, int64_t count) {
     const struct norm_row *row = norm_row;
     return load_up_to(row->dy + column, count) * scale_at(row, column, count);
 }
 
-static inline floats dnormal_times_normal(const void *row, int64_t column, int64_t count) {
+static inline reals dnormal_times_normal(const void *row, int64_t column, int64_t count) {
     return dnormal(row, column, count) * normal(row, column, count);
 }
 
-static void write_input_gradient(const struct norm_args *args, struct norm_row row, float *dx) {
+static void write_input_gradient(const struct norm_args *args, struct norm_row row, real *dx) {
     double share = 1 / (double)args->width;
-    float through_mean = args->centered ? (float)(share * row_sum(dnormal, &row, args->width)) : 0;
-    float through_rstd = (float)(share * row_sum(dnormal_times_normal, &row, args->width));
+    real through_mean = args->centered ? (real)(share * row_sum(dnormal, &row, args->width)) : 0;
+    real through_rstd = (real)(share * row_sum(dnormal_times_normal, &row, args->width));
     for (int64_t j = 0, left = args->width; left > 0; j += LANES, left -= LANES) {
-        floats shared =
+        reals shared =
             multiply_add(normal(&row, j, left), splat(through_rstd), splat(through_mean));
         store_up_to(dx + j, row.rstd * (dnormal(&row, j, left) - shared), left);
     }
@@ -99,26 +96,26 @@ struct norm_backward {
     const struct norm_args *args;
     int64_t padded;
     double *totals;
-    float *recent;
+    real *recent;
 };
 
-static void add_to_recent(struct norm_row row, int64_t width, float *dscale, float *dshift) {
+static void add_to_recent(struct norm_row row, int64_t width, real *dscale, real *dshift) {
     for (int64_t j = 0, left = width; left > 0; j += LANES, left -= LANES) {
-        floats dy = load_up_to(row.dy + j, left);
+        reals dy = load_up_to(row.dy + j, left);
         store(dscale + j, multiply_add(dy, normal(&row, j, left), load(dscale + j)));
         store(dshift + j, dy + load(dshift + j));
     }
 }
 
-static void backward_rows(const struct norm_backward *job, struct range rows, float *recent) {
+static void backward_rows(const struct norm_backward *job, struct range rows, real *recent) {
     const struct norm_args *args = job->args;
-    const float *x = args->x, *dy = args->dy, *statistics = args->statistics;
+    const real *x = args->x, *dy = args->dy, *statistics = args->statistics;
     for (int64_t i = rows.first; i < rows.end; i++) {
         int64_t at = i * args->width;
         struct norm_row row = {x + at, dy + at, args->scale, statistics[2 * i],
                                statistics[2 * i + 1]};
         if (args->dx)
-            write_input_gradient(args, row, (float *)args->dx + at);
+            write_input_gradient(args, row, (real *)args->dx + at);
         if (args->dscale || args->dshift)
             add_to_recent(row, args->width, recent, recent + job->padded);
     }
@@ -128,7 +125,7 @@ static void norm_backward_task(const void *norm_backward, struct task task) {
     const struct norm_backward *job = norm_backward;
     int64_t sums = 2 * job->padded;
     double *totals = job->totals + task.index * sums;
-    float *recent = job->recent + task.index * sums;
+    real *recent = job->recent + task.index * sums;
     memset(totals, 0, (size_t)sums * sizeof *totals);
     struct range rows = share_of(task, job->args->rows, 1);
     for (int64_t first = rows.first; first < rows.end; first += TERMS_IN_F32) {
@@ -148,23 +145,19 @@ static int backward_tasks(const struct norm_args *args) {
 
 size_t TUNED(norm_backward_scratch)(const struct device *device, const struct norm_args *args) {
     int64_t sums = 2 * round_up(args->width, CACHE_LINE) * backward_tasks(args);
-    return args->dtype == NEAP_F32 ? (size_t)sums * (sizeof(double) + sizeof(float)) : 0;
+    return (size_t)sums * (sizeof(double) + sizeof(real));
 }
 
-static void put_totals(const struct norm_args *args, float *gradient, const double *totals) {
+static void put_totals(const struct norm_args *args, real *gradient, const double *totals) {
     for (int64_t j = 0; gradient && j < args->width; j++)
-        gradient[j] = (float)((args->accumulate ? gradient[j] : 0) + totals[j]);
+        gradient[j] = (real)((args->accumulate ? gradient[j] : 0) + totals[j]);
 }
 
 void TUNED(norm_backward)(struct device *device, const struct norm_args *args, void *scratch) {
-    if (args->dtype != NEAP_F32) {
-        reference_norm_backward(device, args, scratch);
-        return;
-    }
     int tasks = backward_tasks(args);
     int64_t padded = round_up(args->width, CACHE_LINE), sums = 2 * padded;
     double *totals = scratch;
-    struct norm_backward job = {args, padded, totals, (float *)(totals + tasks * sums)};
+    struct norm_backward job = {args, padded, totals, (real *)(totals + tasks * sums)};
     run_tasks(device, tasks, norm_backward_task, &job);
     for (int64_t task = 1; task < tasks; task++)
         for (int64_t j = 0; j < sums; j++)

@@ -82,29 +82,34 @@ void TUNED(draw_words)(void *to, neap_key key, uint64_t first, int64_t count) {
                (size_t)(batch.elements.end - batch.elements.first) * sizeof(uint32_t));
 }
 
+/* In f64, for the same bits as the reference. Clearing bits, unlike choosing, is vectorised. */
+VECTOR_INLINE void drop_batch(neap_dtype dtype, struct dropout_args args,
+                              const struct batch *batch) {
+    const uint32_t *drawn = batch->words + batch->skipped;
+    for (int64_t i = batch->elements.first, end = batch->elements.end; i < end; i++, drawn++) {
+        double value = load_real(dtype, args.x, i) * args.scale;
+        uint64_t bits;
+        memcpy(&bits, &value, sizeof bits);
+        bits &= -(uint64_t)(*drawn >= args.threshold);
+        memcpy(&value, &bits, sizeof bits);
+        store_real(dtype, args.out, i, value);
+    }
+}
+
 static void dropout_task(const void *job, struct task task) {
-    const struct dropout_args args = *(const struct dropout_args *)job;
-    struct range share = share_of(task, args.count, CACHE_LINE);
+    const struct dropout_args *args = job;
+    struct range share = share_of(task, args->count, CACHE_LINE);
     struct batch batch = {.elements.end = share.first};
-    while (next_batch(&batch, args.key, args.first, share.end)) {
-        const uint32_t *drawn = batch.words + batch.skipped;
-        const float *x = (const float *)args.x + batch.elements.first;
-        float *out = (float *)args.out + batch.elements.first;
-        int64_t count = batch.elements.end - batch.elements.first;
-        for (int64_t i = 0; i < count; i++) /* in f64, for the same bits as the reference */
-            out[i] = (float)(x[i] * args.scale);
-        for (int64_t i = 0; i < count; i += LANES) {
-            ints kept = (words)load_up_to(drawn + i, count - i) >= args.threshold;
-            store_up_to(out + i, zero_unless(kept, load_up_to(out + i, count - i)), count - i);
-        }
+    while (next_batch(&batch, args->key, args->first, share.end)) {
+        if (args->dtype == NEAP_F32)
+            drop_batch(NEAP_F32, *args, &batch);
+        else
+            drop_batch(NEAP_F64, *args, &batch);
     }
 }
 
 void TUNED(dropout)(struct device *device, const struct dropout_args *args, void *scratch) {
-    if (args->dtype == NEAP_F32)
-        run_tasks(device, tasks_for(device, args->count, WORD_COST), dropout_task, args);
-    else
-        reference_dropout(device, args, scratch);
+    run_tasks(device, tasks_for(device, args->count, WORD_COST), dropout_task, args);
 }
 
 /* The normal distribution is worked out in f64 too, to about 1e-15, so that it nearly always rounds
@@ -159,22 +164,32 @@ static void make_normal(const struct random_args *args, const uint32_t *drawn, i
     }
 }
 
+VECTOR_INLINE void make_uniform(neap_dtype dtype, struct random_args args,
+                                const struct batch *batch) {
+    const uint32_t *drawn = batch->words + batch->skipped;
+    int64_t first = batch->elements.first, count = batch->elements.end - first;
+    if (args.distribution == DISTRIBUTION_INTEGERS)
+        for (int64_t i = 0; i < count; i++)
+            store_real(dtype, args.out, first + i, integer_value(&args, drawn[i]));
+    else
+        for (int64_t i = 0; i < count; i++)
+            store_real(dtype, args.out, first + i, uniform_value(&args, drawn[i]));
+}
+
 static void random_task(const void *job, struct task task) {
     const struct random_args args = *(const struct random_args *)job;
     struct range share = share_of(task, args.count, CACHE_LINE);
     struct batch batch = {.elements.end = share.first};
     while (next_batch(&batch, args.key, args.first, share.end)) {
-        float *out = (float *)args.out + batch.elements.first;
-        int64_t count = batch.elements.end - batch.elements.first;
         if (args.distribution == DISTRIBUTION_NORMAL) {
             float values[BATCH];
+            int64_t count = batch.elements.end - batch.elements.first;
             make_normal(&args, batch.words, batch.skipped + count, values);
-            memcpy(out, values + batch.skipped, (size_t)count * sizeof *out);
-            continue;
+            memcpy((float *)args.out + batch.elements.first, values + batch.skipped,
+                   (size_t)count * sizeof *values);
+        } else {
+            WITH_CONSTANT_DTYPE(make_uniform, args.dtype, args, &batch);
         }
-        for (int64_t i = 0; i < count; i++)
-            out[i] =
-                (float)(args.offset + args.scale * unit_interval(batch.words[batch.skipped + i]));
     }
 }
 
@@ -188,7 +203,7 @@ static void reference_random_task(const void *job, struct task task) {
 }
 
 void TUNED(random)(struct device *device, const struct random_args *args, void *scratch) {
-    bool tuned = args->dtype == NEAP_F32 && args->distribution != DISTRIBUTION_INTEGERS;
+    bool tuned = args->dtype == NEAP_F32 || args->distribution != DISTRIBUTION_NORMAL;
     run_tasks(device, tasks_for(device, args->count, WORD_COST),
               tuned ? random_task : reference_random_task, args);
 }

@@ -5,6 +5,6 @@
 #include "backends/cpu/simd/tuned.h"
 
 /* Writes random_word(key, first + i) for each i below `count`. */
-void TUNED(draw_words)(void *to, neap_key key, uint64_t first, int64_t count);
+void ONCE(draw_words)(void *to, neap_key key, uint64_t first, int64_t count);
 
 #endif

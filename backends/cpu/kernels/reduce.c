@@ -1,175 +1,317 @@
 /* Sums and extremes over the middle axis of [outer, length, inner]. A task takes whole strips, each
- * some neighbouring outputs that share an outer index. */
+ * some neighbouring outputs, or with few of those a part of a strip's length. */
+#include "backends/cpu/matmul/multiply.h"
 #include "backends/cpu/simd/row.h"
 
 /* Wide, so that a bias's gradient is cut by rows, each of which one thread has just written. */
 enum { STRIP = 1024 };
 
+/* Short rows would waste most lanes, so a strip of them is transposed first. */
+enum { SHORT_ROW = 32, TURNED_STRIP = 128 };
+
+enum { ROWS_AT_ONCE = 4 };
+
 struct strip {
-    const float *x;
+    const real *x;
+    int64_t stride;    /* along the reduced axis */
     int64_t at, width; /* in the output */
 };
 
-static int64_t count_strips(const struct reduce_args *args) {
-    return args->outer * divide_up(args->inner, STRIP);
-}
+union partial {
+    double sum;
+    int64_t position;
+};
 
-static struct strip strip_at(const struct reduce_args *args, int64_t index) {
-    int64_t across = divide_up(args->inner, STRIP);
-    int64_t outer = index / across, column = index % across * STRIP;
-    return (struct strip){(const float *)args->x + outer * args->length * args->inner + column,
-                          outer * args->inner + column, least(STRIP, args->inner - column)};
-}
+struct reduction {
+    const struct reduce_args *args;
+    bool is_turned;
+    int64_t across, strips;
+    int parts;
+    union partial *partials; /* [parts, outer, inner] */
+    real sign;               /* -1 for minima */
+};
 
-static int count_tasks(const struct device *device, const struct reduce_args *args) {
-    return tasks_for(device, args->outer * args->length * args->inner, 1);
-}
-
-/* With few strips, sums are also cut along their length, into this many parts. */
-static int count_parts(const struct reduce_args *args) {
-    bool tuned_sum = args->op == REDUCE_SUM && args->dtype == NEAP_F32;
-    int64_t wanted = parts_for(args->outer * args->length * args->inner, 1) / count_strips(args);
-    return tuned_sum ? parts_up_to(least(wanted, args->length / TERMS_IN_F32)) : 1;
+static struct reduction plan(const struct reduce_args *args) {
+    struct reduction job = {.args = args,
+                            .is_turned =
+                                args->inner == 1 && args->length < SHORT_ROW && args->length > 1,
+                            .across = divide_up(args->inner, STRIP),
+                            .sign = args->op == REDUCE_MIN || args->op == REDUCE_ARGMIN ? -1 : 1};
+    job.strips = job.is_turned ? divide_up(args->outer, TURNED_STRIP) : args->outer * job.across;
+    int64_t wanted = parts_for(args->outer * args->length * args->inner, 1) / job.strips;
+    job.parts = parts_up_to(least(wanted, args->length / TERMS_IN_F32));
+    return job;
 }
 
 size_t TUNED(reduce_scratch)(const struct device *device, const struct reduce_args *args) {
-    int parts = count_parts(args);
-    return parts > 1 ? (size_t)(parts * args->outer * args->inner) * sizeof(double) : 0;
+    int parts = args->dtype == REAL_DTYPE ? plan(args).parts : 1;
+    return parts > 1 ? (size_t)(parts * args->outer * args->inner) * sizeof(union partial) : 0;
 }
 
-static void sum_strip(const struct reduce_args *args, struct strip strip, struct range along,
-                      double *totals) {
-    if (args->inner == 1) {
-        totals[0] = row_sum(plain_term, strip.x + along.first, along.end - along.first);
+static struct strip strip_at(const struct reduction *job, int64_t index) {
+    const struct reduce_args *args = job->args;
+    int64_t outer = job->across == 1 ? index : index / job->across;
+    int64_t column = (index - outer * job->across) * STRIP;
+    return (struct strip){(const real *)args->x + outer * args->length * args->inner + column,
+                          args->inner, outer * args->inner + column,
+                          least(STRIP, args->inner - column)};
+}
+
+static struct strip turned_strip(const struct reduce_args *args, int64_t index, real *buffer) {
+    int64_t first = index * TURNED_STRIP, width = least(TURNED_STRIP, args->outer - first);
+    struct rows rows = {(real *)args->x + first * args->length, args->length};
+    TUNED(transpose)((struct rows){buffer, TURNED_STRIP}, rows, width, args->length);
+    return (struct strip){buffer, TURNED_STRIP, first, width};
+}
+
+VECTOR_INLINE void add_rows(real *sums, bool starts, struct strip strip, int64_t row, int rows) {
+    const real *x = strip.x + row * strip.stride;
+    for (int64_t i = 0, left = strip.width; left > 0; i += LANES, left -= LANES) {
+        reals sum = load_up_to(x + i, left);
+        if (rows == ROWS_AT_ONCE)
+            sum = (sum + load_up_to(x + strip.stride + i, left)) +
+                  (load_up_to(x + 2 * strip.stride + i, left) +
+                   load_up_to(x + 3 * strip.stride + i, left));
+        store(sums + i, sum + (starts ? splat(0) : load(sums + i)));
+    }
+}
+
+static void sum_columns(real *sums, struct strip strip, struct range rows) {
+    int64_t row = rows.first;
+    for (; row + ROWS_AT_ONCE <= rows.end; row += ROWS_AT_ONCE)
+        add_rows(sums, row == rows.first, strip, row, ROWS_AT_ONCE);
+    for (; row < rows.end; row++)
+        add_rows(sums, row == rows.first, strip, row, 1);
+}
+
+static void sum_strip(struct strip strip, struct range along, union partial *totals) {
+    if (strip.stride == 1) {
+        totals->sum = row_sum(plain_term, strip.x + along.first, along.end - along.first);
         return;
     }
     memset(totals, 0, (size_t)strip.width * sizeof *totals);
     for (int64_t first = along.first; first < along.end; first += TERMS_IN_F32) {
-        _Alignas(floats) float sums[STRIP];
-        memset(sums, 0, (size_t)round_up(strip.width, LANES) * sizeof *sums);
-        for (int64_t j = first; j < least(along.end, first + TERMS_IN_F32); j++) {
-            const float *row = strip.x + j * args->inner;
-            for (int64_t i = 0; i < strip.width; i += LANES)
-                store(sums + i, load(sums + i) + load_up_to(row + i, strip.width - i));
-        }
+        _Alignas(reals) real sums[STRIP];
+        sum_columns(sums, strip, (struct range){first, least(along.end, first + TERMS_IN_F32)});
         for (int64_t i = 0; i < strip.width; i++)
-            totals[i] += sums[i];
+            totals[i].sum += sums[i];
     }
 }
 
-static void write_sums(const struct reduce_args *args, int64_t at, const double *totals,
+static void write_sums(const struct reduce_args *args, int64_t at, const union partial *totals,
                        int64_t count) {
-    float *out = (float *)args->out + at;
+    real *out = (real *)args->out + at;
     for (int64_t i = 0; i < count; i++)
-        out[i] = (float)(args->accumulate ? out[i] + totals[i] : totals[i]);
+        out[i] = (real)(args->accumulate ? out[i] + totals[i].sum : totals[i].sum);
 }
 
-static void sum_task(const void *job, struct task task) {
-    const struct reduce_args *args = job;
-    struct range share = share_of(task, count_strips(args), 1);
-    for (int64_t n = share.first; n < share.end; n++) {
-        double totals[STRIP];
-        struct strip strip = strip_at(args, n);
-        sum_strip(args, strip, (struct range){0, args->length}, totals);
+static void finish_sums(const struct reduce_args *args, struct strip strip) {
+    if (args->length > TERMS_IN_F32) {
+        union partial totals[STRIP];
+        sum_strip(strip, (struct range){0, args->length}, totals);
         write_sums(args, strip.at, totals, strip.width);
+        return;
     }
+    _Alignas(reals) real sums[STRIP];
+    sum_columns(sums, strip, (struct range){0, args->length});
+    real *out = (real *)args->out + strip.at;
+    for (int64_t i = 0, left = strip.width; left > 0; i += LANES, left -= LANES)
+        store_up_to(out + i,
+                    load(sums + i) + (args->accumulate ? load_up_to(out + i, left) : splat(0)),
+                    left);
 }
 
-struct sum_in_parts {
-    const struct reduce_args *args;
-    int parts;
-    double *totals; /* [parts, outer, inner] */
+/* The first extreme so far of each lane. */
+struct leaders {
+    ints keys, positions;
 };
 
-static void part_task(const void *job, struct task task) {
-    const struct sum_in_parts *sum = job;
-    const struct reduce_args *args = sum->args;
-    struct task part = {task.index % sum->parts, sum->parts};
-    struct strip strip = strip_at(args, task.index / sum->parts);
-    sum_strip(args, strip, share_of(part, args->length, 1),
-              sum->totals + part.index * args->outer * args->inner + strip.at);
+VECTOR_INLINE struct leaders no_leaders(void) {
+    return (struct leaders){.keys = (ints){0} + LOWEST_KEY};
 }
 
-static void sum_in_parts(const struct device *device, struct sum_in_parts sum) {
-    int64_t outputs = sum.args->outer * sum.args->inner;
-    run_tasks(device, sum.parts * (int)count_strips(sum.args), part_task, &sum);
-    for (int64_t part = 1; part < sum.parts; part++)
-        for (int64_t i = 0; i < outputs; i++)
-            sum.totals[i] += sum.totals[part * outputs + i];
-    write_sums(sum.args, 0, sum.totals, outputs);
+VECTOR_INLINE void challenge(struct leaders *best, ints keys, int64_t position) {
+    ints wins = keys > best->keys;
+    best->positions = choose_ints(wins, (ints){0} + (lane_int)position, best->positions);
+    best->keys = larger_ints(keys, best->keys);
 }
 
-/* The first extreme of each lane, among `count` vectors that lie `stride` apart. `sign` is -1 for
- * minima. The last vector has only `in_last` elements, and the others have `in_each`. */
-struct search {
-    const float *x;
-    int64_t count, stride, in_each, in_last;
-    float sign;
-};
+static int64_t first_leader(struct leaders best, ints offsets) {
+    ints is_best = best.keys == largest_int(best.keys);
+    return -largest_int(choose_ints(is_best, -(best.positions + offsets), no_leaders().keys));
+}
 
-static ints find_extremes(struct search search) {
-    floats best = splat(-INFINITY);
-    ints positions = {0};
-    for (int32_t j = 0; j < search.count; j++) {
-        int64_t lanes = j == search.count - 1 ? search.in_last : search.in_each;
-        floats x =
-            keep_up_to(search.sign * load_up_to(search.x + j * search.stride, lanes), lanes, best);
-        ints better = ~(x <= best) & ~is_nan(best);
-        best = choose(better, x, best);
-        positions = (better & j) | (~better & positions);
+/* NaN wins, and of equals the earlier. */
+VECTOR_INLINE reals later_if_larger(reals earlier, reals later) {
+    return choose(is_nan(later), later, larger(later, earlier));
+}
+
+/* The first of a long row's blocks to hold its extreme. It takes fewer steps than finding that. */
+static struct range find_block(const real *x, struct range along, real sign) {
+    enum { BLOCK = 4 * CHAINED_LANES };
+    if (along.end - along.first < 4 * (int64_t)BLOCK)
+        return along;
+    struct leaders best = no_leaders();
+    for (int64_t at = along.first; at < along.end; at += BLOCK) {
+        int64_t first = least(at, along.end - BLOCK);
+        reals largest = splat(-INFINITY), sum = splat(0);
+        UNROLLED
+        for (int64_t i = first; i < first + BLOCK; i += LANES) {
+            largest = larger(sign * load(x + i), largest);
+            sum += absolute(load(x + i)); /* which is NaN only if one of them is */
+        }
+        challenge(&best, order_keys(choose(is_nan(sum), sum, largest)), first);
     }
-    return positions;
+    int64_t first = first_leader(best, (ints){0});
+    return (struct range){first, first + BLOCK};
 }
 
-static int64_t find_in_row(const float *x, int64_t length, float sign) {
-    int64_t vectors = divide_up(length, LANES);
-    ints found = find_extremes(
-        (struct search){x, vectors, LANES, LANES, length - (vectors - 1) * LANES, sign});
-    int64_t best = (int64_t)found[0] * LANES;
-    for (int lane = 1; lane < least(LANES, length); lane++) {
-        int64_t other = (int64_t)found[lane] * LANES + lane;
-        float earlier = sign * x[least(best, other)], later = sign * x[most(best, other)];
-        best = !isnan(earlier) && !(later <= earlier) ? most(best, other) : least(best, other);
+static int64_t find_in_row(const real *x, struct range along, real sign) {
+    along = find_block(x, along, sign);
+    struct leaders best = no_leaders();
+    int64_t at = along.first;
+    for (; at + LANES <= along.end; at += LANES)
+        challenge(&best, order_keys(sign * load(x + at)), at);
+    if (at < along.end) {
+        ints keys = order_keys(sign * load_up_to(x + at, along.end - at));
+        challenge(&best, (ints)keep_up_to((reals)keys, along.end - at, (reals)best.keys), at);
     }
-    return best;
+    return first_leader(best, lane_numbers());
 }
 
-static void write_extreme(const struct reduce_args *args, struct strip strip, int64_t column,
-                          int64_t position) {
-    if (args->op == REDUCE_ARGMAX || args->op == REDUCE_ARGMIN)
-        ((int64_t *)args->out)[strip.at + column] = position;
-    else
-        ((float *)args->out)[strip.at + column] = strip.x[position * args->inner + column];
+static void find_in_columns(struct leaders *best, struct strip strip, struct range along,
+                            real sign) {
+    for (int64_t row = along.first; row < along.end; row += ROWS_AT_ONCE) {
+        for (int64_t i = 0, left = strip.width; left > 0; i++, left -= LANES) {
+            struct leaders own = row == along.first ? no_leaders() : best[i];
+            for (int64_t j = row; j < least(along.end, row + ROWS_AT_ONCE); j++) {
+                reals values = load_up_to(strip.x + j * strip.stride + i * LANES, left);
+                challenge(&own, order_keys(sign * values), j);
+            }
+            best[i] = own;
+        }
+    }
 }
 
-static void extreme_task(const void *job, struct task task) {
-    const struct reduce_args *args = job;
-    float sign = args->op == REDUCE_MAX || args->op == REDUCE_ARGMAX ? 1 : -1;
-    struct range share = share_of(task, count_strips(args), 1);
+static void pick_from_columns(real *out, struct strip strip, struct range along, real sign) {
+    reals best[STRIP / LANES];
+    for (int64_t row = along.first; row < along.end; row += ROWS_AT_ONCE) {
+        for (int64_t i = 0, left = strip.width; left > 0; i++, left -= LANES) {
+            reals own = row == along.first ? splat(-INFINITY) : best[i];
+            for (int64_t j = row; j < least(along.end, row + ROWS_AT_ONCE); j++)
+                own = later_if_larger(
+                    own, sign * load_up_to(strip.x + j * strip.stride + i * LANES, left));
+            best[i] = own;
+        }
+    }
+    for (int64_t i = 0, left = strip.width; left > 0; i++, left -= LANES)
+        store_up_to(out + i * LANES, sign * best[i], left);
+}
+
+static bool gives_positions(const struct reduce_args *args) {
+    return args->op == REDUCE_ARGMAX || args->op == REDUCE_ARGMIN;
+}
+
+/* Writes the positions, or without them the values. */
+static void find_in_strip(struct strip strip, struct range along, real sign, int64_t *positions,
+                          real *values) {
+    if (strip.stride == 1) {
+        int64_t found = find_in_row(strip.x, along, sign);
+        if (positions)
+            *positions = found;
+        else
+            *values = strip.x[found];
+        return;
+    }
+    if (!positions) {
+        pick_from_columns(values, strip, along, sign);
+        return;
+    }
+    struct leaders best[STRIP / LANES];
+    find_in_columns(best, strip, along, sign);
+    for (int64_t i = 0, left = strip.width; left > 0; i++, left -= LANES)
+        for (int64_t lane = 0; lane < least(LANES, left); lane++)
+            positions[i * LANES + lane] = best[i].positions[lane];
+}
+
+static void row_sums_task(const void *reduction, struct task task) {
+    const struct reduce_args args = *((const struct reduction *)reduction)->args;
+    struct range rows = share_of(task, args.outer, 1);
+    real *out = args.out;
+    for (int64_t i = rows.first; i < rows.end; i++) {
+        double sum = row_sum(plain_term, (const real *)args.x + i * args.length, args.length);
+        out[i] = (real)(args.accumulate ? out[i] + sum : sum);
+    }
+}
+
+static void strips_task(const void *reduction, struct task task) {
+    const struct reduction *job = reduction;
+    const struct reduce_args *args = job->args;
+    _Alignas(reals) real turned[SHORT_ROW * TURNED_STRIP];
+    struct range share = share_of(task, job->strips, 1), along = {0, args->length};
     for (int64_t n = share.first; n < share.end; n++) {
-        struct strip strip = strip_at(args, n);
-        if (args->inner == 1) {
-            write_extreme(args, strip, 0, find_in_row(strip.x, args->length, sign));
-            continue;
+        struct strip strip = job->is_turned ? turned_strip(args, n, turned) : strip_at(job, n);
+        if (args->op == REDUCE_SUM)
+            finish_sums(args, strip);
+        else
+            find_in_strip(strip, along, job->sign,
+                          gives_positions(args) ? (int64_t *)args->out + strip.at : NULL,
+                          (real *)args->out + strip.at);
+    }
+}
+
+static void part_task(const void *reduction, struct task task) {
+    const struct reduction *job = reduction;
+    const struct reduce_args *args = job->args;
+    struct task part = {task.index % job->parts, job->parts};
+    struct strip strip = strip_at(job, task.index / job->parts);
+    struct range along = share_of(part, args->length, 1);
+    union partial *partials = job->partials + part.index * args->outer * args->inner + strip.at;
+    if (args->op == REDUCE_SUM)
+        sum_strip(strip, along, partials);
+    else
+        find_in_strip(strip, along, job->sign, &partials->position, NULL);
+}
+
+static void join_sums(const struct reduction *job, int64_t outputs) {
+    for (int64_t part = 1; part < job->parts; part++)
+        for (int64_t i = 0; i < outputs; i++)
+            job->partials[i].sum += job->partials[part * outputs + i].sum;
+    write_sums(job->args, 0, job->partials, outputs);
+}
+
+static void join_extremes(const struct reduction *job, int64_t outputs) {
+    const struct reduce_args *args = job->args;
+    for (int64_t i = 0; i < outputs; i++) {
+        const real *x =
+            (const real *)args->x + i / args->inner * args->length * args->inner + i % args->inner;
+        int64_t best = job->partials[i].position;
+        for (int64_t part = 1; part < job->parts; part++) {
+            int64_t later = job->partials[part * outputs + i].position;
+            real leader = job->sign * x[best * args->inner];
+            best = !isnan(leader) && !(job->sign * x[later * args->inner] <= leader) ? later : best;
         }
-        for (int64_t i = 0; i < strip.width; i += LANES) {
-            int64_t lanes = least(LANES, strip.width - i);
-            ints found = find_extremes(
-                (struct search){strip.x + i, args->length, args->inner, lanes, lanes, sign});
-            for (int lane = 0; lane < lanes; lane++)
-                write_extreme(args, strip, i + lane, found[lane]);
-        }
+        if (gives_positions(args))
+            ((int64_t *)args->out)[i] = best;
+        else
+            ((real *)args->out)[i] = x[best * args->inner];
     }
 }
 
 void TUNED(reduce)(struct device *device, const struct reduce_args *args, void *scratch) {
-    bool sums = args->op == REDUCE_SUM;
-    int parts = count_parts(args);
-    int tasks = (int)least(count_tasks(device, args), count_strips(args));
-    if (args->dtype != NEAP_F32 || (!sums && args->length > INT32_MAX))
+    if (args->dtype != REAL_DTYPE || (args->op != REDUCE_SUM && args->length > INT32_MAX - LANES)) {
         reference_reduce(device, args, scratch);
-    else if (parts > 1)
-        sum_in_parts(device, (struct sum_in_parts){args, parts, scratch});
-    else
-        run_tasks(device, tasks, sums ? sum_task : extreme_task, args);
+        return;
+    }
+    struct reduction job = plan(args);
+    int64_t outputs = args->outer * args->inner;
+    job.partials = scratch;
+    if (job.parts > 1) {
+        run_tasks(device, job.parts * (int)job.strips, part_task, &job);
+        (args->op == REDUCE_SUM ? join_sums : join_extremes)(&job, outputs);
+    } else {
+        int tasks = (int)least(job.strips, tasks_for(device, outputs, args->length));
+        bool sums_rows = args->op == REDUCE_SUM && args->inner == 1 && !job.is_turned;
+        run_tasks(device, tasks, sums_rows ? row_sums_task : strips_task, &job);
+    }
 }

@@ -1,209 +1,187 @@
-/* Softmax and cross-entropy, a row at a time. */
-#include "backends/cpu/simd/row.h"
-#include "backends/cpu/simd/vector_math.h"
+/* Softmax, along a row or down a strip of columns. */
+#include "backends/cpu/kernels/exponentials.h"
+#include "backends/cpu/matmul/multiply.h"
 
-/* An element with an exponential costs about as much as this many without. */
-enum { EXP_COST = 2 };
+/* Short rows would waste most lanes, so a strip of them is transposed there and back. */
+enum { STRIP = 256, STRIP_VECTORS = STRIP / LANES, SHORT_ROW = 2 * LANES, TURNED_STRIP = 64 };
 
-struct shifted_row {
-    const float *x;
-    float largest;
-    float *exponentials; /* where to keep them, or NULL */
-};
-
-static inline floats exponential_term(const void *shifted_row, int64_t column, int64_t count) {
-    const struct shifted_row *row = shifted_row;
-    floats term = vector_exp(load_up_to(row->x + column, count) - row->largest);
-    if (row->exponentials)
-        store_up_to(row->exponentials + column, term, count);
-    return term;
-}
-
-__attribute__((flatten)) static double sum_exponentials(struct shifted_row row, int64_t width) {
-    return row_sum(exponential_term, &row, width);
-}
-
-static void softmax_row(const float *x, float *y, int64_t width, bool logarithm) {
-    float largest = row_largest(x, width);
+static void softmax_row(const real *x, real *y, int64_t width, bool logarithm) {
+    real largest = row_largest(x, width);
     double sum = sum_exponentials((struct shifted_row){x, largest, logarithm ? NULL : y}, width);
-    float factor = (float)(1 / sum), log_sum = logarithm ? (float)log(sum) : 0;
+    real factor = (real)(1 / sum), log_sum = logarithm ? (real)log(sum) : 0;
     for (int64_t j = 0, left = width; left > 0; j += LANES, left -= LANES) {
-        floats result = logarithm ? load_up_to(x + j, left) - largest - log_sum
-                                  : load_up_to(y + j, left) * factor;
+        reals result = logarithm ? load_up_to(x + j, left) - largest - log_sum
+                                 : load_up_to(y + j, left) * factor;
         store_up_to(y + j, result, left);
     }
 }
 
-static void softmax_task(const void *job, struct task task) {
-    const struct softmax_args *args = job;
-    struct range rows = share_of(task, args->rows, 1);
-    for (int64_t at = rows.first * args->width; at < rows.end * args->width; at += args->width)
-        softmax_row((const float *)args->x + at, (float *)args->y + at, args->width,
-                    args->logarithm);
-}
-
-void TUNED(softmax)(struct device *device, const struct softmax_args *args, void *scratch) {
-    if (args->dtype == NEAP_F32)
-        run_tasks(device, tasks_for(device, args->rows, EXP_COST * args->width), softmax_task,
-                  args);
-    else
-        reference_softmax(device, args, scratch);
-}
-
 struct softmax_gradient {
-    const float *y, *dy;
-    float *dx;
+    const real *y, *dy;
+    real *dx;
 };
 
-static inline floats weighted_term(const void *gradient, int64_t column, int64_t count) {
+static inline reals weighted_term(const void *gradient, int64_t column, int64_t count) {
     const struct softmax_gradient *row = gradient;
     return load_up_to(row->y + column, count) * load_up_to(row->dy + column, count);
 }
 
+VECTOR_INLINE reals input_gradient(reals y, reals dy, reals sum, bool logarithm) {
+    return logarithm ? dy - vector_exp(y) * sum : y * (dy - sum);
+}
+
 static void softmax_backward_row(struct softmax_gradient row, int64_t width, bool logarithm) {
-    float sum = (float)(logarithm ? row_sum(plain_term, row.dy, width)
-                                  : row_sum(weighted_term, &row, width));
+    real sum = (real)(logarithm ? row_sum(plain_term, row.dy, width)
+                                : row_sum(weighted_term, &row, width));
     for (int64_t j = 0, left = width; left > 0; j += LANES, left -= LANES) {
-        floats y = load_up_to(row.y + j, left), dy = load_up_to(row.dy + j, left);
-        store_up_to(row.dx + j, logarithm ? dy - vector_exp(y) * sum : y * (dy - sum), left);
+        reals y = load_up_to(row.y + j, left), dy = load_up_to(row.dy + j, left);
+        store_up_to(row.dx + j, input_gradient(y, dy, splat(sum), logarithm), left);
     }
 }
 
-static void softmax_backward_task(const void *job, struct task task) {
+/* Forward reads x and writes y. Backward reads y in x's place and dy, and writes dx in y's. */
+struct strip {
+    const real *x, *dy;
+    real *y;
+    int64_t length, stride, width;
+    bool logarithm;
+};
+
+/* The term of up to `count` elements from `at` on, given a number for each of their columns. */
+typedef reals column_term(const struct strip *strip, int64_t at, int64_t count, reals given);
+
+VECTOR_INLINE void sum_columns(column_term *term, const struct strip *strip, const reals *given,
+                               reals *sums) {
+    int64_t vectors = divide_up(strip->width, LANES);
+    double totals[STRIP_VECTORS][LANES];
+    for (int64_t first = 0; first < strip->length; first += TERMS_IN_F32) {
+        for (int64_t row = first; row < least(strip->length, first + TERMS_IN_F32); row++)
+            for (int64_t i = 0; i < vectors; i++)
+                sums[i] = (row == first ? splat(0) : sums[i]) +
+                          term(strip, row * strip->stride + i * LANES, strip->width - i * LANES,
+                               given ? given[i] : splat(0));
+        for (int64_t i = 0; strip->length > TERMS_IN_F32 && i < vectors; i++)
+            for (int lane = 0; lane < LANES; lane++)
+                sums[i][lane] =
+                    (real)(totals[i][lane] = (first > 0 ? totals[i][lane] : 0) + sums[i][lane]);
+    }
+}
+
+static inline reals exponential(const struct strip *strip, int64_t at, int64_t count,
+                                reals largest) {
+    reals term = vector_exp(load_up_to(strip->x + at, count) - largest);
+    if (!strip->logarithm)
+        store_up_to(strip->y + at, term, count);
+    return term;
+}
+
+__attribute__((flatten)) static void softmax_strip(struct strip strip) {
+    int64_t vectors = divide_up(strip.width, LANES);
+    reals largest[STRIP_VECTORS], sums[STRIP_VECTORS];
+    for (int64_t row = 0; row < strip.length; row++)
+        for (int64_t i = 0; i < vectors; i++)
+            largest[i] = larger(
+                load_up_to(strip.x + row * strip.stride + i * LANES, strip.width - i * LANES),
+                row == 0 ? splat(-INFINITY) : largest[i]);
+    sum_columns(exponential, &strip, largest, sums);
+    for (int64_t i = 0; i < vectors; i++)
+        sums[i] = strip.logarithm ? vector_log(sums[i]) : 1 / sums[i];
+    for (int64_t row = 0; row < strip.length; row++) {
+        for (int64_t i = 0, left = strip.width; left > 0; i++, left -= LANES) {
+            int64_t at = row * strip.stride + i * LANES;
+            reals result = strip.logarithm ? load_up_to(strip.x + at, left) - largest[i] - sums[i]
+                                           : load_up_to(strip.y + at, left) * sums[i];
+            store_up_to(strip.y + at, result, left);
+        }
+    }
+}
+
+static inline reals weighted_gradient(const struct strip *strip, int64_t at, int64_t count,
+                                      reals given) {
+    reals dy = load_up_to(strip->dy + at, count);
+    return strip->logarithm ? dy : dy * load_up_to(strip->x + at, count);
+}
+
+__attribute__((flatten)) static void softmax_backward_strip(struct strip strip) {
+    reals sums[STRIP_VECTORS];
+    sum_columns(weighted_gradient, &strip, NULL, sums);
+    for (int64_t row = 0; row < strip.length; row++) {
+        for (int64_t i = 0, left = strip.width; left > 0; i++, left -= LANES) {
+            int64_t at = row * strip.stride + i * LANES;
+            reals y = load_up_to(strip.x + at, left), dy = load_up_to(strip.dy + at, left);
+            store_up_to(strip.y + at, input_gradient(y, dy, sums[i], strip.logarithm), left);
+        }
+    }
+}
+
+static struct strip strip_at(const struct softmax_args *args, int64_t at, int64_t width) {
+    return (struct strip){.x = (const real *)(args->dy ? args->y : args->x) + at,
+                          .dy = args->dy ? (const real *)args->dy + at : NULL,
+                          .y = (real *)(args->dy ? args->dx : args->y) + at,
+                          .length = args->width,
+                          .stride = args->inner,
+                          .width = width,
+                          .logarithm = args->logarithm};
+}
+
+static void run_strip(struct strip strip) {
+    (strip.dy ? softmax_backward_strip : softmax_strip)(strip);
+}
+
+static void columns_task(const void *job, struct task task) {
     const struct softmax_args *args = job;
-    const float *y = args->y, *dy = args->dy;
-    float *dx = args->dx;
+    int64_t across = divide_up(args->inner, CACHE_LINE);
+    struct range share = share_of(task, args->rows * across, 1);
+    for (int64_t n = share.first, width; n < share.end; n += divide_up(width, CACHE_LINE)) {
+        int64_t column = n % across * CACHE_LINE;
+        width = least(STRIP, least(args->inner - column, (share.end - n) * CACHE_LINE));
+        run_strip(strip_at(args, n / across * args->width * args->inner + column, width));
+    }
+}
+
+static void short_rows_task(const void *job, struct task task) {
+    const struct softmax_args *args = job;
+    _Alignas(reals) real x[SHORT_ROW * TURNED_STRIP], dy[SHORT_ROW * TURNED_STRIP],
+        y[SHORT_ROW * TURNED_STRIP];
+    struct range share = share_of(task, args->rows, LANES);
+    for (int64_t row = share.first, length = args->width; row < share.end; row += TURNED_STRIP) {
+        int64_t count = least(TURNED_STRIP, share.end - row);
+        struct strip own = strip_at(args, row * length, count);
+        TUNED(transpose)
+        ((struct rows){x, TURNED_STRIP}, (struct rows){(real *)own.x, length}, count, length);
+        if (own.dy)
+            TUNED(transpose)
+        ((struct rows){dy, TURNED_STRIP}, (struct rows){(real *)own.dy, length}, count, length);
+        run_strip(
+            (struct strip){x, own.dy ? dy : NULL, y, length, TURNED_STRIP, count, own.logarithm});
+        TUNED(transpose)
+        ((struct rows){own.y, length}, (struct rows){y, TURNED_STRIP}, length, count);
+    }
+}
+
+static void rows_task(const void *job, struct task task) {
+    const struct softmax_args *args = job;
     struct range rows = share_of(task, args->rows, 1);
-    for (int64_t at = rows.first * args->width; at < rows.end * args->width; at += args->width)
-        softmax_backward_row((struct softmax_gradient){y + at, dy + at, dx + at}, args->width,
-                             args->logarithm);
+    for (int64_t row = rows.first; row < rows.end; row++) {
+        struct strip own = strip_at(args, row * args->width, 1);
+        if (own.dy)
+            softmax_backward_row((struct softmax_gradient){own.x, own.dy, own.y}, own.length,
+                                 own.logarithm);
+        else
+            softmax_row(own.x, own.y, own.length, own.logarithm);
+    }
+}
+
+/* A row's bits do not depend on how many others there are. */
+void TUNED(softmax)(struct device *device, const struct softmax_args *args, void *scratch) {
+    task_function *function = args->inner > 1           ? columns_task
+                              : args->width < SHORT_ROW ? short_rows_task
+                                                        : rows_task;
+    run_tasks(device, tasks_for(device, args->rows * args->inner, EXP_COST * args->width), function,
+              args);
 }
 
 void TUNED(softmax_backward)(struct device *device, const struct softmax_args *args,
                              void *scratch) {
-    if (args->dtype == NEAP_F32)
-        run_tasks(device, tasks_for(device, args->rows, args->width), softmax_backward_task, args);
-    else
-        reference_softmax_backward(device, args, scratch);
-}
-
-static int64_t target_of(const struct cross_entropy_args *args, int64_t row) {
-    return load_integer(args->target_dtype, args->targets, row);
-}
-
-static float class_weight(const float *weights, int64_t j) {
-    return weights ? weights[j] : 1;
-}
-
-static inline floats class_weights_from(const float *weights, int64_t column, int64_t count) {
-    return weights ? load_up_to(weights + column, count) : splat(1);
-}
-
-struct weighted_row {
-    const float *logits, *weights;
-    float largest;
-};
-
-static inline floats weighted_gap_term(const void *weighted_row, int64_t column, int64_t count) {
-    const struct weighted_row *row = weighted_row;
-    return class_weights_from(row->weights, column, count) *
-           (row->largest - load_up_to(row->logits + column, count));
-}
-
-/* `all_weight` is the sum of the classes' weights. */
-static struct row_score score_row(const struct cross_entropy_args *args, int64_t row,
-                                  double all_weight) {
-    const float *logits = (const float *)args->logits + row * args->classes;
-    if (!is_scored(args, target_of(args, row)))
-        return (struct row_score){0};
-    int64_t target = target_of(args, row) - args->first_class;
-    float largest = row_largest(logits, args->classes);
-    struct row_score score = {
-        .largest = largest,
-        .rest = log(sum_exponentials((struct shifted_row){logits, largest, NULL}, args->classes))};
-    if (target >= 0 && target < args->classes) {
-        score.weight = class_weight(args->class_weights, target);
-        score.mass = (1 - args->smoothing) * score.weight;
-        score.loss = score.mass * (score.largest - logits[target] + score.rest);
-    }
-    if (args->smoothing > 0) {
-        struct weighted_row gaps = {logits, args->class_weights, largest};
-        double spread = args->smoothing / (double)args->all_classes;
-        score.loss +=
-            spread * (row_sum(weighted_gap_term, &gaps, args->classes) + all_weight * score.rest);
-        score.mass += spread * all_weight;
-    }
-    return score;
-}
-
-static void cross_entropy_backward_row(const struct cross_entropy_args *args, int64_t row) {
-    const float *logits = (const float *)args->logits + row * args->classes;
-    float *dlogits = (float *)args->dlogits + row * args->classes;
-    int64_t target = target_of(args, row);
-    if (!is_scored(args, target)) {
-        memset(dlogits, 0, (size_t)args->classes * sizeof *dlogits);
-        return;
-    }
-    const float *statistics = (const float *)args->statistics + row * ROW_STATISTICS;
-    const float *weights = args->class_weights;
-    float largest = statistics[ROW_LARGEST], rest = statistics[ROW_REST];
-    float mass = statistics[ROW_MASS], dloss = ((const float *)args->dlosses)[row];
-    float spread = (float)(args->smoothing / (double)args->all_classes);
-    target -= args->first_class;
-    bool has_target = target >= 0 && target < args->classes;
-    float own = has_target ? logits[target] : 0;
-    for (int64_t j = 0, left = args->classes; left > 0; j += LANES, left -= LANES) {
-        floats probability = vector_exp(load_up_to(logits + j, left) - largest - rest);
-        floats shares = spread * class_weights_from(weights, j, left);
-        store_up_to(dlogits + j, dloss * (mass * probability - shares), left);
-    }
-    if (!has_target)
-        return;
-    /* Apart from the others, since a probability near 1 loses its digits when 1 is taken off. */
-    float share = class_weight(weights, target) * ((float)(1 - args->smoothing) + spread);
-    dlogits[target] = dloss * (mass * expm1f(own - largest - rest) + (mass - share));
-}
-
-static void cross_entropy_task(const void *job, struct task task) {
-    const struct cross_entropy_args *args = job;
-    double all_weight = args->class_weights
-                            ? row_sum(plain_term, args->class_weights, args->classes)
-                            : (double)args->classes;
-    struct range rows = share_of(task, args->rows, 1);
-    for (int64_t row = rows.first; row < rows.end; row++) {
-        reference_keep_score(args, row, score_row(args, row, all_weight));
-        if (args->dlogits)
-            cross_entropy_backward_row(args, row);
-    }
-}
-
-void TUNED(cross_entropy)(struct device *device, const struct cross_entropy_args *args,
-                          void *scratch) {
-    if (args->dtype != NEAP_F32) {
-        reference_cross_entropy(device, args, scratch);
-        return;
-    }
-    run_tasks(device, tasks_for(device, args->rows, EXP_COST * args->classes), cross_entropy_task,
-              args);
-    for (int64_t row = 0; row < args->rows; row++) {
-        int64_t target = target_of(args, row);
-        if (target != args->ignore_index && !is_scored(args, target))
-            fault_raise(args->fault, FAULT_INDEX, target, args->all_classes);
-    }
-}
-
-static void cross_entropy_backward_task(const void *job, struct task task) {
-    const struct cross_entropy_args *args = job;
-    struct range rows = share_of(task, args->rows, 1);
-    for (int64_t row = rows.first; row < rows.end; row++)
-        cross_entropy_backward_row(args, row);
-}
-
-void TUNED(cross_entropy_backward)(struct device *device, const struct cross_entropy_args *args,
-                                   void *scratch) {
-    if (args->dtype == NEAP_F32)
-        run_tasks(device, tasks_for(device, args->rows, EXP_COST * args->classes),
-                  cross_entropy_backward_task, args);
-    else
-        reference_cross_entropy_backward(device, args, scratch);
+    TUNED(softmax)(device, args, scratch);
 }

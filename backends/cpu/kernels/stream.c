@@ -9,7 +9,7 @@ enum { HALF = LANES / 2 };
 /* Only AVX-512 converts 64-bit integers. Elsewhere, adding 1.5 * 2^52 to a double rounds it, and
  * leaves the integer in its low bits, so the two words go through that one at a time. */
 VECTOR_INLINE wide_words round_to_integers(doubles x) {
-#if X86_LANES == 16
+#if X86_BITS == 512
     return (wide_words)_mm512_cvtpd_epi64(x);
 #else
     const double rounder = 0x1.8p52;
@@ -21,7 +21,7 @@ VECTOR_INLINE wide_words round_to_integers(doubles x) {
 /* The constants put the high word, biased by 2^31, in the fraction of 2^84, and the low in
  * 2^52's. */
 VECTOR_INLINE doubles from_integers(wide_words x) {
-#if X86_LANES == 16
+#if X86_BITS == 512
     return _mm512_cvtepi64_pd((__m512i)x);
 #else
     doubles high = (doubles)((x >> 32) ^ 0x4530000080000000U) - (0x1p84 + 0x1p63 + 0x1p52);

@@ -1,6 +1,8 @@
 /* Widens stored weights into memory. */
 #include "backends/cpu/simd/widen.h"
 
+#include "backends/cpu/matmul/multiply.h"
+
 VECTOR_INLINE void widen_unit(neap_format format, float *to, const uint8_t *unit) {
     UNROLLED
     for (int group = 0; group < unit_length(format); group += GROUP_LENGTH) {
@@ -61,4 +63,11 @@ void TUNED(widen)(struct device *device, const struct widen_args *args, void *sc
         }
     }
     run_tasks(device, tasks_for(device, args->picks * args->width, 1), widen_task, args);
+}
+
+void TUNED(widen_lines)(struct rows to, const struct piece *piece, int64_t first, int64_t lines,
+                        int64_t length) {
+    struct stored b = {piece->b_format, piece->b.data};
+    for (int64_t i = 0, at = piece->b_first + first; i < lines; i++, at += piece->b.leading)
+        TUNED(widen_elements)(rows_from(to, i, 0).data, b, at, length);
 }

@@ -7,7 +7,7 @@ enum { DEPTH = 256, HEIGHT = 8 * TILE_ROWS };
 
 /* Rows of b that lie no further apart than this are as fast in place as packed. Only the widest
  * tiles take enough from each row to bear a gap. */
-enum { NEAR_ROWS = LANES == 16 ? 256 : TILE_COLUMNS };
+enum { NEAR_ROWS = VECTOR_BITS == 512 ? 4 * TILE_COLUMNS : TILE_COLUMNS };
 
 static bool is_read_in_place(const struct piece *piece) {
     return !piece->b_format && !piece->b.transposed && piece->b.leading <= NEAR_ROWS &&
@@ -19,10 +19,11 @@ static int64_t turned_stride(int64_t depth) {
     return round_up(depth, CACHE_LINE) | CACHE_LINE;
 }
 
-int64_t TUNED(blocked_floats)(const struct matmul_args *args, int64_t columns) {
+int64_t TUNED(blocked_bytes)(const struct matmul_args *args, int64_t columns) {
     int64_t depth = least(DEPTH, args->k);
-    return round_up(depth * columns, CACHE_LINE) +
-           (args->a.transposed ? HEIGHT * turned_stride(depth) : 0);
+    return (round_up(depth * columns, CACHE_LINE) +
+            (args->a.transposed ? HEIGHT * turned_stride(depth) : 0)) *
+           (int64_t)sizeof(real);
 }
 
 /* The part of a matrix in some rows and columns, as it lies in memory. */
@@ -52,19 +53,21 @@ static struct b_block block_after(const struct piece *piece, struct b_block bloc
 }
 
 /* In strips of LANES of b's lines, each of which is widened first if it has a format. */
-static void pack_panels(float *to, const struct piece *piece, struct b_block block) {
+static void pack_panels(real *to, const struct piece *piece, struct b_block block) {
     const struct matrix *b = &piece->b;
     int64_t k = block.depths.end - block.depths.first, n = block.columns.end - block.columns.first;
-    int64_t lines = b->transposed ? n : k, length = b->transposed ? k : n;
+    int64_t lines = b->transposed ? n : k;
     int64_t first = offset_in(b, block.depths.first, block.columns.first);
-    _Alignas(floats) float widened[LANES][DEPTH + CACHE_LINE];
+    _Alignas(reals) real widened[LANES][DEPTH + CACHE_LINE];
     for (int64_t line = 0; line < lines; line += LANES, first += LANES * b->leading) {
         int64_t count = least(LANES, lines - line);
         struct rows strip = {widened[0], DEPTH + CACHE_LINE};
-        if (piece->b_format)
-            TUNED(widen_lines)(strip, piece, first, count, length);
+        if (!piece->b_format)
+            strip = (struct rows){(real *)b->data + first, b->leading};
+#ifndef REAL_IS_F64
         else
-            strip = (struct rows){(float *)b->data + first, b->leading};
+            TUNED(widen_lines)(strip, piece, first, count, b->transposed ? k : n);
+#endif
         if (b->transposed) {
             int64_t column = line % TILE_COLUMNS;
             struct rows panel = {to + (line - column) * k + column, TILE_COLUMNS};
@@ -87,11 +90,11 @@ static struct upcoming upcoming_b(const struct piece *piece, struct b_block bloc
         return (struct upcoming){0};
     int64_t first = piece->b_first + offset_in(b, block.depths.first, block.columns.first);
     int64_t bytes = format_bytes(piece->b_format, along.end - along.first);
-    float *start = (float *)b->data + format_bytes(piece->b_format, first) / (int64_t)sizeof(float);
+    real *start = (real *)b->data + format_bytes(piece->b_format, first) / (int64_t)sizeof(real);
     return (struct upcoming){
-        .block = {start, format_bytes(piece->b_format, b->leading) / (int64_t)sizeof(float)},
+        .block = {start, format_bytes(piece->b_format, b->leading) / (int64_t)sizeof(real)},
         .rows = lines.end - lines.first,
-        .columns = bytes / (int64_t)sizeof(float) + CACHE_LINE - 1};
+        .columns = bytes / (int64_t)sizeof(real) + CACHE_LINE - 1};
 }
 
 static struct product band_product(const struct piece *piece, struct range rows,
@@ -109,7 +112,7 @@ static struct product band_product(const struct piece *piece, struct range rows,
     if (block.depths.first > 0 || piece->accumulate)
         band.start = band.out;
     else if (piece->bias)
-        band.start = (struct rows){(float *)piece->bias + block.columns.first, 0};
+        band.start = (struct rows){(real *)piece->bias + block.columns.first, 0};
     return band;
 }
 
@@ -135,9 +138,10 @@ static void multiply_block(const struct piece *piece, struct b_block block, stru
     }
 }
 
-void TUNED(blocked_f32)(const struct piece *piece, int64_t columns, float *scratch) {
+void TUNED(blocked)(const struct piece *piece, int64_t columns, void *scratch) {
     int64_t depth = least(DEPTH, piece->k);
-    struct rows turned = {scratch + round_up(depth * columns, CACHE_LINE), turned_stride(depth)};
+    struct rows turned = {(real *)scratch + round_up(depth * columns, CACHE_LINE),
+                          turned_stride(depth)};
     struct b_block block = {up_to(0, DEPTH, piece->k), up_to(0, columns, piece->n)};
     while (block.columns.first < piece->n) {
         struct b_block next = block_after(piece, block, columns);
@@ -145,50 +149,5 @@ void TUNED(blocked_f32)(const struct piece *piece, int64_t columns, float *scrat
             pack_panels(scratch, piece, block);
         multiply_block(piece, block, next, (struct rows){scratch, TILE_COLUMNS}, turned);
         block = next;
-    }
-}
-
-/* f64 is for checking more than for training, so it has just one small panel and no row tiles. */
-enum { F64_DEPTH = 64, F64_VECTORS = 6, F64_COLUMNS = F64_VECTORS * LANES / 2 };
-
-struct f64_panel {
-    doubles b[F64_DEPTH][F64_VECTORS];
-    struct range depths, columns;
-};
-
-static void fill_f64_panel(struct f64_panel *panel, const struct matrix *b) {
-    for (int64_t l = panel->depths.first; l < panel->depths.end; l++) {
-        double row[F64_COLUMNS] = {0};
-        for (int64_t j = panel->columns.first; j < panel->columns.end; j++)
-            row[j - panel->columns.first] = ((const double *)b->data)[offset_in(b, l, j)];
-        memcpy(panel->b[l - panel->depths.first], row, sizeof row);
-    }
-}
-
-static void multiply_f64_row(const struct piece *piece, const struct f64_panel *panel, int64_t i) {
-    doubles sums[F64_VECTORS] = {{0}};
-    for (int64_t l = panel->depths.first; l < panel->depths.end; l++) {
-        double a = ((const double *)piece->a.data)[offset_in(&piece->a, i, l)];
-        UNROLLED
-        for (int j = 0; j < F64_VECTORS; j++)
-            sums[j] += a * panel->b[l - panel->depths.first][j];
-    }
-    double row[F64_COLUMNS], *out = (double *)piece->out + i * piece->out_stride;
-    memcpy(row, sums, sizeof row);
-    const double *start = panel->depths.first > 0 || piece->accumulate ? out : piece->bias;
-    for (int64_t j = panel->columns.first; j < panel->columns.end; j++)
-        out[j] = row[j - panel->columns.first] + (start ? start[j] : 0);
-}
-
-void TUNED(blocked_f64)(const struct piece *piece) {
-    struct f64_panel panel;
-    for (int64_t column = 0; column < piece->n; column += F64_COLUMNS) {
-        for (int64_t depth = 0; depth < piece->k; depth += F64_DEPTH) {
-            panel.depths = (struct range){depth, least(piece->k, depth + F64_DEPTH)};
-            panel.columns = (struct range){column, least(piece->n, column + F64_COLUMNS)};
-            fill_f64_panel(&panel, &piece->b);
-            for (int64_t i = 0; i < piece->m; i++)
-                multiply_f64_row(piece, &panel, i);
-        }
     }
 }

@@ -5,11 +5,14 @@
 #include "backends/cpu/matmul/multiply.h"
 #include "backends/cpu/matmul/piece.h"
 
-/* An f32 product packs `columns` columns of b at a time, a multiple of TILE_COLUMNS up to 256, and
- * needs this many floats of scratch for that. */
-int64_t TUNED(blocked_floats)(const struct matmul_args *args, int64_t columns);
-void TUNED(blocked_f32)(const struct piece *piece, int64_t columns, float *scratch);
+/* A product packs `columns` columns of b at a time, a multiple of TILE_COLUMNS up to 256, and needs
+ * this many bytes of scratch for that. */
+typedef int64_t blocked_scratch(const struct matmul_args *args, int64_t columns);
+typedef void blocked_product(const struct piece *piece, int64_t columns, void *scratch);
+blocked_scratch ONCE(blocked_bytes), IN_F64(blocked_bytes);
+blocked_product ONCE(blocked), IN_F64(blocked);
 
-void TUNED(blocked_f64)(const struct piece *piece);
+/* For rows of a and columns of b that are dense. It takes no scratch. */
+blocked_product ONCE(multiply_by_dots), IN_F64(multiply_by_dots);
 
 #endif

@@ -55,8 +55,15 @@ static void choose_grid(struct partition *plan, const struct matmul_args *args, 
     }
 }
 
+static bool suits_dots(const struct matmul_args *args) {
+    bool are_dense = (!args->a.transposed || args->a.leading == 1) &&
+                     (args->b.transposed || args->b.leading == 1);
+    return are_dense && !args->b_is_weight && args->precision != NEAP_PRECISION_BF16 &&
+           least(args->m, args->n) < THIN_SIDE && args->k >= CHAINED_LANES;
+}
+
 static bool suits_onednn(const struct matmul_args *args) {
-    if (args->b_is_weight || args->m * args->n < SMALL_PRODUCT / args->k)
+    if (args->b_is_weight || suits_dots(args) || args->m * args->n < SMALL_PRODUCT / args->k)
         return false;
     return least(args->k, least(args->m, args->n)) <= THIN_SIDE;
 }
@@ -81,10 +88,14 @@ static struct partition make_plan(const struct device *device, const struct matm
             plan.bf16.scratch_floats + (args->b_format ? widened_floats(&plan.bf16) : 0);
         return plan;
     }
-    if (args->dtype == NEAP_F32 && !plan.onednn) {
+    if (!plan.onednn && !suits_dots(args)) {
+        bool is_f32 = args->dtype == NEAP_F32;
         int64_t share = round_up(PACKED_COLUMNS_IN_ALL / plan.tasks, TILE_COLUMNS);
-        plan.packed_columns = least(least(PACKED_COLUMNS, share), widest_piece(args, plan.across));
-        plan.scratch_floats = TUNED(blocked_floats)(args, plan.packed_columns);
+        plan.packed_columns = least(least(is_f32 ? PACKED_COLUMNS : PACKED_COLUMNS / 2, share),
+                                    widest_piece(args, plan.across));
+        plan.scratch_floats =
+            (is_f32 ? TUNED(blocked_bytes) : IN_F64(blocked_bytes))(args, plan.packed_columns) /
+            (int64_t)sizeof(float);
     }
     return plan;
 }
@@ -127,13 +138,14 @@ static const char *multiply_piece(const struct matmul_args *args, const struct p
         return TUNED(multiply_bf16)(&plan->bf16, piece, scratch);
     if (plan->onednn)
         return onednn_multiply(piece);
-    if (suits_matvec(args)) {
+    if (suits_matvec(args))
         TUNED(matvec)(piece);
-    } else if (args->dtype == NEAP_F32) {
-        TUNED(blocked_f32)(piece, plan->packed_columns, scratch);
-    } else {
-        TUNED(blocked_f64)(piece);
-    }
+    else if (suits_dots(args))
+        (args->dtype == NEAP_F32 ? TUNED(multiply_by_dots) : IN_F64(multiply_by_dots))(piece, 0,
+                                                                                       NULL);
+    else
+        (args->dtype == NEAP_F32 ? TUNED(blocked) : IN_F64(blocked))(piece, plan->packed_columns,
+                                                                     scratch);
     return NULL;
 }
 

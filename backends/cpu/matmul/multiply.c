@@ -1,4 +1,4 @@
-/* The innermost loops of every f32 matrix product: a tile of sums held in registers. */
+/* The innermost loops of every matrix product: a tile of sums held in registers. */
 #include "backends/cpu/matmul/multiply.h"
 
 /* Fetches are spread thinly over a tile's steps: a burst would fill the queue of cache misses, and
@@ -11,12 +11,12 @@ struct fetch {
 };
 
 static struct fetch fetch_down(struct rows from) {
-    return (struct fetch){(uintptr_t)from.data, (uintptr_t)from.stride * sizeof(float)};
+    return (struct fetch){(uintptr_t)from.data, (uintptr_t)from.stride * sizeof(real)};
 }
 
-VECTOR_INLINE const float *advance(struct fetch *fetch) {
+VECTOR_INLINE const real *advance(struct fetch *fetch) {
     fetch->address += fetch->step;
-    return (const float *)(fetch->address - fetch->step); /* NOLINT(performance-no-int-to-ptr) */
+    return (const real *)(fetch->address - fetch->step); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 static struct fetch next_fetch(const struct product *product) {
@@ -29,7 +29,7 @@ static struct fetch next_fetch(const struct product *product) {
     next->row += product->k / STEPS_PER_FETCH;
     if (next->row >= next->rows) {
         next->row = 0;
-        next->column += CACHE_LINE;
+        next->column += REALS_PER_LINE;
     }
     return fetch_down(from);
 }
@@ -46,17 +46,17 @@ struct form {
     enum layout layout;
 };
 
-typedef floats tile_sums[TILE_ROWS][TILE_VECTORS];
+typedef reals tile_sums[TILE_ROWS][TILE_VECTORS];
 
-VECTOR_INLINE void add_outer_product(struct form form, tile_sums sums, const float *const *a,
-                                     int64_t at, const float *b) {
-    floats across[TILE_VECTORS];
+VECTOR_INLINE void add_outer_product(struct form form, tile_sums sums, const real *const *a,
+                                     int64_t at, const real *b) {
+    reals across[TILE_VECTORS];
     UNROLLED
     for (int64_t j = 0; j < form.vectors; j++)
         across[j] = load(b + j * LANES);
     UNROLLED
     for (int64_t i = 0; i < form.rows; i++) {
-        floats down = splat(a[i][at]);
+        reals down = splat(a[i][at]);
         UNROLLED
         for (int64_t j = 0; j < form.vectors; j++)
             sums[i][j] = multiply_add(down, across[j], sums[i][j]);
@@ -67,7 +67,7 @@ VECTOR_INLINE void sum_tile(struct form form, tile_sums sums, const struct produ
                             int64_t column, struct fetch fetch) {
     bool transposed = form.layout == EITHER_WAY ? p->a_transposed : form.layout == BY_COLUMNS;
     int64_t a_row = transposed ? 1 : p->a.stride, a_step = transposed ? p->a.stride : 1;
-    const float *a[TILE_ROWS], *b = p->b.data + (p->b_in_panels ? column * p->k : column);
+    const real *a[TILE_ROWS], *b = p->b.data + (p->b_in_panels ? column * p->k : column);
     UNROLLED
     for (int64_t i = 0; i < form.rows; i++)
         a[i] = p->a.data + (row + i) * a_row;
@@ -75,9 +75,9 @@ VECTOR_INLINE void sum_tile(struct form form, tile_sums sums, const struct produ
     int64_t at = 0, left = p->k, b_step = p->b.stride;
     struct fetch out = fetch_down(rows_from(p->out, row, column));
     for (; form.layout != EITHER_WAY && left >= STEPS_PER_OUT_ROW; left -= STEPS_PER_OUT_ROW) {
-        const float *out_row = advance(&out);
+        const real *out_row = advance(&out);
         UNROLLED
-        for (int j = 0; j < TILE_COLUMNS; j += CACHE_LINE)
+        for (int j = 0; j < TILE_COLUMNS; j += REALS_PER_LINE)
             __builtin_prefetch(out_row + j, 1);
         int fetches = STEPS_PER_OUT_ROW / STEPS_PER_FETCH;
         CONCEAL(fetches); /* or gcc unrolls them all, and overflows the cache of decoded code */
@@ -102,7 +102,7 @@ VECTOR_INLINE void store_tile(struct form form, tile_sums sums, struct rows out,
         UNROLLED
         for (int64_t j = 0; j < form.vectors; j++) {
             int64_t count = j == form.vectors - 1 ? in_last : LANES;
-            floats sum = sums[i][j];
+            reals sum = sums[i][j];
             if (start.data)
                 sum += load_up_to(rows_from(start, i, j * LANES).data, count);
             store_up_to(rows_from(out, i, j * LANES).data, sum, count);

@@ -7,16 +7,16 @@
 #include "backends/cpu/simd/tuned.h"
 
 /* A tile of sums takes three quarters of the vector registers, of which there are 32 or 16. */
-#if LANES == 16 || defined(NEON)
+#if VECTOR_BITS == 512 || defined(NEON)
 #define TILE_VECTORS 4
 #else
 #define TILE_VECTORS 2
 #endif
 enum { TILE_ROWS = 6, TILE_COLUMNS = TILE_VECTORS * LANES };
 
-/* Rows that lie `stride` floats apart. */
+/* Rows that lie `stride` elements apart. */
 struct rows {
-    float *data;
+    real *data;
     int64_t stride;
 };
 
@@ -26,7 +26,7 @@ static inline struct rows rows_from(struct rows rows, int64_t row, int64_t colum
 
 /* The matrix from element (row, column) on, as it lies in memory. */
 static inline struct rows stored_from(const struct matrix *matrix, int64_t row, int64_t column) {
-    return (struct rows){(float *)matrix->data + offset_in(matrix, row, column), matrix->leading};
+    return (struct rows){(real *)matrix->data + offset_in(matrix, row, column), matrix->leading};
 }
 
 /* A block that will be read soon. A product fetches it into the second-level cache a line at a
@@ -54,8 +54,13 @@ void TUNED(multiply)(const struct product *product);
 /* Bit for bit, from [rows, columns] to [columns, rows]. */
 void TUNED(transpose)(struct rows to, struct rows from, int64_t rows, int64_t columns);
 
+/* The same, for callers that have either size of element. */
+typedef void array_transposer(void *to, int64_t to_stride, void *from, int64_t from_stride,
+                              int64_t rows, int64_t columns);
+array_transposer ONCE(transpose_array), IN_F64(transpose_array);
+
 /* From [rows, columns] to as many rows of the panels of `b_in_panels`, padded. */
-void TUNED(copy_to_panels)(float *to, int64_t panel_rows, struct rows from, int64_t rows,
+void TUNED(copy_to_panels)(real *to, int64_t panel_rows, struct rows from, int64_t rows,
                            int64_t columns);
 
 /* Widens `lines` lines of a piece's b, as they lie, from the element that is `first` past its own

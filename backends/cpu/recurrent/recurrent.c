@@ -5,15 +5,15 @@
 #include "backends/cpu/recurrent/recurrent.h"
 
 /* Past the limit, the result or its products would be subnormal and slow. */
-VECTOR_INLINE floats sigmoid(floats x) {
-    return 1.0F / (1.0F + exp_weight(smaller(splat(50), -x)));
+VECTOR_INLINE reals sigmoid(reals x) {
+    return 1 / (1 + exp_weight(smaller(splat(BY_DTYPE(50, 500)), -x)));
 }
 
 /* Where one row's step reads and writes, each from the first unit on. */
 struct row_step {
-    float *gates, *extra, *next_h, *next_c, *y;
-    const float *inputs; /* a, which is in a table or in the place of the gates */
-    const float *before, *bias;
+    real *gates, *extra, *next_h, *next_c, *y;
+    const real *inputs; /* a, which is in a table or in the place of the gates */
+    const real *before, *bias;
     int64_t hidden;
 };
 
@@ -25,7 +25,7 @@ static struct row_step row_step_of(const struct recurrent_args *args, int64_t tu
         .extra = extra_at(args, step),
         .next_h = is_last ? args->h : before_at(args, next),
         .next_c = is_last || args->cell == CELL_GRU ? args->c : extra_at(args, next),
-        .y = args->y ? (float *)args->y + step * args->batch * args->hidden : NULL,
+        .y = args->y ? (real *)args->y + step * args->batch * args->hidden : NULL,
         .before = before_at(args, step),
         .bias = args->recurrent_bias,
         .hidden = args->hidden};
@@ -42,30 +42,29 @@ static void go_to_next_row(struct row_step *at, int gates) {
 
 /* A vector of units, up to `count` of them, whose recurrent products are at `sums`. */
 struct units {
-    const float *sums;
+    const real *sums;
     int64_t first, count, gate_stride;
 };
 
-VECTOR_INLINE floats from_state(const struct row_step *at, struct units units, int gate) {
-    floats sum = load_up_to(units.sums + gate * units.gate_stride, units.count);
+VECTOR_INLINE reals from_state(const struct row_step *at, struct units units, int gate) {
+    reals sum = load_up_to(units.sums + gate * units.gate_stride, units.count);
     return at->bias ? sum + load_up_to(at->bias + gate * at->hidden + units.first, units.count)
                     : sum;
 }
 
-VECTOR_INLINE floats from_input(const struct row_step *at, struct units units, int gate) {
+VECTOR_INLINE reals from_input(const struct row_step *at, struct units units, int gate) {
     return load_up_to(at->inputs + gate * at->hidden + units.first, units.count);
 }
 
-VECTOR_INLINE floats from_both(const struct row_step *at, struct units units, int gate) {
+VECTOR_INLINE reals from_both(const struct row_step *at, struct units units, int gate) {
     return from_input(at, units, gate) + from_state(at, units, gate);
 }
 
-VECTOR_INLINE void keep_gate(const struct row_step *at, struct units units, int gate,
-                             floats value) {
+VECTOR_INLINE void keep_gate(const struct row_step *at, struct units units, int gate, reals value) {
     store_up_to(at->gates + gate * at->hidden + units.first, value, units.count);
 }
 
-VECTOR_INLINE void give_h(const struct row_step *at, struct units units, floats h) {
+VECTOR_INLINE void give_h(const struct row_step *at, struct units units, reals h) {
     store_up_to(at->next_h + units.first, h, units.count);
     if (at->y)
         store_up_to(at->y + units.first, h, units.count);
@@ -74,8 +73,8 @@ VECTOR_INLINE void give_h(const struct row_step *at, struct units units, floats 
 /* A cell is two halves, each a loop of its own. One long chain of exponentials would leave the
  * processor waiting on it, unable to look ahead to the next vector. */
 VECTOR_INLINE void lstm_gates(const struct row_step *at, struct units units) {
-    floats i = sigmoid(from_both(at, units, LSTM_I)), f = sigmoid(from_both(at, units, LSTM_F));
-    floats g = vector_tanh(from_both(at, units, LSTM_G));
+    reals i = sigmoid(from_both(at, units, LSTM_I)), f = sigmoid(from_both(at, units, LSTM_F));
+    reals g = vector_tanh(from_both(at, units, LSTM_G));
     keep_gate(at, units, LSTM_I, i);
     keep_gate(at, units, LSTM_F, f);
     keep_gate(at, units, LSTM_G, g);
@@ -85,28 +84,28 @@ VECTOR_INLINE void lstm_gates(const struct row_step *at, struct units units) {
 }
 
 VECTOR_INLINE void lstm_output(const struct row_step *at, struct units units) {
-    floats o = sigmoid(from_both(at, units, LSTM_O));
+    reals o = sigmoid(from_both(at, units, LSTM_O));
     keep_gate(at, units, LSTM_O, o);
     give_h(at, units, o * vector_tanh(load_up_to(at->next_c + units.first, units.count)));
 }
 
 VECTOR_INLINE void gru_gates(const struct row_step *at, struct units units) {
-    floats r = sigmoid(from_both(at, units, GRU_R)), b = from_state(at, units, GRU_N);
+    reals r = sigmoid(from_both(at, units, GRU_R)), b = from_state(at, units, GRU_N);
     keep_gate(at, units, GRU_N, multiply_add(r, b, from_input(at, units, GRU_N)));
     keep_gate(at, units, GRU_R, r);
     store_up_to(at->extra + units.first, b, units.count);
 }
 
 VECTOR_INLINE void gru_output(const struct row_step *at, struct units units) {
-    floats z = sigmoid(from_both(at, units, GRU_Z));
-    floats n = vector_tanh(load_up_to(at->gates + GRU_N * at->hidden + units.first, units.count));
+    reals z = sigmoid(from_both(at, units, GRU_Z));
+    reals n = vector_tanh(load_up_to(at->gates + GRU_N * at->hidden + units.first, units.count));
     keep_gate(at, units, GRU_Z, z);
     keep_gate(at, units, GRU_N, n);
     give_h(at, units, multiply_add(z, load_up_to(at->before + units.first, units.count) - n, n));
 }
 
 static void pass_through(const struct row_step *at, struct range range) {
-    size_t bytes = (size_t)(range.end - range.first) * sizeof(float);
+    size_t bytes = (size_t)(range.end - range.first) * sizeof(real);
     memcpy(at->next_h + range.first, at->before + range.first, bytes);
     if (at->next_c)
         memcpy(at->next_c + range.first, at->extra + range.first, bytes);
@@ -158,7 +157,7 @@ static int64_t block_units(const struct recurrent_args *args) {
     return cached_columns(gate_width(args));
 }
 
-static int64_t packed_floats(const struct recurrent_args *args, int tasks) {
+static int64_t packed_reals(const struct recurrent_args *args, int tasks) {
     int64_t columns = round_up(gate_count(args->cell) * most_units(args, tasks), TILE_COLUMNS);
     return round_up(columns * args->hidden, CACHE_LINE);
 }
@@ -168,15 +167,15 @@ static struct recurrence plan(const struct device *device, const struct recurren
     int64_t columns = gate_count(args->cell) * least(block_units(args), most_units(args, tasks));
     return (struct recurrence){.args = args,
                                .tasks = tasks,
-                               .task_floats = packed_floats(args, tasks) +
-                                              round_up(args->batch * columns, CACHE_LINE)};
+                               .task_reals = packed_reals(args, tasks) +
+                                             round_up(args->batch * columns, CACHE_LINE)};
 }
 
 static void pack_task(const void *recurrence, struct task task) {
     const struct recurrence *job = recurrence;
     const struct recurrent_args *args = job->args;
-    struct rows weight = {(float *)args->recurrent_weight, args->hidden};
-    float *packed = job->scratch + task.index * job->task_floats;
+    struct rows weight = {(real *)args->recurrent_weight, args->hidden};
+    real *packed = job->scratch + task.index * job->task_reals;
     struct range units = units_of(args, task);
     if (job->symbols.of_row)
         TUNED(tabulate_inputs)(args, job->symbols, units);
@@ -195,7 +194,7 @@ static void pack_task(const void *recurrence, struct task task) {
 static void step_task(const void *recurrence, struct task task) {
     const struct recurrence *job = recurrence;
     const struct recurrent_args *args = job->args;
-    float *packed = job->scratch + task.index * job->task_floats;
+    real *packed = job->scratch + task.index * job->task_reals;
     struct range units = units_of(args, task);
     int64_t gates = gate_count(args->cell), block = block_units(args);
     for (int64_t first = units.first; first < units.end; first += block) {
@@ -208,17 +207,17 @@ static void step_task(const void *recurrence, struct task task) {
             .a = {before_at(args, step_at(args, job->turn)), args->hidden},
             .b = {packed + (first - units.first) * gates * args->hidden, TILE_COLUMNS},
             .b_in_panels = true,
-            .out = {packed + packed_floats(args, task.count), columns}};
+            .out = {packed + packed_reals(args, task.count), columns}};
         TUNED(multiply)(&product);
         apply_cells(job, range, (struct sums){product.out, LANES, gates * LANES});
     }
 }
 
 static void run_steps(struct device *device, const struct recurrent_args *args,
-                      struct symbols symbols, float *scratch) {
+                      struct symbols symbols, real *scratch) {
     struct recurrence job = plan(device, args);
     job.symbols = symbols;
-    job.scratch = scratch + TUNED(symbol_floats)(args);
+    job.scratch = scratch + TUNED(symbol_reals)(args);
     run_tasks(device, job.tasks, pack_task, &job);
     for (job.turn = 0; job.turn < args->steps; job.turn++)
         run_tasks(device, job.tasks, step_task, &job);
@@ -233,14 +232,13 @@ static struct matmul_args thin_product(const struct recurrent_args *args, void *
     return into_gates(args, args->batch, args->h, args->hidden, args->recurrent_weight, NULL, out);
 }
 
-static int64_t thin_floats(const struct recurrent_args *args) {
+static int64_t thin_reals(const struct recurrent_args *args) {
     return round_up(args->batch * gate_width(args), CACHE_LINE);
 }
 
-static void run_thin_step(struct device *device, const struct recurrent_args *args,
-                          float *scratch) {
+static void run_thin_step(struct device *device, const struct recurrent_args *args, real *scratch) {
     struct matmul_args product = thin_product(args, scratch);
-    TUNED(matmul)(device, &product, scratch + thin_floats(args));
+    ONCE(matmul)(device, &product, scratch + thin_reals(args));
     apply_cells(&(struct recurrence){.args = args}, (struct range){0, args->hidden},
                 (struct sums){{scratch, gate_width(args)}, args->hidden, LANES});
 }
@@ -248,32 +246,26 @@ static void run_thin_step(struct device *device, const struct recurrent_args *ar
 static int64_t steps_scratch(const struct device *device, const struct recurrent_args *args) {
     if (is_one_thin_step(args)) {
         struct matmul_args product = thin_product(args, NULL);
-        return thin_floats(args) * (int64_t)sizeof(float) +
-               (int64_t)TUNED(matmul_scratch)(device, &product);
+        return thin_reals(args) * (int64_t)sizeof(real) +
+               (int64_t)ONCE(matmul_scratch)(device, &product);
     }
     struct recurrence job = plan(device, args);
-    return (TUNED(symbol_floats)(args) + job.tasks * job.task_floats) * (int64_t)sizeof(float);
+    return (TUNED(symbol_reals)(args) + job.tasks * job.task_reals) * (int64_t)sizeof(real);
 }
 
 size_t TUNED(recurrent_scratch)(const struct device *device, const struct recurrent_args *args) {
-    if (args->dtype != NEAP_F32)
-        return 0;
     struct matmul_args inputs = input_product(args);
     return (size_t)most(steps_scratch(device, args),
-                        (int64_t)TUNED(matmul_scratch)(device, &inputs));
+                        (int64_t)ONCE(matmul_scratch)(device, &inputs));
 }
 
 void TUNED(recurrent)(struct device *device, const struct recurrent_args *args, void *scratch) {
-    if (args->dtype != NEAP_F32) {
-        reference_recurrent(device, args, scratch);
-        return;
-    }
     note_provider(device, OWN_KERNELS, NULL);
     struct matmul_args inputs = input_product(args);
     struct symbols symbols = TUNED(find_symbols)(args, scratch);
     if (!symbols.of_row)
-        TUNED(matmul)(device, &inputs, scratch);
-    size_t state_bytes = (size_t)(args->batch * args->hidden) * sizeof(float);
+        ONCE(matmul)(device, &inputs, scratch);
+    size_t state_bytes = (size_t)(args->batch * args->hidden) * sizeof(real);
     memcpy(before_at(args, step_at(args, 0)), args->h, state_bytes);
     if (args->cell == CELL_LSTM)
         memcpy(extra_at(args, step_at(args, 0)), args->c, state_bytes);
@@ -281,8 +273,4 @@ void TUNED(recurrent)(struct device *device, const struct recurrent_args *args, 
         run_thin_step(device, args, scratch);
     else
         run_steps(device, args, symbols, scratch);
-}
-
-void TUNED(length_mask)(struct device *device, const struct length_mask_args *args, void *scratch) {
-    reference_length_mask(device, args, scratch);
 }

@@ -10,8 +10,8 @@
 struct recurrence {
     const struct recurrent_args *args;
     struct symbols symbols;
-    float *scratch;
-    int64_t task_floats; /* of scratch, for each task */
+    real *scratch;
+    int64_t task_reals; /* of scratch, for each task */
     int64_t turn;
     int tasks;
 };
@@ -35,8 +35,8 @@ static inline int64_t most_units(const struct recurrent_args *args, int tasks) {
 
 /* How many columns of `depth` rows stay in the second-level cache while the batch passes by. */
 static inline int64_t cached_columns(int64_t depth) {
-    enum { CACHED_FLOATS = 1 << 16 };
-    return most(1, CACHED_FLOATS / depth / TILE_COLUMNS) * TILE_COLUMNS;
+    enum { CACHED_REALS = 1 << 16 };
+    return most(1, CACHED_REALS / depth / TILE_COLUMNS) * TILE_COLUMNS;
 }
 
 #endif

@@ -11,7 +11,7 @@ struct symbols {
 };
 
 /* The scratch for them, which is 0 where the sizes rule them out. */
-int64_t TUNED(symbol_floats)(const struct recurrent_args *args);
+int64_t TUNED(symbol_reals)(const struct recurrent_args *args);
 
 struct symbols TUNED(find_symbols)(const struct recurrent_args *args, void *scratch);
 

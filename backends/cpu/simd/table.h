@@ -4,6 +4,8 @@
 
 #include "backends/backend.h"
 
-extern const struct kernels baseline_kernels, avx2_kernels, avx512_kernels;
+struct kernels baseline_kernels(void);
+struct kernels avx2_kernels(void);
+struct kernels avx512_kernels(void);
 
 #endif

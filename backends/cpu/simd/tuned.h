@@ -1,7 +1,8 @@
 /* The tuned kernels. Their files are compiled once for each instruction set, which meson names in
- * INSTRUCTION_SET, and TUNED gives each copy's external symbols that name as a prefix.
+ * INSTRUCTION_SET, and those that are written on `real` once more for f64. TUNED gives each copy's
+ * external symbols a prefix, and ONCE names a function that has no copy for f64.
  *
- * Kernels are tuned for f32, and hand what is rare to the reference ones. */
+ * What is rare goes to the reference kernels. */
 #ifndef NEAP_BACKENDS_CPU_SIMD_TUNED_H
 #define NEAP_BACKENDS_CPU_SIMD_TUNED_H
 
@@ -11,12 +12,22 @@
 
 #define JOIN_NAMES(prefix, name) prefix##_##name
 #define PREFIXED(prefix, name) JOIN_NAMES(prefix, name)
-#define TUNED(name) PREFIXED(INSTRUCTION_SET, name)
+#define ONCE(name) PREFIXED(INSTRUCTION_SET, name)
+#define IN_F64(name) PREFIXED(INSTRUCTION_SET, f64_##name)
+#define TUNED(name) BY_DTYPE(ONCE(name), IN_F64(name))
 
 #define DECLARE_TUNED_KERNEL(name, arguments, ...) \
     void TUNED(name)(struct device * device, const struct arguments *args, void *scratch);
 FOR_EACH_KERNEL(DECLARE_TUNED_KERNEL)
 #undef DECLARE_TUNED_KERNEL
+
+/* Those without a second copy that code in f64 defines or calls. */
+#ifdef REAL_IS_F64
+void ONCE(eliminate)(struct device *device, const struct eliminate_args *args, void *scratch);
+void ONCE(copy)(struct device *device, const struct copy_args *args, void *scratch);
+void ONCE(matmul)(struct device *device, const struct matmul_args *args, void *scratch);
+size_t ONCE(matmul_scratch)(const struct device *device, const struct matmul_args *args);
+#endif
 
 #define DECLARE_NO_SCRATCH(name, arguments)
 #define DECLARE_SCRATCH(name, arguments) \
@@ -24,9 +35,9 @@ FOR_EACH_KERNEL(DECLARE_TUNED_KERNEL)
 #define DECLARE_ROW(name, arguments, cost, cpu, ...) DECLARE_##cpu(name, arguments)
 FOR_EACH_KERNEL(DECLARE_ROW)
 
-/* Tasks' shares of an array or of scratch begin a multiple of this many floats apart, so that two
+/* Tasks' shares of an array or of scratch begin a multiple of this many elements apart, so that two
  * threads seldom write to one cache line. */
-enum { CACHE_LINE = 16 };
+enum { CACHE_LINE = 16, REALS_PER_LINE = 64 / sizeof(real) };
 
 /* Calls an inline function with `dtype` as a constant first argument, so that the switches in
  * element.h leave its loops. */
@@ -46,6 +57,18 @@ VECTOR_INLINE void move_element(neap_dtype dtype, void *to, int64_t to_index, co
                                 int64_t from_index) {
     int64_t bytes = (int64_t)element_bytes(dtype);
     memcpy((char *)to + to_index * bytes, (const char *)from + from_index * bytes, (size_t)bytes);
+}
+
+/* As memcpy, without the call where that would take longer than the copy. */
+VECTOR_INLINE void move_bytes(char *to, const char *from, int64_t bytes) {
+    const int64_t size = sizeof(real);
+    if (bytes % size != 0 || bytes > 16 * (int64_t)sizeof(reals)) {
+        memcpy(to, from, (size_t)bytes);
+        return;
+    }
+    for (int64_t left = bytes / size; left > 0;
+         left -= LANES, to += sizeof(reals), from += sizeof(reals))
+        store_up_to(to, load_up_to(from, left), left);
 }
 
 #endif

@@ -6,36 +6,54 @@
 #ifndef NEAP_BACKENDS_CPU_SIMD_VECTOR_H
 #define NEAP_BACKENDS_CPU_SIMD_VECTOR_H
 
-#include "backends/kernels/math/f16.h"
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
 
-/* PORTABLE_LANES asks for that many lanes in plain C, to check any width's logic on any CPU. */
-#if defined(PORTABLE_LANES)
-#define LANES PORTABLE_LANES
+/* PORTABLE_BITS asks for that width in plain C, to check any width's logic on any CPU. */
+#if defined(PORTABLE_BITS)
+#define VECTOR_BITS PORTABLE_BITS
 #elif defined(__AVX512F__)
 #include <immintrin.h>
-#define LANES 16
+#define VECTOR_BITS 512
 #define X86(name) _mm512_##name
 #elif defined(__AVX2__)
 #include <immintrin.h>
-#define LANES 8
+#define VECTOR_BITS 256
 #define X86(name) _mm256_##name
 #elif defined(__SSE2__)
 #include <emmintrin.h>
-#define LANES 4
+#define VECTOR_BITS 128
 #define X86(name) _mm_##name
 #elif defined(__aarch64__)
 #include <arm_neon.h>
-#define LANES 4
+#define VECTOR_BITS 128
 #define NEON
 #else
-#define LANES 4
+#define VECTOR_BITS 128
 #endif
 
 #ifdef X86
-#define X86_LANES LANES
+#define X86_BITS VECTOR_BITS
 #else
-#define X86_LANES 0
+#define X86_BITS 0
 #endif
+
+/* A file that is written on `real` is compiled for f32, and again for f64 with REAL_IS_F64. */
+#ifdef REAL_IS_F64
+#define BY_DTYPE(f32, f64) f64
+#else
+#define BY_DTYPE(f32, f64) f32
+#endif
+typedef BY_DTYPE(float, double) real;
+typedef BY_DTYPE(int32_t, int64_t) lane_int;
+typedef BY_DTYPE(uint32_t, uint64_t) lane_word;
+#define REAL_BITS BY_DTYPE(32, 64)
+#define REAL_DTYPE BY_DTYPE(NEAP_F32, NEAP_F64)
+#define REAL_MAX BY_DTYPE(FLT_MAX, DBL_MAX)
+#define X86_REAL(name) BY_DTYPE(X86(name##_ps), X86(name##_pd))
 
 #define VECTOR_INLINE static inline __attribute__((always_inline))
 
@@ -50,22 +68,29 @@
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
-#define VECTOR_OF(type) type __attribute__((vector_size(LANES * 4)))
-typedef VECTOR_OF(float) floats;
-typedef VECTOR_OF(int32_t) ints; /* also what comparisons give: -1 or 0 in each lane */
-typedef VECTOR_OF(uint32_t) words;
-/* These have half as many lanes. */
+#define VECTOR_OF(type) type __attribute__((vector_size(VECTOR_BITS / 8)))
+typedef VECTOR_OF(real) reals;
+typedef VECTOR_OF(lane_int) ints; /* also what comparisons give: -1 or 0 in each lane */
+typedef VECTOR_OF(lane_word) words;
+/* Beside f32, these have half as many lanes. */
 typedef VECTOR_OF(double) doubles;
 typedef VECTOR_OF(uint64_t) wide_words;
 
-/* A quad is four neighbouring lanes, within which shuffles are cheap on every CPU. */
-#define QUADS (LANES / 4)
-#if LANES == 16
-#define FOR_EACH_QUAD(LIST) LIST(0), LIST(4), LIST(8), LIST(12)
-#elif LANES == 8
-#define FOR_EACH_QUAD(LIST) LIST(0), LIST(4)
+/* A quad is 128 bits of neighbouring lanes, within which shuffles are cheap on every CPU. */
+enum { LANES = VECTOR_BITS / REAL_BITS, QUADS = VECTOR_BITS / 128, QUAD_LANES = LANES / QUADS };
+#if VECTOR_BITS == 512
+#define FOR_EACH_QUAD(LIST) LIST(0), LIST(QUAD_LANES), LIST(2 * QUAD_LANES), LIST(3 * QUAD_LANES)
+#elif VECTOR_BITS == 256
+#define FOR_EACH_QUAD(LIST) LIST(0), LIST(QUAD_LANES)
 #else
 #define FOR_EACH_QUAD(LIST) LIST(0)
+#endif
+
+/* For a LIST, from its two halves. A quad of f64 has only the first. */
+#ifdef REAL_IS_F64
+#define QUAD_OF(a, b, c, d) a, b
+#else
+#define QUAD_OF(a, b, c, d) a, b, c, d
 #endif
 
 #ifdef __clang__
@@ -74,288 +99,230 @@ typedef VECTOR_OF(uint64_t) wide_words;
 #define SHUFFLE(a, b, LIST) __builtin_shuffle(a, b, (ints){FOR_EACH_QUAD(LIST)})
 #endif
 
-#define SIGN_BIT INT32_MIN
+#define SIGN_BIT BY_DTYPE(INT32_MIN, INT64_MIN)
 
 /* Chains of arithmetic that a loop keeps going at once, to hide their latency. */
 enum { CHAINS = 4, CHAINED_LANES = CHAINS * LANES };
 
-VECTOR_INLINE floats splat(float value) {
-    return value - (floats){0}; /* adding would lose the sign of -0 */
+VECTOR_INLINE reals splat(real value) {
+    return value - (reals){0}; /* adding would lose the sign of -0 */
 }
 
 VECTOR_INLINE ints lane_numbers(void) {
-#define NUMBERS(first) (first), (first) + 1, (first) + 2, (first) + 3
+#define NUMBERS(first) QUAD_OF((first), (first) + 1, (first) + 2, (first) + 3)
     return (ints){FOR_EACH_QUAD(NUMBERS)};
 #undef NUMBERS
 }
 
-VECTOR_INLINE floats choose(ints condition, floats yes, floats no) {
-    return (floats)((condition & (ints)yes) | (~condition & (ints)no));
+VECTOR_INLINE reals choose(ints condition, reals yes, reals no) {
+    return (reals)((condition & (ints)yes) | (~condition & (ints)no));
 }
 
-VECTOR_INLINE floats zero_unless(ints condition, floats value) {
-    return (floats)(condition & (ints)value);
+VECTOR_INLINE ints choose_ints(ints condition, ints yes, ints no) {
+    return (ints)choose(condition, (reals)yes, (reals)no);
 }
 
-VECTOR_INLINE floats zero_if_below(floats x, float limit, floats value) {
-#if X86_LANES == 16
-    return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(x, splat(limit), _CMP_NLT_UQ), value);
+VECTOR_INLINE reals zero_unless(ints condition, reals value) {
+    return (reals)(condition & (ints)value);
+}
+
+VECTOR_INLINE reals zero_if_below(reals x, real limit, reals value) {
+#if X86_BITS == 512
+    return X86_REAL(maskz_mov)(
+        BY_DTYPE(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(x, splat(limit), _CMP_NLT_UQ), value);
 #else
     return zero_unless(~(x < splat(limit)), value);
 #endif
 }
 
 /* Replaces the lanes from `count` on with those of `rest`. */
-VECTOR_INLINE floats keep_up_to(floats value, int64_t count, floats rest) {
-    return count >= LANES ? value : choose(lane_numbers() < (int32_t)count, value, rest);
+VECTOR_INLINE reals keep_up_to(reals value, int64_t count, reals rest) {
+    return count >= LANES ? value : choose(lane_numbers() < (lane_int)count, value, rest);
 }
 
-VECTOR_INLINE floats absolute(floats x) {
-    return (floats)((ints)x & ~SIGN_BIT);
+VECTOR_INLINE reals absolute(reals x) {
+    return (reals)((ints)x & ~SIGN_BIT);
 }
 
 /* For a magnitude whose sign bit is clear. */
-VECTOR_INLINE floats with_sign_of(floats x, floats magnitude) {
-    return (floats)((ints)magnitude | ((ints)x & SIGN_BIT));
+VECTOR_INLINE reals with_sign_of(reals x, reals magnitude) {
+    return (reals)((ints)magnitude | ((ints)x & SIGN_BIT));
 }
 
-VECTOR_INLINE ints is_nan(floats x) {
+VECTOR_INLINE ints is_nan(reals x) {
     return (ints)absolute(x) > (ints)splat(INFINITY);
 }
 
-VECTOR_INLINE floats to_floats(ints x) {
-    return __builtin_convertvector(x, floats);
-}
-
-/* The lower or the upper half of the lanes. */
-VECTOR_INLINE doubles widen_half(floats x, int upper) {
-#if X86_LANES == 16
-    return _mm512_cvtps_pd(upper ? _mm512_extractf32x8_ps(x, 1) : _mm512_castps512_ps256(x));
-#elif X86_LANES == 8
-    return _mm256_cvtps_pd(upper ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
-#else
-    doubles wide;
-    for (int lane = 0; lane < LANES / 2; lane++)
-        wide[lane] = x[upper * LANES / 2 + lane];
-    return wide;
-#endif
-}
-
-VECTOR_INLINE floats narrow_halves(doubles lower, doubles upper) {
-#if X86_LANES == 16
-    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(lower)),
-                              _mm512_cvtpd_ps(upper), 1);
-#elif X86_LANES == 8
-    return _mm256_set_m128(_mm256_cvtpd_ps(upper), _mm256_cvtpd_ps(lower));
-#else
-    floats narrow;
-    for (int lane = 0; lane < LANES / 2; lane++) {
-        narrow[lane] = (float)lower[lane];
-        narrow[LANES / 2 + lane] = (float)upper[lane];
-    }
-    return narrow;
-#endif
-}
-
-/* In each quad, a0 b0 a1 b1. */
-VECTOR_INLINE floats zip_low(floats a, floats b) {
-#define LOW(first) (first), (first) + LANES, (first) + 1, (first) + 1 + LANES
+/* In each quad, the lower lanes of a and b by turns. */
+VECTOR_INLINE reals zip_low(reals a, reals b) {
+#define LOW(first) QUAD_OF((first), (first) + LANES, (first) + 1, (first) + 1 + LANES)
     return SHUFFLE(a, b, LOW);
 #undef LOW
 }
 
-/* In each quad, a2 b2 a3 b3. */
-VECTOR_INLINE floats zip_high(floats a, floats b) {
-#define HIGH(first) (first) + 2, (first) + 2 + LANES, (first) + 3, (first) + 3 + LANES
+/* The upper ones. */
+VECTOR_INLINE reals zip_high(reals a, reals b) {
+#define HIGH(first)                                                                  \
+    QUAD_OF((first) + QUAD_LANES / 2, (first) + QUAD_LANES / 2 + LANES, (first) + 3, \
+            (first) + 3 + LANES)
     return SHUFFLE(a, b, HIGH);
 #undef HIGH
 }
 
-VECTOR_INLINE floats load(const void *from) {
-    floats value;
+VECTOR_INLINE reals load(const void *from) {
+    reals value;
     memcpy(&value, from, sizeof value);
     return value;
 }
 
-VECTOR_INLINE void store(void *to, floats value) {
+VECTOR_INLINE void store(void *to, reals value) {
     memcpy(to, &value, sizeof value);
 }
 
-/* A byte, or two, for each lane. */
-VECTOR_INLINE ints load_bytes(const uint8_t *from, bool is_signed) {
-#if X86_LANES >= 8
-    __m128i bytes =
-        X86_LANES == 16 ? _mm_loadu_si128((const void *)from) : _mm_loadl_epi64((const void *)from);
-    return (ints)(is_signed ? X86(cvtepi8_epi32)(bytes) : X86(cvtepu8_epi32)(bytes));
-#else
-    ints value;
-    for (int lane = 0; lane < LANES; lane++)
-        value[lane] = is_signed ? (from[lane] ^ 0x80) - 0x80 : from[lane];
-    return value;
-#endif
-}
-
-VECTOR_INLINE floats load_halves(const uint8_t *from, bool are_bf16) {
-#if X86_LANES == 16
-    __m256i halves = _mm256_loadu_si256((const void *)from);
-#elif X86_LANES == 8
-    __m128i halves = _mm_loadu_si128((const void *)from);
-#endif
-#if X86_LANES >= 8
-    if (are_bf16)
-        return (floats)((words)X86(cvtepu16_epi32)(halves) << BF16_CUT);
-    return X86(cvtph_ps)(halves);
-#else
-    uint16_t bits[LANES];
-    memcpy(bits, from, sizeof bits);
-    floats value;
-    for (int lane = 0; lane < LANES; lane++)
-        value[lane] = are_bf16 ? from_bf16(bits[lane]) : from_f16(bits[lane]);
-    return value;
-#endif
-}
-
-VECTOR_INLINE floats splat_f16(uint16_t bits) {
-#if X86_LANES == 16
-    return _mm512_cvtph_ps(_mm256_set1_epi16((short)bits));
-#elif X86_LANES == 8
-    return _mm256_cvtph_ps(_mm_set1_epi16((short)bits));
-#else
-    return splat(from_f16(bits));
-#endif
-}
-
-/* x + addend in the lanes whose bits are set, and x in the others. */
-VECTOR_INLINE ints add_where(uint16_t bits, ints x, int32_t addend) {
-#if X86_LANES == 16
-    return (ints)_mm512_mask_add_epi32((__m512i)x, bits, (__m512i)x, _mm512_set1_epi32(addend));
-#else
-    ints own = 1 << lane_numbers();
-    return x + (((own & bits) == own) & addend);
-#endif
-}
-
 /* Reads at most `count` elements, and gives zeros for the rest. */
-VECTOR_INLINE floats load_up_to(const void *from, int64_t count) {
+VECTOR_INLINE reals load_up_to(const void *from, int64_t count) {
     if (__builtin_expect(count >= LANES, 1))
         return load(from);
-#if X86_LANES == 16
-    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
-#elif X86_LANES == 8
-    return _mm256_maskload_ps(from, (__m256i)(lane_numbers() < (int32_t)count));
+#if X86_BITS == 512
+    return X86_REAL(maskz_loadu)((BY_DTYPE(__mmask16, __mmask8))((1U << count) - 1), from);
+#elif X86_BITS == 256
+    return X86_REAL(maskload)(from, (__m256i)(lane_numbers() < (lane_int)count));
 #else
-    floats value = {0};
-    memcpy(&value, from, (size_t)count * sizeof(float));
+    reals value = {0};
+    memcpy(&value, from, (size_t)count * sizeof(real));
     return value;
 #endif
 }
 
-VECTOR_INLINE void store_up_to(void *to, floats value, int64_t count) {
+VECTOR_INLINE void store_up_to(void *to, reals value, int64_t count) {
     if (__builtin_expect(count >= LANES, 1)) {
         store(to, value);
         return;
     }
-#if X86_LANES == 16
-    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), value);
-#elif X86_LANES == 8
-    _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < (int32_t)count), value);
+#if X86_BITS == 512
+    X86_REAL(mask_storeu)(to, (BY_DTYPE(__mmask16, __mmask8))((1U << count) - 1), value);
+#elif X86_BITS == 256
+    X86_REAL(maskstore)(to, (__m256i)(lane_numbers() < (lane_int)count), value);
 #else
-    memcpy(to, &value, (size_t)count * sizeof(float));
+    memcpy(to, &value, (size_t)count * sizeof(real));
+#endif
+}
+
+/* Stores the chosen lanes side by side, and returns their number. It may write a whole vector. */
+VECTOR_INLINE int store_chosen(lane_int *to, ints is_chosen, ints x) {
+#if X86_BITS == 512
+    unsigned mask = BY_DTYPE(_mm512_movepi32_mask, _mm512_movepi64_mask)((__m512i)is_chosen);
+    store(to, X86_REAL(maskz_compress)((BY_DTYPE(__mmask16, __mmask8))mask, (reals)x));
+    return __builtin_popcount(mask);
+#else
+    int count = 0;
+    for (int lane = 0; lane < LANES; count -= (int)is_chosen[lane++])
+        to[count] = x[lane];
+    return count;
 #endif
 }
 
 /* Quad q comes from from[q * stride]. */
-VECTOR_INLINE floats load_quads(const float *from, int64_t stride) {
-#if X86_LANES == 16
-    __m512 value = _mm512_castps128_ps512(_mm_loadu_ps(from));
-    value = _mm512_insertf32x4(value, _mm_loadu_ps(from + stride), 1);
-    value = _mm512_insertf32x4(value, _mm_loadu_ps(from + 2 * stride), 2);
-    return _mm512_insertf32x4(value, _mm_loadu_ps(from + 3 * stride), 3);
-#elif X86_LANES == 8
-    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from)),
-                                _mm_loadu_ps(from + stride), 1);
+VECTOR_INLINE reals load_quads(const real *from, int64_t stride) {
+#define QUAD_AT(quad) _mm_loadu_ps((const void *)(from + (quad)*stride))
+#if X86_BITS == 512
+    __m512 value = _mm512_insertf32x4(_mm512_castps128_ps512(QUAD_AT(0)), QUAD_AT(1), 1);
+    return (reals)_mm512_insertf32x4(_mm512_insertf32x4(value, QUAD_AT(2), 2), QUAD_AT(3), 3);
+#elif X86_BITS == 256
+    return (reals)_mm256_insertf128_ps(_mm256_castps128_ps256(QUAD_AT(0)), QUAD_AT(1), 1);
 #else
-    float lanes[QUADS][4];
+    real lanes[QUADS][QUAD_LANES];
     for (int64_t quad = 0; quad < QUADS; quad++)
         memcpy(lanes[quad], from + quad * stride, sizeof lanes[quad]);
     return load(lanes);
 #endif
-}
-
-/* Quad q goes to to[q * stride]. */
-VECTOR_INLINE void store_quads(float *to, int64_t stride, floats value) {
-#if X86_LANES == 16
-    _mm_storeu_ps(to, _mm512_castps512_ps128(value));
-    _mm_storeu_ps(to + stride, _mm512_extractf32x4_ps(value, 1));
-    _mm_storeu_ps(to + 2 * stride, _mm512_extractf32x4_ps(value, 2));
-    _mm_storeu_ps(to + 3 * stride, _mm512_extractf32x4_ps(value, 3));
-#elif X86_LANES == 8
-    _mm_storeu_ps(to, _mm256_castps256_ps128(value));
-    _mm_storeu_ps(to + stride, _mm256_extractf128_ps(value, 1));
-#else
-    float lanes[QUADS][4];
-    store(lanes, value);
-    for (int64_t quad = 0; quad < QUADS; quad++)
-        memcpy(to + quad * stride, lanes[quad], sizeof lanes[quad]);
-#endif
+#undef QUAD_AT
 }
 
 /* In each quad, lane j of vector i changes places with lane i of vector j. */
-VECTOR_INLINE void transpose_in_quads(floats four[4]) {
-    floats even_low = zip_low(four[0], four[2]), even_high = zip_high(four[0], four[2]);
-    floats odd_low = zip_low(four[1], four[3]), odd_high = zip_high(four[1], four[3]);
-    four[0] = zip_low(even_low, odd_low);
-    four[1] = zip_high(even_low, odd_low);
-    four[2] = zip_low(even_high, odd_high);
-    four[3] = zip_high(even_high, odd_high);
+VECTOR_INLINE void transpose_in_quads(reals rows[QUAD_LANES]) {
+    UNROLLED
+    for (int round = 0; round < QUAD_LANES / 2; round++) {
+        reals zipped[QUAD_LANES];
+        UNROLLED
+        for (int64_t i = 0; i < QUAD_LANES / 2; i++) {
+            zipped[2 * i] = zip_low(rows[i], rows[i + QUAD_LANES / 2]);
+            zipped[2 * i + 1] = zip_high(rows[i], rows[i + QUAD_LANES / 2]);
+        }
+        UNROLLED
+        for (int i = 0; i < QUAD_LANES; i++)
+            rows[i] = zipped[i];
+    }
 }
 
+VECTOR_INLINE bool any_lane(ints condition) {
+#if X86_BITS == 512
+    return _mm512_test_epi32_mask((__m512i)condition, (__m512i)condition) != 0;
+#elif X86_BITS > 0
+    return X86_REAL(movemask)((reals)condition) != 0;
+#else
+    lane_int any = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        any |= condition[lane];
+    return any != 0;
+#endif
+}
+
+#if X86_BITS >= 256 || defined(NEON)
+enum { HAS_FMA = true };
+#else
+enum { HAS_FMA = false };
+#endif
+
 /* a * b + c, rounded once wherever the instruction set can do that. */
-VECTOR_INLINE floats multiply_add(floats a, floats b, floats c) {
-#if X86_LANES >= 8
-    return X86(fmadd_ps)(a, b, c);
+VECTOR_INLINE reals multiply_add(reals a, reals b, reals c) {
+#if X86_BITS >= 256
+    return X86_REAL(fmadd)(a, b, c);
 #elif defined(NEON)
-    return (floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+    typedef BY_DTYPE(float32x4_t, float64x2_t) operand;
+    return (reals)BY_DTYPE(vfmaq_f32, vfmaq_f64)((operand)c, (operand)a, (operand)b);
 #else
     return a * b + c;
 #endif
 }
 
 /* These two give b if either is NaN. */
-VECTOR_INLINE floats larger(floats a, floats b) {
+VECTOR_INLINE reals larger(reals a, reals b) {
 #ifdef X86
-    return X86(max_ps)(a, b);
+    return X86_REAL(max)(a, b);
 #else
     return choose(a > b, a, b);
 #endif
 }
 
-VECTOR_INLINE floats smaller(floats a, floats b) {
+VECTOR_INLINE reals smaller(reals a, reals b) {
 #ifdef X86
-    return X86(min_ps)(a, b);
+    return X86_REAL(min)(a, b);
 #else
     return choose(a < b, a, b);
 #endif
 }
 
-VECTOR_INLINE floats square_root(floats x) {
+VECTOR_INLINE ints larger_ints(ints a, ints b) {
+#if X86_BITS == 512
+    return (ints)BY_DTYPE(_mm512_max_epi32, _mm512_max_epi64)((__m512i)a, (__m512i)b);
+#else
+    return choose_ints(a > b, a, b);
+#endif
+}
+
+VECTOR_INLINE reals square_root(reals x) {
 #ifdef X86
-    return X86(sqrt_ps)(x);
+    return X86_REAL(sqrt)(x);
 #else
     for (int lane = 0; lane < LANES; lane++)
-        x[lane] = sqrtf(x[lane]);
+        x[lane] = BY_DTYPE(sqrtf, sqrt)(x[lane]);
     return x;
 #endif
 }
 
-/* The full products of the lanes' low halves. */
-VECTOR_INLINE wide_words multiply_low_halves(wide_words a, wide_words b) {
-#ifdef X86
-    typedef VECTOR_OF(long long) operand;
-    return (wide_words)X86(mul_epu32)((operand)a, (operand)b);
-#else
-    return (a & UINT32_MAX) * (b & UINT32_MAX);
+#ifndef REAL_IS_F64
+#include "backends/cpu/simd/vector_f32.h"
 #endif
-}
 
 #endif

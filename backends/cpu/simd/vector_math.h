@@ -1,173 +1,196 @@
-/* Elementary functions on vectors. Each is within 3 units in the last place over all floats, and
- * treats NaN, infinities, zeros and subnormals as libm does. The polynomials that are not Taylor's
- * are minimax fits, with errors under 5e-9. */
+/* Elementary functions on vectors. Each is within 3 units in the last place everywhere, and treats
+ * NaN, infinities, zeros and subnormals as libm does. */
 #ifndef NEAP_BACKENDS_CPU_SIMD_VECTOR_MATH_H
 #define NEAP_BACKENDS_CPU_SIMD_VECTOR_MATH_H
 
-#include "backends/cpu/simd/vector.h"
+#include "backends/cpu/simd/series.h"
 
-#include <float.h>
-
-enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127 };
+enum { FRACTION_BITS = BY_DTYPE(23, 52), EXPONENT_BIAS = BY_DTYPE(127, 1023) };
 
 /* ln 2 in two parts, the first so short that its product with an exponent is exact. */
-#define LN2_HIGH 0x1.62e4p-1F
-#define LN2_LOW 1.42860677e-6F
-
-/* Coefficients come highest first. */
-#define POLYNOMIAL(x, coefficients) \
-    polynomial(x, coefficients, sizeof(coefficients) / sizeof *(coefficients))
-
-VECTOR_INLINE floats polynomial(floats x, const float *coefficients, size_t count) {
-    floats sum = splat(coefficients[0]);
-    UNROLLED
-    for (size_t i = 1; i < count; i++)
-        sum = multiply_add(sum, x, splat(coefficients[i]));
-    return sum;
-}
+#define LN2_HIGH BY_DTYPE(0x1.62e4p-1F, 0x1.62e42feep-1)
+#define LN2_LOW BY_DTYPE(1.42860677e-6F, 0x1.a39ef35793c76p-33)
 
 /* Adding this leaves the nearest integer in the sum's low bits. */
-#define ROUNDER 0x1.8p23F
+#define ROUNDER BY_DTYPE(0x1.8p23F, 0x1.8p52)
 
-/* x 2^whole, for a power of two that is a normal float. */
-VECTOR_INLINE floats times_power_of_two(floats x, floats whole) {
-#if X86_LANES == 16
-    return _mm512_scalef_ps(x, whole);
+/* x 2^whole, for a power of two that is a normal number. */
+VECTOR_INLINE reals times_power_of_two(reals x, reals whole) {
+#if X86_BITS == 512
+    return X86_REAL(scalef)(x, whole);
 #else
-    return x * (floats)((words)(whole + (ROUNDER + EXPONENT_BIAS)) << FRACTION_BITS);
+    return x * (reals)((words)(whole + (ROUNDER + EXPONENT_BIAS)) << FRACTION_BITS);
 #endif
 }
 
-VECTOR_INLINE floats nearest_product(floats x, float factor) {
+VECTOR_INLINE reals nearest_product(reals x, real factor) {
     return multiply_add(x, splat(factor), splat(ROUNDER)) - ROUNDER;
 }
 
-/* exp(x) is the result times 2^*whole. */
-VECTOR_INLINE floats exp_fraction(floats x, floats *whole) {
-    static const float terms[] = {0.00138144335F, 0.00836879667F, 0.0416683964F, 0.166665196F,
-                                  0.49999994F,    1.0F,           1.0F};
-    *whole = nearest_product(x, 1.44269504F);
-    floats rest = multiply_add(*whole, splat(-LN2_LOW), multiply_add(*whole, splat(-LN2_HIGH), x));
-    return POLYNOMIAL(rest, terms);
+/* Only AVX-512 converts wide integers by itself. */
+VECTOR_INLINE reals small_to_reals(ints x) {
+    return (reals)(x + (ints)splat(ROUNDER)) - ROUNDER;
 }
 
-VECTOR_INLINE floats vector_exp(floats x) {
+/* exp(x) is the result times 2^*whole. */
+VECTOR_INLINE reals exp_fraction(reals x, reals *whole) {
+    *whole = nearest_product(x, (real)M_LOG2E);
+    reals rest = multiply_add(*whole, splat(-LN2_LOW), multiply_add(*whole, splat(-LN2_HIGH), x));
+    return POLYNOMIAL(rest, exp_terms);
+}
+
+VECTOR_INLINE reals vector_exp(reals x) {
+    const real lowest = BY_DTYPE(-104, -746), highest = BY_DTYPE(89, 710);
     /* Many CPUs underflow slowly, and masks make -infinity common, so that zero is put in. */
-    floats whole, kept = zero_if_below(x, -104, x);
-    floats fraction = exp_fraction(smaller(splat(89), kept), &whole);
-#if X86_LANES != 16
+    reals whole, kept = zero_if_below(x, lowest, x);
+    reals fraction = exp_fraction(smaller(splat(highest), kept), &whole);
+#if X86_BITS != 512
     /* In two steps, to reach both the subnormals and infinity. */
-    floats half = nearest_product(whole, 0.5F);
+    reals half = nearest_product(whole, 0.5F);
     fraction = times_power_of_two(fraction, half);
     whole -= half;
 #endif
-    return zero_if_below(x, -104, times_power_of_two(fraction, whole));
+    return zero_if_below(x, lowest, times_power_of_two(fraction, whole));
 }
 
-/* A cheaper exp for x up to 88, for weights of which the largest is about 1. It drops those under
- * 4e-31, whose products would be subnormal and slow. */
-VECTOR_INLINE floats exp_weight(floats x) {
-    floats whole, fraction = exp_fraction(larger(splat(-70), x), &whole);
-    return zero_if_below(x, -70, times_power_of_two(fraction, whole));
+/* A cheaper exp for an x that cannot overflow, and weights of which the largest is about 1. It
+ * drops those whose products would be subnormal and slow: in f32, under 4e-31. */
+VECTOR_INLINE reals exp_weight(reals x) {
+    const real lowest = BY_DTYPE(-70, -650);
+    reals whole, fraction = exp_fraction(larger(splat(lowest), x), &whole);
+    return zero_if_below(x, lowest, times_power_of_two(fraction, whole));
 }
 
-VECTOR_INLINE floats vector_log(floats x) {
-    static const float terms[] = {2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3};
-    ints subnormal = x < splat(FLT_MIN);
-    ints bits = (ints)(x * choose(subnormal, splat(0x1p23F), splat(1)));
-    /* x = (1 + f) 2^exponent, with 1 + f between sqrt(1/2) and sqrt(2). */
-    ints exponent = (bits - (ints)splat(0.707106781F)) >> FRACTION_BITS;
-    floats f = (floats)((words)bits - ((words)exponent << FRACTION_BITS)) - 1.0F;
-    floats whole = to_floats(exponent - (subnormal & FRACTION_BITS));
+/* A positive, normal x is (1 + the result) 2^*whole, with the first between sqrt(1/2) and sqrt(2).
+ */
+VECTOR_INLINE reals split_exponent(reals x, reals *whole) {
+    ints exponent = ((ints)x - (ints)splat((real)M_SQRT1_2)) >> FRACTION_BITS;
+    *whole = small_to_reals(exponent);
+    return (reals)((words)x - ((words)exponent << FRACTION_BITS)) - 1;
+}
+
+#define REAL_MIN BY_DTYPE(FLT_MIN, DBL_MIN)
+
+VECTOR_INLINE reals vector_log(reals x) {
+    ints subnormal = x < splat(REAL_MIN);
+    reals lift = choose(subnormal, splat((real)(INT64_C(1) << FRACTION_BITS)), splat(1));
+    reals whole, f = split_exponent(x * lift, &whole);
+    whole -= zero_unless(subnormal, splat(FRACTION_BITS));
     /* log(1 + f) = 2 atanh(s), whose first term 2s is f - s f. */
-    floats s = f / (f + 2.0F), square = s * s;
-    floats small = multiply_add(s, square * POLYNOMIAL(square, terms) - f, whole * LN2_LOW);
-    floats result = multiply_add(whole, splat(LN2_HIGH), f + small);
+    reals s = f / (f + 2), square = s * s;
+    reals series = polynomial(square, atanh_terms + 2, TERM_COUNT(atanh_terms) - 2);
+    reals small = multiply_add(s, square * series - f, whole * LN2_LOW);
+    reals result = multiply_add(whole, splat(LN2_HIGH), f + small);
 
-    floats special = choose(x == 0.0F, splat(-INFINITY), choose(x < 0.0F, splat(NAN), x));
-    return choose((x > 0.0F) & (x < INFINITY), result, special);
+    reals special = choose(x == 0, splat(-INFINITY), choose(x < 0, splat(NAN), x));
+    return choose((x > 0) & (x < splat(INFINITY)), result, special);
 }
 
-VECTOR_INLINE floats vector_expm1(floats x) {
-    static const float terms[] = {1 / 39916800.0F, 1.0F / 3628800, 1.0F / 362880, 1.0F / 40320,
-                                  1.0F / 5040,     1.0F / 720,     1.0F / 120,    1.0F / 24,
-                                  1.0F / 6,        1.0F / 2};
-    floats near_zero = multiply_add(x, x * POLYNOMIAL(x, terms), x);
-    return with_sign_of(x, absolute(choose(absolute(x) < 1.0F, near_zero, vector_exp(x) - 1.0F)));
+VECTOR_INLINE reals vector_expm1(reals x) {
+    reals near_zero = multiply_add(x, x * POLYNOMIAL(x, expm1_terms), x);
+    return with_sign_of(x, absolute(choose(absolute(x) < 1, near_zero, vector_exp(x) - 1)));
 }
 
-VECTOR_INLINE floats vector_log1p(floats x) {
-    floats sum = x + 1.0F, lost = x - (sum - 1.0F);
-    floats correction = zero_unless((sum > 0.0F) & (sum < INFINITY), lost / sum);
-    return choose(sum == 1.0F, x, vector_log(sum) + correction);
+VECTOR_INLINE reals vector_log1p(reals x) {
+    reals sum = x + 1, lost = x - (sum - 1);
+    reals correction = zero_unless((sum > 0) & (sum < splat(INFINITY)), lost / sum);
+    return choose(sum == 1, x, vector_log(sum) + correction);
 }
 
-VECTOR_INLINE floats vector_tanh(floats x) {
-    static const float terms[] = {-0.0057170447F, 0.0206505861F, -0.0537434965F, 0.133314908F,
-                                  -0.333332837F};
-    floats size = smaller(splat(10), absolute(x)), square = size * size;
-    floats near_zero = multiply_add(size, square * POLYNOMIAL(square, terms), size);
-    floats far = 1.0F - 2.0F / (exp_weight(size + size) + 1.0F);
-    return with_sign_of(x, choose(size >= 0.625F, far, near_zero));
+VECTOR_INLINE reals vector_tanh(reals x) {
+    reals size = smaller(splat(BY_DTYPE(10, 20)), absolute(x)), square = size * size;
+    reals near_zero = multiply_add(size, square * POLYNOMIAL(square, tanh_terms), size);
+    reals far = 1 - 2 / (exp_weight(size + size) + 1);
+    return with_sign_of(x, choose(size >= splat(0.625F), far, near_zero));
 }
 
-VECTOR_INLINE floats vector_erf(floats x) {
-    static const float near_terms[] = {7.88912294e-05F, -0.000802084222F, 0.00518953567F,
-                                       -0.0268544443F,  0.112836003F,     -0.37612626F,
-                                       0.128379166F};
-    /* log(erfc(1 + t)) */
-    static const float far_terms[] = {0.00018557407F, -0.0018261635F, 0.00989089254F,
-                                      -0.0415006876F, -0.84311831F,   -2.6389668F,
-                                      -1.84960556F};
-    floats size = smaller(splat(4), absolute(x)), square = size * size, past_one = size - 1.0F;
-    floats near_zero = multiply_add(size, POLYNOMIAL(square, near_terms), size);
-    floats far = 1.0F - exp_weight(POLYNOMIAL(past_one, far_terms));
-    return with_sign_of(x, choose(size >= 1.0F, far, near_zero));
+VECTOR_INLINE reals vector_erf(reals x) {
+    reals size = smaller(splat(BY_DTYPE(4, 6)), absolute(x));
+    reals near_zero = multiply_add(size, POLYNOMIAL(size * size, erf_terms), size);
+    reals far = 1 - exp_weight(POLYNOMIAL(size - 1, log_erfc_terms));
+    return with_sign_of(x, choose(size >= 1, far, near_zero));
 }
 
-VECTOR_INLINE bool any_lane(ints condition) {
-    uint64_t pairs[LANES / 2], any = 0;
-    memcpy(pairs, &condition, sizeof pairs);
-    for (int i = 0; i < LANES / 2; i++)
-        any |= pairs[i];
-    return any != 0;
-}
-
-/* x - whole * pi / 2. The first part of that constant is so short that its product is exact. */
+/* x - whole * pi / 2. All parts of that constant but the last are so short that their products are
+ * exact. */
 VECTOR_INLINE doubles less_quarter_turns(doubles x, doubles whole) {
-    return x - whole * 0x1.921fb544p0 - whole * 0x1.0b4611a626331p-34;
+    x -= whole * 0x1.921fb544p0;
+    return BY_DTYPE(x - whole * 0x1.0b4611a626331p-34,
+                    x - whole * 0x1.0b4611a6p-34 - whole * 0x1.3198a2e037073p-69);
 }
 
 /* The sine of x plus some quarter turns. libm takes the lanes that are too large to reduce. */
-VECTOR_INLINE floats vector_sine(floats x, int32_t turns, float (*function)(float)) {
-    static const float odd_terms[] = {1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6};
-    static const float even_terms[] = {-1.0F / 3628800, 1.0F / 40320, -1.0F / 720,
-                                       1.0F / 24,       -0.5F,        1};
-    floats whole = nearest_product(x, 0.636619772F);
-    floats rest = narrow_halves(less_quarter_turns(widen_half(x, 0), widen_half(whole, 0)),
-                                less_quarter_turns(widen_half(x, 1), widen_half(whole, 1)));
-    floats square = rest * rest;
-    floats sine = with_sign_of(
-        rest, absolute(multiply_add(rest, square * POLYNOMIAL(square, odd_terms), rest)));
-    words quadrant = (words)(whole + ROUNDER) + (uint32_t)turns;
-    floats result = choose((quadrant & 1) != 0, POLYNOMIAL(square, even_terms), sine);
-    result = (floats)((words)result ^ (quadrant & 2) << 30);
-    ints is_far = ~(absolute(x) < 1e5F);
+VECTOR_INLINE reals vector_sine(reals x, lane_word turns, real (*function)(real)) {
+    reals whole = nearest_product(x, (real)M_2_PI);
+    reals rest = BY_DTYPE(narrow_halves(less_quarter_turns(widen_half(x, 0), widen_half(whole, 0)),
+                                        less_quarter_turns(widen_half(x, 1), widen_half(whole, 1))),
+                          less_quarter_turns(x, whole));
+    reals square = rest * rest;
+    reals sine = with_sign_of(
+        rest, absolute(multiply_add(rest, square * POLYNOMIAL(square, sine_terms), rest)));
+    words quadrant = (words)(whole + ROUNDER) + turns;
+    reals result = choose((quadrant & 1) != 0, POLYNOMIAL(square, cosine_terms), sine);
+    result = (reals)((words)result ^ (quadrant & 2) << (REAL_BITS - 2));
+    ints is_far = ~(absolute(x) < splat(1e5F));
     for (int lane = any_lane(is_far) ? 0 : LANES; lane < LANES; lane++)
         if (is_far[lane])
             result[lane] = function(x[lane]);
     return result;
 }
 
-/* The usual small powers are products. The others are hard to get right, so libm does them. */
-static inline floats vector_pow(floats base, floats power) {
-    floats square = base * base;
-    floats result = choose(power == 1.0F, base, choose(power == 2.0F, square, square * base));
-    ints is_other = (power != 1.0F) & (power != 2.0F) & (power != 3.0F);
-    for (int lane = any_lane(is_other) ? 0 : LANES; lane < LANES; lane++)
-        if (is_other[lane])
-            result[lane] = powf(base[lane], power[lane]);
+/* log(x) as the result plus a far smaller *low, for a positive, normal x. */
+VECTOR_INLINE reals log_in_two_parts(reals x, reals *low) {
+    reals whole, f = split_exponent(x, &whole), divisor = f + 2, inverse = 1 / divisor;
+    reals s = f * inverse, square = s * s;
+    reals s_low = (multiply_add(-s, divisor, f) - s * (f - (divisor - 2))) * inverse;
+    reals first = whole * LN2_HIGH, second = first + 2 * s;
+    reals rest = multiply_add(s * square, POLYNOMIAL(square, atanh_terms),
+                              multiply_add(2 * s_low, square + 1, whole * LN2_LOW));
+    rest += first - second + 2 * s;
+    reals high = second + rest;
+    *low = second - high + rest;
+    return high;
+}
+
+/* libm takes the lanes that are special or far from 1, and all of them without exact products. */
+static inline reals vector_pow(reals base, reals power) {
+    reals size = absolute(base), low, high = log_in_two_parts(size, &low);
+    reals exponent = power * high, result = exp_weight(smaller(splat(33), exponent));
+    result = multiply_add(result, multiply_add(power, low, multiply_add(power, high, -exponent)),
+                          result);
+    reals shifted = power + ROUNDER;
+    ints is_whole = (shifted - ROUNDER == power) & (absolute(power) < splat(0x1p20F));
+    result = (reals)((words)result ^ ((words)base & (words)shifted << (REAL_BITS - 1)));
+    ints is_done = (absolute(exponent) < 32) & (size >= splat(REAL_MIN)) &
+                   (size < splat(INFINITY)) & ((base > 0) | is_whole) & -(lane_int)HAS_FMA;
+    for (int lane = any_lane(~is_done) ? 0 : LANES; lane < LANES; lane++)
+        if (!is_done[lane])
+            result[lane] = BY_DTYPE(powf, pow)(base[lane], power[lane]);
     return result;
+}
+
+/* As pow does, this gives 0 for -0, and infinity for -infinity. */
+VECTOR_INLINE reals half_power(reals x) {
+    return choose(x == splat(-INFINITY), -x, square_root(x + 0));
+}
+
+/* For one power in all lanes. The usual ones, and those of their derivatives, need no logarithm. */
+VECTOR_INLINE reals uniform_pow(reals base, real power) {
+    if (power == 2)
+        return base * base;
+    if (power == 1)
+        return base;
+    if (power == 3)
+        return base * base * base;
+    if (power == -1)
+        return 1 / base;
+    if (power == -2)
+        return 1 / base / base;
+    if (power == 0.5F)
+        return half_power(base);
+    if (power == -0.5F)
+        return 1 / half_power(base);
+    return vector_pow(base, splat(power));
 }
 
 #endif

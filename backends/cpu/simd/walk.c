@@ -1,157 +1,270 @@
-/* Cuts a strided walk into dense blocks. A line is a run along the walk's last axis. */
+/* Cuts a strided walk into tiles that fit the first-level cache. A tile is some lines, and a line
+ * is a run along the walk's last axis. */
 #include "backends/cpu/simd/walk.h"
 
-/* Blocks end with their line if it is at least LONG_LINE, as they can then be used in place. */
-enum { BLOCK = 512, LONG_LINE = 64 };
+#include "backends/cpu/simd/lines.h"
 
-struct buffer {
-    _Alignas(64) char bytes[BLOCK * sizeof(double)];
+/* A tile that is transposed on its way has enough lines to use whole cache lines. */
+enum { SMALL_TILE_BYTES = 1 << 12, TILE_BYTES = 1 << 14, CROSSED_LINES = 64 };
+
+/* A long line is worth a call of its own, which reads it in place. */
+enum { LONG_LINE = 128, OPERANDS = 1 + MAX_INPUTS };
+
+/* The output comes first. */
+struct array {
+    char *data;
+    int64_t strides[NEAP_MAX_RANK];
+    struct lines lines; /* of a tile */
+    int original;       /* the first input that is the same as this one */
+    bool is_buffered;
 };
 
-struct position {
-    int64_t index[NEAP_MAX_RANK];
+struct tiling {
+    const struct elementwise *job;
+    int rank, count;
+    int64_t dims[NEAP_MAX_RANK], steps[NEAP_MAX_RANK]; /* of the walk, and of a tile */
+    int64_t tiles;
+    struct lines buffer_lines;
+    bool is_crossed, goes_by_line;
+    struct array arrays[OPERANDS];
 };
 
-static struct position position_of(const struct walk *walk, int64_t element) {
-    struct position position = {{0}};
-    for (int axis = walk->rank - 1; axis > 0; axis--) {
-        position.index[axis] = element % walk->dims[axis];
-        element /= walk->dims[axis];
+static struct operand operand_at(const struct elementwise *job, int index) {
+    return index == 0 ? job->out : job->inputs[index - 1];
+}
+
+static int count_operands(const struct elementwise *job) {
+    int count = 1;
+    while (count < OPERANDS && operand_at(job, count).array)
+        count++;
+    return count;
+}
+
+/* The axis along which an input is dense, if that is not the last. Otherwise the last. */
+static int crossing_axis(const struct elementwise *job, int count) {
+    int last = job->walk->rank - 1;
+    for (int i = 1; i < count && job->walk->dims[last] >= SHORT_LINE; i++) {
+        const int64_t *strides = operand_at(job, i).array->strides;
+        for (int axis = 0; axis < last && strides[last] > 1; axis++)
+            if (strides[axis] == 1)
+                return axis;
     }
-    position.index[0] = element;
-    return position;
+    return last;
 }
 
-static int64_t left_in_line(const struct walk *walk, const struct position *position) {
-    return walk->dims[walk->rank - 1] - position->index[walk->rank - 1];
-}
-
-static void next_line(const struct walk *walk, struct position *position) {
-    position->index[walk->rank - 1] = 0;
-    for (int axis = walk->rank - 2; axis >= 0 && ++position->index[axis] == walk->dims[axis];
-         axis--)
-        position->index[axis] = 0;
-}
-
-static char *address(const struct walk *walk, struct operand operand,
-                     const struct position *position) {
-    int64_t offset = 0;
-    for (int axis = 0; axis < walk->rank; axis++)
-        offset += position->index[axis] * operand.array->strides[axis];
-    return (char *)operand.array->data + offset * (int64_t)element_bytes(operand.dtype);
-}
-
-/* Whether the `count` elements from `position` on are neighbours in memory. */
-static bool is_dense(const struct walk *walk, struct operand operand,
-                     const struct position *position, int64_t count) {
-    int outermost = count <= left_in_line(walk, position) ? walk->rank - 1 : 0;
-    int64_t stride = 1;
-    for (int axis = walk->rank - 1; axis >= outermost; stride *= walk->dims[axis--])
-        if (operand.array->strides[axis] != stride)
-            return false;
-    return true;
-}
-
-VECTOR_INLINE void move_line(neap_dtype dtype, char *restrict to, int64_t to_stride,
-                             const char *restrict from, int64_t from_stride, int64_t count) {
-    if (to_stride == 1 && from_stride == 0) { /* apart, so that it is vectorised */
-        for (int64_t i = 0; i < count; i++)
-            move_element(dtype, to, i, from, 0);
-    } else {
-        for (int64_t i = 0; i < count; i++)
-            move_element(dtype, to, i * to_stride, from, i * from_stride);
+/* A crossing axis moves next to the last, so that a tile has both. */
+static void order_axes(struct tiling *tiling) {
+    const struct elementwise *job = tiling->job;
+    int last = tiling->rank - 1, crossing = crossing_axis(job, tiling->count);
+    tiling->is_crossed = crossing < last;
+    for (int axis = 0; axis <= last; axis++) {
+        int from = axis < crossing || axis == last ? axis : axis == last - 1 ? crossing : axis + 1;
+        tiling->dims[axis] = job->walk->dims[from];
+        tiling->steps[axis] = 1;
+        for (int i = 0; i < tiling->count; i++)
+            tiling->arrays[i].strides[axis] = operand_at(job, i).array->strides[from];
     }
 }
 
-enum direction { INTO_BUFFER, OUT_OF_BUFFER };
-
-static void move_block(const struct walk *walk, struct operand operand, struct position position,
-                       int64_t count, char *buffer, enum direction direction) {
-    int64_t stride = operand.array->strides[walk->rank - 1];
-    for (; count > 0; next_line(walk, &position)) {
-        int64_t length = least(count, left_in_line(walk, &position));
-        char *line = address(walk, operand, &position);
-        if (direction == INTO_BUFFER)
-            WITH_CONSTANT_DTYPE(move_line, operand.dtype, buffer, 1, line, stride, length);
-        else
-            WITH_CONSTANT_DTYPE(move_line, operand.dtype, line, stride, buffer, 1, length);
-        buffer += length * (int64_t)element_bytes(operand.dtype);
-        count -= length;
-    }
+/* As much of `dim` as there is room for, in whole cache lines if it must be cut. */
+static int64_t fitted(int64_t dim, int64_t room) {
+    return dim <= room || room < CACHE_LINE ? least(dim, room) : room / CACHE_LINE * CACHE_LINE;
 }
 
-/* The first input that is the same as the index-th, perhaps that one itself. */
-static int original_of(const struct elementwise *job, int index) {
-    struct operand input = job->inputs[index];
-    for (int i = 0; i < index; i++)
-        if (job->inputs[i].dtype == input.dtype &&
-            job->inputs[i].array->data == input.array->data &&
-            memcmp(job->inputs[i].array->strides, input.array->strides,
-                   (size_t)job->walk->rank * sizeof(int64_t)) == 0)
+/* Only the last axis and the tile's first may be cut. Returns the tile's lines. */
+static int64_t choose_tile(struct tiling *tiling, int64_t widest_element) {
+    int last = tiling->rank - 1;
+    bool is_small = tiling->job->function && !tiling->is_crossed;
+    int64_t room = (is_small ? SMALL_TILE_BYTES : TILE_BYTES) / widest_element;
+    int64_t least_lines = tiling->is_crossed ? least(tiling->dims[last - 1], CROSSED_LINES) : 1;
+    tiling->steps[last] = fitted(tiling->dims[last], room / least_lines);
+    room = least(room / tiling->steps[last], MOST_LINES);
+    int64_t lines = 1;
+    for (int axis = last - 1; axis >= (tiling->is_crossed ? last - 1 : 0); axis--) {
+        lines *= tiling->steps[axis] = fitted(tiling->dims[axis], room / lines);
+        if (tiling->steps[axis] < tiling->dims[axis])
+            break;
+    }
+    tiling->goes_by_line =
+        tiling->steps[last] >= LONG_LINE || tiling->steps[last] < tiling->dims[last];
+    tiling->tiles = 1;
+    for (int axis = 0; axis <= last; axis++)
+        tiling->tiles *= divide_up(tiling->dims[axis], tiling->steps[axis]);
+    return lines;
+}
+
+static void place_lines(const struct tiling *tiling, struct array *array) {
+    int last = tiling->rank - 1;
+    int64_t lines = 1;
+    bool is_one_run = true;
+    array->lines.stride = array->strides[last];
+    array->lines.are_evenly_spaced = tiling->is_crossed;
+    array->lines.starts[0] = 0;
+    for (int axis = last - 1; axis >= 0; lines *= tiling->steps[axis--]) {
+        is_one_run &=
+            tiling->steps[axis] == 1 || array->strides[axis] == lines * tiling->steps[last];
+        for (int64_t step = 1, at = lines; step < tiling->steps[axis]; step++)
+            for (int64_t line = 0; line < lines; line++)
+                array->lines.starts[at++] = array->lines.starts[line] + step * array->strides[axis];
+    }
+    array->is_buffered = array->strides[last] != 1 || !(is_one_run || tiling->goes_by_line);
+}
+
+static int original_of(const struct tiling *tiling, int index) {
+    const struct array *arrays = tiling->arrays;
+    for (int i = 1; i < index; i++)
+        if (arrays[i].lines.element_bytes == arrays[index].lines.element_bytes &&
+            arrays[i].data == arrays[index].data &&
+            memcmp(arrays[i].strides, arrays[index].strides,
+                   (size_t)tiling->rank * sizeof(int64_t)) == 0)
             return i;
     return index;
 }
 
-static void run_block(const struct elementwise *job, const struct position *position,
-                      int64_t count) {
-    const struct walk *walk = job->walk;
-    struct buffer inputs[MAX_INPUTS], out;
-    struct block block = {.count = count};
-    for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++) {
-        int original = original_of(job, i);
-        if (original < i) {
-            block.inputs[i] = block.inputs[original];
-        } else if (is_dense(walk, job->inputs[i], position, count)) {
-            block.inputs[i] = address(walk, job->inputs[i], position);
-        } else {
-            move_block(walk, job->inputs[i], *position, count, inputs[i].bytes, INTO_BUFFER);
-            block.inputs[i] = inputs[i].bytes;
-        }
+static void plan_tiles(struct tiling *tiling, const struct elementwise *job) {
+    tiling->job = job;
+    tiling->rank = job->walk->rank;
+    tiling->count = count_operands(job);
+    order_axes(tiling);
+    int64_t widest_element = 1;
+    for (int i = 0; i < tiling->count; i++) {
+        tiling->arrays[i].data = operand_at(job, i).array->data;
+        tiling->arrays[i].lines.element_bytes = (int64_t)element_bytes(operand_at(job, i).dtype);
+        widest_element = most(widest_element, tiling->arrays[i].lines.element_bytes);
     }
-    bool in_place = is_dense(walk, job->out, position, count);
-    block.out = in_place ? address(walk, job->out, position) : out.bytes;
-    job->function(job->args, &block);
-    if (!in_place)
-        move_block(walk, job->out, *position, count, out.bytes, OUT_OF_BUFFER);
+    int64_t lines = choose_tile(tiling, widest_element);
+    tiling->buffer_lines.element_bytes = 0;
+    tiling->buffer_lines.stride = 1;
+    tiling->buffer_lines.are_evenly_spaced = false;
+    for (int64_t line = 0; line < lines; line++)
+        tiling->buffer_lines.starts[line] = line * tiling->steps[tiling->rank - 1];
+    for (int i = 0; i < tiling->count; i++) {
+        tiling->arrays[i].original = original_of(tiling, i);
+        if (tiling->arrays[i].original == i)
+            place_lines(tiling, &tiling->arrays[i]);
+    }
 }
 
-static bool needs_no_buffer(const struct elementwise *job, const struct position *position,
-                            int64_t count) {
+/* An input that is broadcast is often in its buffer already. */
+struct buffer {
+    _Alignas(64) char bytes[TILE_BYTES];
+    const char *source;
+    int64_t lines, length;
+};
+
+static char *tile_of(const struct tiling *tiling, int index, const int64_t *corner) {
+    const struct array *array = &tiling->arrays[index];
+    int64_t offset = 0;
+    for (int axis = 0; axis < tiling->rank; axis++)
+        offset += corner[axis] * array->strides[axis];
+    return array->data + offset * array->lines.element_bytes;
+}
+
+/* Where the function finds an input's tile. */
+static char *stage(const struct tiling *tiling, int index, char *tile, int64_t lines,
+                   int64_t length, struct buffer *buffer) {
+    const struct array *array = &tiling->arrays[index];
+    if (!array->is_buffered)
+        return tile;
+    if (buffer->source != tile || buffer->lines < lines || buffer->length < length) {
+        ONCE(move_lines)(buffer->bytes, &tiling->buffer_lines, tile, &array->lines, lines, length);
+        buffer->source = tile;
+        buffer->lines = lines;
+        buffer->length = length;
+    }
+    return buffer->bytes;
+}
+
+static char *line_of(const struct tiling *tiling, int index, char *const *staged, int64_t line) {
+    int original = tiling->arrays[index].original;
+    const struct array *array = &tiling->arrays[original];
+    const struct lines *lines = array->is_buffered ? &tiling->buffer_lines : &array->lines;
+    return staged[original] + lines->starts[line] * array->lines.element_bytes;
+}
+
+static void run_tile(const struct tiling *tiling, const int64_t *corner, struct buffer *buffers) {
+    int last = tiling->rank - 1;
+    int64_t lines = 1, length = least(tiling->steps[last], tiling->dims[last] - corner[last]);
+    for (int axis = 0; axis < last; axis++)
+        lines *= least(tiling->steps[axis], tiling->dims[axis] - corner[axis]);
+    const struct array *arrays = tiling->arrays;
+    char *out = tile_of(tiling, 0, corner), *staged[OPERANDS];
+    if (!tiling->job->function) {
+        ONCE(move_lines)
+        (out, &arrays[0].lines, tile_of(tiling, 1, corner), &arrays[1].lines, lines, length);
+        return;
+    }
+    staged[0] = arrays[0].is_buffered ? buffers[0].bytes : out;
+    for (int i = 1; i < tiling->count; i++)
+        if (arrays[i].original == i)
+            staged[i] = stage(tiling, i, tile_of(tiling, i, corner), lines, length, buffers + i);
+    struct block block = {.count = tiling->goes_by_line ? length : lines * length};
+    for (int64_t line = 0; line < (tiling->goes_by_line ? lines : 1); line++) {
+        block.out = line_of(tiling, 0, staged, line);
+        for (int i = 1; i < tiling->count; i++)
+            block.inputs[i - 1] = line_of(tiling, i, staged, line);
+        tiling->job->function(tiling->job->args, &block);
+    }
+    if (arrays[0].is_buffered)
+        ONCE(move_lines)(out, &arrays[0].lines, staged[0], &tiling->buffer_lines, lines, length);
+}
+
+static void tiles_task(const void *job, struct task task) {
+    const struct tiling *tiling = job;
+    struct buffer buffers[OPERANDS];
+    for (int i = 0; i < OPERANDS; i++)
+        buffers[i].source = NULL;
+    struct range share = share_of(task, tiling->tiles, 1);
+    int64_t corner[NEAP_MAX_RANK] = {0}, rest = share.first;
+    for (int axis = tiling->rank - 1; rest > 0; axis--) {
+        int64_t across = divide_up(tiling->dims[axis], tiling->steps[axis]);
+        corner[axis] = rest % across * tiling->steps[axis];
+        rest /= across;
+    }
+    for (int64_t tile = share.first; tile < share.end; tile++) {
+        run_tile(tiling, corner, buffers);
+        for (int axis = tiling->rank - 1;
+             axis >= 0 && (corner[axis] += tiling->steps[axis]) >= tiling->dims[axis]; axis--)
+            corner[axis] = 0;
+    }
+}
+
+static bool is_dense(const struct elementwise *job) {
+    bool is_one_run = job->walk->rank == 1;
+    for (int i = 0; i < OPERANDS && operand_at(job, i).array; i++)
+        is_one_run &= operand_at(job, i).array->strides[0] == 1;
+    return is_one_run;
+}
+
+static char *dense_at(struct operand operand, int64_t index) {
+    return (char *)operand.array->data + index * (int64_t)element_bytes(operand.dtype);
+}
+
+static void run_dense(const struct elementwise *job, struct range range) {
+    struct block block = {.count = range.end - range.first, .out = dense_at(job->out, range.first)};
     for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++)
-        if (!is_dense(job->walk, job->inputs[i], position, count))
-            return false;
-    return is_dense(job->walk, job->out, position, count);
-}
-
-static void walk_task(const void *elementwise, struct task task) {
-    const struct elementwise *job = elementwise;
-    const struct walk *walk = job->walk;
-    struct range share = share_of(task, walk->count, CACHE_LINE);
-    for (int64_t first = share.first, count; first < share.end; first += count) {
-        struct position position = position_of(walk, first);
-        count = share.end - first;
-        if (walk->dims[walk->rank - 1] >= LONG_LINE)
-            count = least(count, left_in_line(walk, &position));
-        if (count > BLOCK && !needs_no_buffer(job, &position, count))
-            count = BLOCK;
-        run_block(job, &position, count);
-    }
-}
-
-/* Most small jobs are one dense block, and would spend longer on finding that out than on it. */
-static bool run_as_one_block(const struct elementwise *job) {
-    struct block block = {.count = job->walk->count, .out = job->out.array->data};
-    bool is_block = job->walk->rank == 1 && job->out.array->strides[0] == 1;
-    for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++) {
-        block.inputs[i] = job->inputs[i].array->data;
-        is_block &= job->inputs[i].array->strides[0] == 1;
-    }
-    if (is_block)
+        block.inputs[i] = dense_at(job->inputs[i], range.first);
+    if (job->function)
         job->function(job->args, &block);
-    return is_block;
+    else
+        memmove(block.out, dense_at(job->inputs[0], range.first),
+                (size_t)block.count * element_bytes(job->out.dtype));
 }
 
-void TUNED(walk_in_blocks)(const struct device *device, const struct elementwise *job) {
-    if (job->walk->count > BLOCK || !run_as_one_block(job))
-        run_tasks(device, tasks_for(device, job->walk->count, 1), walk_task, job);
+static void dense_task(const void *elementwise, struct task task) {
+    const struct elementwise *job = elementwise;
+    run_dense(job, share_of(task, job->walk->count, CACHE_LINE));
+}
+
+void ONCE(walk_in_blocks)(const struct device *device, const struct elementwise *job) {
+    int tasks = tasks_for(device, job->walk->count, most(1, job->cost));
+    if (!is_dense(job)) {
+        struct tiling tiling;
+        plan_tiles(&tiling, job);
+        run_tasks(device, tasks, tiles_task, &tiling);
+    } else if (tasks > 1) {
+        run_tasks(device, tasks, dense_task, job);
+    } else {
+        run_dense(job, (struct range){0, job->walk->count});
+    }
 }

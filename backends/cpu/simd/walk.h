@@ -23,10 +23,11 @@ typedef void block_function(const void *args, const struct block *block);
 struct elementwise {
     const struct walk *walk;
     struct operand out, inputs[MAX_INPUTS];
-    block_function *function;
+    block_function *function; /* NULL to copy the one input */
     const void *args;
+    int cost; /* of an element, if it is more than that of a simple loop */
 };
 
-void TUNED(walk_in_blocks)(const struct device *device, const struct elementwise *job);
+void ONCE(walk_in_blocks)(const struct device *device, const struct elementwise *job);
 
 #endif

@@ -3,7 +3,7 @@
 #include "backends/cpu/vision/column_norm.h"
 
 /* The loops that each element goes through, and how much of a plane is fetched ahead. */
-enum { PASSES = 2, PREFETCHED_FLOATS = 8 * CACHE_LINE };
+enum { PASSES = 2, PREFETCHED_REALS = 8 * CACHE_LINE };
 
 /* For one plane: the sums of a weight w, and of w times x's deviation from a centre. The weight is
  * the deviation itself going forward, and dy going backward. */
@@ -13,32 +13,32 @@ struct moments {
 
 /* What a plane goes through: (x - centre) * gain + shift, and perhaps a ReLU. */
 struct map {
-    float centre, gain, shift;
+    real centre, gain, shift;
     bool relu;
 };
 
-VECTOR_INLINE floats affine(struct map map, floats deviation) {
+VECTOR_INLINE reals affine(struct map map, reals deviation) {
     return multiply_add(deviation, splat(map.gain), splat(map.shift));
 }
 
-VECTOR_INLINE floats affine_gradient(struct map map, floats deviation, floats dy) {
-    return map.relu ? zero_unless(affine(map, deviation) > 0.0F, dy) : dy;
+VECTOR_INLINE reals affine_gradient(struct map map, reals deviation, reals dy) {
+    return map.relu ? zero_unless(affine(map, deviation) > 0, dy) : dy;
 }
 
-VECTOR_INLINE void add_terms(floats sums[2], const float *x, const float *dy, struct map map,
+VECTOR_INLINE void add_terms(reals sums[2], const real *x, const real *dy, struct map map,
                              int64_t at, int64_t count) {
-    floats deviation = keep_up_to(load_up_to(x + at, count) - map.centre, count, splat(0));
-    floats weight = dy ? affine_gradient(map, deviation, load_up_to(dy + at, count)) : deviation;
+    reals deviation = keep_up_to(load_up_to(x + at, count) - map.centre, count, splat(0));
+    reals weight = dy ? affine_gradient(map, deviation, load_up_to(dy + at, count)) : deviation;
     sums[0] += weight;
     sums[1] = multiply_add(weight, deviation, sums[1]);
 }
 
-VECTOR_INLINE struct moments moments_of(const float *x, const float *dy, struct map map,
+VECTOR_INLINE struct moments moments_of(const real *x, const real *dy, struct map map,
                                         int64_t plane) {
     struct moments total = {0, 0};
     for (int64_t j = 0; j < plane;) {
         int64_t end = least(plane, j + (int64_t)TERMS_IN_F32 * CHAINED_LANES);
-        floats sums[CHAINS][2] = {{{0}}};
+        reals sums[CHAINS][2] = {{{0}}};
         for (; j + CHAINED_LANES <= end; j += CHAINED_LANES) {
             UNROLLED
             for (int64_t chain = 0; chain < CHAINS; chain++)
@@ -79,18 +79,18 @@ VECTOR_INLINE void advance(const struct channel_norm *job, struct member *member
          advance(job, &(member)))
 
 /* A channel's planes lie far apart, where the hardware does not look for the next. */
-VECTOR_INLINE void prefetch_next(const struct channel_norm *job, const float *array,
+VECTOR_INLINE void prefetch_next(const struct channel_norm *job, const real *array,
                                  struct member member) {
     advance(job, &member);
     if (member.plane >= job->args->batch * job->args->channels)
         return;
-    for (int64_t j = 0; j < least(job->args->plane, PREFETCHED_FLOATS); j += CACHE_LINE)
+    for (int64_t j = 0; j < least(job->args->plane, PREFETCHED_REALS); j += CACHE_LINE)
         __builtin_prefetch(array + member.at + j);
 }
 
 /* Returns the mean's distance from the centre, and the variance. */
-static struct moments measure_from(const struct channel_norm *job, int64_t set, float centre) {
-    const float *x = job->args->x;
+static struct moments measure_from(const struct channel_norm *job, int64_t set, real centre) {
+    const real *x = job->args->x;
     struct moments total = {0, 0};
     FOR_EACH_MEMBER(job, set, member) {
         prefetch_next(job, x, member);
@@ -107,27 +107,27 @@ static struct moments measure_from(const struct channel_norm *job, int64_t set, 
  * mean usually is, and otherwise a second pass starts from the mean that the first one found. */
 static void measure(const struct channel_norm *job, int64_t set) {
     const struct channel_norm_args *args = job->args;
-    const float *first = (const float *)args->x + first_member(job, set).at;
-    float centre = (float)(row_sum(plain_term, first, args->plane) / (double)args->plane);
+    const real *first = (const real *)args->x + first_member(job, set).at;
+    real centre = (real)(row_sum(plain_term, first, args->plane) / (double)args->plane);
     struct moments found = measure_from(job, set, centre);
     if (found.plain * found.plain > found.product) {
-        centre += (float)found.plain;
+        centre += (real)found.plain;
         found = measure_from(job, set, centre);
     }
-    ((float *)args->mean)[set] = (float)(centre + found.plain);
-    ((float *)args->variance)[set] = found.product < 0 ? 0 : (float)found.product;
+    ((real *)args->mean)[set] = (real)(centre + found.plain);
+    ((real *)args->variance)[set] = found.product < 0 ? 0 : (real)found.product;
 }
 
-static float rstd_of(const struct channel_norm_args *args, int64_t set) {
-    return (float)(1 / sqrt(((const float *)args->variance)[set] + args->eps));
+static real rstd_of(const struct channel_norm_args *args, int64_t set) {
+    return (real)(1 / sqrt(((const real *)args->variance)[set] + args->eps));
 }
 
-static inline float weight_at(const float *weight, struct member member, float absent) {
+static inline real weight_at(const real *weight, struct member member, real absent) {
     return weight ? weight[member.channel] : absent;
 }
 
 VECTOR_INLINE struct map map_of(const struct channel_norm_args *args, struct member member,
-                                float mean, float rstd) {
+                                real mean, real rstd) {
     return (struct map){mean, rstd * weight_at(args->scale, member, 1),
                         weight_at(args->shift, member, 0), args->relu};
 }
@@ -139,12 +139,12 @@ static void normalise_task(const void *channel_norm, struct task task) {
     for (int64_t set = sets.first; set < sets.end; set++) {
         if (!args->fixed)
             measure(job, set);
-        float mean = ((const float *)args->mean)[set], rstd = rstd_of(args, set);
+        real mean = ((const real *)args->mean)[set], rstd = rstd_of(args, set);
         FOR_EACH_MEMBER(job, set, member) {
-            const float *x = (const float *)args->x + member.at;
-            float *y = (float *)args->y + member.at;
+            const real *x = (const real *)args->x + member.at;
+            real *y = (real *)args->y + member.at;
             struct map map = map_of(args, member, mean, rstd);
-            floats lowest = splat(map.relu ? 0 : -INFINITY);
+            reals lowest = splat(map.relu ? 0 : -INFINITY);
             prefetch_next(job, args->y, member);
             for (int64_t j = 0, left = args->plane; left > 0; j += LANES, left -= LANES)
                 store_up_to(y + j, larger(lowest, affine(map, load_up_to(x + j, left) - mean)),
@@ -163,17 +163,15 @@ void TUNED(channel_norm)(struct device *device, const struct channel_norm_args *
                          void *scratch) {
     if (suits_columns(args))
         TUNED(column_norm)(device, args);
-    else if (args->dtype == NEAP_F32)
-        run_sets(device, normalise_task, &(struct channel_norm){args, plane_sets_of(args), NULL});
     else
-        reference_channel_norm(device, args, scratch);
+        run_sets(device, normalise_task, &(struct channel_norm){args, plane_sets_of(args), NULL});
 }
 
 /* Fills in each member's moments, and returns the mean over the set of each times its scale. */
 static struct moments weigh_set(const struct channel_norm *job, int64_t set) {
     const struct channel_norm_args *args = job->args;
-    const float *x = args->x, *dy = args->dy;
-    float mean = ((const float *)args->mean)[set], rstd = rstd_of(args, set);
+    const real *x = args->x, *dy = args->dy;
+    real mean = ((const real *)args->mean)[set], rstd = rstd_of(args, set);
     double share = 1 / (double)(job->sets.members * args->plane);
     struct moments total = {0, 0};
     FOR_EACH_MEMBER(job, set, member) {
@@ -192,19 +190,19 @@ static struct moments weigh_set(const struct channel_norm *job, int64_t set) {
 static void write_input_gradient(const struct channel_norm *job, int64_t set,
                                  struct moments through) {
     const struct channel_norm_args *args = job->args;
-    float mean = ((const float *)args->mean)[set], rstd = rstd_of(args, set);
-    floats offset = splat((float)(-through.plain * rstd));
-    floats slope = splat((float)(-through.product * rstd * rstd));
+    real mean = ((const real *)args->mean)[set], rstd = rstd_of(args, set);
+    reals offset = splat((real)(-through.plain * rstd));
+    reals slope = splat((real)(-through.product * rstd * rstd));
     FOR_EACH_MEMBER(job, set, member) {
-        const float *x = (const float *)args->x + member.at;
-        const float *dy = (const float *)args->dy + member.at;
-        float *dx = (float *)args->dx + member.at;
+        const real *x = (const real *)args->x + member.at;
+        const real *dy = (const real *)args->dy + member.at;
+        real *dx = (real *)args->dx + member.at;
         struct map map = map_of(args, member, mean, rstd);
         prefetch_next(job, args->dx, member);
         for (int64_t j = 0, left = args->plane; left > 0; j += LANES, left -= LANES) {
-            floats deviation = load_up_to(x + j, left) - mean;
-            floats gradient = affine_gradient(map, deviation, load_up_to(dy + j, left));
-            floats shared = args->fixed ? splat(0) : multiply_add(deviation, slope, offset);
+            reals deviation = load_up_to(x + j, left) - mean;
+            reals gradient = affine_gradient(map, deviation, load_up_to(dy + j, left));
+            reals shared = args->fixed ? splat(0) : multiply_add(deviation, slope, offset);
             store_up_to(dx + j, multiply_add(gradient, splat(map.gain), shared), left);
         }
     }
@@ -223,15 +221,11 @@ static void backward_task(const void *channel_norm, struct task task) {
 size_t TUNED(channel_norm_backward_scratch)(const struct device *device,
                                             const struct channel_norm_args *args) {
     size_t planes = (size_t)(args->batch * args->channels);
-    return args->dtype == NEAP_F32 && !suits_columns(args) ? planes * sizeof(struct moments) : 0;
+    return !suits_columns(args) ? planes * sizeof(struct moments) : 0;
 }
 
 void TUNED(channel_norm_backward)(struct device *device, const struct channel_norm_args *args,
                                   void *scratch) {
-    if (args->dtype != NEAP_F32) {
-        reference_channel_norm_backward(device, args, scratch);
-        return;
-    }
     if (suits_columns(args)) {
         TUNED(column_norm_backward)(device, args);
         return;
@@ -246,8 +240,8 @@ void TUNED(channel_norm_backward)(struct device *device, const struct channel_no
     }
     for (int64_t channel = 0; channel < args->channels; channel++) {
         if (args->dscale)
-            add_real(NEAP_F32, args->dscale, channel, sums[channel].product);
+            add_real(REAL_DTYPE, args->dscale, channel, sums[channel].product);
         if (args->dshift)
-            add_real(NEAP_F32, args->dshift, channel, sums[channel].plain);
+            add_real(REAL_DTYPE, args->dshift, channel, sums[channel].plain);
     }
 }

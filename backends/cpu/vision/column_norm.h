@@ -5,7 +5,7 @@
 #include "backends/cpu/simd/tuned.h"
 
 static inline bool suits_columns(const struct channel_norm_args *args) {
-    return args->dtype == NEAP_F32 && args->plane == 1 && args->groups == 0;
+    return args->plane == 1 && args->groups == 0;
 }
 
 /* As the kernels channel_norm and channel_norm_backward, with no scratch. */

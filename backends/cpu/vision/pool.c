@@ -1,52 +1,49 @@
 /* Max and average pooling, one tap at a time over a block of planes that stays in cache. */
 #include "backends/cpu/vision/reach.h"
 
-enum { BLOCK_FLOATS = 1 << 12 };
+enum { BLOCK_REALS = 1 << 12 };
 
 /* One plane of each array. Backward reads and writes the gradients in their places. */
 struct planes {
-    float *x, *y;
+    real *x, *y;
     int32_t *winners;
     int32_t tap;
-    const float *shares; /* for each output, 1 over the terms of its average */
+    const real *shares; /* for each output, 1 over the terms of its average */
 };
 
 static inline void add_run(const void *job, struct run run) {
     const struct planes *at = job;
-    const float *restrict x = at->x + run.in;
-    float *restrict y = at->y + run.out;
+    const real *restrict x = at->x + run.in;
+    real *restrict y = at->y + run.out;
     for (int64_t i = 0; i < run.count; i++)
         y[i] += x[i * run.step];
 }
 
 static inline void spread_run(const void *job, struct run run) {
     const struct planes *at = job;
-    float *restrict dx = at->x + run.in;
-    const float *restrict dy = at->y + run.out, *restrict shares = at->shares + run.out;
+    real *restrict dx = at->x + run.in;
+    const real *restrict dy = at->y + run.out, *restrict shares = at->shares + run.out;
     for (int64_t i = 0; i < run.count; i++)
         dx[i * run.step] += dy[i] * shares[i];
 }
 
 static inline void challenge_run(const void *job, struct run run) {
     const struct planes *at = job;
-    for (int64_t i = 0; i < run.count; i += LANES) {
-        int64_t left = run.count - i;
-        floats value = splat(0), best = load_up_to(at->y + run.out + i, left);
-        UNROLLED
-        for (int lane = 0; lane < LANES; lane++)
-            value[lane] = at->x[run.in + least(i + lane, run.count - 1) * run.step];
-        floats winner = load_up_to(at->winners + run.out + i, left);
-        ints wins = ((ints)winner == NO_WINNER) | (~is_nan(best) & ~(value <= best));
-        store_up_to(at->y + run.out + i, choose(wins, value, best), left);
-        store_up_to(at->winners + run.out + i, choose(wins, (floats)((ints){0} + at->tap), winner),
-                    left);
+    const real *restrict x = at->x + run.in;
+    real *restrict y = at->y + run.out;
+    int32_t *restrict winners = at->winners + run.out, tap = at->tap;
+    for (int64_t i = 0; i < run.count; i++) {
+        real value = x[i * run.step], best = y[i];
+        bool wins = (winners[i] == NO_WINNER) | (!isnan(best) & !(value <= best));
+        y[i] = wins ? value : best;
+        winners[i] = wins ? tap : winners[i];
     }
 }
 
 static inline void reward_run(const void *job, struct run run) {
     const struct planes *at = job;
     for (int64_t i = 0; i < run.count; i++) {
-        const float outcomes[2] = {0, at->y[run.out + i]}; /* a branch would be mispredicted */
+        const real outcomes[2] = {0, at->y[run.out + i]}; /* a branch would be mispredicted */
         at->x[run.in + i * run.step] += outcomes[at->winners[run.out + i] == at->tap];
     }
 }
@@ -99,7 +96,7 @@ static void pool_block(const struct pool *job, struct range block) {
 
 static void unpool_block(const struct pool *job, struct range block) {
     int64_t count = (block.end - block.first) * in_plane(&job->args->sliding);
-    memset(planes_at(job, block.first).x, 0, (size_t)count * sizeof(float));
+    memset(planes_at(job, block.first).x, 0, (size_t)count * sizeof(real));
     if (job->args->pooling == POOL_MAX)
         visit_block(job, block, reward_run);
     else
@@ -108,7 +105,7 @@ static void unpool_block(const struct pool *job, struct range block) {
 
 static void pool_task(const void *pool, struct task task) {
     const struct pool *job = pool;
-    int64_t planes = most(1, BLOCK_FLOATS / in_plane(&job->args->sliding));
+    int64_t planes = most(1, BLOCK_REALS / in_plane(&job->args->sliding));
     struct range share = share_of(task, job->args->planes, 1);
     for (int64_t first = share.first; first < share.end; first += planes) {
         struct range block = {first, least(share.end, first + planes)};
@@ -116,19 +113,19 @@ static void pool_task(const void *pool, struct task task) {
     }
 }
 
-static void run_pool(const struct device *device, struct pool job, float *shares) {
+static void run_pool(const struct device *device, struct pool job, real *shares) {
     const struct sliding *sliding = &job.args->sliding;
     bool with_padding = job.args->pooling == POOL_AVERAGE_WITH_PADDING;
     for (int64_t i = 0; job.args->pooling != POOL_MAX && i < out_plane(sliding); i++)
-        shares[i] = 1 / (float)window_terms(sliding, i, with_padding);
+        shares[i] = 1 / (real)window_terms(sliding, i, with_padding);
     job.first.shares = shares;
     int64_t work = out_plane(sliding) * least(tap_count(sliding), 64);
     run_tasks(device, tasks_for(device, job.args->planes, work), pool_task, &job);
 }
 
 size_t TUNED(pool_scratch)(const struct device *device, const struct pool_args *args) {
-    bool has_shares = args->dtype == NEAP_F32 && args->pooling != POOL_MAX;
-    return has_shares ? (size_t)out_plane(&args->sliding) * sizeof(float) : 0;
+    bool has_shares = args->pooling != POOL_MAX;
+    return has_shares ? (size_t)out_plane(&args->sliding) * sizeof(real) : 0;
 }
 
 size_t TUNED(pool_backward_scratch)(const struct device *device, const struct pool_args *args) {
@@ -136,17 +133,11 @@ size_t TUNED(pool_backward_scratch)(const struct device *device, const struct po
 }
 
 void TUNED(pool)(struct device *device, const struct pool_args *args, void *scratch) {
-    struct planes first = {.x = (float *)args->x, .y = args->y, .winners = args->winners};
-    if (args->dtype == NEAP_F32)
-        run_pool(device, (struct pool){args, first, .is_backward = false}, scratch);
-    else
-        reference_pool(device, args, scratch);
+    struct planes first = {.x = (real *)args->x, .y = args->y, .winners = args->winners};
+    run_pool(device, (struct pool){args, first, .is_backward = false}, scratch);
 }
 
 void TUNED(pool_backward)(struct device *device, const struct pool_args *args, void *scratch) {
-    struct planes first = {.x = args->dx, .y = (float *)args->dy, .winners = args->winners};
-    if (args->dtype == NEAP_F32)
-        run_pool(device, (struct pool){args, first, .is_backward = true}, scratch);
-    else
-        reference_pool_backward(device, args, scratch);
+    struct planes first = {.x = args->dx, .y = (real *)args->dy, .winners = args->winners};
+    run_pool(device, (struct pool){args, first, .is_backward = true}, scratch);
 }

@@ -5,7 +5,7 @@
 /* The blend of an output, ready for a loop without branches. */
 struct mix {
     int32_t left, right;
-    float left_share, right_share;
+    real left_share, right_share;
 };
 
 struct resample {
@@ -13,22 +13,22 @@ struct resample {
     const struct mix *mixes;
 };
 
-static void mix_elements(const struct resample *job, const float *restrict x, float *restrict y) {
+static void mix_elements(const struct resample *job, const real *restrict x, real *restrict y) {
     const struct mix *mixes = job->mixes;
     for (int64_t i = 0; i < job->args->axis.out; i++) {
-        float left = x[mixes[i].left], right = x[mixes[i].right];
+        real left = x[mixes[i].left], right = x[mixes[i].right];
         y[i] = mixes[i].right == mixes[i].left
                    ? left
                    : mixes[i].left_share * left + mixes[i].right_share * right;
     }
 }
 
-static void mix_rows(const struct resample *job, const float *x, float *y) {
+static void mix_rows(const struct resample *job, const real *x, real *y) {
     int64_t width = job->args->inner;
     for (int64_t row = 0; row < job->args->axis.out; row++, y += width) {
         struct mix mix = job->mixes[row];
         for (int64_t i = 0; i < width; i += LANES) {
-            floats value = load_up_to(x + mix.left * width + i, width - i);
+            reals value = load_up_to(x + mix.left * width + i, width - i);
             if (mix.right != mix.left)
                 value = mix.left_share * value +
                         mix.right_share * load_up_to(x + mix.right * width + i, width - i);
@@ -37,8 +37,8 @@ static void mix_rows(const struct resample *job, const float *x, float *y) {
     }
 }
 
-static void spread_elements(const struct resample *job, const float *restrict dy,
-                            float *restrict dx) {
+static void spread_elements(const struct resample *job, const real *restrict dy,
+                            real *restrict dx) {
     const struct mix *mixes = job->mixes;
     for (int64_t i = 0; i < job->args->axis.out; i++) {
         dx[mixes[i].left] += mixes[i].left_share * dy[i];
@@ -47,14 +47,14 @@ static void spread_elements(const struct resample *job, const float *restrict dy
     }
 }
 
-VECTOR_INLINE void add_share(float *sums, float share, const float *terms, int64_t width) {
+VECTOR_INLINE void add_share(real *sums, real share, const real *terms, int64_t width) {
     for (int64_t i = 0; i < width; i += LANES) {
-        floats sum = load_up_to(sums + i, width - i) + share * load_up_to(terms + i, width - i);
+        reals sum = load_up_to(sums + i, width - i) + share * load_up_to(terms + i, width - i);
         store_up_to(sums + i, sum, width - i);
     }
 }
 
-static void spread_rows(const struct resample *job, const float *dy, float *dx) {
+static void spread_rows(const struct resample *job, const real *dy, real *dx) {
     int64_t width = job->args->inner;
     for (int64_t row = 0; row < job->args->axis.out; row++, dy += width) {
         struct mix mix = job->mixes[row];
@@ -70,8 +70,8 @@ static void forward_task(const void *resample, struct task task) {
     int64_t in = args->axis.in * args->inner, out = args->axis.out * args->inner;
     struct range share = share_of(task, args->outer, 1);
     for (int64_t i = share.first; i < share.end; i++)
-        (args->inner == 1 ? mix_elements : mix_rows)(job, (const float *)args->x + i * in,
-                                                     (float *)args->y + i * out);
+        (args->inner == 1 ? mix_elements : mix_rows)(job, (const real *)args->x + i * in,
+                                                     (real *)args->y + i * out);
 }
 
 static void backward_task(const void *resample, struct task task) {
@@ -80,8 +80,8 @@ static void backward_task(const void *resample, struct task task) {
     int64_t in = args->axis.in * args->inner, out = args->axis.out * args->inner;
     struct range share = share_of(task, args->outer, 1);
     for (int64_t i = share.first; i < share.end; i++) {
-        float *dx = memset((float *)args->dx + i * in, 0, (size_t)in * sizeof *dx);
-        (args->inner == 1 ? spread_elements : spread_rows)(job, (const float *)args->dy + i * out,
+        real *dx = memset((real *)args->dx + i * in, 0, (size_t)in * sizeof *dx);
+        (args->inner == 1 ? spread_elements : spread_rows)(job, (const real *)args->dy + i * out,
                                                            dx);
     }
 }
@@ -91,14 +91,14 @@ static void run_resample(const struct device *device, const struct resample_args
     for (int64_t i = 0; i < args->axis.out; i++) {
         struct blend blend = blend_of(&args->axis, i);
         mixes[i] = (struct mix){(int32_t)blend.left, (int32_t)blend.left + (blend.share > 0),
-                                (float)(1 - blend.share), (float)blend.share};
+                                (real)(1 - blend.share), (real)blend.share};
     }
     run_tasks(device, tasks_for(device, args->outer, args->axis.out * args->inner), function,
               &(struct resample){args, mixes});
 }
 
 size_t TUNED(resample_scratch)(const struct device *device, const struct resample_args *args) {
-    return args->dtype == NEAP_F32 ? (size_t)args->axis.out * sizeof(struct mix) : 0;
+    return (size_t)args->axis.out * sizeof(struct mix);
 }
 
 size_t TUNED(resample_backward_scratch)(const struct device *device,
@@ -107,16 +107,10 @@ size_t TUNED(resample_backward_scratch)(const struct device *device,
 }
 
 void TUNED(resample)(struct device *device, const struct resample_args *args, void *scratch) {
-    if (args->dtype == NEAP_F32)
-        run_resample(device, args, forward_task, scratch);
-    else
-        reference_resample(device, args, scratch);
+    run_resample(device, args, forward_task, scratch);
 }
 
 void TUNED(resample_backward)(struct device *device, const struct resample_args *args,
                               void *scratch) {
-    if (args->dtype == NEAP_F32)
-        run_resample(device, args, backward_task, scratch);
-    else
-        reference_resample_backward(device, args, scratch);
+    run_resample(device, args, backward_task, scratch);
 }

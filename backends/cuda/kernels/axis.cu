@@ -54,11 +54,20 @@ template <typename T> void sum_lines(gpu *gpu, const axis_args &args) {
            grid_of_threads(gpu, args.outer * args.inner * (by_warps ? WARP : 1)), args);
 }
 
-template <typename T> KERNEL flip_kernel(IN_PLACE axis_args args) {
-    for_each_index(args.outer * args.length * args.inner, [&](int64_t i) {
-        int64_t position = i / args.inner % args.length;
-        int64_t mirrored = i + (args.length - 1 - 2 * position) * args.inner;
-        static_cast<T *>(args.out)[i] = static_cast<const T *>(args.x)[mirrored];
+template <typename T> KERNEL shift_kernel(IN_PLACE shift_args args) {
+    for_each_index(args.batch * args.outer * args.out_length * args.inner, [&](int64_t i) {
+        int64_t slab = i / args.inner / args.out_length;
+        int64_t from = i / args.inner % args.out_length + shift_of(&args, slab / args.outer);
+        int64_t at = (slab * args.length + from) * args.inner + i % args.inner;
+        bool is_inside = from >= 0 && from < args.length;
+        static_cast<T *>(args.out)[i] = is_inside ? static_cast<const T *>(args.x)[at] : T{0};
+    });
+}
+
+template <typename T> KERNEL triangle_kernel(IN_PLACE triangle_args args) {
+    for_each_index(args.matrices * args.rows * args.columns, [&](int64_t i) {
+        T kept = args.x ? static_cast<const T *>(args.x)[i] : T{1};
+        static_cast<T *>(args.out)[i] = is_in_triangle(&args, i) ? kept : T{0};
     });
 }
 
@@ -98,9 +107,14 @@ void run_cumsum(gpu *gpu, const axis_args &args, void *scratch) {
         sum_lines<uint64_t>(gpu, args);
 }
 
-void run_flip(gpu *gpu, const axis_args &args, void *scratch) {
-    launch(gpu, FOR_BITS(flip_kernel, args.dtype),
-           grid_of_threads(gpu, args.outer * args.length * args.inner), args);
+void run_shift(gpu *gpu, const shift_args &args, void *scratch) {
+    launch(gpu, FOR_BITS(shift_kernel, args.dtype),
+           grid_of_threads(gpu, args.batch * args.outer * args.out_length * args.inner), args);
+}
+
+void run_triangle(gpu *gpu, const triangle_args &args, void *scratch) {
+    launch(gpu, FOR_BITS(triangle_kernel, args.dtype),
+           grid_of_threads(gpu, args.matrices * args.rows * args.columns), args);
 }
 
 void run_top_k(gpu *gpu, const top_k_args &args, void *scratch) {

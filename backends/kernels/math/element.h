@@ -11,11 +11,9 @@ KERNEL_INLINE bool is_float(neap_dtype dtype) {
 
 /* Truncates towards zero. C leaves the values outside [low, high] undefined, and devices differ. */
 KERNEL_INLINE int64_t saturate(double value, int64_t low, int64_t high) {
-    if (value <= (double)low)
-        return low;
-    if (value >= (double)high)
-        return high;
-    return isnan(value) ? 0 : (int64_t)value;
+    bool is_low = value <= (double)low, is_high = value >= (double)high;
+    int64_t inside = (int64_t)((is_low | is_high | (isnan(value) != 0)) ? 0 : value);
+    return is_low ? low : is_high ? high : inside;
 }
 
 /* For integer dtypes and bool. */

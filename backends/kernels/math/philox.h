@@ -43,6 +43,14 @@ KERNEL_INLINE double unit_interval(uint32_t word) {
     return (double)(word >> 8) * 0x1p-24;
 }
 
+KERNEL_INLINE double uniform_value(const struct random_args *args, uint32_t word) {
+    return args->offset + args->scale * unit_interval(word);
+}
+
+KERNEL_INLINE double integer_value(const struct random_args *args, uint32_t word) {
+    return args->offset + (double)((word * (uint64_t)args->scale) >> 32);
+}
+
 /* Elements 4 * block to 4 * block + 3 of the draw, before they are converted to the dtype. */
 KERNEL_INLINE void random_values(const struct random_args *args, uint64_t block,
                                  double values[PHILOX_WORDS]) {
@@ -56,13 +64,10 @@ KERNEL_INLINE void random_values(const struct random_args *args, uint64_t block,
         }
         return;
     }
-    for (int i = 0; i < PHILOX_WORDS; i++) {
-        uint32_t word = bits.words[i];
-        if (args->distribution == DISTRIBUTION_INTEGERS)
-            values[i] = args->offset + (double)((word * (uint64_t)args->scale) >> 32);
-        else
-            values[i] = args->offset + args->scale * unit_interval(word);
-    }
+    for (int i = 0; i < PHILOX_WORDS; i++)
+        values[i] = args->distribution == DISTRIBUTION_INTEGERS
+                        ? integer_value(args, bits.words[i])
+                        : uniform_value(args, bits.words[i]);
 }
 
 #endif

@@ -40,7 +40,7 @@ enum pointwise_reads {
 #define G_WITH_SIGN_OF(v) WHERE((v) > K(0), g, WHERE((v) < K(0), -g, K(0)))
 #define LOG_OF_YES AT_LEAST(LOG(x), K(-100))
 #define LOG_OF_NO AT_LEAST(LOG1P(-x), K(-100))
-#define POW_SLOPE(base, power) WHERE((power) == K(0), K(0), g * (power) * POW(base, (power) - K(1)))
+#define POW_SLOPE(RAISE, power) WHERE((power) == K(0), K(0), g * (power) * RAISE(x, (power) - K(1)))
 
 /* The values of these are also defined on integers. */
 #define FOR_EACH_ARITHMETIC_OP(ROW)                                                                \
@@ -72,8 +72,8 @@ enum pointwise_reads {
     ROW(cos,        COS(x),     READS_X, -g * SIN(x),          UNARY,      g)                      \
     ROW(tanh,       TANH(x),    READS_Z, g * (K(1) - z * z),   UNARY,      g)                      \
     ROW(sigmoid,    SIGMOID(x), READS_Z, g * z * (K(1) - z),   UNARY,      g)                      \
-    ROW(pow_scalar, POW(x, p),  READS_X, POW_SLOPE(x, p),      UNARY_P,    g)                      \
-    ROW(pow,        POW(x, y),  READS_XY, POW_SLOPE(x, y),                                         \
+    ROW(pow_scalar, UNIFORM_POW(x, p), READS_X, POW_SLOPE(UNIFORM_POW, p), UNARY_P, g)             \
+    ROW(pow,        POW(x, y),  READS_XY, POW_SLOPE(POW, y),                                       \
                     READS_XYZ, WHERE((x == K(0)) & (y >= K(0)), K(0), g * z * LOG(x)))             \
     ROW(relu,       WHERE(x < K(0), K(0), x), READS_Z, WHERE(z > K(0), g, K(0)), UNARY, g)         \
     ROW(leaky_relu, WHERE(x > K(0), x, p * x), READS_X, WHERE(x > K(0), g, p * g), UNARY_P, g)     \
@@ -103,10 +103,16 @@ enum pointwise_reads {
     ROW(binary_of_probabilities, (y - K(1)) * LOG_OF_NO - y * LOG_OF_YES,                          \
                     READS_XY, g * (x - y) / AT_LEAST(x * (K(1) - x), K(1e-12)),                    \
                     READS_X, g * (LOG_OF_NO - LOG_OF_YES))
+
+/* Steps in other ops' derivatives, which have no public function either. NaN is the same as NaN. */
+#define FOR_EACH_HELPER(ROW)                                                                       \
+    ROW(same,       WHERE((x == y) | (IS_NAN(x) & IS_NAN(y)), K(1), K(0)),                         \
+                    READS_G, K(0), READS_G, K(0))                                                  \
+    ROW(mask,       WHERE(y == K(0), K(0), x), READS_Y, WHERE(y == K(0), K(0), g), READS_G, K(0))
 /* clang-format on */
 
 #define FOR_EACH_POINTWISE_OP(ROW) \
-    FOR_EACH_ARITHMETIC_OP(ROW) FOR_EACH_FLOAT_OP(ROW) FOR_EACH_LOSS_TERM(ROW)
+    FOR_EACH_ARITHMETIC_OP(ROW) FOR_EACH_FLOAT_OP(ROW) FOR_EACH_LOSS_TERM(ROW) FOR_EACH_HELPER(ROW)
 
 #define POINTWISE_NAME(name, ...) POINTWISE_##name,
 enum pointwise_op { FOR_EACH_POINTWISE_OP(POINTWISE_NAME) POINTWISE_OP_COUNT };

@@ -9,6 +9,7 @@
 #define LOG1P log1p
 #define SQRT sqrt
 #define POW pow
+#define UNIFORM_POW pow /* for a power that is the same in all lanes */
 #define SIN sin
 #define COS cos
 #define TANH tanh

@@ -1,22 +1,21 @@
-/* Sparse products, which keep a stretch of each row's sums in registers, and batches of systems. */
+/* Sparse products, which keep a stretch of each row's sums in registers. */
 #include "backends/cpu/simd/tuned.h"
-#include "neap/context.h"
 
 enum { ENTRIES_AHEAD = 32 }; /* whose rows of x are fetched early, as they lie anywhere */
 
 VECTOR_INLINE void multiply_stretch(const struct sparse_product_args *args, int64_t row,
                                     int64_t first, int64_t left, int vectors) {
-    const float *x = (const float *)args->x + first, *values = args->values;
+    const real *x = (const real *)args->x + first, *values = args->values;
     struct entry_range range = entries_of(args, row);
-    floats sums[CHAINS] = {0};
+    reals sums[CHAINS] = {0};
     for (int64_t entry = range.first; entry < range.end; entry++) {
-        const float *ahead =
+        const real *ahead =
             x +
             (uint32_t)args->columns[least(entry + ENTRIES_AHEAD, args->entries - 1)] * args->width;
         if (!is_good_entry(args, entry))
             continue;
-        const float *from = x + args->columns[entry] * args->width;
-        floats value = splat(values ? values[args->places[entry]] : 1);
+        const real *from = x + args->columns[entry] * args->width;
+        reals value = splat(values ? values[args->places[entry]] : 1);
         UNROLLED
         for (int64_t i = 0; i < vectors; i++) {
             __builtin_prefetch(ahead + i * LANES);
@@ -25,7 +24,7 @@ VECTOR_INLINE void multiply_stretch(const struct sparse_product_args *args, int6
     }
     UNROLLED
     for (int64_t i = 0; i < vectors; i++)
-        store_up_to((float *)args->out + row * args->width + first + i * LANES, sums[i],
+        store_up_to((real *)args->out + row * args->width + first + i * LANES, sums[i],
                     left - i * LANES);
 }
 
@@ -45,33 +44,6 @@ static void sparse_product_task(const void *job, struct task task) {
 
 void TUNED(sparse_product)(struct device *device, const struct sparse_product_args *args,
                            void *scratch) {
-    if (args->dtype == NEAP_F32)
-        run_tasks(device, tasks_for(device, args->rows + args->entries, args->width),
-                  sparse_product_task, args);
-    else
-        reference_sparse_product(device, args, scratch);
-}
-
-struct elimination {
-    const struct eliminate_args *args;
-    bool *are_solved; /* those of each task */
-};
-
-static void eliminate_task(const void *elimination, struct task task) {
-    const struct elimination *job = elimination;
-    struct range share = share_of(task, job->args->count, 1);
-    bool are_solved = true;
-    for (int64_t i = share.first; i < share.end; i++)
-        are_solved &= reference_eliminate_one(job->args, i);
-    job->are_solved[task.index] = are_solved;
-}
-
-void TUNED(eliminate)(struct device *device, const struct eliminate_args *args, void *scratch) {
-    bool are_solved[NEAP_MAX_THREADS];
-    int tasks =
-        tasks_for(device, args->count, args->size * args->size * (args->size + args->solutions));
-    run_tasks(device, tasks, eliminate_task, &(struct elimination){args, are_solved});
-    for (int task = 0; task < tasks; task++)
-        if (!are_solved[task])
-            fault_raise(args->fault, FAULT_ARGUMENT, 0, 0);
+    run_tasks(device, tasks_for(device, args->rows + args->entries, args->width),
+              sparse_product_task, args);
 }
