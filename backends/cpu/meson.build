@@ -79,7 +79,7 @@ foreach name, flags : instruction_sets
     library_parts += static_library(
       'cpu_@0@_@1@'.format(name, dtype),
       real_sources,
-      dtype == 'f32' ? tuned_sources : files('kernels/eliminate.c'),
+      dtype == 'f32' ? tuned_sources : files('kernels/eliminate.c', 'kernels/substitute.c'),
       c_args: [flags, onednn_args, '-DINSTRUCTION_SET=' + name, dtype == 'f32' ? [] : '-DREAL_IS_F64'],
       include_directories: private_include,
       gnu_symbol_visibility: 'hidden',

@@ -64,9 +64,52 @@ HOST_INLINE struct cost eliminate_cost(const struct eliminate_args *args) {
     return cost_of((double)elements * (double)args->size, 2 * array_bytes(NEAP_F64, elements));
 }
 
+/* Solves in place for f64 sides [count, size, solutions], reading one triangle of matrices [count,
+ * size, size]. A 0 on a diagonal that is read raises FAULT_ARGUMENT. */
+struct substitute_args {
+    neap_dtype dtype;
+    bool lower, unit_diagonal;
+    int64_t count, size, solutions;
+    const void *matrices;
+    double *sides;
+    struct fault_target fault;
+};
+
+KERNEL_INLINE int64_t row_in_turn(const struct substitute_args *args, int64_t turn) {
+    return args->lower ? turn : args->size - 1 - turn;
+}
+
+/* One side of one system, counted through all. False if it has no solution. */
+KERNEL_INLINE bool substitute_side(const struct substitute_args *args, int64_t index) {
+    int64_t first_row = index / args->solutions * args->size;
+    double *side = args->sides + first_row * args->solutions + index % args->solutions;
+    bool has_pivots = true;
+    for (int64_t turn = 0; turn < args->size; turn++) {
+        int64_t row = row_in_turn(args, turn), at = (first_row + row) * args->size;
+        double rest = side[row * args->solutions];
+        for (int64_t known = 0; known < turn; known++) {
+            int64_t other = row_in_turn(args, known);
+            rest -=
+                load_real(args->dtype, args->matrices, at + other) * side[other * args->solutions];
+        }
+        double pivot = args->unit_diagonal ? 1 : load_real(args->dtype, args->matrices, at + row);
+        side[row * args->solutions] = rest / pivot;
+        has_pivots &= pivot != 0;
+    }
+    return has_pivots;
+}
+
+HOST_INLINE struct cost substitute_cost(const struct substitute_args *args) {
+    int64_t sides = args->count * args->size * args->solutions;
+    return cost_of((double)sides * (double)args->size,
+                   2 * array_bytes(NEAP_F64, sides) +
+                       array_bytes(args->dtype, args->count * args->size * args->size) / 2);
+}
+
 #define FOR_EACH_LINEAR_SYSTEM_KERNEL(KERNEL)                                                \
     KERNEL(sparse_product, sparse_product_args, sparse_product_cost, NO_SCRATCH, NO_SCRATCH, \
            PLAIN)                                                                            \
+    KERNEL(substitute, substitute_args, substitute_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)      \
     KERNEL(eliminate, eliminate_args, eliminate_cost, NO_SCRATCH, NO_SCRATCH, PLAIN)
 
 #endif

@@ -59,3 +59,10 @@ void reference_eliminate(struct device *device, const struct eliminate_args *arg
         if (!reference_eliminate_one(args, i))
             fault_raise(args->fault, FAULT_ARGUMENT, 0, 0);
 }
+
+void reference_substitute(struct device *device, const struct substitute_args *args,
+                          void *scratch) {
+    for (int64_t i = 0; i < args->count * args->solutions; i++)
+        if (!substitute_side(args, i))
+            fault_raise(args->fault, FAULT_ARGUMENT, 0, 0);
+}

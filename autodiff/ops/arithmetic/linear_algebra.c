@@ -1,4 +1,4 @@
-/* Solving, inverting and determinants, all by one kernel. */
+/* Solving, inverting and determinants. */
 #include "neap/linear_algebra.h"
 
 #include "autodiff/in_ops.h"
@@ -94,6 +94,16 @@ neap_tensor neap_diagonal(neap_tensor a) {
                            can_go_on ? diagonal_of(a, shape_last(matrix->shape)) : NEAP_NONE);
 }
 
+/* A full matrix, unless it is triangular. */
+struct form {
+    bool is_triangular, lower, unit_diagonal;
+};
+
+static struct fault_target singular(neap_ctx *ctx) {
+    struct fault_site site = {ctx->frame->path, "a matrix to solve or to invert is singular"};
+    return (struct fault_target){fault_target(ctx).record, site};
+}
+
 /* The systems [leading.., n, n + k] after elimination. `b` may be NULL. */
 static struct tensor *eliminate(neap_shape leading, const struct tensor *a,
                                 const struct tensor *b) {
@@ -102,39 +112,64 @@ static struct tensor *eliminate(neap_shape leading, const struct tensor *a,
     struct tensor *systems = tensor_new(ctx, NEAP_F64, with_matrix(leading, n, n + k));
     tensor_copy_into(tensor_slice(systems, leading.rank + 1, 0, n), a);
     tensor_copy_into(tensor_slice(systems, leading.rank + 1, n, k), b);
-    struct fault_site site = {ctx->frame->path, "a matrix to solve or to invert is singular"};
     if (systems && systems->count > 0)
-        launch_eliminate(ctx, &(struct eliminate_args){shape_count(leading),
-                                                       n,
-                                                       k,
-                                                       tensor_data(systems),
-                                                       {fault_target(ctx).record, site}});
+        launch_eliminate(ctx, &(struct eliminate_args){shape_count(leading), n, k,
+                                                       tensor_data(systems), singular(ctx)});
     return systems;
 }
 
+static struct tensor *substitute(neap_shape leading, const struct tensor *a, const struct tensor *b,
+                                 struct form form) {
+    int64_t n = shape_last(a->shape), k = shape_last(b->shape);
+    struct tensor *sides =
+        tensor_copy_into(tensor_new(a->ctx, NEAP_F64, with_matrix(leading, n, k)), b);
+    const struct tensor *matrices = tensor_dense(tensor_broadcast(a, with_matrix(leading, n, n)));
+    if (sides && sides->count > 0)
+        launch_substitute(
+            a->ctx, &(struct substitute_args){a->dtype, form.lower, form.unit_diagonal,
+                                              shape_count(leading), n, k, tensor_data(matrices),
+                                              tensor_data(sides), singular(a->ctx)});
+    return sides;
+}
+
+static neap_tensor solve(const char *op, neap_tensor a, neap_tensor b, struct form form);
+
 static void solve_backward(struct node *node) {
+    struct form form = *(const struct form *)node->data, turned = form;
+    turned.lower = !form.lower;
     neap_tensor a = saved_input(node, SAVED_MATRIX, MATRIX);
-    neap_tensor db = neap_solve(transposed(a), gradient_handle(node, 0));
-    if (wants(node, MATRIX))
-        give_handle(node, MATRIX,
-                    neap_matmul(neap_neg(db), transposed(saved_output(node, SAVED_SOLUTION, 0))));
+    neap_tensor db = solve(node->type->name, transposed(a), gradient_handle(node, 0), turned);
+    if (wants(node, MATRIX)) {
+        neap_tensor da =
+            neap_matmul(neap_neg(db), transposed(saved_output(node, SAVED_SOLUTION, 0)));
+        if (form.is_triangular)
+            da =
+                form.lower ? neap_tril(da, -form.unit_diagonal) : neap_triu(da, form.unit_diagonal);
+        give_handle(node, MATRIX, da);
+    }
     give_handle(node, SIDES, db);
 }
 
 static const struct node_type solve_type = {.name = "solve",
                                             .saved_count = SAVED_COUNT,
+                                            .data_bytes = sizeof(struct form),
                                             .backward = solve_backward,
                                             .in_ops = solve_backward};
 
-static neap_tensor solve_matrices(const struct tensor *a, const struct tensor *b) {
+static neap_tensor solve_matrices(const struct tensor *a, const struct tensor *b,
+                                  struct form form) {
     int64_t n = shape_last(a->shape);
     neap_shape leading = shape_leading(a->shape, a->shape.rank - 2);
     if (!b || !shape_broadcast(a->ctx, &leading, shape_leading(b->shape, b->shape.rank - 2)))
         return NEAP_NONE;
-    struct tensor *x = tensor_cast(
-        tensor_slice(eliminate(leading, a, b), leading.rank + 1, n, shape_last(b->shape)),
-        a->dtype);
+    const struct tensor *solutions =
+        form.is_triangular
+            ? substitute(leading, a, b, form)
+            : tensor_slice(eliminate(leading, a, b), leading.rank + 1, n, shape_last(b->shape));
+    struct tensor *x =
+        a->dtype == NEAP_F64 ? tensor_dense(solutions) : tensor_cast(solutions, a->dtype);
     struct node *node = RECORD(&solve_type, x, a, b);
+    save_data(node, &form);
     save(node, SAVED_MATRIX, a);
     save(node, SAVED_SOLUTION, wants(node, MATRIX) ? x : NULL);
     return handle_of(x);
@@ -150,17 +185,21 @@ static bool check_system(const struct tensor *a, const struct tensor *b) {
                    SHAPE_TEXT(b->shape));
 }
 
-neap_tensor neap_solve(neap_tensor a, neap_tensor b) {
-    struct call call = {.op = "solve"};
+static neap_tensor solve(const char *op, neap_tensor a, neap_tensor b, struct form form) {
+    struct call call = {.op = op};
     const struct tensor *matrix = call_operand(&call, a), *sides = call_operand(&call, b);
     if (!call_begin(&call) || !check_system(matrix, sides))
         return call_end(&call, NULL);
     if (sides->shape.rank > 1)
-        return call_end_handle(&call, solve_matrices(matrix, sides));
+        return call_end_handle(&call, solve_matrices(matrix, sides, form));
     neap_tensor column = neap_reshape(handle_of(sides), NEAP_SHAPE(sides->count, 1));
-    neap_tensor x = solve_matrices(matrix, resolve(column, call.op));
+    neap_tensor x = solve_matrices(matrix, resolve(column, call.op), form);
     return call_end_handle(&call,
                            neap_reshape(x, shape_leading(matrix->shape, matrix->shape.rank - 1)));
+}
+
+neap_tensor neap_solve(neap_tensor a, neap_tensor b) {
+    return solve("solve", a, b, (struct form){0});
 }
 
 neap_tensor neap_inverse(neap_tensor a) {
@@ -172,24 +211,15 @@ neap_tensor neap_inverse(neap_tensor a) {
         &call, neap_solve(a, neap_eye(call.ctx, matrix->dtype, shape_last(matrix->shape))));
 }
 
-/* An upper triangle needs no elimination, and a lower one is upper from its other end. */
-static neap_tensor solve_triangle(neap_tensor a, neap_tensor b,
-                                  neap_solve_triangular_options options) {
-    int rows = neap_rank(b) > 1 ? -2 : -1;
-    a = neap_triu(options.lower ? neap_flip(neap_flip(a, -1), -2) : a, options.unit_diagonal);
-    if (options.unit_diagonal)
-        a = neap_add(a, neap_eye(b.ctx, neap_dtype_of(b), neap_dim(b, rows)));
-    return options.lower ? neap_flip(neap_solve(a, neap_flip(b, rows)), rows) : neap_solve(a, b);
-}
-
 neap_tensor neap_solve_triangular_with(neap_tensor a, neap_tensor b,
                                        const neap_solve_triangular_options *given) {
     struct call call = {.op = "solve_triangular"};
-    const struct tensor *matrix = call_operand(&call, a), *sides = call_operand(&call, b);
+    call_operand(&call, a);
     neap_solve_triangular_options options;
-    read_solve_triangular_options(call.ctx, given, &options);
-    bool can_go_on = call_begin(&call) && check_system(matrix, sides);
-    return call_end_handle(&call, can_go_on ? solve_triangle(a, b, options) : NEAP_NONE);
+    if (!call_begin(&call) || !read_solve_triangular_options(call.ctx, given, &options))
+        return call_end(&call, NULL);
+    return call_end_handle(
+        &call, solve(call.op, a, b, (struct form){true, options.lower, options.unit_diagonal}));
 }
 
 static void log_determinant_backward(struct node *node) {

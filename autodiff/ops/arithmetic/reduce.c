@@ -1,6 +1,7 @@
 /* Sums, means, extremes, logsumexp and variance over any axes. */
 #include "autodiff/in_ops.h"
 #include "autodiff/ops/arithmetic/pointwise.h"
+#include "autodiff/ops/arithmetic/slope.h"
 #include "backends/kernels/math/element.h"
 #include "neap/ops.h"
 #include "runtime/options.h"
@@ -220,16 +221,18 @@ neap_tensor neap_logsumexp_with(neap_tensor x, const neap_reduce_options *option
 
 /* The deviations sum to 0, so their centre matters only to a second derivative. */
 static void squares_backward(struct node *node) {
-    neap_tensor deviations = saved_input(node, INPUT, 0);
+    neap_tensor x = saved_input(node, INPUT, 0), centre = handle_of(saved(node, RESULT));
     const struct reduction *reduction = node->data;
     if (records_derivatives(node->ctx) && reduction->length > 0)
-        deviations =
-            neap_sub(deviations, neap_mean(deviations, .axes = reduction->list, .keep_dims = true));
-    give_handle(node, 0, neap_mul(neap_mul_scalar(kept_gradient(node), 2), deviations));
+        centre = neap_mean(x, .axes = reduction->list, .keep_dims = true);
+    neap_tensor g = neap_broadcast(kept_gradient(node), neap_shape_of(x));
+    give_handle(
+        node, 0,
+        times_slope(g, (struct slope){POINTWISE_squared_error, MAP_DX, .x = x, .y = centre}));
 }
 
 static const struct node_type squares_type = {.name = "variance",
-                                              .saved_count = INPUT + 1,
+                                              .saved_count = SAVED_COUNT,
                                               .data_bytes = sizeof(struct reduction),
                                               .backward = squares_backward,
                                               .in_ops = squares_backward};
@@ -244,12 +247,13 @@ static neap_tensor variance(const struct tensor *x, const neap_variance_options 
         fail_op(x->ctx, NEAP_ERROR_ARGUMENT, "wants a correction of 0 or more, got %g",
                 options->correction);
     neap_tensor values = handle_of(tensor_view(x));
-    neap_tensor deviations =
-        neap_sub(values, neap_mean(values, .axes = options->axes, .keep_dims = true));
-    neap_tensor squares = neap_sum_with(neap_square(deviations), over);
+    neap_tensor centre = neap_mean(values, .axes = options->axes, .keep_dims = true);
+    neap_tensor squares =
+        neap_sum_with(pointwise_apply(POINTWISE_squared_error, values, centre, 0), over);
     struct node *node = RECORD(&squares_type, resolve(squares, squares_type.name), x);
     save_data(node, &reduction);
-    save(node, INPUT, resolve(deviations, squares_type.name));
+    save(node, INPUT, x);
+    save(node, RESULT, resolve(centre, squares_type.name));
     return neap_mul_scalar(squares, 1 / fmax(0, (double)reduction.length - options->correction));
 }
 

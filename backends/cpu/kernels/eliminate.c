@@ -1,7 +1,8 @@
 /* Batches of small dense systems, in panels of columns. Each element loses its multiples in the
  * reference's order, so a pivot is exactly 0 here when it is there. Compiled for f64 alone. */
-#include "backends/cpu/simd/tuned.h"
-#include "neap/context.h"
+#include "backends/cpu/kernels/substitute.h"
+
+#include <stdatomic.h>
 
 enum {
     PANEL = 16,
@@ -44,15 +45,8 @@ VECTOR_INLINE void subtract_tile(struct system system, int64_t row, int rows, st
                     rest[i / vectors][i % vectors], left - i % vectors * LANES);
 }
 
-/* A triangular system has only zeros for factors on the way down. */
 VECTOR_INLINE void subtract_band(struct system system, int64_t row, int rows, struct range others,
                                  struct range columns) {
-    ints has_factors = {0};
-    for (int64_t i = row; i < row + rows; i++)
-        for (int64_t other = others.first; other < others.end; other += LANES)
-            has_factors |= load_up_to(at(system, i, other), others.end - other) != 0;
-    if (!any_lane(has_factors))
-        return;
     for (; columns.first + TILE_COLUMNS <= columns.end; columns.first += TILE_COLUMNS)
         subtract_tile(system, row, rows, others,
                       (struct range){columns.first, columns.first + TILE_COLUMNS}, TILE_VECTORS);
@@ -79,8 +73,8 @@ static void swap_rows(double *restrict row, double *restrict other, int64_t coun
     }
 }
 
-/* Leaves each factor in the place of the element that it clears. False for a pivot of 0. */
-static bool clear_column(struct system system, int64_t column, struct range panel) {
+/* Leaves each factor in the place of the element that it clears. */
+static void clear_column(struct system system, int64_t column, struct range panel) {
     int64_t best = column;
     double largest = fabs(*at(system, column, column));
     for (int64_t row = column + 1; row < system.size; row++) {
@@ -101,40 +95,33 @@ static bool clear_column(struct system system, int64_t column, struct range pane
             store_up_to(own + j, load_up_to(own + j, left) - factor * load_up_to(pivot + j, left),
                         left);
     }
-    return largest != 0;
 }
 
-static bool make_triangular(struct system system) {
-    bool has_pivots = true;
+static void make_triangular(struct system system) {
     for (int64_t first = 0; first < system.size; first += PANEL) {
         struct range panel = {first, least(first + PANEL, system.size)},
                      right = {panel.end, system.width};
         for (int64_t column = first; column < panel.end; column++)
-            has_pivots &= clear_column(system, column, panel);
+            clear_column(system, column, panel);
         for (int64_t row = first + 1; row < panel.end && right.first < right.end; row++)
             subtract(system, (struct range){row, row + 1}, (struct range){first, row}, right);
         subtract(system, (struct range){panel.end, system.size}, panel, right);
     }
-    return has_pivots;
 }
 
-static void substitute(struct system system) {
-    struct range solutions = {system.size, system.width};
-    for (int64_t end = system.size; end > 0; end -= TILE_ROWS) {
-        struct range band = {most(0, end - TILE_ROWS), end};
-        subtract(system, band, (struct range){end, system.size}, solutions);
-        for (int64_t row = end - 1; row >= band.first; row--) {
-            subtract(system, (struct range){row, row + 1}, (struct range){row + 1, end}, solutions);
-            double *own = at(system, row, 0), pivot = own[row];
-            for (int64_t j = solutions.first; j < solutions.end; j++)
-                own[j] /= pivot;
-        }
-    }
+static bool solve(struct system system) {
+    make_triangular(system);
+    struct substitute_args args = {.dtype = NEAP_F64,
+                                   .size = system.size,
+                                   .solutions = system.width - system.size,
+                                   .matrices = system.data,
+                                   .sides = system.data + system.size};
+    return args.solutions == 0 || IN_F64(substitute_one)(&args, system.width, system.width);
 }
 
 struct elimination {
     const struct eliminate_args *args;
-    bool *are_solved; /* those of each task */
+    atomic_bool *is_singular;
 };
 
 static void eliminate_task(const void *elimination, struct task task) {
@@ -142,26 +129,18 @@ static void eliminate_task(const void *elimination, struct task task) {
     const struct eliminate_args *args = job->args;
     struct range share = share_of(task, args->count, 1);
     int64_t width = args->size + args->solutions;
-    bool are_solved = true;
     for (int64_t i = share.first; i < share.end; i++) {
         struct system system = {args->systems + i * args->size * width, args->size, width};
-        if (args->size < LANES) {
-            are_solved &= reference_eliminate_one(args, i);
-            continue;
-        }
-        are_solved &= make_triangular(system) || args->solutions == 0;
-        if (args->solutions > 0)
-            substitute(system);
+        if (!(args->size < LANES ? reference_eliminate_one(args, i) : solve(system)))
+            *job->is_singular = true;
     }
-    job->are_solved[task.index] = are_solved;
 }
 
 void ONCE(eliminate)(struct device *device, const struct eliminate_args *args, void *scratch) {
-    bool are_solved[NEAP_MAX_THREADS];
+    atomic_bool is_singular = false;
     int tasks =
         tasks_for(device, args->count, args->size * args->size * (args->size + args->solutions));
-    run_tasks(device, tasks, eliminate_task, &(struct elimination){args, are_solved});
-    for (int task = 0; task < tasks; task++)
-        if (!are_solved[task])
-            fault_raise(args->fault, FAULT_ARGUMENT, 0, 0);
+    run_tasks(device, tasks, eliminate_task, &(struct elimination){args, &is_singular});
+    if (is_singular)
+        fault_raise(args->fault, FAULT_ARGUMENT, 0, 0);
 }

@@ -24,6 +24,7 @@
 #define COS(v) vector_sine(v, 1, BY_DTYPE(cosf, cos))
 #define TANH vector_tanh
 #define ERF vector_erf
+#define NORMAL_CDF normal_cdf
 
 typedef reals expression(reals x, reals y, reals z, reals g, reals p, reals q);
 
@@ -32,24 +33,27 @@ VECTOR_INLINE void map_block(expression *compute, const struct map_args *args,
                              const struct block *block) {
     const real *x = block->inputs[0], *y = block->inputs[1];
     const real *z = block->inputs[2], *g = block->inputs[3];
+    const int64_t x_mask = block->masks[0], y_mask = block->masks[1];
+    const int64_t z_mask = block->masks[2], g_mask = block->masks[3];
     real *out = block->out;
     reals p = K(args->p), q = K(args->q);
     int64_t i = 0, count = block->count;
+#define OPERANDS(at, left)                                                    \
+    load_up_to(x + ((at)&x_mask), left), load_up_to(y + ((at)&y_mask), left), \
+        load_up_to(z + ((at)&z_mask), left), load_up_to(g + ((at)&g_mask), left), p, q
     /* An exponential is a long chain of steps, which only other vectors' steps can fill. */
     for (; i + CHAINED_LANES <= count; i += CHAINED_LANES) {
         reals results[CHAINS];
         UNROLLED
-        for (int64_t chain = 0, at = i; chain < CHAINS; chain++, at += LANES)
-            results[chain] = compute(load(x + at), load(y + at), load(z + at), load(g + at), p, q);
+        for (int64_t chain = 0; chain < CHAINS; chain++)
+            results[chain] = compute(OPERANDS(i + chain * LANES, LANES));
         UNROLLED
         for (int64_t chain = 0; chain < CHAINS; chain++)
             store(out + i + chain * LANES, results[chain]);
     }
-    for (int64_t left = count - i; left > 0; i += LANES, left -= LANES) {
-        reals result = compute(load_up_to(x + i, left), load_up_to(y + i, left),
-                               load_up_to(z + i, left), load_up_to(g + i, left), p, q);
-        store_up_to(out + i, result, left);
-    }
+    for (int64_t left = count - i; left > 0; i += LANES, left -= LANES)
+        store_up_to(out + i, compute(OPERANDS(i, left)), left);
+#undef OPERANDS
 }
 
 #define DEFINE_LOOP(name, formula)                                                   \
@@ -82,6 +86,7 @@ void TUNED(map)(struct device *device, const struct map_args *args, void *scratc
                    {&args->g, REAL_DTYPE}},
         .function = loops[args->op][args->part],
         .args = args,
+        .reads_masks = true,
         .cost = BY_DTYPE(1, 2) * (args->op > POINTWISE_clamp ? 2 : 1),
     };
     ONCE(walk_in_blocks)(device, &job);

@@ -33,8 +33,7 @@ struct reduction {
 
 static struct reduction plan(const struct reduce_args *args) {
     struct reduction job = {.args = args,
-                            .is_turned =
-                                args->inner == 1 && args->length < SHORT_ROW && args->length > 1,
+                            .is_turned = args->inner == 1 && args->length < SHORT_ROW,
                             .across = divide_up(args->inner, STRIP),
                             .sign = args->op == REDUCE_MIN || args->op == REDUCE_ARGMIN ? -1 : 1};
     job.strips = job.is_turned ? divide_up(args->outer, TURNED_STRIP) : args->outer * job.across;
@@ -146,21 +145,27 @@ VECTOR_INLINE reals later_if_larger(reals earlier, reals later) {
     return choose(is_nan(later), later, larger(later, earlier));
 }
 
+/* The largest of each lane, or NaN, among the elements from `first` to at least a vector later. */
+VECTOR_INLINE reals largest_lanes(const real *x, int64_t first, int64_t end, real sign) {
+    reals even = sign * load(x + end - LANES), odd = even, sizes = absolute(even);
+    for (; first + LANES < end; first += 2 * (int64_t)LANES) {
+        reals one = load(x + first), other = load(x + least(first + LANES, end - LANES));
+        even = larger(sign * one, even);
+        odd = larger(sign * other, odd);
+        sizes += absolute(one) + absolute(other); /* which is NaN only if one of them is */
+    }
+    return choose(is_nan(sizes), sizes, larger(even, odd));
+}
+
 /* The first of a long row's blocks to hold its extreme. It takes fewer steps than finding that. */
 static struct range find_block(const real *x, struct range along, real sign) {
     enum { BLOCK = 4 * CHAINED_LANES };
-    if (along.end - along.first < 4 * (int64_t)BLOCK)
+    if (along.end - along.first < 3 * (int64_t)BLOCK)
         return along;
     struct leaders best = no_leaders();
     for (int64_t at = along.first; at < along.end; at += BLOCK) {
         int64_t first = least(at, along.end - BLOCK);
-        reals largest = splat(-INFINITY), sum = splat(0);
-        UNROLLED
-        for (int64_t i = first; i < first + BLOCK; i += LANES) {
-            largest = larger(sign * load(x + i), largest);
-            sum += absolute(load(x + i)); /* which is NaN only if one of them is */
-        }
-        challenge(&best, order_keys(choose(is_nan(sum), sum, largest)), first);
+        challenge(&best, order_keys(largest_lanes(x, first, first + BLOCK, sign)), first);
     }
     int64_t first = first_leader(best, (ints){0});
     return (struct range){first, first + BLOCK};
@@ -260,6 +265,26 @@ static void strips_task(const void *reduction, struct task task) {
     }
 }
 
+/* Only the sign of a 0 depends on which of equals is first. */
+static void row_extremes_task(const void *reduction, struct task task) {
+    const struct reduce_args args = *((const struct reduction *)reduction)->args;
+    real sign = ((const struct reduction *)reduction)->sign;
+    struct range rows = share_of(task, args.outer, 1);
+    for (int64_t i = rows.first; i < rows.end; i++) {
+        const real *x = (const real *)args.x + i * args.length;
+        reals lanes = largest_lanes(x, 0, args.length, sign);
+        real best = any_lane(is_nan(lanes)) ? NAN : sign * largest_lane(lanes);
+        ((real *)args.out)[i] =
+            best != 0 ? best : x[find_in_row(x, (struct range){0, args.length}, sign)];
+    }
+}
+
+static task_function *choose_task(const struct reduction *job) {
+    if (job->args->inner > 1 || job->args->length < SHORT_ROW || gives_positions(job->args))
+        return strips_task;
+    return job->args->op == REDUCE_SUM ? row_sums_task : row_extremes_task;
+}
+
 static void part_task(const void *reduction, struct task task) {
     const struct reduction *job = reduction;
     const struct reduce_args *args = job->args;
@@ -311,7 +336,6 @@ void TUNED(reduce)(struct device *device, const struct reduce_args *args, void *
         (args->op == REDUCE_SUM ? join_sums : join_extremes)(&job, outputs);
     } else {
         int tasks = (int)least(job.strips, tasks_for(device, outputs, args->length));
-        bool sums_rows = args->op == REDUCE_SUM && args->inner == 1 && !job.is_turned;
-        run_tasks(device, tasks, sums_rows ? row_sums_task : strips_task, &job);
+        run_tasks(device, tasks, choose_task(&job), &job);
     }
 }

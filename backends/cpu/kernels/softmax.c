@@ -3,7 +3,12 @@
 #include "backends/cpu/matmul/multiply.h"
 
 /* Short rows would waste most lanes, so a strip of them is transposed there and back. */
-enum { STRIP = 256, STRIP_VECTORS = STRIP / LANES, SHORT_ROW = 2 * LANES, TURNED_STRIP = 64 };
+enum {
+    STRIP = 256,
+    STRIP_VECTORS = STRIP / LANES,
+    SHORT_ROW = 4 * LANES,
+    TURNED_STRIP = 2 * LANES
+};
 
 static void softmax_row(const real *x, real *y, int64_t width, bool logarithm) {
     real largest = row_largest(x, width);

@@ -1,5 +1,5 @@
 /* The polynomials of vector_math.h, with the highest coefficient first. Those with decimals are
- * minimax fits, with errors under 5e-9 for f32 and 3e-17 for f64. The others are Taylor's.
+ * minimax fits, with errors under 1e-8 for f32 and 3e-17 for f64. The others are Taylor's.
  *
  *   exp       exp(x), for |x| <= ln(2) / 2
  *   expm1     (expm1(x) - x) / x^2, for |x| < 1
@@ -7,6 +7,7 @@
  *   tanh      (tanh(x) - x) / x^3 from x^2, for |x| < 0.625
  *   erf       erf(x) / x - 1 from x^2, for |x| < 1
  *   log_erfc  log(erfc(1 + x)), until erf rounds to 1
+ *   log_tail  log(erfc(x / sqrt(2)) / 2), for x < 6, and in f32 alone
  *   sine      (sin(x) - x) / x^3 from x^2, for |x| <= pi / 4
  *   cosine    cos(x) from x^2, likewise */
 #ifndef NEAP_BACKENDS_CPU_SIMD_SERIES_H
@@ -75,6 +76,9 @@ static const real cosine_terms[] = {1.0 / 20922789888000,
                                     -1.0 / 2,
                                     1};
 #else
+static const real log_tail_terms[] = {-1.72619445e-06F, 2.47558075e-05F, -0.000118375852F,
+                                      -0.000117691468F, 0.00492229849F,  -0.0364038322F,
+                                      -0.318293912F,    -0.797885943F,   -0.693147162F};
 static const real exp_terms[] = {
     0.00138144335F, 0.00836879667F, 0.0416683964F, 0.166665196F, 0.49999994F, 1, 1};
 static const real expm1_terms[] = {1.0F / 39916800.0F, 1.0F / 3628800, 1.0F / 362880, 1.0F / 40320,

@@ -24,6 +24,7 @@ FOR_EACH_KERNEL(DECLARE_TUNED_KERNEL)
 /* Those without a second copy that code in f64 defines or calls. */
 #ifdef REAL_IS_F64
 void ONCE(eliminate)(struct device *device, const struct eliminate_args *args, void *scratch);
+void ONCE(substitute)(struct device *device, const struct substitute_args *args, void *scratch);
 void ONCE(copy)(struct device *device, const struct copy_args *args, void *scratch);
 void ONCE(matmul)(struct device *device, const struct matmul_args *args, void *scratch);
 size_t ONCE(matmul_scratch)(const struct device *device, const struct matmul_args *args);

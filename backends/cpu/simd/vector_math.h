@@ -111,6 +111,18 @@ VECTOR_INLINE reals vector_erf(reals x) {
     return with_sign_of(x, choose(size >= 1, far, near_zero));
 }
 
+/* Its error is a few units in the last place of 1. In f32 that takes half of erf's work. */
+VECTOR_INLINE reals normal_cdf(reals x) {
+#ifdef REAL_IS_F64
+    return 0.5 + 0.5 * vector_erf(x * M_SQRT1_2);
+#else
+    reals whole,
+        fraction = exp_fraction(POLYNOMIAL(smaller(splat(6), absolute(x)), log_tail_terms), &whole);
+    reals tail = zero_if_below(x, -6, times_power_of_two(fraction, whole));
+    return choose(x < 0, tail, 1 - tail);
+#endif
+}
+
 /* x - whole * pi / 2. All parts of that constant but the last are so short that their products are
  * exact. */
 VECTOR_INLINE doubles less_quarter_turns(doubles x, doubles whole) {

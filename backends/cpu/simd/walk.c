@@ -5,10 +5,10 @@
 #include "backends/cpu/simd/lines.h"
 
 /* A tile that is transposed on its way has enough lines to use whole cache lines. */
-enum { SMALL_TILE_BYTES = 1 << 12, TILE_BYTES = 1 << 14, CROSSED_LINES = 64 };
+enum { SMALL_TILE_BYTES = 1 << 12, TILE_BYTES = 1 << 14, CROSSED_BYTES = 256 };
 
 /* A long line is worth a call of its own, which reads it in place. */
-enum { LONG_LINE = 128, OPERANDS = 1 + MAX_INPUTS };
+enum { LONG_LINE = 64, OPERANDS = 1 + MAX_INPUTS };
 
 /* The output comes first. */
 struct array {
@@ -17,6 +17,7 @@ struct array {
     struct lines lines; /* of a tile */
     int original;       /* the first input that is the same as this one */
     bool is_buffered;
+    bool is_constant; /* along a line, so that its buffer has a vector for each */
 };
 
 struct tiling {
@@ -25,6 +26,7 @@ struct tiling {
     int64_t dims[NEAP_MAX_RANK], steps[NEAP_MAX_RANK]; /* of the walk, and of a tile */
     int64_t tiles;
     struct lines buffer_lines;
+    int64_t masks[MAX_INPUTS];
     bool is_crossed, goes_by_line;
     struct array arrays[OPERANDS];
 };
@@ -74,9 +76,10 @@ static int64_t fitted(int64_t dim, int64_t room) {
 /* Only the last axis and the tile's first may be cut. Returns the tile's lines. */
 static int64_t choose_tile(struct tiling *tiling, int64_t widest_element) {
     int last = tiling->rank - 1;
-    bool is_small = tiling->job->function && !tiling->is_crossed;
+    bool is_small = tiling->job->function && !tiling->is_crossed && tiling->dims[last] < LONG_LINE;
     int64_t room = (is_small ? SMALL_TILE_BYTES : TILE_BYTES) / widest_element;
-    int64_t least_lines = tiling->is_crossed ? least(tiling->dims[last - 1], CROSSED_LINES) : 1;
+    int64_t least_lines =
+        tiling->is_crossed ? least(tiling->dims[last - 1], CROSSED_BYTES / widest_element) : 1;
     tiling->steps[last] = fitted(tiling->dims[last], room / least_lines);
     room = least(room / tiling->steps[last], MOST_LINES);
     int64_t lines = 1;
@@ -108,6 +111,9 @@ static void place_lines(const struct tiling *tiling, struct array *array) {
                 array->lines.starts[at++] = array->lines.starts[line] + step * array->strides[axis];
     }
     array->is_buffered = array->strides[last] != 1 || !(is_one_run || tiling->goes_by_line);
+    array->is_constant = tiling->job->reads_masks && tiling->goes_by_line &&
+                         array->strides[last] == 0 &&
+                         tiling->steps[last] * array->lines.element_bytes >= (int64_t)sizeof(reals);
 }
 
 static int original_of(const struct tiling *tiling, int index) {
@@ -142,6 +148,8 @@ static void plan_tiles(struct tiling *tiling, const struct elementwise *job) {
         tiling->arrays[i].original = original_of(tiling, i);
         if (tiling->arrays[i].original == i)
             place_lines(tiling, &tiling->arrays[i]);
+        if (i > 0)
+            tiling->masks[i - 1] = tiling->arrays[tiling->arrays[i].original].is_constant ? 0 : -1;
     }
 }
 
@@ -166,6 +174,7 @@ static char *stage(const struct tiling *tiling, int index, char *tile, int64_t l
     const struct array *array = &tiling->arrays[index];
     if (!array->is_buffered)
         return tile;
+    length = array->is_constant ? (int64_t)sizeof(reals) / array->lines.element_bytes : length;
     if (buffer->source != tile || buffer->lines < lines || buffer->length < length) {
         ONCE(move_lines)(buffer->bytes, &tiling->buffer_lines, tile, &array->lines, lines, length);
         buffer->source = tile;
@@ -198,7 +207,8 @@ static void run_tile(const struct tiling *tiling, const int64_t *corner, struct 
     for (int i = 1; i < tiling->count; i++)
         if (arrays[i].original == i)
             staged[i] = stage(tiling, i, tile_of(tiling, i, corner), lines, length, buffers + i);
-    struct block block = {.count = tiling->goes_by_line ? length : lines * length};
+    struct block block = {.count = tiling->goes_by_line ? length : lines * length,
+                          .masks = tiling->masks};
     for (int64_t line = 0; line < (tiling->goes_by_line ? lines : 1); line++) {
         block.out = line_of(tiling, 0, staged, line);
         for (int i = 1; i < tiling->count; i++)
@@ -241,7 +251,9 @@ static char *dense_at(struct operand operand, int64_t index) {
 }
 
 static void run_dense(const struct elementwise *job, struct range range) {
-    struct block block = {.count = range.end - range.first, .out = dense_at(job->out, range.first)};
+    static const int64_t masks[MAX_INPUTS] = {-1, -1, -1, -1};
+    struct block block = {
+        .count = range.end - range.first, .masks = masks, .out = dense_at(job->out, range.first)};
     for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++)
         block.inputs[i] = dense_at(job->inputs[i], range.first);
     if (job->function)

@@ -16,6 +16,9 @@ struct block {
     int64_t count;
     void *out;
     const void *inputs[MAX_INPUTS];
+    /* To mask an input's index with. 0 for one that is the same all along, and is then one vector.
+     */
+    const int64_t *masks;
 };
 
 typedef void block_function(const void *args, const struct block *block);
@@ -25,7 +28,8 @@ struct elementwise {
     struct operand out, inputs[MAX_INPUTS];
     block_function *function; /* NULL to copy the one input */
     const void *args;
-    int cost; /* of an element, if it is more than that of a simple loop */
+    bool reads_masks; /* or else every input is whole */
+    int cost;         /* of an element, if it is more than that of a simple loop */
 };
 
 void ONCE(walk_in_blocks)(const struct device *device, const struct elementwise *job);

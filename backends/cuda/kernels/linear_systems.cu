@@ -61,7 +61,18 @@ KERNEL eliminate_kernel(IN_PLACE eliminate_args args) {
     }
 }
 
+KERNEL substitute_kernel(IN_PLACE substitute_args args) {
+    for_each_index(args.count * args.solutions, [&](int64_t i) {
+        if (!substitute_side(&args, i))
+            raise_fault(args.fault, FAULT_ARGUMENT);
+    });
+}
+
 } // namespace
+
+void run_substitute(gpu *gpu, const substitute_args &args, void *scratch) {
+    launch(gpu, &substitute_kernel, grid_of_threads(gpu, args.count * args.solutions), args);
+}
 
 void run_sparse_product(gpu *gpu, const sparse_product_args &args, void *scratch) {
     launch(gpu, FOR_FLOAT(sparse_product_kernel, args.dtype),

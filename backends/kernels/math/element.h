@@ -16,6 +16,12 @@ KERNEL_INLINE int64_t saturate(double value, int64_t low, int64_t high) {
     return is_low ? low : is_high ? high : inside;
 }
 
+/* The same, for bounds that a double holds exactly, in fewer steps. */
+KERNEL_INLINE int32_t saturate_narrow(double value, double low, double high) {
+    double number = isnan(value) ? 0 : value, raised = number > low ? number : low;
+    return (int32_t)(raised < high ? raised : high);
+}
+
 /* For integer dtypes and bool. */
 KERNEL_INLINE int64_t load_integer(neap_dtype dtype, const void *array, int64_t i) {
     switch (dtype) {
@@ -51,9 +57,9 @@ KERNEL_INLINE void store_real(neap_dtype dtype, void *array, int64_t i, double v
     switch (dtype) {
     case NEAP_F32: ((float *)array)[i] = (float)value; break;
     case NEAP_F64: ((double *)array)[i] = value; break;
-    case NEAP_I32: ((int32_t *)array)[i] = (int32_t)saturate(value, INT32_MIN, INT32_MAX); break;
+    case NEAP_I32: ((int32_t *)array)[i] = saturate_narrow(value, INT32_MIN, INT32_MAX); break;
     case NEAP_I64: ((int64_t *)array)[i] = saturate(value, INT64_MIN, INT64_MAX); break;
-    case NEAP_U8: ((uint8_t *)array)[i] = (uint8_t)saturate(value, 0, UINT8_MAX); break;
+    case NEAP_U8: ((uint8_t *)array)[i] = (uint8_t)saturate_narrow(value, 0, UINT8_MAX); break;
     case NEAP_BOOL: ((uint8_t *)array)[i] = value != 0; break;
     }
 }

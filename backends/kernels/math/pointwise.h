@@ -26,7 +26,6 @@ enum pointwise_reads {
 
 /* clang-format off */
 #define SIGMOID(v) (K(1) / (K(1) + EXP(-(v))))
-#define NORMAL_CDF(v) (K(0.5) + K(0.5) * ERF((v) * K(0.7071067811865476)))
 #define NORMAL_PDF(v) (K(0.3989422804014327) * EXP(K(-0.5) * (v) * (v)))
 /* (1 + tanh(u)) / 2 is sigmoid(2u), which costs one exponential. */
 #define GELU_GATE(v) SIGMOID((v) * (K(1.5957691216057308) + K(0.07135481627260025) * (v) * (v)))

@@ -14,5 +14,6 @@
 #define COS cos
 #define TANH tanh
 #define ERF erf
+#define NORMAL_CDF(v) (K(0.5) + K(0.5) * ERF((v)*K(0.7071067811865476)))
 
 #endif
