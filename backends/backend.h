@@ -42,6 +42,7 @@ struct device {
     char description[DEVICE_TEXT_BYTES];
     char failure[DEVICE_TEXT_BYTES];
     struct provider provider; /* of the running kernel, if an observer has cleared it */
+    int tasks;                /* likewise: the most that it has given a CPU's threads at once */
     int64_t memory_bytes;
     int64_t chunk_rows; /* the default for reversible stacks */
     size_t alignment;   /* of every block in the arena; a power of two */

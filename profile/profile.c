@@ -108,7 +108,8 @@ static void saw_kernel(struct observer *observer, const struct kernel_run *run) 
                              .flops = run->cost.flops,
                              .bytes = run->cost.bytes,
                              .library = run->provider.library,
-                             .passed_over = run->provider.passed_over};
+                             .passed_over = run->provider.passed_over,
+                             .tasks = run->tasks};
     forget_views(profile);
     profile->is_incomplete |= 2 * profile->count >= profile->slot_count && !grow_slots(profile);
     if (profile->is_incomplete)

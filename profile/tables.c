@@ -51,6 +51,10 @@ static void put_figures(const struct table *table, const neap_profile_row *row) 
                   round(10 * (double)row->calls / steps) / 10);
     put_rate(table->stream, row->flops, row->seconds);
     put_rate(table->stream, row->bytes, row->seconds);
+    if (row->tasks > 0)
+        (void)fprintf(table->stream, " %5.0f", row->tasks);
+    else
+        (void)fprintf(table->stream, " %5s", "-");
 }
 
 static void put_row(const struct table *table, const neap_profile_row *row) {
@@ -66,8 +70,8 @@ static void put_row(const struct table *table, const neap_profile_row *row) {
 }
 
 static void put_heading(const struct table *table, const char *heading) {
-    (void)fprintf(table->stream, "%10s %6s %8s %8s %8s %8s  %s\n", "ms", "share", "host ms",
-                  "calls", "GFLOP/s", "GB/s", heading);
+    (void)fprintf(table->stream, "%10s %6s %8s %8s %8s %8s %5s  %s\n", "ms", "share", "host ms",
+                  "calls", "GFLOP/s", "GB/s", "tasks", heading);
 }
 
 static void put_view(const struct table *table, neap_profile_view view, const char *heading) {
@@ -106,7 +110,7 @@ static void put_libraries(const struct table *table) {
 static void put_tables(const struct table *table) {
     put_view(table, NEAP_PROFILE_BY_PHASE, "phase");
     put_time(table, table->total.host_seconds);
-    (void)fprintf(table->stream, "%38s%s\n", "", "the host, between kernels");
+    (void)fprintf(table->stream, "%44s%s\n", "", "the host, between kernels");
     neap_profile_row all = table->total;
     all.phase = "total";
     all.seconds += all.host_seconds;

@@ -13,6 +13,7 @@ typedef int row_order(const void *left, const void *right);
 void profile_row_add(neap_profile_row *sum, const neap_profile_row *row) {
     sum->calls += row->calls;
     sum->seconds += row->seconds;
+    sum->tasks += (row->tasks - sum->tasks) * (sum->seconds > 0 ? row->seconds / sum->seconds : 1);
     sum->host_seconds += row->host_seconds;
     sum->flops += row->flops;
     sum->bytes += row->bytes;

@@ -27,9 +27,11 @@ void time_call(neap_ctx *ctx, const struct device_call *call, struct kernel_site
     NOTIFY(ctx, will_run, &site);
     struct kernel_run run = {.site = site, .start = time_when_idle(ctx->device)};
     ctx->device->provider = (struct provider){0};
+    ctx->device->tasks = !ctx->device->queued;
     call->run(ctx->device, call->args, call->scratch);
     note_provider(ctx->device, OWN_KERNELS, NULL);
     run.provider = ctx->device->provider;
+    run.tasks = ctx->device->tasks;
     run.end = time_when_idle(ctx->device);
     run.cost = site.kind->cost ? site.kind->cost(call->args) : (struct cost){0};
     NOTIFY(ctx, ran, &run);

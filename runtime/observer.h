@@ -27,6 +27,7 @@ struct kernel_run {
     struct kernel_site site;
     struct cost cost;
     struct provider provider;
+    int tasks;
     int64_t start, end;
 };
 

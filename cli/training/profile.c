@@ -34,6 +34,7 @@ static void print_json_row(const char *view, const neap_profile_row *row, double
     printf(", \"kernel_ms\": %.6f, \"host_ms\": %.6f, \"share\": %.6f, \"calls\": %.15g",
            1e3 * row->seconds / steps, 1e3 * row->host_seconds / steps,
            whole_seconds > 0 ? row->seconds / whole_seconds : 0, (double)row->calls / steps);
+    printf(", \"tasks\": %.3f", row->tasks);
     printf(", \"flops\": %.15g, \"bytes\": %.15g, \"gflop_per_s\": %.3f, \"gb_per_s\": %.3f}\n",
            row->flops / steps, row->bytes / steps, giga_rate * row->flops, giga_rate * row->bytes);
 }

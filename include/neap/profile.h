@@ -40,6 +40,9 @@ typedef struct neap_profile_row {
     const char *library; /* such as "cuBLAS on tensor cores", or "neap" for its own kernels */
     /* A faster way and why it was not taken, such as "cuDNN: this build lacks it", or else "". */
     const char *passed_over;
+    /* The pieces of a call that a CPU's threads could take at once, as a mean over the time. It is
+     * 0 on a GPU. Few kernels make more than there are threads. */
+    double tasks;
 } neap_profile_row;
 
 /* A view's rows, slowest first. NULL past the last and on failure. The context owns them, until

@@ -154,6 +154,7 @@ static struct crew *crew_of(const struct device *device) {
 }
 
 void run_tasks(const struct device *device, int tasks, task_function *function, const void *job) {
+    ((struct device *)device)->tasks = (int)most(device->tasks, tasks);
     struct crew *crew = tasks > 1 && device->threads > 1 ? crew_of(device) : NULL;
     if (!crew) {
         for (int index = 0; index < tasks; index++)
