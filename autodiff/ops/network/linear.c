@@ -74,12 +74,21 @@ static const struct tensor *upright(const struct tensor *stored, bool is_transpo
                                                               : stored;
 }
 
+/* An adapter's product has so few terms that adding it as it is made gives the bits of adding it
+ * after. */
+static bool adds_directly(const struct node *node) {
+    enum { FEW_TERMS = 64 };
+    const struct tensor *waiting = input_port(node, X)->gradient;
+    return !node->ctx->device->queued && shape_last(node->outputs[0].shape) <= FEW_TERMS &&
+           tensor_is_exclusive(waiting);
+}
+
 static void add_input_gradient(struct node *node, const struct tensor *dy) {
     const struct layout *layout = node->data;
     const struct port *port = input_port(node, X);
     const struct tensor *weight =
         upright(weight_recall(saved(node, WEIGHT)), layout->is_transposed);
-    if (layout->rounds_first && has_gradient_waiting(node, X))
+    if (has_gradient_waiting(node, X) && (layout->rounds_first || adds_directly(node)))
         weight_product_into(tensor_rows(accumulator(node, X)), dy, weight, true);
     else
         give(node, X,

@@ -15,7 +15,7 @@ static int forward_tasks(const struct device *device, const struct attention_arg
 }
 
 size_t TUNED(attention_scratch)(const struct device *device, const struct attention_args *args) {
-    int64_t count = forward_tasks(device, args) * reals_per_task(args);
+    int64_t count = workers_for(device, forward_tasks(device, args)) * reals_per_task(args);
     return (size_t)count * sizeof(real);
 }
 
@@ -98,7 +98,8 @@ static void attention_task(const void *attention, struct task task) {
     for (int64_t n = share.first; n < share.end; n++) {
         /* Later queries see more keys, so a share takes them from both ends in turn. */
         int64_t turn = n % tiles, index = turn % 2 ? tiles - 1 - turn / 2 : turn / 2;
-        attend(tile_at(args, n / tiles, index), job->scratch + task.index * reals_per_task(args));
+        attend(tile_at(args, n / tiles, index),
+               job->scratch + current_worker() * reals_per_task(args));
     }
 }
 

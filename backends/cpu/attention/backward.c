@@ -1,6 +1,10 @@
 /* Attention's backward pass, which works the weights out again from their log-sums. A task takes
  * whole groups of heads, since every query adds to the gradients of the keys and values that it
- * sees. */
+ * sees.
+ *
+ * Where that would leave threads idle, groups are split: some tasks go through a range of the keys,
+ * and others through a tile of the queries. That takes 7 products in place of 5, and gives the same
+ * bits. */
 #include "backends/cpu/attention/attention.h"
 #include "backends/cpu/simd/row.h"
 
@@ -50,7 +54,7 @@ static struct jobs jobs_of(const struct attention_args *args) {
 size_t TUNED(attention_backward_scratch)(const struct device *device,
                                          const struct attention_args *args) {
     int64_t count =
-        attention_tasks(device, args, args->batch * args->key_heads) * reals_per_task(args);
+        workers_for(device, attention_tasks(device, args, INT64_MAX)) * reals_per_task(args);
     return (size_t)count * sizeof(real);
 }
 
@@ -108,10 +112,34 @@ static void add_to_keys(struct query_tile tile, struct key_block block,
     TUNED(multiply)(&product);
 }
 
-static void attend_backward(struct query_tile tile, const struct workspace *space) {
+/* The gradients that a task finds. */
+struct wanted {
+    bool queries;
+    struct range keys;
+};
+
+static bool next_wanted_block(struct query_tile tile, struct wanted wanted, struct key_block *whole,
+                              struct key_block *part) {
+    while (next_block(tile, whole)) {
+        *part = *whole;
+        if (wanted.queries)
+            return true;
+        part->first = most(whole->first, wanted.keys.first);
+        part->count = least(whole->first + whole->count, wanted.keys.end) - part->first;
+        if (part->count > 0 || whole->first >= wanted.keys.end)
+            return part->count > 0;
+    }
+    return false;
+}
+
+static void attend_backward(struct query_tile tile, struct wanted wanted,
+                            const struct workspace *space) {
     const struct attention_args *args = tile.args;
-    prepare(tile, space);
-    for (struct key_block block = {0}; next_block(tile, &block);) {
+    struct key_block whole = {0}, block;
+    bool has_block = next_wanted_block(tile, wanted, &whole, &block);
+    if (has_block || wanted.queries)
+        prepare(tile, space);
+    for (; has_block; has_block = next_wanted_block(tile, wanted, &whole, &block)) {
         find_scores(tile, block, space->weights, space->queries, space->spare);
         dot_with_keys(tile, block, space->dscores, &args->value, space->douts);
         if (args->dropout.threshold) {
@@ -119,50 +147,100 @@ static void attend_backward(struct query_tile tile, const struct workspace *spac
             TUNED(apply_factors)(tile, block, space->dscores, space->spare);
         }
         differentiate(tile, block, space);
-        if (args->dropout.threshold)
-            TUNED(apply_factors)(tile, block, space->weights, space->spare);
         if (args->dbias.data)
             TUNED(add_to_dbias)(tile, block, space->dscores, space->spare);
-        add_to_keys(tile, block, &args->dvalue, space->weights, space->dout_rows);
-        add_to_keys(tile, block, &args->dkey, space->dscores, space->query_rows);
-        add_weighted(tile, block, space->dqueries, &args->key, space->dscores);
+        if (wanted.keys.first < wanted.keys.end) {
+            if (args->dropout.threshold)
+                TUNED(apply_factors)(tile, block, space->weights, space->spare);
+            add_to_keys(tile, block, &args->dvalue, space->weights, space->dout_rows);
+            add_to_keys(tile, block, &args->dkey, space->dscores, space->query_rows);
+        }
+        if (wanted.queries)
+            add_weighted(tile, block, space->dqueries, &args->key, space->dscores);
     }
+    if (!wanted.queries)
+        return;
     scale_tile(tile, space->dqueries, (real)args->scale);
     TUNED(transpose)(query_rows(tile, &args->dquery), space->dqueries, args->width, tile.count);
 }
 
-static void clear_keys(struct query_tile tile, const struct heads *gradient) {
-    struct rows rows = key_rows(tile, gradient, 0);
-    for (int64_t key = 0; key < tile.args->keys; key++)
-        memset(rows_from(rows, key, 0).data, 0, (size_t)tile.args->width * sizeof(real));
+static void clear_keys(struct query_tile tile, const struct heads *gradient, struct range keys) {
+    for (int64_t key = keys.first; key < keys.end; key++)
+        memset(key_rows(tile, gradient, key).data, 0, (size_t)tile.args->width * sizeof(real));
+}
+
+static int64_t group_members(const struct attention_args *args) {
+    return args->heads / args->key_heads;
 }
 
 /* `group` counts across the batch. */
 static void attend_group_backward(const struct attention_args *args, int64_t group,
-                                  const struct workspace *space) {
-    int64_t members = args->heads / args->key_heads, first = group * members;
-    clear_keys(tile_at(args, first, 0), &args->dkey);
-    clear_keys(tile_at(args, first, 0), &args->dvalue);
-    for (int64_t head = first; head < first + members; head++)
+                                  struct wanted wanted, const struct workspace *space) {
+    int64_t first = group * group_members(args);
+    clear_keys(tile_at(args, first, 0), &args->dkey, wanted.keys);
+    clear_keys(tile_at(args, first, 0), &args->dvalue, wanted.keys);
+    for (int64_t head = first; head < first + group_members(args); head++)
         for (int64_t index = 0; index < tiles_per_head(args); index++)
-            attend_backward(tile_at(args, head, index), space);
+            attend_backward(tile_at(args, head, index), wanted, space);
 }
 
-static void attention_backward_task(const void *attention, struct task task) {
-    const struct attention *job = attention;
-    const struct attention_args *args = job->args;
-    struct workspace space = lay_out(args, job->scratch + task.index * reals_per_task(args));
+/* The first `whole` jobs are not split. Each of the others is `ranges` of keys, and then its tiles.
+ */
+struct division {
+    const struct attention_args *args;
+    real *scratch;
+    int64_t whole, split, ranges, pieces;
+};
+
+static void run_whole_job(const struct attention_args *args, int64_t index,
+                          const struct workspace *space) {
     struct jobs jobs = jobs_of(args);
-    struct range share = share_of(task, jobs.examples * jobs.groups, 1);
+    struct wanted all = {true, {0, args->keys}};
+    for (int64_t example = index / jobs.groups; example < args->batch; example += jobs.examples)
+        for (int64_t group = index % jobs.groups; group < args->key_heads; group += jobs.groups)
+            attend_group_backward(args, example * args->key_heads + group, all, space);
+}
+
+static void whole_task(const void *division, struct task task) {
+    const struct division *job = division;
+    struct workspace space =
+        lay_out(job->args, job->scratch + current_worker() * reals_per_task(job->args));
+    struct range share = share_of(task, job->whole, 1);
     for (int64_t n = share.first; n < share.end; n++)
-        for (int64_t example = n / jobs.groups; example < args->batch; example += jobs.examples)
-            for (int64_t group = n % jobs.groups; group < args->key_heads; group += jobs.groups)
-                attend_group_backward(args, example * args->key_heads + group, &space);
+        run_whole_job(job->args, n, &space);
+}
+
+static void split_task(const void *division, struct task task) {
+    const struct division *job = division;
+    const struct attention_args *args = job->args;
+    struct workspace space = lay_out(args, job->scratch + current_worker() * reals_per_task(args));
+    for (int64_t n = task.index; n < job->split * job->pieces; n += task.count) {
+        int64_t group = job->whole + n % job->split, piece = n / job->split,
+                tile = piece - job->ranges;
+        if (tile < 0) {
+            struct range keys =
+                share_of((struct task){(int)piece, (int)job->ranges}, args->keys, DIAGONAL_KEYS);
+            attend_group_backward(args, group, (struct wanted){false, keys}, &space);
+        } else {
+            int64_t head = group * group_members(args) + tile / tiles_per_head(args);
+            attend_backward(tile_at(args, head, tile % tiles_per_head(args)),
+                            (struct wanted){.queries = true}, &space);
+        }
+    }
 }
 
 void TUNED(attention_backward)(struct device *device, const struct attention_args *args,
                                void *scratch) {
-    struct jobs jobs = jobs_of(args);
-    run_tasks(device, attention_tasks(device, args, jobs.examples * jobs.groups),
-              attention_backward_task, &(struct attention){args, scratch});
+    enum { WHOLE_PRODUCTS = 5, SPLIT_PRODUCTS = 8 }; /* with the packing that it repeats */
+    struct division job = {args, scratch, .whole = jobs_of(args).examples * jobs_of(args).groups};
+    int64_t workers = workers_for(device, attention_tasks(device, args, INT64_MAX)),
+            odd = job.whole % workers;
+    if (!args->dbias.data && SPLIT_PRODUCTS * odd <= WHOLE_PRODUCTS * workers && odd > 0) {
+        job.split = odd;
+        job.whole -= odd;
+        job.ranges = least(divide_up(args->keys, BLOCK_KEYS / 2), divide_up(2 * workers, odd));
+        job.pieces = job.ranges + group_members(args) * tiles_per_head(args);
+        run_tasks(device, attention_tasks(device, args, job.split * job.pieces), split_task, &job);
+    }
+    run_tasks(device, attention_tasks(device, args, job.whole), whole_task, &job);
 }

@@ -86,6 +86,6 @@ static void rotary_task(const void *job, struct task task) {
 }
 
 void TUNED(rotary)(struct device *device, const struct rotary_args *args, void *scratch) {
-    run_tasks(device, tasks_for(device, args->steps, args->batch * args->heads * args->width),
+    run_tasks(device, few_tasks_for(device, args->steps, args->batch * args->heads * args->width),
               rotary_task, args);
 }

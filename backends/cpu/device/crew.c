@@ -1,6 +1,6 @@
 /* The threads that help a device's caller with its tasks.
  *
- * A job is cut into a share for each thread. A thread takes its own share, whose data is likely to
+ * A job's tasks are dealt in a run to each thread. A thread takes its own, whose data is likely to
  * be in its cache, and then any that nobody has begun. So the caller never waits for a helper that
  * is asleep or has no core, as it would at OpenMP's barrier. */
 #include "backends/cpu/device/parallel.h"
@@ -22,11 +22,14 @@ enum { SPIN_NANOSECONDS = 100000, SELFISH_NANOSECONDS = 2000, LINE_BYTES = 64 };
 
 /* Member 0 is the caller. */
 struct member {
-    _Alignas(LINE_BYTES) atomic_bool is_offered; /* its share, until somebody takes that */
+    _Alignas(LINE_BYTES)
+        atomic_bool is_offered; /* a part in the job, until it is taken or withdrawn */
     atomic_bool is_asleep;
     sem_t alarm;
     pthread_t thread;
     struct crew *crew;
+    _Alignas(LINE_BYTES) atomic_int next; /* of the tasks that were dealt to it */
+    int end;
 };
 
 struct crew {
@@ -34,9 +37,9 @@ struct crew {
     pid_t process; /* a forked child has none of the helpers */
     int size, most;
     atomic_bool is_ending;
-    /* The job is read only by one who has taken a share, and it lasts until all are finished. */
+    /* The job is read only by a helper that has taken its offer, and lasts until it is finished. */
     _Alignas(LINE_BYTES) atomic_int unfinished;
-    int shares, tasks;
+    int workers, tasks;
     task_function *function;
     const void *job;
     struct member members[];
@@ -74,36 +77,34 @@ static void wake(struct member *member) {
         (void)sem_post(&member->alarm);
 }
 
-static bool take_share(struct member *member) {
+static bool take_offer(struct member *member) {
     return member->is_offered && atomic_exchange(&member->is_offered, false);
 }
 
-static void run_share(const struct crew *crew, int share) {
-    struct range tasks = share_of((struct task){share, crew->shares}, crew->tasks, 1);
-    for (int64_t index = tasks.first; index < tasks.end; index++)
-        crew->function(crew->job, (struct task){(int)index, crew->tasks});
+static _Thread_local int own_number;
+
+int current_worker(void) {
+    return own_number;
 }
 
-/* Runs a share that is taken, and then the later ones that are not. Returns how many there were. */
-static int run_shares_from(struct crew *crew, int first) {
-    int count = 1;
-    run_share(crew, first);
-    for (int share = first + 1; share < crew->shares; share++) {
-        if (take_share(&crew->members[share])) {
-            run_share(crew, share);
-            count++;
-        }
+static void work(struct crew *crew, int number) {
+    for (int turn = 0; turn < crew->workers; turn++) {
+        struct member *owner = &crew->members[(number + turn) % crew->workers];
+        for (int index; owner->next < owner->end && (index = owner->next++) < owner->end;)
+            crew->function(crew->job, (struct task){index, crew->tasks});
     }
-    return count;
 }
 
 static void *help(void *user) {
     struct member *member = user;
     struct crew *crew = member->crew;
+    own_number = (int)(member - crew->members);
     while (!crew->is_ending) {
         wait_for_news(member);
-        int count = take_share(member) ? run_shares_from(crew, (int)(member - crew->members)) : 0;
-        if (count > 0 && atomic_fetch_sub(&crew->unfinished, count) == count)
+        if (!take_offer(member))
+            continue;
+        work(crew, own_number);
+        if (--crew->unfinished == 0)
             wake(&crew->members[0]);
     }
     return NULL;
@@ -164,13 +165,21 @@ void run_tasks(const struct device *device, int tasks, task_function *function, 
     crew->function = function;
     crew->job = job;
     crew->tasks = tasks;
-    crew->shares = (int)least(tasks, crew->size);
-    crew->unfinished = crew->shares;
-    for (int share = 1; share < crew->shares; share++) {
-        crew->members[share].is_offered = true;
-        wake(&crew->members[share]);
+    crew->workers = (int)least(tasks, crew->size);
+    crew->unfinished = crew->workers - 1;
+    for (int i = 0; i < crew->workers; i++) {
+        struct range dealt = share_of((struct task){i, crew->workers}, tasks, 1);
+        atomic_store_explicit(&crew->members[i].next, (int)dealt.first, memory_order_relaxed);
+        crew->members[i].end = (int)dealt.end;
     }
-    crew->unfinished -= run_shares_from(crew, 0);
+    for (int i = 1; i < crew->workers; i++) {
+        crew->members[i].is_offered = true;
+        wake(&crew->members[i]);
+    }
+    work(crew, 0);
+    for (int i = 1; i < crew->workers; i++)
+        if (take_offer(&crew->members[i]))
+            crew->unfinished--;
     while (crew->unfinished > 0)
         wait_for_news(&crew->members[0]);
 }

@@ -20,6 +20,9 @@ typedef void task_function(const void *job, struct task task);
 /* Runs all `tasks` shares of the job, and returns when they are done. */
 void run_tasks(const struct device *device, int tasks, task_function *function, const void *job);
 
+/* Which of its job's workers runs the calling task. Each works in its own scratch. */
+int current_worker(void);
+
 /* The threads of a device for which `requested` were asked, where 0 means every usable core. */
 int threads_to_use(int requested);
 
@@ -47,8 +50,19 @@ static inline int64_t worthwhile_tasks(int64_t items, int64_t elements) {
     return most(1, items / divide_up(ELEMENTS_PER_TASK, elements));
 }
 
+/* More than there are threads, so that those of a slow or busy core pass to the others. */
 static inline int tasks_for(const struct device *device, int64_t items, int64_t elements) {
-    return (int)least(device->threads, worthwhile_tasks(items, elements));
+    enum { ENOUGH_TASKS = 64 };
+    return (int)least(most(device->threads, ENOUGH_TASKS), worthwhile_tasks(items, elements));
+}
+
+static inline int workers_for(const struct device *device, int64_t tasks) {
+    return (int)least(device->threads, tasks);
+}
+
+/* For work whose every task has much to prepare. */
+static inline int few_tasks_for(const struct device *device, int64_t items, int64_t elements) {
+    return workers_for(device, worthwhile_tasks(items, elements));
 }
 
 enum { MOST_PARTS = 32 };

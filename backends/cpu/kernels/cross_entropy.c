@@ -94,8 +94,10 @@ static void cross_entropy_task(const void *job, struct task task) {
 
 void TUNED(cross_entropy)(struct device *device, const struct cross_entropy_args *args,
                           void *scratch) {
-    run_tasks(device, tasks_for(device, args->rows, EXP_COST * args->classes), cross_entropy_task,
-              args);
+    run_tasks(device,
+              (args->class_weights ? few_tasks_for : tasks_for)(device, args->rows,
+                                                                EXP_COST * args->classes),
+              cross_entropy_task, args);
     for (int64_t row = 0; row < args->rows; row++) {
         int64_t target = target_of(args, row);
         if (target != args->ignore_index && !is_scored(args, target))

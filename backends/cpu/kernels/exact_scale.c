@@ -123,7 +123,7 @@ static int64_t count_strips(const struct stream_shear_args *args) {
 }
 
 static int shear_tasks(const struct device *device, const struct stream_shear_args *args) {
-    return tasks_for(device, count_strips(args), STRIP * args->size * (1 + args->size / LANES));
+    return few_tasks_for(device, count_strips(args), STRIP * args->size * (1 + args->size / LANES));
 }
 
 static void shear_task(const void *shearing, struct task task) {

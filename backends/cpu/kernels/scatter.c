@@ -86,13 +86,13 @@ void TUNED(scatter_add)(struct device *device, const struct gather_args *args, v
     if (args->whole_rows) {
         int tasks = args->inner < REALS_PER_LINE
                         ? 1
-                        : tasks_for(device, args->outer * args->picks, args->inner);
+                        : few_tasks_for(device, args->outer * args->picks, args->inner);
         run_picking(device, tasks, scatter_rows_task, args);
     } else if (args->keeps_larger) {
         reference_scatter_add(device, args, scratch);
     } else {
         int64_t cost = PICK_COST * args->picks * least(args->inner, CACHE_LINE);
-        run_picking(device, tasks_for(device, count_strips(args), cost), scatter_elements_task,
+        run_picking(device, few_tasks_for(device, count_strips(args), cost), scatter_elements_task,
                     args);
     }
 }

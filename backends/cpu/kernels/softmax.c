@@ -182,8 +182,11 @@ void TUNED(softmax)(struct device *device, const struct softmax_args *args, void
     task_function *function = args->inner > 1           ? columns_task
                               : args->width < SHORT_ROW ? short_rows_task
                                                         : rows_task;
-    run_tasks(device, tasks_for(device, args->rows * args->inner, EXP_COST * args->width), function,
-              args);
+    int64_t wide_enough = args->inner > 1
+                              ? most(device->threads, args->rows * divide_up(args->inner, STRIP))
+                              : args->rows;
+    int tasks = tasks_for(device, args->rows * args->inner, EXP_COST * args->width);
+    run_tasks(device, (int)least(tasks, wide_enough), function, args);
 }
 
 void TUNED(softmax_backward)(struct device *device, const struct softmax_args *args,

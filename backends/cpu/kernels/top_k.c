@@ -23,7 +23,7 @@ static int64_t capacity_for(const struct top_k_args *args) {
 
 static int count_tasks(const struct device *device, const struct top_k_args *args) {
     enum { SORTING_COST = 32 };
-    return tasks_for(device, args->rows, args->width + SORTING_COST * capacity_for(args));
+    return few_tasks_for(device, args->rows, args->width + SORTING_COST * capacity_for(args));
 }
 
 static void sort_run(struct list to, struct list from, struct range run) {

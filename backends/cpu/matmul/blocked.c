@@ -10,8 +10,9 @@ enum { DEPTH = 256, HEIGHT = 8 * TILE_ROWS };
 enum { NEAR_ROWS = VECTOR_BITS == 512 ? 4 * TILE_COLUMNS : TILE_COLUMNS };
 
 static bool is_read_in_place(const struct piece *piece) {
-    return !piece->b_format && !piece->b.transposed && piece->b.leading <= NEAR_ROWS &&
-           piece->n % LANES == 0;
+    bool is_read_twice_at_most = piece->m <= 2 * (int64_t)TILE_ROWS;
+    return !piece->b_format && !piece->b.transposed && piece->n % LANES == 0 &&
+           (piece->b.leading <= NEAR_ROWS || is_read_twice_at_most);
 }
 
 /* Rows that are a power of two apart would compete for a few sets of the cache. */

@@ -16,20 +16,24 @@ enum { ROWS_PER_PACKING = 12, COLUMNS_PER_READING = 64, COLUMNS_PER_TURNING = 16
 /* The most columns of b that one task packs at a time, and that all do together. */
 enum { PACKED_COLUMNS = 256, PACKED_COLUMNS_IN_ALL = 4096 };
 
+enum { MOST_BLOCK_TASKS = 8 }; /* for each worker */
+
 /* A small product has too few multiply-adds to pay for a call to oneDNN, and a thin one does not
  * pay for our packing. oneDNN cannot read a weight's formats. */
 enum { SMALL_PRODUCT = 1 << 16, THIN_SIDE = 4 };
 
 /* Each product is cut into a grid of `down` by `across` pieces. */
 struct partition {
-    int tasks, down, across;
-    int64_t packed_columns, scratch_floats; /* for each task */
+    int tasks, workers, down, across;
+    int64_t column_unit;
+    int64_t packed_columns, scratch_floats; /* for each worker */
     bool onednn;
     struct bf16_plan bf16;
 };
 
-static int64_t widest_piece(const struct matmul_args *args, int across) {
-    return round_up(divide_up(args->n, across), TILE_COLUMNS);
+static int64_t widest_piece(const struct partition *plan, const struct matmul_args *args,
+                            int across) {
+    return round_up(divide_up(args->n, across), plan->column_unit);
 }
 
 static int64_t cost_of_piece(const struct matmul_args *args, int64_t rows, int64_t columns) {
@@ -46,7 +50,7 @@ static void choose_grid(struct partition *plan, const struct matmul_args *args, 
     int64_t best = INT64_MAX;
     for (int down = pieces; down >= 1; down--) {
         int64_t cost =
-            cost_of_piece(args, divide_up(args->m, down), widest_piece(args, pieces / down));
+            cost_of_piece(args, divide_up(args->m, down), widest_piece(plan, args, pieces / down));
         if (cost < best) {
             best = cost;
             plan->down = down;
@@ -68,11 +72,30 @@ static bool suits_onednn(const struct matmul_args *args) {
     return least(args->k, least(args->m, args->n)) <= THIN_SIDE;
 }
 
+static void plan_blocks(struct partition *plan, const struct matmul_args *args) {
+    bool is_f32 = args->dtype == NEAP_F32;
+    int64_t room = least(is_f32 ? PACKED_COLUMNS : PACKED_COLUMNS / 2,
+                         round_up(PACKED_COLUMNS_IN_ALL / plan->workers, TILE_COLUMNS));
+    /* A block is packed and meets all of `a` anyway, so it may as well be a task. */
+    int64_t widest = widest_piece(plan, args, plan->across), blocks = divide_up(widest, room);
+    if (plan->workers > 1 && (widest % room == 0 || blocks > MOST_BLOCK_TASKS))
+        plan->across *= (int)least(blocks, MOST_BLOCK_TASKS);
+    plan->packed_columns = round_up(divide_up(widest, blocks), TILE_COLUMNS);
+    plan->scratch_floats =
+        (is_f32 ? TUNED(blocked_bytes) : IN_F64(blocked_bytes))(args, plan->packed_columns) /
+        (int64_t)sizeof(float);
+}
+
 static struct partition make_plan(const struct device *device, const struct matmul_args *args) {
     /* With few rows or columns, the time goes into reading the other operand. */
     int64_t outputs = args->batches * (args->m + ROWS_PER_PACKING) * round_up(args->n, LANES);
     int64_t each = divide_up(args->k, MULTIPLY_ADDS_PER_ELEMENT);
-    struct partition plan = {.tasks = tasks_for(device, outputs, each), .down = 1, .across = 1};
+    struct partition plan = {
+        .workers = few_tasks_for(device, outputs, each),
+        .down = 1,
+        .across = 1,
+        .column_unit = args->precision == NEAP_PRECISION_BF16 ? TILE_COLUMNS : TILE_COLUMNS / 2};
+    plan.tasks = plan.workers;
     if (suits_matvec(args)) {
         plan.across = plan.tasks;
         return plan;
@@ -80,29 +103,24 @@ static struct partition make_plan(const struct device *device, const struct matm
     plan.onednn = HAVE_ONEDNN && args->dtype == NEAP_F32 &&
                   args->precision != NEAP_PRECISION_BF16 && suits_onednn(args);
     /* Our kernels sum in one order however they are cut, and oneDNN's do not. */
-    choose_grid(&plan, args, plan.onednn ? parts_for(outputs, each) : plan.tasks);
+    choose_grid(&plan, args, plan.onednn ? parts_for(outputs, each) : plan.workers);
     if (args->precision == NEAP_PRECISION_BF16) {
         plan.bf16 = TUNED(plan_bf16)(device, args, divide_up(args->m, plan.down),
-                                     least(args->n, widest_piece(args, plan.across)));
+                                     least(args->n, widest_piece(&plan, args, plan.across)));
         plan.scratch_floats =
             plan.bf16.scratch_floats + (args->b_format ? widened_floats(&plan.bf16) : 0);
         return plan;
     }
-    if (!plan.onednn && !suits_dots(args)) {
-        bool is_f32 = args->dtype == NEAP_F32;
-        int64_t share = round_up(PACKED_COLUMNS_IN_ALL / plan.tasks, TILE_COLUMNS);
-        plan.packed_columns = least(least(is_f32 ? PACKED_COLUMNS : PACKED_COLUMNS / 2, share),
-                                    widest_piece(args, plan.across));
-        plan.scratch_floats =
-            (is_f32 ? TUNED(blocked_bytes) : IN_F64(blocked_bytes))(args, plan.packed_columns) /
-            (int64_t)sizeof(float);
-    }
+    if (!plan.onednn && !suits_dots(args))
+        plan_blocks(&plan, args);
+    plan.tasks =
+        (int)least(args->batches * plan.down * plan.across, tasks_for(device, outputs, each));
     return plan;
 }
 
 size_t TUNED(matmul_scratch)(const struct device *device, const struct matmul_args *args) {
     struct partition plan = make_plan(device, args);
-    return (size_t)(plan.tasks * plan.scratch_floats) * sizeof(float);
+    return (size_t)(plan.workers * plan.scratch_floats) * sizeof(float);
 }
 
 static struct matrix part_of(struct matrix matrix, neap_dtype dtype, int64_t batch, int64_t row,
@@ -167,12 +185,12 @@ static void matmul_task(const void *matmul, struct task task) {
         int index = (int)(n % pieces);
         struct range rows = share_of((struct task){index / plan.across, plan.down}, args->m, 1);
         struct range columns =
-            share_of((struct task){index % plan.across, plan.across}, args->n, TILE_COLUMNS);
+            share_of((struct task){index % plan.across, plan.across}, args->n, plan.column_unit);
         if (rows.first == rows.end || columns.first == columns.end)
             continue;
         struct piece piece = piece_of(args, n / pieces, rows, columns);
-        failure =
-            multiply_piece(args, &plan, &piece, job->scratch + task.index * plan.scratch_floats);
+        failure = multiply_piece(args, &plan, &piece,
+                                 job->scratch + current_worker() * plan.scratch_floats);
     }
     job->failures[task.index] = failure;
 }

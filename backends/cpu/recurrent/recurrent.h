@@ -20,8 +20,8 @@ struct recurrence {
 static inline int recurrence_tasks(const struct device *device, const struct recurrent_args *args) {
     enum { MULTIPLY_ADDS_PER_ELEMENT = 16 };
     int64_t per_vector = (args->batch + TILE_ROWS) * gate_width(args) * LANES;
-    return tasks_for(device, divide_up(args->hidden, LANES),
-                     divide_up(per_vector, MULTIPLY_ADDS_PER_ELEMENT));
+    return few_tasks_for(device, divide_up(args->hidden, LANES),
+                         divide_up(per_vector, MULTIPLY_ADDS_PER_ELEMENT));
 }
 
 static inline struct range units_of(const struct recurrent_args *args, struct task task) {

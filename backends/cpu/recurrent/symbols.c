@@ -104,6 +104,6 @@ static void gradients_task(const void *gradients, struct task task) {
 void TUNED(add_symbol_gradients)(const struct device *device, const struct recurrent_args *args,
                                  struct symbols symbols) {
     if (args->dinput_weight || args->dinput_bias)
-        run_tasks(device, tasks_for(device, gate_width(args), row_count(args)), gradients_task,
+        run_tasks(device, few_tasks_for(device, gate_width(args), row_count(args)), gradients_task,
                   &(struct gradients){args, symbols});
 }

@@ -111,7 +111,7 @@ static void columns_task(const void *column_job, struct task task) {
 }
 
 static void run_columns(const struct device *device, struct column_job job) {
-    int tasks = tasks_for(device, job.args->channels, PASSES * job.args->batch);
+    int tasks = few_tasks_for(device, job.args->channels, PASSES * job.args->batch);
     run_tasks(device, tasks, columns_task, &job);
 }
 

@@ -31,9 +31,10 @@ struct thin {
     enum operand from, to; /* for the weight's gradient, x and dy */
     int64_t inputs, outputs, height, width;
     int64_t vectors, plane_floats; /* that cover a copy's pixels, and its distance from the next */
-    int tasks, parts;
-    int64_t weight_floats, task_floats;
-    float *scratch; /* the packed weight or each part's sums for it, and then each task's planes */
+    int workers, parts;
+    int64_t weight_floats, worker_floats;
+    float
+        *scratch; /* the packed weight or each part's sums for it, and then each worker's planes */
 };
 
 static struct thin make_plan(const struct device *device, const struct convolution *job) {
@@ -50,16 +51,16 @@ static struct thin make_plan(const struct device *device, const struct convoluti
     plan.vectors = divide_up(plan.height * (plan.width + 1), LANES);
     plan.plane_floats =
         round_up(plan.vectors * LANES + 2 * (plan.width + 2), CACHE_LINE) | CACHE_LINE;
-    plan.tasks = (int)least(device->threads, plan.parts);
+    plan.workers = workers_for(device, plan.parts);
     int64_t outputs = round_up(plan.outputs, TILE_OUTPUTS);
     plan.weight_floats = round_up(outputs * plan.inputs * TAPS, CACHE_LINE);
-    plan.task_floats = (plan.inputs + outputs) * plan.plane_floats;
+    plan.worker_floats = (plan.inputs + outputs) * plan.plane_floats;
     return plan;
 }
 
-static int64_t planes_offset(const struct thin *plan, int task) {
+static int64_t planes_offset(const struct thin *plan, int worker) {
     int weights = plan->job->result == OPERAND_WEIGHT ? plan->parts : 1;
-    return weights * plan->weight_floats + task * plan->task_floats;
+    return weights * plan->weight_floats + worker * plan->worker_floats;
 }
 
 VECTOR_INLINE void copy_lines(const struct thin *plan, float *to, int64_t to_pitch,
@@ -208,28 +209,24 @@ static void correlate_image(const struct thin *plan, int64_t example, float *pla
 static void thin_task(const void *thin, struct task task) {
     const struct thin *plan = thin;
     bool is_for_weight = plan->job->result == OPERAND_WEIGHT;
-    float *planes = plan->scratch + planes_offset(plan, task.index);
-    memset(planes, 0, (size_t)plan->task_floats * sizeof *planes);
-    struct range parts = share_of(task, plan->parts, 1);
-    for (int64_t part = parts.first; part < parts.end; part++) {
-        float *sums = is_for_weight ? plan->scratch + part * plan->weight_floats : NULL;
+    float *planes = plan->scratch + planes_offset(plan, current_worker());
+    float *sums = is_for_weight ? plan->scratch + task.index * plan->weight_floats : NULL;
+    memset(planes, 0, (size_t)plan->worker_floats * sizeof *planes);
+    if (sums)
+        memset(sums, 0, (size_t)plan->weight_floats * sizeof *sums);
+    struct range share = share_of(task, plan->job->shape->batch, 1);
+    for (int64_t example = share.first; example < share.end; example++) {
+        pad(plan, plan->from, example, planes + plan->width + 2);
         if (sums)
-            memset(sums, 0, (size_t)plan->weight_floats * sizeof *sums);
-        struct range share =
-            share_of((struct task){(int)part, plan->parts}, plan->job->shape->batch, 1);
-        for (int64_t example = share.first; example < share.end; example++) {
-            pad(plan, plan->from, example, planes + plan->width + 2);
-            if (sums)
-                correlate_image(plan, example, planes, sums);
-            else
-                convolve_image(plan, example, planes);
-        }
+            correlate_image(plan, example, planes, sums);
+        else
+            convolve_image(plan, example, planes);
     }
 }
 
 size_t TUNED(thin_scratch)(const struct device *device, const struct convolution *job) {
     struct thin plan = make_plan(device, job);
-    return (size_t)planes_offset(&plan, plan.tasks) * sizeof(float);
+    return (size_t)planes_offset(&plan, plan.workers) * sizeof(float);
 }
 
 void TUNED(convolve_thin)(const struct device *device, const struct convolution *job,
@@ -238,7 +235,7 @@ void TUNED(convolve_thin)(const struct device *device, const struct convolution 
     plan.scratch = scratch;
     if (job->result != OPERAND_WEIGHT)
         pack_weight(&plan);
-    run_tasks(device, plan.tasks, thin_task, &plan);
+    run_tasks(device, plan.parts, thin_task, &plan);
     for (int part = 0; job->result == OPERAND_WEIGHT && part < plan.parts; part++)
         add_floats(job->data[OPERAND_WEIGHT], scratch + part * plan.weight_floats,
                    operand_floats(job->shape, OPERAND_WEIGHT));

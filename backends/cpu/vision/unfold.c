@@ -21,10 +21,10 @@ static inline void add_reals(real *restrict sums, const real *restrict terms, in
 /* A group's weight is [outputs, depth], and a band's columns are [depth, lines * width]. */
 struct unfolding {
     const struct convolution *job;
-    int tasks, parts;
+    int workers, parts;
     int64_t inputs, outputs, depth, lines;
-    int64_t column_reals, task_reals; /* of each task's scratch */
-    int64_t sum_reals;                /* of each part's, which follow those */
+    int64_t column_reals, worker_reals; /* of each worker's scratch */
+    int64_t sum_reals;                  /* of each part's, which follow those */
     real *scratch;
 };
 
@@ -37,26 +37,25 @@ static struct unfolding plan_unfolding(const struct device *device, const struct
     plan.depth = plan.inputs * tap_count(&shape->sliding);
     plan.lines =
         least(shape->sliding.axes[SLIDE_HEIGHT].out, most(1, BAND_REALS / plan.depth / width));
-    plan.tasks = tasks_for(device, shape->batch,
+    plan.parts = tasks_for(device, shape->batch,
                            operand_floats(shape, OPERAND_Y) *
                                divide_up(plan.depth, MULTIPLY_ADDS_PER_ELEMENT));
     plan.column_reals = round_up(plan.depth * plan.lines * width, CACHE_LINE);
-    plan.parts = plan.tasks;
     if (job->result == OPERAND_WEIGHT) {
         plan.sum_reals = round_up(operand_floats(shape, OPERAND_WEIGHT), CACHE_LINE);
         plan.parts = weight_gradient_parts(shape, shape->batch);
-        plan.tasks = (int)least(device->threads, plan.parts);
     }
+    plan.workers = workers_for(device, plan.parts);
     const int64_t inner[OPERAND_COUNT] = {plan.outputs, plan.lines * width, plan.depth};
     struct matmul_args product = {.k = inner[job->result],
                                   .a.transposed = job->result == OPERAND_X};
-    plan.task_reals =
+    plan.worker_reals =
         plan.column_reals + TUNED(blocked_bytes)(&product, PACKED_COLUMNS) / (int64_t)sizeof(real);
     return plan;
 }
 
 static int64_t sums_offset(const struct unfolding *plan, int part) {
-    return plan->tasks * plan->task_reals + part * plan->sum_reals;
+    return plan->workers * plan->worker_reals + part * plan->sum_reals;
 }
 
 /* Some lines of one slice of the outputs, for one group of one example. */
@@ -178,7 +177,9 @@ static void convolve_group(const struct unfolding *plan, struct band band, real 
     }
 }
 
-static void convolve_part(const struct unfolding *plan, struct task part, real *scratch) {
+static void unfolding_task(const void *unfolding, struct task part) {
+    const struct unfolding *plan = unfolding;
+    real *scratch = plan->scratch + current_worker() * plan->worker_reals;
     const struct convolution *job = plan->job;
     memset(plan->scratch + sums_offset(plan, part.index), 0,
            (size_t)plan->sum_reals * sizeof *scratch);
@@ -194,14 +195,6 @@ static void convolve_part(const struct unfolding *plan, struct task part, real *
     }
 }
 
-static void unfolding_task(const void *unfolding, struct task task) {
-    const struct unfolding *plan = unfolding;
-    struct range parts = share_of(task, plan->parts, 1);
-    for (int64_t part = parts.first; part < parts.end; part++)
-        convolve_part(plan, (struct task){(int)part, plan->parts},
-                      plan->scratch + task.index * plan->task_reals);
-}
-
 size_t TUNED(unfolding_scratch)(const struct device *device, const struct convolution *job) {
     struct unfolding plan = plan_unfolding(device, job);
     return (size_t)sums_offset(&plan, plan.parts) * sizeof(real);
@@ -210,7 +203,7 @@ size_t TUNED(unfolding_scratch)(const struct device *device, const struct convol
 void TUNED(unfold)(const struct device *device, const struct convolution *job, void *scratch) {
     struct unfolding plan = plan_unfolding(device, job);
     plan.scratch = scratch;
-    run_tasks(device, plan.tasks, unfolding_task, &plan);
+    run_tasks(device, plan.parts, unfolding_task, &plan);
     for (int part = 0; job->result == OPERAND_WEIGHT && part < plan.parts; part++)
         add_reals(data_of(job, OPERAND_WEIGHT), plan.scratch + sums_offset(&plan, part),
                   operand_floats(job->shape, OPERAND_WEIGHT));

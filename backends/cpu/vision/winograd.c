@@ -37,9 +37,9 @@ struct winograd {
     const struct convolution *job;
     struct images in, out;
     int64_t tiles_across, tiles_per_image;
-    int tasks, parts;
+    int workers, parts;
     int64_t weight_floats; /* of one point */
-    int64_t task_floats;
+    int64_t worker_floats;
     float *scratch; /* the transformed weight or each part's sums for it, and then tasks' points */
 };
 
@@ -62,18 +62,19 @@ static struct winograd make_plan(const struct device *device, const struct convo
     plan.tiles_across = divide_up(plan.out.width, OUT_SIDE);
     plan.tiles_per_image = divide_up(plan.out.height, OUT_SIDE) * plan.tiles_across;
     int64_t tiles = job->shape->batch * plan.tiles_per_image;
-    plan.parts = plan.tasks = (int)most(1, least(device->threads, tiles / LEAST_TILES));
+    plan.parts = workers_for(device, most(1, tiles / LEAST_TILES));
+    plan.parts *= parts_up_to(tiles / plan.parts / TILES_PER_BLOCK / 16);
     if (job->result == OPERAND_WEIGHT) {
         enum { TILES_PER_PART = 128 }; /* which pay for clearing its sums and adding them up */
         plan.parts = parts_up_to(most(tiles / TILES_PER_PART, least(2, tiles / LEAST_TILES)));
-        plan.tasks = (int)least(device->threads, plan.parts);
     }
+    plan.workers = workers_for(device, plan.parts);
 
     /* Matrices that are a power of two apart would compete for a few sets of the cache. */
     plan.weight_floats = (plan.in.channels * plan.out.channels) | CACHE_LINE;
     int64_t channels = job->result == OPERAND_WEIGHT ? plan.in.channels + plan.out.channels
                                                      : most(plan.in.channels, plan.out.channels);
-    plan.task_floats = channels / GROUP * GROUP_FLOATS;
+    plan.worker_floats = channels / GROUP * GROUP_FLOATS;
     return plan;
 }
 
@@ -81,8 +82,8 @@ static int64_t weight_offset(const struct winograd *plan, int part) {
     return (plan->job->result == OPERAND_WEIGHT ? part : part > 0) * plan->weight_floats * POINTS;
 }
 
-static int64_t points_offset(const struct winograd *plan, int task) {
-    return weight_offset(plan, plan->parts) + task * plan->task_floats;
+static int64_t points_offset(const struct winograd *plan, int worker) {
+    return weight_offset(plan, plan->parts) + worker * plan->worker_floats;
 }
 
 /* The longest run of the block's tiles that follows `done` of them. False if none are left. */
@@ -158,8 +159,9 @@ static void run_block(const struct winograd *plan, struct range tiles, struct po
     }
 }
 
-static void run_part(const struct winograd *plan, struct task part, int task) {
-    float *points = plan->scratch + points_offset(plan, task);
+static void blocks_task(const void *winograd, struct task part) {
+    const struct winograd *plan = winograd;
+    float *points = plan->scratch + points_offset(plan, current_worker());
     /* The inputs start one slot in, so that each point's product overwrites the last one's. */
     struct point_product first = {.inputs = plan->in.channels,
                                   .outputs = plan->out.channels,
@@ -176,13 +178,6 @@ static void run_part(const struct winograd *plan, struct task part, int task) {
         share_of(part, plan->job->shape->batch * plan->tiles_per_image, plan->tiles_across);
     for (int64_t tile = share.first; tile < share.end; tile += TILES_PER_BLOCK)
         run_block(plan, (struct range){tile, least(share.end, tile + TILES_PER_BLOCK)}, first);
-}
-
-static void blocks_task(const void *winograd, struct task task) {
-    const struct winograd *plan = winograd;
-    struct range parts = share_of(task, plan->parts, 1);
-    for (int64_t part = parts.first; part < parts.end; part++)
-        run_part(plan, (struct task){(int)part, plan->parts}, task.index);
 }
 
 /* The windows [out channels, taps] that read one input channel. */
@@ -240,15 +235,15 @@ static void add_weight_gradient_task(const void *winograd, struct task task) {
 
 size_t TUNED(winograd_scratch)(const struct device *device, const struct convolution *job) {
     struct winograd plan = make_plan(device, job);
-    return (size_t)points_offset(&plan, plan.tasks) * sizeof(float);
+    return (size_t)points_offset(&plan, plan.workers) * sizeof(float);
 }
 
 void TUNED(winograd)(const struct device *device, const struct convolution *job, float *scratch) {
     struct winograd plan = make_plan(device, job);
     plan.scratch = scratch;
     if (job->result != OPERAND_WEIGHT)
-        run_tasks(device, plan.tasks, transform_weight_task, &plan);
-    run_tasks(device, plan.tasks, blocks_task, &plan);
+        run_tasks(device, plan.workers, transform_weight_task, &plan);
+    run_tasks(device, plan.parts, blocks_task, &plan);
     if (job->result == OPERAND_WEIGHT)
-        run_tasks(device, plan.tasks, add_weight_gradient_task, &plan);
+        run_tasks(device, plan.workers, add_weight_gradient_task, &plan);
 }
