@@ -8,6 +8,7 @@ seq2seq   the stored step against PyTorch's
 images    the reversed step against PyTorch's stored one
 dispatch  a chain of tiny ops against PyTorch's
 threads   two threads against one
+manners   all threads against one, beside a busy process
 startup   the time before the first step
 scaling   ten times the depth, and ten times the batch
 """

@@ -102,7 +102,7 @@ static void saw_kernel(struct observer *observer, const struct kernel_run *run) 
     put(trace, ",\"cat\":\"%s\",\"args\":{\"kernel\":\"%s\",\"layer\":", site->phase,
         site->kind->name);
     put_string(trace, site->layer);
-    put(trace, "}}");
+    put(trace, ",\"tasks\":%d}}", run->tasks);
     put_counters(trace);
 }
 

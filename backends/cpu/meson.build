@@ -36,6 +36,7 @@ real_sources = files(
   'recurrent/backward.c',
   'recurrent/recurrent.c',
   'recurrent/symbols.c',
+  'vision/batch_norm.c',
   'vision/channel_norm.c',
   'vision/column_norm.c',
   'vision/pool.c',

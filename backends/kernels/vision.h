@@ -192,7 +192,7 @@ HOST_INLINE size_t channel_norm_gpu_scratch(const struct channel_norm_args *args
     KERNEL(pool_backward, pool_args, pool_cost, SCRATCH, SCRATCH, PLAIN)                     \
     KERNEL(resample, resample_args, resample_cost, SCRATCH, NO_SCRATCH, PLAIN)               \
     KERNEL(resample_backward, resample_args, resample_cost, SCRATCH, NO_SCRATCH, PLAIN)      \
-    KERNEL(channel_norm, channel_norm_args, channel_norm_cost, NO_SCRATCH, SCRATCH, PLAIN)   \
+    KERNEL(channel_norm, channel_norm_args, channel_norm_cost, SCRATCH, SCRATCH, PLAIN)      \
     KERNEL(channel_norm_backward, channel_norm_args, channel_norm_cost, SCRATCH, SCRATCH, PLAIN)
 
 #endif

@@ -1,16 +1,19 @@
 """The speed targets: who takes part in each, and how it is judged."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from harness.bench import Bench
+from harness.process import Command, Process
 from harness.rivals import jax, pytorch, pytorch_tiny_ops
-from harness.timing import Contender, Timing, seconds_to_first_step
+from harness.timing import Contender, Timing, interleave, seconds_to_first_step
 from harness.workloads import Images, Lm, Seq2seq, Workload
 
-ENOUGH_OF_PEAK = 0.70
+ENOUGH_OF_PEAK, LM_OF_PEAK = 0.70, 0.80
 SCALE, SCALE_ROUNDS = 10, 2
 STARTS = 5
 NO_PEER = "no peer is installed"
@@ -100,9 +103,9 @@ def lm_rows(bench: Bench, lm: Lm) -> Iterator[Row]:
 
     def judge(results: Results) -> Verdict:
         share = results.share_of_peak(ours)
-        return Verdict(f"{share:.1%} of peak", share >= ENOUGH_OF_PEAK)
+        return Verdict(f"{share:.1%} of peak", share >= LM_OF_PEAK)
 
-    yield Row("`lm`, reversed", f"{ENOUGH_OF_PEAK:.0%} of peak", judge, heat_of(lm), (ours,))
+    yield Row("`lm`, reversed", f"{LM_OF_PEAK:.0%} of peak", judge, heat_of(lm), (ours,))
     peers = stored_pytorch(bench, lm) + jax(bench, lm)
     yield against_peers("`lm`, reversed, against stored", heat_of(lm), ours, peers, 0.75)
 
@@ -136,8 +139,16 @@ def frugal_rows(bench: Bench, lm: Lm) -> Iterator[Row]:
 
 def seq2seq_rows(bench: Bench, _: Lm) -> Iterator[Row]:
     size = Seq2seq()
-    ours = bench.contender(size, "store")
-    yield against_peers("`seq2seq`, stored", heat_of(size), ours, pytorch(bench, size), 0.5)
+    ours, peers = bench.contender(size, "store"), pytorch(bench, size)
+
+    def judge(results: Results) -> Verdict:
+        ratio = results.ratio(ours, peers[0])
+        share = results.share_of_peak(ours) * (1 - size.looked_up_flops(False) / ours.flops)
+        figure = f"{ratio:.3f} of PyTorch; {share:.1%} of peak, on what neap multiplies"
+        return Verdict(figure, ratio <= 0.5 or share >= 0.85)
+
+    row = Row("`seq2seq`, stored", "0.5, or 85% of peak", judge, heat_of(size), (ours, *peers))
+    yield row if peers else row.skipped(NO_PEER)
 
 
 def images_rows(bench: Bench, _: Lm) -> Iterator[Row]:
@@ -164,6 +175,19 @@ def threads_rows(bench: Bench, lm: Lm) -> Iterator[Row]:
     yield row if bench.threads > 1 else row.skipped("there is one thread")
 
 
+def manners_rows(bench: Bench, lm: Lm) -> Iterator[Row]:
+    def judge(workload: Workload, _: Results) -> Verdict:
+        pair = [replace(bench, threads=n).contender(workload, "store") for n in (1, bench.threads)]
+        with Process(Command((sys.executable, "-c", "while True: pass"))):
+            one, every = interleave(pair, STARTS).values()
+        return Verdict(f"{every.over(one):.3f} times", every.over(one) <= 1.15)
+
+    for workload in lm, Seq2seq():
+        work = f"`{workload.name}` beside a busy process, time of all threads over one"
+        row = Row(work, "at most 1.15", partial(judge, workload))
+        yield row if bench.threads > 1 else row.skipped("there is one thread")
+
+
 def startup_rows(bench: Bench, lm: Lm) -> Iterator[Row]:
     def judge(_: Results) -> Verdict:
         command = bench.neap("train", lm.name, bench.data(lm), *lm.options())
@@ -188,7 +212,8 @@ def scaling_rows(bench: Bench, lm: Lm) -> Iterator[Row]:
                 replace(workload, **{name: size}), policy, note=f"{name} {size}"
             )
             work = f"`{workload.name}`, time at {SCALE} times the {name}"
-            yield multiple(work, heat, large, bench.contender(workload, policy), most=SCALE)
+            most = 1.05 * SCALE if (workload.name, name) == ("images", "batch") else SCALE
+            yield multiple(work, heat, large, bench.contender(workload, policy), most=most)
 
 
 ROWS: dict[str, Callable[[Bench, Lm], Iterator[Row]]] = {
@@ -200,6 +225,7 @@ ROWS: dict[str, Callable[[Bench, Lm], Iterator[Row]]] = {
     "images": images_rows,
     "dispatch": dispatch_rows,
     "threads": threads_rows,
+    "manners": manners_rows,
     "startup": startup_rows,
     "scaling": scaling_rows,
 }

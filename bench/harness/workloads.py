@@ -95,13 +95,15 @@ class Seq2seq(Workload):
     hidden: int = 256
     batch: int = 64
 
-    def step_flops(self, replayed: bool) -> int:
-        """The one-hot inputs get no gradient."""
+    def looked_up_flops(self, replayed: bool) -> int:
+        """The products with one-hot inputs, which get no gradient. neap looks them up."""
         symbols = SOURCE.steps * SOURCE.symbols + TARGET.steps * TARGET.symbols
-        inputs = (2 + replayed) * 8 * self.hidden * symbols
+        return self.batch * (2 + replayed) * 8 * self.hidden * symbols
+
+    def step_flops(self, replayed: bool) -> int:
         states = (3 + replayed) * 8 * self.hidden**2 * (SOURCE.steps + TARGET.steps)
         head = 3 * 2 * self.hidden * TARGET.steps * TARGET.symbols
-        return self.batch * (inputs + states + head)
+        return self.batch * (states + head) + self.looked_up_flops(replayed)
 
     def write_data(self, path: Path) -> None:
         sources = SOURCE.sentences(10 * self.batch, SOURCE.steps, reserved=1)

@@ -51,6 +51,7 @@ static void choose_grid(struct partition *plan, const struct matmul_args *args, 
     for (int down = pieces; down >= 1; down--) {
         int64_t cost =
             cost_of_piece(args, divide_up(args->m, down), widest_piece(plan, args, pieces / down));
+        cost += pieces % down != 0 ? cost / 4 : 0; /* it would leave a thread idle */
         if (cost < best) {
             best = cost;
             plan->down = down;

@@ -26,7 +26,7 @@
     KERNEL(pool_backward, pool_args, SCRATCH)                      \
     KERNEL(resample, resample_args, SCRATCH)                       \
     KERNEL(resample_backward, resample_args, SCRATCH)              \
-    KERNEL(channel_norm, channel_norm_args, NO_SCRATCH)            \
+    KERNEL(channel_norm, channel_norm_args, SCRATCH)               \
     KERNEL(channel_norm_backward, channel_norm_args, SCRATCH)
 
 /* Integers go with f64, whose lanes can hold any of them. */
