@@ -5,6 +5,7 @@ with 1 if one grows much faster than its size.
 """
 
 import struct
+import subprocess
 import sys
 import time
 import zlib
@@ -77,9 +78,10 @@ def pretrained_waits(bench: Bench, scale: int, model: str, chats: Path) -> Waits
 
 
 def seconds(command: Command) -> float:
+    """Its warnings are dropped: an untrained translator never ends a translation."""
     start = time.monotonic()
-    run(command)
-    return time.monotonic() - start
+    result = subprocess.run(command.arguments, capture_output=True, check=False)
+    return time.monotonic() - start if result.returncode == 0 else sys.exit(result.stderr.decode())
 
 
 def main() -> int:
@@ -104,7 +106,9 @@ def main() -> int:
     rows = [[name, f"{a:.2f}", f"{b:.2f}", f"{b / a:.1f}"] for name, (a, b) in times.items()]
     print_table(["work", "seconds", f"at {SCALE} times", "growth"], rows)
     worst = max(large / usual for usual, large in times.values())
-    return report_targets({f"the most growth is {worst:.1f}, at most {MOST_GROWTH}": worst <= MOST_GROWTH})
+    return report_targets(
+        {f"the most growth is {worst:.1f}, at most {MOST_GROWTH}": worst <= MOST_GROWTH}
+    )
 
 
 if __name__ == "__main__":

@@ -99,10 +99,10 @@ static void saw_kernel(struct observer *observer, const struct kernel_run *run) 
     }
     trace->kernel_end = run->end - trace->origin;
     put_span(trace, OP_TRACK, site->op, trace->kernel_start);
-    put(trace, ",\"cat\":\"%s\",\"args\":{\"kernel\":\"%s\",\"layer\":", site->phase,
-        site->kind->name);
+    put(trace, ",\"cat\":\"%s\",\"args\":{\"tasks\":%d,\"kernel\":\"%s\",\"layer\":", site->phase,
+        run->tasks, site->kind->name);
     put_string(trace, site->layer);
-    put(trace, ",\"tasks\":%d}}", run->tasks);
+    put(trace, "}}");
     put_counters(trace);
 }
 

@@ -274,12 +274,16 @@ def _(d: Draw, name: str) -> Call:
     size = d.by_size((2, 4, 8), (3, 13, 45), (64, 128, 256))
     batch = d.by_size((1, 4), (1, 30000 // size**2), (1, (1 << 18) // size**2))
     ridge = 3 * math.sqrt(size) * torch.eye(size)
-    a = d.operand((batch, size, size), lambda dims: (torch.randn(dims) + ridge).to(d.dtype), True, True)
+    a = d.operand(
+        (batch, size, size), lambda dims: (torch.randn(dims) + ridge).to(d.dtype), True, True
+    )
     if name == "log_determinant":
         return f"{a}, NULL", peer(name)
     if name == "diagonal":
         return f"neap_copy(neap_diagonal({a}))", lambda a: a.diagonal(0, -2, -1).clone()
-    return alike(name, [a] if name == "inverse" else [a, d.floats((batch, size, d.choice((1, size))))])
+    return alike(
+        name, [a] if name == "inverse" else [a, d.floats((batch, size, d.choice((1, size))))]
+    )
 
 
 @case("diag")
@@ -439,7 +443,9 @@ def _(d: Draw, name: str) -> Call:
 @case("apply_upsample")
 def _(d: Draw, name: str) -> Call:
     (batch, *rest), mode = d.image(), d.choice(("nearest", "bilinear"))
-    text = f"{d.floats((batch // 2, *rest))}, .mode = NEAP_UPSAMPLE_{mode.removeprefix('bi').upper()}"
+    text = (
+        f"{d.floats((batch // 2, *rest))}, .mode = NEAP_UPSAMPLE_{mode.removeprefix('bi').upper()}"
+    )
     return text, partial(functional.interpolate, scale_factor=2, mode=mode)
 
 
@@ -449,7 +455,9 @@ def _(d: Draw, name: str) -> Call:
     channels = x.dims[1]
     weights = f"{d.weight(channels)}, {d.weight(channels)}"
     if name == "apply_batch_norm":
-        return f"{x}, {weights}", lambda x, *w: torch.batch_norm(x, *w, None, None, True, 0, 1e-5, False)
+        return f"{x}, {weights}", lambda x, *w: torch.batch_norm(
+            x, w[0], w[1], None, None, True, 0, 1e-5, False
+        )
     groups = math.gcd(channels, 8) if channels > 16 else 1
     return f"{x}, {groups}, {weights}, 1e-5", lambda x, *w: torch.group_norm(x, groups, *w)
 
@@ -460,7 +468,10 @@ def _(d: Draw, name: str) -> Call:
     each, dtype = (x.dims[0], 1, 1, 1), d.dtype
     if name == "apply_random_flip":
         return f"{x}, -1, rig->key", lambda x: torch.where(torch.rand(each) < 0.5, x.flip(-1), x)
-    return f"{x}, 0.2, rig->key", lambda x: x * torch.empty(each, dtype=dtype).bernoulli_(0.8).div_(0.8)
+    return (
+        f"{x}, 0.2, rig->key",
+        lambda x: x * torch.empty(each, dtype=dtype).bernoulli_(0.8).div_(0.8),
+    )
 
 
 @case("apply_random_crop")

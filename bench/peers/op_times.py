@@ -20,7 +20,17 @@ from peers.op_cases import CASES, Function
 from peers.op_draws import SIZES, Draw
 
 ROOT = Path(__file__).parents[2]
-OP_HEADERS = "arrange", "augment", "graph", "linear_algebra", "losses", "nn", "ops", "random", "vision"
+OP_HEADERS = (
+    "arrange",
+    "augment",
+    "graph",
+    "linear_algebra",
+    "losses",
+    "nn",
+    "ops",
+    "random",
+    "vision",
+)
 CODES = {torch.float32: 0, torch.float64: 1, torch.int64: 3, torch.bool: 5}  # of neap_dtype
 DTYPES = {"f32": torch.float32, "f64": torch.float64}
 # A turn outlasts the spinning of the other library's idle threads.
@@ -48,7 +58,9 @@ class Row:
 
     def describe(self) -> str:
         operands = self.draw.operands
-        text = re.sub(r"rig->operands\[(\d)]", lambda at: operands[int(at[1])].describe(), self.call)
+        text = re.sub(
+            r"rig->operands\[(\d)]", lambda at: operands[int(at[1])].describe(), self.call
+        )
         text = text.replace("rig->operands", " ".join(each.describe() for each in operands))
         return re.sub("neap_|NEAP_|rig->", "", text)
 
@@ -56,7 +68,9 @@ class Row:
 def draw_row(name: str, dtype: str, size: str, seed: int) -> Row:
     draw = Draw(f"{seed} {name} {dtype} {size}", size, DTYPES[dtype])
     text, theirs = CASES[name](draw, name)
-    return Row(name, dtype, draw, text if text.startswith("neap_") else f"neap_{name}({text})", theirs)
+    return Row(
+        name, dtype, draw, text if text.startswith("neap_") else f"neap_{name}({text})", theirs
+    )
 
 
 def compile_calls(rows: list[Row], folder: Path) -> c.CDLL:

@@ -268,3 +268,20 @@ TEST(profile, mistakes_are_refused) {
     EXPECT_REFUSED(neap_print_profile(ctx, full), FILE, "could not be printed");
     (void)fclose(full);
 }
+
+TEST(profile, attention_has_tasks_for_every_thread_with_one_head_of_keys) {
+    neap_ctx *own = OPEN_ON("cpu", .threads = 32);
+    neap_tensor query = neap_variable(noise(own, NEAP_F32, NEAP_SHAPE(1, 3, 512, 32), 1));
+    neap_tensor key = neap_slice(query, 1, 0, 1);
+    neap_set_profiling(own, true);
+    neap_backward(neap_sum(neap_apply_attention(query, key, key, .causal = true)));
+    double fewest = INFINITY, backward = 0;
+    const neap_profile_row *row;
+    for (int64_t i = 0; (row = neap_profile_row_at(own, NEAP_PROFILE_BY_OP, i)); i++) {
+        fewest = fmin(fewest, row->tasks);
+        backward = strcmp(row->kernel, "attention_backward") == 0 ? row->tasks : backward;
+    }
+    cr_expect_geq(backward, 32);
+    cr_expect_eq(fewest, 1, "the loss's own gradient is one number");
+    close_context(own);
+}

@@ -8,6 +8,8 @@ from harness.process import Command, run
 from harness.rows import Heat, Results, against_peers, multiple
 from harness.timing import Contender, Timing, interleave
 from harness.workloads import Images, Lm, Seq2seq
+from peers.op_cases import CASES
+from peers.op_times import public_ops
 
 # A step claims the time that it is told, or 1,000 ms if another process ran in the middle of it.
 STEPPER = """
@@ -97,3 +99,7 @@ def test_a_row_without_its_peers_is_skipped_and_runs_nobody():
 )
 def test_a_multiple_is_held_to_its_bound(bound, met):
     assert multiple("", Heat(""), SLOW, FAST, **bound).judge(results(1, 1)).met is met
+
+
+def test_every_public_op_has_a_case_to_time():
+    assert {"add", "split", "apply_lstm", "random_normal"} < public_ops() == CASES.keys()

@@ -14,18 +14,11 @@ static void go_to_batch(neap_batcher *batcher, int64_t number) {
     neap_next_batch(batcher);
 }
 
-static int64_t find_short_batch(neap_batcher *batcher, int64_t steps) {
-    int64_t low = 0, high = steps; /* the first epoch's last batch is from low to below high */
-    while (high - low > 1) {
-        int64_t middle = low + (high - low) / 2;
-        middle = middle < 2 * low + 1 ? middle : 2 * low + 1; /* the steps may be far more */
-        go_to_batch(batcher, middle);
-        *(neap_batch_epoch(batcher) == 0 ? &low : &high) = middle;
-    }
-    go_to_batch(batcher, low);
-    int64_t last_size = neap_batch_size(batcher);
-    go_to_batch(batcher, 0);
-    return last_size < neap_batch_size(batcher) ? low : 0;
+static int64_t find_short_batch(const neap_batcher *batcher, int64_t steps) {
+    int64_t whole = batcher_size_at(batcher, 0);
+    int64_t last = whole > 0 ? (batching_of(batcher).example_count - 1) / whole : 0;
+    int64_t size = last < steps ? batcher_size_at(batcher, last) : 0;
+    return size > 0 && size < whole ? last : 0;
 }
 
 static void train_on_number(neap_run *run, int64_t number) {

@@ -147,11 +147,11 @@ static void attend_backward(struct query_tile tile, struct wanted wanted,
             TUNED(apply_factors)(tile, block, space->dscores, space->spare);
         }
         differentiate(tile, block, space);
+        if (args->dropout.threshold)
+            TUNED(apply_factors)(tile, block, space->weights, space->spare);
         if (args->dbias.data)
             TUNED(add_to_dbias)(tile, block, space->dscores, space->spare);
         if (wanted.keys.first < wanted.keys.end) {
-            if (args->dropout.threshold)
-                TUNED(apply_factors)(tile, block, space->weights, space->spare);
             add_to_keys(tile, block, &args->dvalue, space->weights, space->dout_rows);
             add_to_keys(tile, block, &args->dkey, space->dscores, space->query_rows);
         }

@@ -1,67 +1,6 @@
 /* Kernels against the reference at the sizes where a vector, a tile, a cache block or a thread's
- * share begins or ends, on one thread, on three, and on more than there is work for. */
-#include "tests/backends/cpu/sets.h"
-
-enum { MOST_INPUTS = 3, CONTENDERS = 3 };
-
-struct contest {
-    neap_ctx *reference, *contenders[CONTENDERS];
-    double tolerance;
-};
-
-/* An op on noise of the given shapes, of which the unused ones have rank 0. */
-struct edge {
-    neap_tensor (*op)(const neap_tensor *inputs);
-    neap_shape shapes[MOST_INPUTS];
-    neap_dtype dtype;
-};
-
-static struct contest open_contest(const char *device, double tolerance) {
-    const int threads[CONTENDERS] = {1, 3, 16};
-    struct contest contest = {open_with_threads("reference", 0), .tolerance = tolerance};
-    for (int i = 0; i < CONTENDERS; i++)
-        contest.contenders[i] = open_with_threads(device, threads[i]);
-    return contest;
-}
-
-static void close_contest(const struct contest *contest) {
-    close_context(contest->reference);
-    for (int i = 0; i < CONTENDERS; i++)
-        close_context(contest->contenders[i]);
-}
-
-/* The output and then the gradients, end to end. */
-static struct values results_of(neap_ctx *ctx, const struct edge *edge) {
-    neap_scope scope = neap_scope_open(ctx);
-    neap_tensor inputs[MOST_INPUTS] = {{0}};
-    int count = 0;
-    for (; count < MOST_INPUTS && edge->shapes[count].rank > 0; count++)
-        inputs[count] =
-            neap_variable(noise(ctx, edge->dtype, edge->shapes[count], (uint64_t)count));
-    neap_tensor output = edge->op(inputs);
-    struct values results = values_of(output);
-    if (neap_needs_grad(output)) {
-        neap_backward_from(output, noise(ctx, edge->dtype, neap_shape_of(output), 9));
-        for (int i = 0; i < count; i++)
-            results = join_values(results, values_of(neap_grad(inputs[i])));
-    }
-    neap_scope_close(scope);
-    return results;
-}
-
-static void compare(const struct contest *contest, struct edge edge) {
-    const char *where = "shapes";
-    for (int i = 0; i < MOST_INPUTS; i++)
-        for (int axis = 0; axis < edge.shapes[i].rank; axis++)
-            where = text("%s%c%d", where, axis ? 'x' : ' ', (int)edge.shapes[i].dims[axis]);
-    struct values expected = results_of(contest->reference, &edge);
-    for (int i = 0; i < CONTENDERS; i++)
-        expect_close(text("%s in context %d", where, i), results_of(contest->contenders[i], &edge),
-                     expected, contest->tolerance, contest->tolerance);
-    free_scratch();
-}
-
-#define COMPARE(op, ...) compare(&contest, (struct edge){op, {__VA_ARGS__}, NEAP_F32})
+ * share begins or ends. */
+#include "tests/backends/cpu/contest.h"
 
 /* With its gradients, this is a product in each of three layouts. */
 static neap_tensor linear(const neap_tensor *x) {
@@ -87,7 +26,6 @@ TEST_ON_EACH_SET(edges, products_match_for_every_shape_of_tile) {
     close_contest(&contest);
 }
 
-/* Rows of 256 or 512 elements take our own product, and the others oneDNN's if it is there. */
 TEST_ON_EACH_SET(edges, products_match_across_blocks_batches_and_threads) {
     struct contest contest = open_contest(device, 5e-5);
     const int sizes[][3] = {
@@ -99,10 +37,9 @@ TEST_ON_EACH_SET(edges, products_match_across_blocks_batches_and_threads) {
     COMPARE(product, NEAP_SHAPE(2, 50, 256), NEAP_SHAPE(2, 256, 70));
     COMPARE(product, NEAP_SHAPE(130, 9, 33), NEAP_SHAPE(130, 33, 17));
     COMPARE(product_of_transposes, NEAP_SHAPE(261, 256), NEAP_SHAPE(19, 261));
-    contest.tolerance = 1e-12;
-    compare(&contest, (struct edge){linear,
-                                    {NEAP_SHAPE(70, 130), NEAP_SHAPE(101, 130), NEAP_SHAPE(101)},
-                                    NEAP_F64});
+    COMPARE(product, NEAP_SHAPE(5, 3, 131), NEAP_SHAPE(5, 131, 1)); /* as dot products */
+    COMPARE(product, NEAP_SHAPE(8, 300), NEAP_SHAPE(300, 528));     /* with a wide b in place */
+    COMPARE(product, NEAP_SHAPE(40, 20), NEAP_SHAPE(20, 1536));     /* with a task for each block */
     close_contest(&contest);
 }
 
@@ -135,7 +72,7 @@ static neap_tensor masked_attention(const neap_tensor *x) {
     neap_tensor mask = neap_less(draws, neap_scalar_like(draws, 0.9));
     /* What padding holds must not matter. */
     neap_tensor is_real = neap_reshape(mask, NEAP_SHAPE(neap_dim(mask, 0), 1, -1, 1));
-    neap_tensor value = neap_where(is_real, x[2], neap_scalar_like(draws, NAN));
+    neap_tensor value = neap_where(is_real, x[2], neap_scalar_like(x[2], NAN));
     return neap_apply_attention(x[0], x[1], value, .key_mask = mask);
 }
 
@@ -164,6 +101,10 @@ static neap_tensor softmax(const neap_tensor *x) {
     return neap_softmax(neap_mul_scalar(x[0], 64), -1);
 }
 
+static neap_tensor softmax_of_columns(const neap_tensor *x) {
+    return neap_add(neap_softmax(neap_mul_scalar(x[0], 8), 0), neap_log_softmax(x[0], 0));
+}
+
 TEST_ON_EACH_SET(edges, row_kernels_match_for_short_long_and_many_rows) {
     struct contest contest = open_contest(device, 3e-5);
     const int sizes[][2] = {{3, 3}, {3, 15}, {3, 17}, {3, 64}, {3, 65}, {2, 20001}, {1100, 33}};
@@ -172,6 +113,7 @@ TEST_ON_EACH_SET(edges, row_kernels_match_for_short_long_and_many_rows) {
         COMPARE(layer_norm, shape, row, row);
         COMPARE(norm_of_huge_values, shape);
         COMPARE(softmax, shape);
+        COMPARE(softmax_of_columns, shape);
     }
     close_contest(&contest);
 }
@@ -187,12 +129,23 @@ static neap_tensor first_extremes(const neap_tensor *x) {
     return neap_concatenate(found, 2, 0);
 }
 
+/* With ties, with a rare NaN, and with zeros whose sign a division shows. */
+static neap_tensor extremes(const neap_tensor *x) {
+    neap_tensor zeros = neap_mul(neap_relu(neap_add_scalar(x[0], 0x1p-13 - 1)), x[0]);
+    neap_tensor found[] = {
+        neap_max(neap_clamp(x[0], -1, 0.9), .axes = NEAP_AXES(1)),
+        neap_detach(neap_min(neap_log(neap_add_scalar(x[0], 1 - 0x1p-13)), .axes = NEAP_AXES(1))),
+        neap_detach(neap_div(neap_scalar_like(x[0], 1), neap_min(zeros, .axes = NEAP_AXES(1))))};
+    return neap_concatenate(found, 3, 0);
+}
+
 TEST_ON_EACH_SET(edges, reductions_match_however_they_are_cut_up) {
     struct contest contest = open_contest(device, 1e-6);
-    const int sizes[][3] = {{5, 3, 1},    {5, 37, 1},    {1, 100001, 1},
-                            {2, 9001, 5}, {1, 300, 257}, {40, 65, 19}};
+    const int sizes[][3] = {{5, 3, 1},    {5, 37, 1},   {1, 100001, 1}, {2, 9001, 5}, {1, 300, 257},
+                            {40, 65, 19}, {300, 31, 1}, {40, 1301, 1},  {3, 6, 1100}};
     for (int i = 0; i < LENGTH(sizes); i++) {
         COMPARE(mean, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
+        COMPARE(extremes, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
         COMPARE(first_extremes, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
     }
     close_contest(&contest);
@@ -230,5 +183,67 @@ TEST_ON_EACH_SET(edges, moves_and_random_numbers_have_the_reference_bits) {
         COMPARE(uniform, shape);
         COMPARE(normal, shape);
     }
+    close_contest(&contest);
+}
+
+static int64_t wanted_ranks; /* for the next function */
+
+/* Of floats with ties and NaN, and of integers, from both ends. */
+static neap_tensor rankings(const neap_tensor *x) {
+    neap_tensor whole = neap_cast(neap_mul_scalar(x[0], 40), NEAP_I32), found[4];
+    neap_tensor roots = neap_sqrt(neap_add_scalar(neap_cast(whole, neap_dtype_of(x[0])), 38));
+    for (int i = 0; i < LENGTH(found); i++)
+        neap_top_k(i < 2 ? roots : whole, wanted_ranks, .smallest = i % 2, .indices = found + i);
+    return neap_concatenate(found, LENGTH(found), 0);
+}
+
+TEST_ON_EACH_SET(edges, rankings_match_for_one_a_few_and_all) {
+    struct contest contest = open_contest(device, 0);
+    const int sizes[][3] = {{3, 5, 5}, {70, 183, 5}, {2, 3001, 1}, {2, 1500, 50}, {2, 300, 300}};
+    for (int i = 0; i < LENGTH(sizes); i++) {
+        wanted_ranks = sizes[i][2];
+        COMPARE(rankings, NEAP_SHAPE(sizes[i][0], sizes[i][1]));
+    }
+    close_contest(&contest);
+}
+
+/* The largest elements are far from the diagonal, so every column swaps rows. */
+static neap_tensor solutions(const neap_tensor *x) {
+    int64_t size = neap_dim(x[0], -1);
+    neap_tensor a =
+        neap_add(x[0], neap_mul_scalar(neap_eye(x->ctx, neap_dtype_of(x[0]), size), (double)size));
+    neap_tensor triangles = neap_add(neap_solve_triangular(a, x[1]),
+                                     neap_solve_triangular(neap_mul_scalar(x[0], 0.1), x[1],
+                                                           .lower = true, .unit_diagonal = true));
+    return neap_add(neap_solve(neap_roll(a, -2, 5), x[1]), triangles);
+}
+
+TEST_ON_EACH_SET(edges, systems_match_across_panels_and_a_repeated_row_is_singular) {
+    struct contest contest = open_contest(device, 1e-5);
+    const int sizes[][2] = {{8, 1}, {17, 3}, {35, 1}, {50, 41}};
+    for (int i = 0; i < LENGTH(sizes); i++)
+        COMPARE(solutions, NEAP_SHAPE(3, sizes[i][0], sizes[i][0]),
+                NEAP_SHAPE(3, sizes[i][0], sizes[i][1]));
+    neap_ctx *ctx = contest.contenders[0];
+    neap_tensor rows = noise(ctx, NEAP_F64, NEAP_SHAPE(49, 50), 1);
+    neap_tensor a = neap_concatenate((neap_tensor[]){rows, neap_slice(rows, 0, 7, 8)}, 2, 0);
+    EXPECT_REFUSED(neap_inverse(a), ARGUMENT, "singular");
+    EXPECT_REFUSED(neap_solve_triangular(neap_triu(a, 1), a), ARGUMENT, "singular");
+    close_contest(&contest);
+}
+
+static neap_tensor cuts(const neap_tensor *x) {
+    neap_shape side = NEAP_SHAPE(neap_dim(x[0], -2), neap_dim(x[0], -1));
+    neap_tensor parts[] = {neap_tril(x[0], -2), neap_triu(x[0], 3),
+                           neap_apply_random_crop(x[0], side, 4, neap_make_key(3)),
+                           neap_flip(x[0], -1)};
+    return neap_stack(parts, LENGTH(parts), -1);
+}
+
+TEST_ON_EACH_SET(edges, triangles_crops_and_flips_have_the_reference_bits) {
+    struct contest contest = open_contest(device, 0);
+    const int sizes[][3] = {{9, 2, 3}, {2, 9001, 2}, {3, 5, 4001}, {5, 97, 101}};
+    for (int i = 0; i < LENGTH(sizes); i++)
+        COMPARE(cuts, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
     close_contest(&contest);
 }

@@ -28,6 +28,17 @@ static neap_tensor attend(const neap_tensor *x) {
     return neap_apply_attention(x[0], x[1], x[2], .causal = true);
 }
 
+/* Two sequences lie end to end. */
+static neap_tensor attend_with_options(const neap_tensor *x) {
+    neap_tensor steps = neap_range(x->ctx, NEAP_I32, 0, 150, 1);
+    neap_tensor positions =
+        neap_concatenate((neap_tensor[]){neap_slice(steps, 0, 0, 83), steps}, 2, 0);
+    return neap_apply_attention(x[0], x[1], x[2], .causal = true, .sliding_window = 101,
+                                .dropout = 0.2,
+                                .positions = neap_reshape(positions, NEAP_SHAPE(1, -1)),
+                                .bias = noise(x->ctx, NEAP_F32, NEAP_SHAPE(233, 233), 4));
+}
+
 static neap_tensor stretch(const neap_tensor *x) {
     return neap_add(neap_mul(x[0], x[1]), neap_mul(x[2], neap_mean(x[0])));
 }
@@ -79,6 +90,9 @@ TEST(thread_counts, change_no_bit_of_an_op_or_its_gradients) {
         {"batch norm", normalise_batch, {S(30, 5, 1000), S(5), S(5)}},
         {"batch norm of rows", normalise_batch, {S(3000, 70), S(70), S(70)}},
         {"attention", attend, {S(2, 4, 100, 16), S(2, 2, 100, 16), S(2, 2, 100, 16)}},
+        {"three heads of keys",
+         attend_with_options,
+         {S(1, 6, 233, 20), S(1, 3, 233, 20), S(1, 3, 233, 20)}},
         {"sums", stretch, {S(9000, 3, 11), S(3, 1), S(11)}}};
     for (int i = 0; i < LENGTH(works); i++) {
         expect_the_same_bits(&works[i], NEAP_PRECISION_F32);
