@@ -31,9 +31,8 @@ test_support = declare_dependency(
   dependencies: [neap, criterion],
 )
 
-# Tests run side by side, so idle threads must not spin. Undefined behaviour must end its test.
+# Undefined behaviour must end its test.
 test_environment = {
-  'OMP_WAIT_POLICY': 'passive',
   'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
 }
 

@@ -91,7 +91,7 @@ endforeach
 
 library_sources += files('device/crew.c', 'device/device.c', 'onednn/onednn.c', 'device/parallel.c')
 if onednn.found()
-  library_sources += files('onednn/bf16.c', 'onednn/convolution.c', 'onednn/primitives.c')
+  library_sources += files('onednn/bands.c', 'onednn/bf16.c', 'onednn/convolution.c', 'onednn/primitives.c')
 else
   library_sources += files('onednn/bf16_absent.c')
 endif

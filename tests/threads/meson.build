@@ -44,5 +44,5 @@ if not get_option('tests').disabled()
     dependencies: [neap, dependency('threads')],
     build_by_default: false,
   )
-  test('threads', program, protocol: 'tap', env: {'OMP_WAIT_POLICY': 'passive'}, timeout: 600)
+  test('threads', program, protocol: 'tap', timeout: 600)
 endif

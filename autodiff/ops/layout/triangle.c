@@ -35,8 +35,20 @@ neap_tensor neap_triangular_mask(neap_ctx *ctx, int64_t rows, int64_t columns, i
     return call_end(&call, write_triangle(out, NULL, (struct triangle){diagonal, false}));
 }
 
+/* Transposed matrices stay that way, and keep the opposite triangle. */
+static struct tensor *triangle_of(const struct tensor *x, struct triangle triangle) {
+    int rank = x ? x->shape.rank : 0;
+    if (!x || x->strides[rank - 2] != 1 || x->strides[rank - 1] <= 1)
+        return write_triangle(tensor_like(x), x, triangle);
+    const struct tensor *turned = tensor_transpose(x, rank - 2, rank - 1);
+    int64_t mirrored = triangle.diagonal == INT64_MIN ? INT64_MAX : -triangle.diagonal;
+    return tensor_transpose(
+        write_triangle(tensor_like(turned), turned, (struct triangle){mirrored, !triangle.upper}),
+        rank - 2, rank - 1);
+}
+
 static struct tensor *triangle_tangent(const struct node *node, const struct tensor *x) {
-    return write_triangle(tensor_like(x), x, *(const struct triangle *)node->data);
+    return triangle_of(x, *(const struct triangle *)node->data);
 }
 
 static void triangle_backward(struct node *node) {
@@ -56,7 +68,7 @@ static neap_tensor keep_triangle(const char *op, neap_tensor handle, struct tria
                 SHAPE_TEXT(x->shape));
     if (!is_healthy(call.ctx))
         return call_end(&call, NULL);
-    struct tensor *out = write_triangle(tensor_like(x), x, triangle);
+    struct tensor *out = triangle_of(x, triangle);
     save_data(RECORD(&triangle_type, out, x), &triangle);
     return call_end(&call, out);
 }

@@ -7,21 +7,9 @@
 #ifdef _OPENMP
 
 #include <omp.h>
-#include <pthread.h>
-
-/* oneDNN may have started some. In the child, libgomp would wait for them for ever. */
-static void end_threads(void) {
-    (void)omp_pause_resource_all(omp_pause_soft);
-}
-
-static void prepare_for_forks(void) {
-    (void)pthread_atfork(end_threads, NULL, NULL);
-}
 
 /* OpenMP's own default follows the affinity mask and OMP_NUM_THREADS. */
 static int usual_threads(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    (void)pthread_once(&once, prepare_for_forks);
     return omp_get_max_threads();
 }
 

@@ -17,7 +17,22 @@ void TUNED(fill)(struct device *device, const struct fill_args *args, void *scra
     run_tasks(device, tasks_for(device, args->count, 1), fill_task, args);
 }
 
+/* As saturate_narrow, without the way through f64. */
+static void truncate_floats(int32_t *out, const float *x, int64_t count) {
+    for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES) {
+        floats value = load_up_to(x + i, left);
+        ints is_high = value >= 0x1p31F;
+        floats inside = zero_unless(value < 0x1p31F, larger(value, splat(-0x1p31F)));
+        store_up_to(out + i,
+                    (floats)(__builtin_convertvector(inside, ints) | (is_high & INT32_MAX)), left);
+    }
+}
+
 VECTOR_INLINE void convert(neap_dtype from, neap_dtype to, struct block block) {
+    if (from == NEAP_F32 && to == NEAP_I32) {
+        truncate_floats(block.out, block.inputs[0], block.count);
+        return;
+    }
     for (int64_t i = 0; i < block.count; i++)
         convert_element(to, block.out, i, from, block.inputs[0], i);
 }

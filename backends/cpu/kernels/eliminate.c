@@ -97,31 +97,66 @@ static void clear_column(struct system system, int64_t column, struct range pane
     }
 }
 
-static void make_triangular(struct system system) {
-    for (int64_t first = 0; first < system.size; first += PANEL) {
-        struct range panel = {first, least(first + PANEL, system.size)},
-                     right = {panel.end, system.width};
-        for (int64_t column = first; column < panel.end; column++)
-            clear_column(system, column, panel);
-        for (int64_t row = first + 1; row < panel.end && right.first < right.end; row++)
-            subtract(system, (struct range){row, row + 1}, (struct range){first, row}, right);
-        subtract(system, (struct range){panel.end, system.size}, panel, right);
-    }
+struct stage {
+    struct system system;
+    struct range panel;
+    atomic_bool *is_singular;
+};
+
+/* Some of the columns from `first` on. */
+static struct range columns_of(struct system system, int64_t first, struct task task) {
+    struct range share = share_of(task, system.width - first, TILE_COLUMNS);
+    return (struct range){first + share.first, first + share.end};
 }
 
-static bool solve(struct system system) {
-    make_triangular(system);
+static void update_task(const void *stage, struct task task) {
+    const struct stage *job = stage;
+    struct range panel = job->panel, columns = columns_of(job->system, panel.end, task);
+    for (int64_t row = panel.first + 1; row < panel.end; row++)
+        subtract(job->system, (struct range){row, row + 1}, (struct range){panel.first, row},
+                 columns);
+    subtract(job->system, (struct range){panel.end, job->system.size}, panel, columns);
+}
+
+static void substitute_task(const void *stage, struct task task) {
+    const struct stage *job = stage;
+    struct system system = job->system;
+    struct range columns = columns_of(system, system.size, task);
     struct substitute_args args = {.dtype = NEAP_F64,
                                    .size = system.size,
-                                   .solutions = system.width - system.size,
+                                   .solutions = columns.end - columns.first,
                                    .matrices = system.data,
-                                   .sides = system.data + system.size};
-    return args.solutions == 0 || IN_F64(substitute_one)(&args, system.width, system.width);
+                                   .sides = system.data + columns.first};
+    if (!IN_F64(substitute_one)(&args, system.width, system.width))
+        *job->is_singular = true;
+}
+
+/* Without a device, on the calling thread. */
+static void run_columns(const struct device *device, task_function *function,
+                        const struct stage *stage, int64_t columns) {
+    if (columns > 0 && device)
+        run_tasks(device,
+                  few_tasks_for(device, columns / TILE_COLUMNS, TILE_COLUMNS * stage->system.size),
+                  function, stage);
+    else if (columns > 0)
+        function(stage, (struct task){0, 1});
+}
+
+static void solve(const struct device *device, struct stage stage) {
+    struct system system = stage.system;
+    for (int64_t first = 0; first < system.size; first += PANEL) {
+        stage.panel = (struct range){first, least(first + PANEL, system.size)};
+        for (int64_t column = first; column < stage.panel.end; column++)
+            clear_column(system, column, stage.panel);
+        run_columns(device, update_task, &stage, system.width - stage.panel.end);
+    }
+    run_columns(device, substitute_task, &stage, system.width - system.size);
 }
 
 struct elimination {
     const struct eliminate_args *args;
     atomic_bool *is_singular;
+    const struct device *device; /* for one system, whose columns the threads then divide */
 };
 
 static void eliminate_task(const void *elimination, struct task task) {
@@ -131,7 +166,9 @@ static void eliminate_task(const void *elimination, struct task task) {
     int64_t width = args->size + args->solutions;
     for (int64_t i = share.first; i < share.end; i++) {
         struct system system = {args->systems + i * args->size * width, args->size, width};
-        if (!(args->size < LANES ? reference_eliminate_one(args, i) : solve(system)))
+        if (args->size >= LANES)
+            solve(job->device, (struct stage){.system = system, .is_singular = job->is_singular});
+        else if (!reference_eliminate_one(args, i))
             *job->is_singular = true;
     }
 }
@@ -140,7 +177,8 @@ void ONCE(eliminate)(struct device *device, const struct eliminate_args *args, v
     atomic_bool is_singular = false;
     int tasks =
         tasks_for(device, args->count, args->size * args->size * (args->size + args->solutions));
-    run_tasks(device, tasks, eliminate_task, &(struct elimination){args, &is_singular});
+    run_tasks(device, tasks, eliminate_task,
+              &(struct elimination){args, &is_singular, tasks == 1 ? device : NULL});
     if (is_singular)
         fault_raise(args->fault, FAULT_ARGUMENT, 0, 0);
 }

@@ -2,6 +2,7 @@
  * unpacks the result while all of that is in its own cache, so changing layouts costs little time
  * and no memory that grows with the batch. We add up the weight's gradient in a fixed order. */
 #include "backends/cpu/device/parallel.h"
+#include "backends/cpu/onednn/bands.h"
 #include "backends/cpu/onednn/primitives.h"
 #include "neap/context.h"
 
@@ -23,15 +24,17 @@ static int64_t images_per_slab(const struct convolution_shape *shape) {
     return 1;
 }
 
-static struct problem problem_of(const struct device *device, const struct convolution *job) {
-    struct problem problem = {*job->shape, (int32_t)job->result, (int16_t)(job->bias != NULL), 1};
-    /* With too few images to go round, oneDNN divides each. Not for the weight, where it would sum
-     * across threads. */
-    if (job->shape->batch < LEAST_SLABS && job->result != OPERAND_WEIGHT)
-        problem.threads = (int16_t)device->threads;
-    else
-        problem.shape.batch = images_per_slab(job->shape);
-    return problem;
+/* A slab is some whole images, or one band. */
+static struct bands cut_up(const struct convolution_shape *shape) {
+    if (shape->batch < LEAST_SLABS)
+        return plan_bands(shape, SLAB_FLOATS);
+    struct bands whole = {.shape = *shape, .per_image = 1};
+    whole.shape.batch = images_per_slab(shape);
+    return whole;
+}
+
+static struct problem problem_of(const struct convolution *job) {
+    return (struct problem){cut_up(job->shape).shape, (int32_t)job->result, job->bias != NULL};
 }
 
 /* Scratch holds the weight that all tasks share, each part's sums for the weight's gradient, and
@@ -39,10 +42,12 @@ static struct problem problem_of(const struct device *device, const struct convo
 struct slabs {
     const struct convolution *job;
     const struct primitives *primitives;
+    struct bands bands;
     int64_t count;
+    int parity; /* of the bands to take, while neighbours would add to the same rows; or else -1 */
     int tasks, parts;
     int64_t shared_bytes, task_bytes, sums_at, sums_bytes;
-    int64_t packed_at[OPERAND_COUNT], scratchpad_at; /* within a task's bytes */
+    int64_t packed_at[OPERAND_COUNT], band_at, scratchpad_at; /* within a task's bytes */
     char *scratch;
     dnnl_status_t *statuses; /* one for each task */
 };
@@ -55,11 +60,16 @@ static int64_t take(int64_t *used, size_t bytes) {
 
 static struct slabs plan_slabs(const struct device *device, const struct convolution *job,
                                const struct primitives *primitives) {
-    struct slabs slabs = {.job = job, .primitives = primitives};
-    slabs.count = job->shape->batch / primitives->problem.shape.batch;
+    struct slabs slabs = {
+        .job = job, .primitives = primitives, .bands = cut_up(job->shape), .parity = -1};
+    slabs.count = job->shape->batch / slabs.bands.shape.batch * slabs.bands.per_image;
     slabs.parts = job->result == OPERAND_WEIGHT ? weight_gradient_parts(job->shape, slabs.count)
-                                                : (int)least(device->threads, slabs.count);
-    slabs.tasks = (int)least(device->threads, slabs.parts);
+                                                : workers_for(device, slabs.count);
+    slabs.tasks = workers_for(device, slabs.parts);
+    int64_t band = most(operand_floats(&slabs.bands.shape, OPERAND_X),
+                        operand_floats(&slabs.bands.shape, OPERAND_Y));
+    slabs.band_at =
+        take(&slabs.task_bytes, slabs.bands.per_image > 1 ? (size_t)band * sizeof(float) : 0);
     const size_t *bytes = primitives->packed_bytes;
     size_t own_weight = job->result == OPERAND_WEIGHT ? bytes[OPERAND_WEIGHT] : 0;
     take(&slabs.shared_bytes, bytes[OPERAND_WEIGHT]);
@@ -157,7 +167,7 @@ static void convolve(struct runner *runner) {
 
 static struct runner open_runner(const struct slabs *slabs, int task) {
     struct runner runner = {.slabs = slabs, .task = task, .status = slabs->statuses[task]};
-    runner.callers_threads = onednn_use_threads(slabs->primitives->problem.threads);
+    runner.callers_threads = onednn_use_threads(1);
     if (runner.status == dnnl_success)
         runner.status = dnnl_stream_create(&runner.stream, slabs->primitives->engine,
                                            dnnl_stream_default_flags);
@@ -178,9 +188,21 @@ static void close_runner(const struct runner *runner) {
     runner->slabs->statuses[runner->task] = runner->status;
 }
 
-static float *slab_of(const struct slabs *slabs, enum operand operand, int64_t slab) {
-    const struct convolution_shape *shape = &slabs->primitives->problem.shape;
-    return slabs->job->data[operand] + slab * shape->batch * operand_floats(shape, operand);
+static void reorder_slab(struct runner *runner, enum operand operand, int64_t slab) {
+    const struct slabs *slabs = runner->slabs;
+    const struct bands *bands = &slabs->bands;
+    if (bands->per_image == 1) {
+        reorder(runner, operand,
+                slabs->job->data[operand] +
+                    slab * bands->shape.batch * operand_floats(&bands->shape, operand));
+        return;
+    }
+    float *band = own_buffer(slabs, runner->task, slabs->band_at);
+    if (operand != slabs->job->result)
+        read_band(slabs->job, bands, operand, slab, band);
+    reorder(runner, operand, band);
+    if (operand == slabs->job->result)
+        write_band(slabs->job, bands, operand, slab, band);
 }
 
 static int64_t packed_weight_floats(const struct slabs *slabs) {
@@ -198,15 +220,17 @@ static void run_part(struct runner *runner, struct task part) {
     memset(sums, 0, (size_t)slabs->sums_bytes);
     struct range share = share_of(part, slabs->count, 1);
     for (int64_t slab = share.first; slab < share.end; slab++) {
+        if (slabs->parity >= 0 && slab % slabs->bands.per_image % 2 != slabs->parity)
+            continue;
         if (result != OPERAND_X)
-            reorder(runner, OPERAND_X, slab_of(slabs, OPERAND_X, slab));
+            reorder_slab(runner, OPERAND_X, slab);
         if (result != OPERAND_Y)
-            reorder(runner, OPERAND_Y, slab_of(slabs, OPERAND_Y, slab));
+            reorder_slab(runner, OPERAND_Y, slab);
         convolve(runner);
         if (result == OPERAND_WEIGHT)
             add_floats(sums, packed(slabs, runner->task, result), packed_weight_floats(slabs));
         else
-            reorder(runner, result, slab_of(slabs, result, slab));
+            reorder_slab(runner, result, slab);
     }
 }
 
@@ -242,7 +266,15 @@ static dnnl_status_t run_slabs(const struct device *device, struct slabs slabs, 
     slabs.statuses = statuses;
     if (slabs.job->result != OPERAND_WEIGHT)
         reorder_weight(&slabs, slabs.job->data[OPERAND_WEIGHT]);
-    run_tasks(device, slabs.tasks, slabs_task, &slabs);
+    if (slabs.job->result == OPERAND_X && slabs.bands.per_image > 1) {
+        const struct convolution_shape *shape = slabs.job->shape;
+        memset(slabs.job->data[OPERAND_X], 0,
+               (size_t)(shape->batch * operand_floats(shape, OPERAND_X)) * sizeof(float));
+        for (slabs.parity = 0; slabs.parity < 2; slabs.parity++)
+            run_tasks(device, slabs.tasks, slabs_task, &slabs);
+    } else {
+        run_tasks(device, slabs.tasks, slabs_task, &slabs);
+    }
     if (slabs.job->result == OPERAND_WEIGHT)
         add_weight_gradient(&slabs);
     for (int task = 0; task < slabs.tasks; task++)
@@ -252,7 +284,7 @@ static dnnl_status_t run_slabs(const struct device *device, struct slabs slabs, 
 }
 
 size_t onednn_convolution_scratch(const struct device *device, const struct convolution *job) {
-    struct problem problem = problem_of(device, job);
+    struct problem problem = problem_of(job);
     const struct primitives *primitives = primitives_prepare(device, &problem);
     if (!primitives)
         return 0; /* onednn_convolve reports it */
@@ -261,7 +293,7 @@ size_t onednn_convolution_scratch(const struct device *device, const struct conv
 }
 
 void onednn_convolve(struct device *device, const struct convolution *job, void *scratch) {
-    struct problem problem = problem_of(device, job);
+    struct problem problem = problem_of(job);
     dnnl_status_t status = dnnl_success;
     const struct primitives *primitives = primitives_find(device, &problem, &status);
     if (primitives)

@@ -152,7 +152,7 @@ static void destroy_primitives(struct primitives *primitives) {
 
 static dnnl_status_t make_primitives(struct primitives *made) {
     struct maker maker = {.made = made, .status = dnnl_success};
-    int callers_threads = onednn_use_threads(made->problem.threads);
+    int callers_threads = onednn_use_threads(1);
     describe(&maker);
     choose_implementation(&maker);
     dnnl_primitive_desc_t convolution = maker.backward ? maker.backward : maker.forward;

@@ -10,7 +10,7 @@
 struct problem {
     struct convolution_shape shape;
     int32_t result; /* an enum operand */
-    int16_t has_bias, threads;
+    int32_t has_bias;
 };
 
 /* The convolution works on operands in layouts of oneDNN's choosing. A reorder packs an input into

@@ -12,6 +12,11 @@ static neap_tensor convolve(const neap_tensor *x) {
     return neap_apply_convolution(x[0], x[1], x[2], .padding = NEAP_SHAPE(1));
 }
 
+static neap_tensor convolve_with_gaps(const neap_tensor *x) {
+    return neap_apply_convolution(x[0], x[1], x[2], .stride = NEAP_SHAPE(2),
+                                  .padding = NEAP_SHAPE(2), .dilation = NEAP_SHAPE(2, 1));
+}
+
 static neap_tensor multiply(const neap_tensor *x) {
     return neap_apply_linear(x[0], x[1], x[2]);
 }
@@ -83,6 +88,9 @@ TEST(thread_counts, change_no_bit_of_an_op_or_its_gradients) {
         {"Winograd", convolve, {S(9, 16, 24, 20), S(16, 16, 3, 3), S(16)}},
         {"a wide window", convolve, {S(16, 10, 9, 9), S(12, 10, 5, 5), S(12)}},
         {"one volume", convolve, {S(1, 12, 8, 9, 10), S(20, 12, 3, 3, 3), S(20)}},
+        {"one image through one tap", convolve, {S(1, 90, 20, 20), S(57, 90, 1, 1), S(57)}},
+        {"bands with a stride", convolve_with_gaps, {S(2, 24, 45, 31), S(33, 24, 3, 4), S(33)}},
+        {"bands of one line", convolve_with_gaps, {S(3, 24, 2, 901), S(33, 24, 3, 4), S(33)}},
         {"a product", multiply, {S(301, 530), S(70, 530), S(70)}},
         {"a thin product", multiply, {S(9000, 3), S(70, 3), S(70)}},
         {"one row", multiply, {S(1, 700), S(900, 700), S(900)}},
