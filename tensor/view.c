@@ -134,9 +134,10 @@ void tensor_memory_order(const struct tensor *x, int order[NEAP_MAX_RANK]) {
     }
 }
 
-static bool is_permuted(const struct tensor *x, int order[NEAP_MAX_RANK]) {
+static bool is_permuted(const struct tensor *x) {
     if (tensor_is_dense(x))
         return false;
+    int order[NEAP_MAX_RANK] = {0};
     tensor_memory_order(x, order);
     int64_t stride = 1;
     for (int place = x->shape.rank - 1; place >= 0; stride *= x->shape.dims[order[place--]])
@@ -147,10 +148,13 @@ static bool is_permuted(const struct tensor *x, int order[NEAP_MAX_RANK]) {
 
 struct tensor *tensor_in_memory_order(const struct tensor *x, int places[NEAP_MAX_RANK]) {
     int order[NEAP_MAX_RANK];
-    bool moves = x && is_permuted(x, order);
+    for (int axis = 0; axis < NEAP_MAX_RANK; axis++)
+        order[axis] = axis;
+    if (x && is_permuted(x))
+        tensor_memory_order(x, order);
     for (int place = 0; x && place < x->shape.rank; place++)
-        places[moves ? order[place] : place] = place;
-    return moves ? tensor_permute(x, order) : tensor_view(x);
+        places[order[place]] = place;
+    return tensor_permute(x, order);
 }
 
 struct tensor *tensor_laid_like(struct tensor *out, const struct tensor *x,
@@ -159,9 +163,8 @@ struct tensor *tensor_laid_like(struct tensor *out, const struct tensor *x,
         return out;
     x = x && x->count == out->count ? x : y;
     y = y && y->count == out->count ? y : x;
-    int order[NEAP_MAX_RANK];
     size_t bytes = (size_t)out->shape.rank * sizeof *out->strides;
-    if (x && is_permuted(x, order) && shape_equal(x->shape, out->shape) &&
+    if (x && is_permuted(x) && shape_equal(x->shape, out->shape) &&
         shape_equal(y->shape, out->shape) && memcmp(x->strides, y->strides, bytes) == 0)
         memcpy(out->strides, x->strides, bytes);
     return out;

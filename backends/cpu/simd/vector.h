@@ -79,7 +79,7 @@ typedef VECTOR_OF(uint64_t) wide_words;
 /* A quad is 128 bits of neighbouring lanes, within which shuffles are cheap on every CPU. */
 enum { LANES = VECTOR_BITS / REAL_BITS, QUADS = VECTOR_BITS / 128, QUAD_LANES = LANES / QUADS };
 #if VECTOR_BITS == 512
-#define FOR_EACH_QUAD(LIST) LIST(0), LIST(QUAD_LANES), LIST(2 * QUAD_LANES), LIST(3 * QUAD_LANES)
+#define FOR_EACH_QUAD(LIST) LIST(0), LIST(QUAD_LANES), LIST(LANES / 2), LIST(LANES - QUAD_LANES)
 #elif VECTOR_BITS == 256
 #define FOR_EACH_QUAD(LIST) LIST(0), LIST(QUAD_LANES)
 #else

@@ -31,22 +31,12 @@ struct tiling {
     struct array arrays[OPERANDS];
 };
 
-static struct operand operand_at(const struct elementwise *job, int index) {
-    return index == 0 ? job->out : job->inputs[index - 1];
-}
-
-static int count_operands(const struct elementwise *job) {
-    int count = 1;
-    while (count < OPERANDS && operand_at(job, count).array)
-        count++;
-    return count;
-}
-
 /* The axis along which an input is dense, if that is not the last. Otherwise the last. */
-static int crossing_axis(const struct elementwise *job, int count) {
+static int crossing_axis(const struct elementwise *job) {
     int last = job->walk->rank - 1;
-    for (int i = 1; i < count && job->walk->dims[last] >= SHORT_LINE; i++) {
-        const int64_t *strides = operand_at(job, i).array->strides;
+    for (int i = 0; i < MAX_INPUTS && job->inputs[i].array && job->walk->dims[last] >= SHORT_LINE;
+         i++) {
+        const int64_t *strides = job->inputs[i].array->strides;
         for (int axis = 0; axis < last && strides[last] > 1; axis++)
             if (strides[axis] == 1)
                 return axis;
@@ -55,17 +45,18 @@ static int crossing_axis(const struct elementwise *job, int count) {
 }
 
 /* A crossing axis moves next to the last, so that a tile has both. */
-static void order_axes(struct tiling *tiling) {
-    const struct elementwise *job = tiling->job;
-    int last = tiling->rank - 1, crossing = crossing_axis(job, tiling->count);
-    tiling->is_crossed = crossing < last;
-    for (int axis = 0; axis <= last; axis++) {
-        int from = axis < crossing || axis == last ? axis : axis == last - 1 ? crossing : axis + 1;
-        tiling->dims[axis] = job->walk->dims[from];
-        tiling->steps[axis] = 1;
-        for (int i = 0; i < tiling->count; i++)
-            tiling->arrays[i].strides[axis] = operand_at(job, i).array->strides[from];
-    }
+static void order_axes(int64_t to[NEAP_MAX_RANK], const int64_t from[NEAP_MAX_RANK], int crossing,
+                       int last) {
+    memcpy(to, from, NEAP_MAX_RANK * sizeof *to);
+    for (int axis = crossing; axis < last; axis++)
+        to[axis] = from[axis == last - 1 ? crossing : axis + 1];
+}
+
+static void add_array(struct tiling *tiling, struct operand operand, int crossing) {
+    struct array *array = &tiling->arrays[tiling->count++];
+    array->data = operand.array->data;
+    array->lines.element_bytes = (int64_t)element_bytes(operand.dtype);
+    order_axes(array->strides, operand.array->strides, crossing, tiling->rank - 1);
 }
 
 /* As much of `dim` as there is room for, in whole cache lines if it must be cut. */
@@ -130,14 +121,18 @@ static int original_of(const struct tiling *tiling, int index) {
 static void plan_tiles(struct tiling *tiling, const struct elementwise *job) {
     tiling->job = job;
     tiling->rank = job->walk->rank;
-    tiling->count = count_operands(job);
-    order_axes(tiling);
+    tiling->count = 0;
+    int crossing = crossing_axis(job);
+    tiling->is_crossed = crossing < tiling->rank - 1;
+    order_axes(tiling->dims, job->walk->dims, crossing, tiling->rank - 1);
+    for (int axis = 0; axis < NEAP_MAX_RANK; axis++)
+        tiling->steps[axis] = 1;
+    add_array(tiling, job->out, crossing);
+    for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++)
+        add_array(tiling, job->inputs[i], crossing);
     int64_t widest_element = 1;
-    for (int i = 0; i < tiling->count; i++) {
-        tiling->arrays[i].data = operand_at(job, i).array->data;
-        tiling->arrays[i].lines.element_bytes = (int64_t)element_bytes(operand_at(job, i).dtype);
+    for (int i = 0; i < tiling->count; i++)
         widest_element = most(widest_element, tiling->arrays[i].lines.element_bytes);
-    }
     int64_t lines = choose_tile(tiling, widest_element);
     tiling->buffer_lines.element_bytes = 0;
     tiling->buffer_lines.stride = 1;
@@ -240,9 +235,9 @@ static void tiles_task(const void *job, struct task task) {
 }
 
 static bool is_dense(const struct elementwise *job) {
-    bool is_one_run = job->walk->rank == 1;
-    for (int i = 0; i < OPERANDS && operand_at(job, i).array; i++)
-        is_one_run &= operand_at(job, i).array->strides[0] == 1;
+    bool is_one_run = job->walk->rank == 1 && job->out.array->strides[0] == 1;
+    for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++)
+        is_one_run &= job->inputs[i].array->strides[0] == 1;
     return is_one_run;
 }
 
@@ -258,9 +253,8 @@ static void run_dense(const struct elementwise *job, struct range range) {
         block.inputs[i] = dense_at(job->inputs[i], range.first);
     if (job->function)
         job->function(job->args, &block);
-    else
-        memmove(block.out, dense_at(job->inputs[0], range.first),
-                (size_t)block.count * element_bytes(job->out.dtype));
+    else if (block.inputs[0])
+        memmove(block.out, block.inputs[0], (size_t)block.count * element_bytes(job->out.dtype));
 }
 
 static void dense_task(const void *elementwise, struct task task) {

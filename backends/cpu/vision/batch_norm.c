@@ -15,21 +15,21 @@ struct batch_norm {
     struct channel *channels;
 };
 
-static struct batch_norm plan(const struct device *device, const struct channel_norm_args *args,
-                              void *scratch) {
-    struct batch_norm job = {.args = args,
-                             .parts = parts_for(args->batch * args->channels, args->plane),
-                             .stride = round_up(args->channels, CACHE_LINE),
-                             .sums = scratch};
-    job.mirror = parts_up_to(job.parts / device->threads) - 1;
-    job.channels = scratch ? (void *)(job.sums + job.parts * job.stride) : NULL;
-    return job;
+static int count_parts(const struct channel_norm_args *args) {
+    return parts_for(args->batch * args->channels, args->plane);
 }
 
-size_t TUNED(batch_norm_scratch)(const struct device *device,
-                                 const struct channel_norm_args *args) {
-    struct batch_norm job = plan(device, args, NULL);
-    return (size_t)job.stride * ((size_t)job.parts * sizeof *job.sums + sizeof *job.channels);
+size_t TUNED(batch_norm_scratch)(const struct channel_norm_args *args) {
+    return (size_t)round_up(args->channels, CACHE_LINE) *
+           ((size_t)count_parts(args) * sizeof(struct moments) + sizeof(struct channel));
+}
+
+static struct batch_norm plan(const struct device *device, const struct channel_norm_args *args,
+                              struct moments *scratch) {
+    int parts = count_parts(args);
+    int64_t stride = round_up(args->channels, CACHE_LINE);
+    return (struct batch_norm){args,   parts,   parts_up_to(parts / device->threads) - 1,
+                               stride, scratch, (void *)(scratch + parts * stride)};
 }
 
 typedef void plane_visitor(const struct channel_norm_args *args, int64_t plane,

@@ -63,7 +63,7 @@ static void run_sets(const struct device *device, const struct channel_norm_args
 
 size_t TUNED(channel_norm_scratch)(const struct device *device,
                                    const struct channel_norm_args *args) {
-    return args->groups > 0 || suits_columns(args) ? 0 : TUNED(batch_norm_scratch)(device, args);
+    return args->groups > 0 || suits_columns(args) ? 0 : TUNED(batch_norm_scratch)(args);
 }
 
 void TUNED(channel_norm)(struct device *device, const struct channel_norm_args *args,

@@ -148,7 +148,7 @@ static inline void add_weight_gradients(const struct channel_norm_args *args, in
 }
 
 /* batch_norm.c has the kernels for no groups, and planes of more than one element. */
-size_t TUNED(batch_norm_scratch)(const struct device *device, const struct channel_norm_args *args);
+size_t TUNED(batch_norm_scratch)(const struct channel_norm_args *args);
 void TUNED(batch_norm)(const struct device *device, const struct channel_norm_args *args,
                        void *scratch);
 void TUNED(batch_norm_backward)(const struct device *device, const struct channel_norm_args *args,
