@@ -79,11 +79,8 @@ def run_both(neap_train, tmp_path):
 @pytest.fixture
 def device(request, pytestconfig, monkeypatch):
     if request.param == "cuda":
-        emulator = (
-            pytestconfig.getoption("--neap").parents[1] / "tests/emulator/libneap-emulator.so"
-        )
-        if not emulator.exists():
-            pytest.skip("this build has no emulator")
+        if not (emulator := pytestconfig.getoption("--emulator")):
+            pytest.skip("needs --emulator")
         monkeypatch.setenv("NEAP_CUDA_PLUGIN", str(emulator.resolve()))
     return request.param
 

@@ -179,6 +179,8 @@ VECTOR_INLINE void store(void *to, reals value) {
     memcpy(to, &value, sizeof value);
 }
 
+typedef lane_word __attribute__((may_alias, aligned(1))) any_word;
+
 /* Reads at most `count` elements, and gives zeros for the rest. */
 VECTOR_INLINE reals load_up_to(const void *from, int64_t count) {
     if (__builtin_expect(count >= LANES, 1))
@@ -188,9 +190,10 @@ VECTOR_INLINE reals load_up_to(const void *from, int64_t count) {
 #elif X86_BITS == 256
     return X86_REAL(maskload)(from, (__m256i)(lane_numbers() < (lane_int)count));
 #else
-    reals value = {0};
-    memcpy(&value, from, (size_t)count * sizeof(real));
-    return value;
+    words value = {0};
+    for (int lane = 0; lane < LANES - 1; lane++)
+        value[lane] = lane < count ? ((const any_word *)from)[lane] : 0;
+    return (reals)value;
 #endif
 }
 
@@ -204,7 +207,9 @@ VECTOR_INLINE void store_up_to(void *to, reals value, int64_t count) {
 #elif X86_BITS == 256
     X86_REAL(maskstore)(to, (__m256i)(lane_numbers() < (lane_int)count), value);
 #else
-    memcpy(to, &value, (size_t)count * sizeof(real));
+    for (int lane = 0; lane < LANES - 1; lane++)
+        if (lane < count)
+            ((any_word *)to)[lane] = ((words)value)[lane];
 #endif
 }
 
