@@ -45,6 +45,7 @@ real_sources = files(
   'vision/resample.c',
   'vision/unfold.c',
 )
+f64_sources = files('kernels/eliminate.c', 'kernels/substitute.c')
 tuned_sources = files(
   'kernels/adafactor.c',
   'kernels/axis.c',
@@ -82,7 +83,7 @@ foreach name, flags : instruction_sets
     library_parts += static_library(
       'cpu_@0@_@1@'.format(name, dtype),
       real_sources,
-      dtype == 'f32' ? tuned_sources : files('kernels/eliminate.c', 'kernels/substitute.c'),
+      dtype == 'f32' ? tuned_sources : f64_sources,
       c_args: [flags, onednn_args, '-DINSTRUCTION_SET=' + name, dtype == 'f32' ? [] : '-DREAL_IS_F64'],
       include_directories: private_include,
       gnu_symbol_visibility: 'hidden',

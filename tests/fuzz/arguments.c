@@ -68,7 +68,8 @@ static void check_ranges(const struct settings *settings) {
 
 static struct settings settings_of_a_run(void) {
     struct settings settings;
-    REQUIRE(parse(&trainer, (char *[]){"--data=x", "--model=x", "--resume=x", "--threads=1", NULL},
+    REQUIRE(parse(&trainer,
+                  (char *[]){"--data=x", "--model=x", "--out=x", "--resume=x", "--threads=1", NULL},
                   &settings));
     return settings;
 }

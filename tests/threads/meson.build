@@ -10,22 +10,26 @@ if cc.get_id() == 'clang'
       aliases += '-Wl,--defsym=@0@_kernels=baseline_kernels'.format(name)
     endif
   endforeach
+  parts = []
+  foreach dtype : ['f32', 'f64']
+    parts += static_library(
+      'sanitized_' + dtype,
+      real_sources,
+      dtype == 'f32' ? library_sources + tuned_sources : f64_sources,
+      c_args: [library_args, sanitized_args, '-DINSTRUCTION_SET=baseline', dtype == 'f32' ? [] : '-DREAL_IS_F64'],
+      include_directories: private_include,
+      dependencies: library_dependencies,
+      override_options: ['optimization=0'],
+      build_by_default: false,
+    )
+  endforeach
   executable(
     'sanitized_threads',
     threads_sources,
     'tasks.c',
     c_args: sanitized_args,
     link_args: ['-fsanitize=thread', '-Wl,--wrap=run_tasks', aliases],
-    link_with: static_library(
-      'sanitized',
-      library_sources,
-      tuned_sources,
-      c_args: [library_args, sanitized_args, '-DINSTRUCTION_SET=baseline'],
-      include_directories: private_include,
-      dependencies: library_dependencies,
-      override_options: ['optimization=0'],
-      build_by_default: false,
-    ),
+    link_with: parts,
     include_directories: private_include,
     dependencies: library_dependencies,
     override_options: ['optimization=0'],
