@@ -245,7 +245,7 @@ static char *dense_at(struct operand operand, int64_t index) {
     return (char *)operand.array->data + index * (int64_t)element_bytes(operand.dtype);
 }
 
-static void run_dense(const struct elementwise *job, struct range range) {
+VECTOR_INLINE void run_dense(const struct elementwise *job, struct range range) {
     static const int64_t masks[MAX_INPUTS] = {-1, -1, -1, -1};
     struct block block = {
         .count = range.end - range.first, .masks = masks, .out = dense_at(job->out, range.first)};
@@ -262,15 +262,23 @@ static void dense_task(const void *elementwise, struct task task) {
     run_dense(job, share_of(task, job->walk->count, CACHE_LINE));
 }
 
+static int count_tasks(const struct device *device, const struct elementwise *job) {
+    return tasks_for(device, job->walk->count, most(1, job->cost));
+}
+
+static void run_tiles(const struct device *device, const struct elementwise *job) {
+    struct tiling tiling;
+    plan_tiles(&tiling, job);
+    run_tasks(device, count_tasks(device, job), tiles_task, &tiling);
+}
+
 void ONCE(walk_in_blocks)(const struct device *device, const struct elementwise *job) {
-    int tasks = tasks_for(device, job->walk->count, most(1, job->cost));
-    if (!is_dense(job)) {
-        struct tiling tiling;
-        plan_tiles(&tiling, job);
-        run_tasks(device, tasks, tiles_task, &tiling);
-    } else if (tasks > 1) {
-        run_tasks(device, tasks, dense_task, job);
-    } else {
+    /* Most small jobs are one dense block, and would spend longer on counting tasks than on it. */
+    bool is_one_run = is_dense(job);
+    if (is_one_run && job->walk->count <= SMALL_TILE_BYTES / (int64_t)sizeof(double))
         run_dense(job, (struct range){0, job->walk->count});
-    }
+    else if (is_one_run)
+        run_tasks(device, count_tasks(device, job), dense_task, job);
+    else
+        run_tiles(device, job);
 }
