@@ -148,6 +148,7 @@ static void short_rows_task(const void *job, struct task task) {
     const struct softmax_args *args = job;
     _Alignas(reals) real x[SHORT_ROW * TURNED_STRIP], dy[SHORT_ROW * TURNED_STRIP],
         y[SHORT_ROW * TURNED_STRIP];
+    memset(y, 0, (size_t)args->width * TURNED_STRIP * sizeof *y);
     struct range share = share_of(task, args->rows, LANES);
     for (int64_t row = share.first, length = args->width; row < share.end; row += TURNED_STRIP) {
         int64_t count = least(TURNED_STRIP, share.end - row);
