@@ -75,12 +75,12 @@ static const struct tensor *upright(const struct tensor *stored, bool is_transpo
 }
 
 /* An adapter's product has so few terms that adding it as it is made gives the bits of adding it
- * after. */
+ * after. That holds for our own kernels, and bf16 may go to a library. */
 static bool adds_directly(const struct node *node) {
     enum { FEW_TERMS = 64 };
     const struct tensor *waiting = input_port(node, X)->gradient;
-    return !node->ctx->device->queued && shape_last(node->outputs[0].shape) <= FEW_TERMS &&
-           tensor_is_exclusive(waiting);
+    return !node->ctx->device->queued && neap_current_precision(node->ctx) != NEAP_PRECISION_BF16 &&
+           shape_last(node->outputs[0].shape) <= FEW_TERMS && tensor_is_exclusive(waiting);
 }
 
 static void add_input_gradient(struct node *node, const struct tensor *dy) {
