@@ -2,6 +2,7 @@
  * is in cache, so that attention without them pays nothing. */
 #include "backends/cpu/attention/attention.h"
 #include "backends/cpu/kernels/random.h"
+#include "backends/cpu/simd/row.h"
 
 /* [query, key], from the first query that sees the block. */
 static struct rows block_of(const struct score_terms *terms, struct query_tile tile,
@@ -11,13 +12,8 @@ static struct rows block_of(const struct score_terms *terms, struct query_tile t
 }
 
 static void add_rows(struct rows to, struct rows from, int64_t rows, int64_t columns) {
-    for (int64_t i = 0; i < rows; i++) {
-        for (int64_t j = 0, left = columns; left > 0; j += LANES, left -= LANES) {
-            real *sum = rows_from(to, i, j).data;
-            reals term = load_up_to(rows_from(from, i, j).data, left);
-            store_up_to(sum, load_up_to(sum, left) + term, left);
-        }
-    }
+    for (int64_t i = 0; i < rows; i++)
+        add_row(rows_from(to, i, 0).data, rows_from(from, i, 0).data, columns);
 }
 
 void TUNED(add_bias)(struct query_tile tile, struct key_block block, struct rows scores,

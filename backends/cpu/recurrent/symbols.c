@@ -46,12 +46,6 @@ struct symbols TUNED(find_symbols)(const struct recurrent_args *args, void *scra
     return (struct symbols){of_row, table};
 }
 
-static void add_row(real *sums, const real *terms, int64_t count) {
-    for (int64_t j = 0; j < count; j += LANES)
-        store_up_to(sums + j, load_up_to(sums + j, count - j) + load_up_to(terms + j, count - j),
-                    count - j);
-}
-
 void TUNED(tabulate_inputs)(const struct recurrent_args *args, struct symbols symbols,
                             struct range units) {
     struct rows weight = {(real *)args->input_weight, args->in};

@@ -78,6 +78,12 @@ static inline reals plain_term(const void *row, int64_t column, int64_t count) {
     return load_up_to((const real *)row + column, count);
 }
 
+static inline void add_row(real *sums, const real *terms, int64_t count) {
+    for (int64_t j = 0; j < count; j += LANES)
+        store_up_to(sums + j, load_up_to(sums + j, count - j) + load_up_to(terms + j, count - j),
+                    count - j);
+}
+
 /* The largest of the row's elements, leaving out NaN. */
 VECTOR_INLINE real row_largest(const real *row, int64_t width) {
     reals best = splat(-INFINITY), other = best;

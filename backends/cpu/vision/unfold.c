@@ -3,6 +3,7 @@
 #include "backends/cpu/vision/unfold.h"
 
 #include "backends/cpu/matmul/blocked.h"
+#include "backends/cpu/simd/row.h"
 #include "backends/cpu/vision/reach.h"
 
 enum { BAND_REALS = 1 << 16, PACKED_COLUMNS = 4 * TILE_COLUMNS };
@@ -11,11 +12,6 @@ enum { MULTIPLY_ADDS_PER_ELEMENT = 32 }; /* as in matmul.c */
 
 static real *data_of(const struct convolution *job, enum operand operand) {
     return (void *)job->data[operand];
-}
-
-static inline void add_reals(real *restrict sums, const real *restrict terms, int64_t count) {
-    for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES)
-        store_up_to(sums + i, load_up_to(sums + i, left) + load_up_to(terms + i, left), left);
 }
 
 /* A group's weight is [outputs, depth], and a band's columns are [depth, lines * width]. */
@@ -90,7 +86,7 @@ static inline void fold_run(const void *job, struct run run) {
     const real *restrict from = transfer->row + (run.out - transfer->first);
     real *restrict to = transfer->plane + run.in;
     if (run.step == 1) {
-        add_reals(to, from, run.count);
+        add_row(to, from, run.count);
         return;
     }
     for (int64_t i = 0; i < run.count; i++)
@@ -205,6 +201,6 @@ void TUNED(unfold)(const struct device *device, const struct convolution *job, v
     plan.scratch = scratch;
     run_tasks(device, plan.parts, unfolding_task, &plan);
     for (int part = 0; job->result == OPERAND_WEIGHT && part < plan.parts; part++)
-        add_reals(data_of(job, OPERAND_WEIGHT), plan.scratch + sums_offset(&plan, part),
-                  operand_floats(job->shape, OPERAND_WEIGHT));
+        add_row(data_of(job, OPERAND_WEIGHT), plan.scratch + sums_offset(&plan, part),
+                operand_floats(job->shape, OPERAND_WEIGHT));
 }
