@@ -38,6 +38,7 @@ real_sources = files(
   'recurrent/backward.c',
   'recurrent/recurrent.c',
   'recurrent/symbols.c',
+  'recurrent/turns.c',
   'vision/batch_norm.c',
   'vision/channel_norm.c',
   'vision/column_norm.c',

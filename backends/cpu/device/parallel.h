@@ -45,6 +45,12 @@ static inline int64_t round_up(int64_t count, int64_t unit) {
 /* Below this many elements, a simple loop is done before another thread has woken. */
 enum { ELEMENTS_PER_TASK = 1 << 14 };
 
+/* The elements of such a loop that take as long as a product's multiply-adds. */
+static inline int64_t product_cost(int64_t multiply_adds) {
+    enum { MULTIPLY_ADDS_PER_ELEMENT = 32 };
+    return divide_up(multiply_adds, MULTIPLY_ADDS_PER_ELEMENT);
+}
+
 /* How many tasks `items` are worth, when each costs as much as a loop over `elements`. */
 static inline int64_t worthwhile_tasks(int64_t items, int64_t elements) {
     return most(1, items / divide_up(ELEMENTS_PER_TASK, elements));

@@ -6,9 +6,6 @@
 #include "backends/cpu/matmul/matvec.h"
 #include "neap/context.h"
 
-/* This many multiply-adds take as long as one element of a simple loop. */
-enum { MULTIPLY_ADDS_PER_ELEMENT = 32 };
-
 /* Bringing in a column of b costs about as much as multiplying it by this many more rows, and
  * likewise for a row of a. If `a` is transposed, it is turned again for each block of b. */
 enum { ROWS_PER_PACKING = 12, COLUMNS_PER_READING = 64, COLUMNS_PER_TURNING = 16 };
@@ -90,7 +87,7 @@ static void plan_blocks(struct partition *plan, const struct matmul_args *args) 
 static struct partition make_plan(const struct device *device, const struct matmul_args *args) {
     /* With few rows or columns, the time goes into reading the other operand. */
     int64_t outputs = args->batches * (args->m + ROWS_PER_PACKING) * round_up(args->n, LANES);
-    int64_t each = divide_up(args->k, MULTIPLY_ADDS_PER_ELEMENT);
+    int64_t each = product_cost(args->k);
     struct partition plan = {
         .workers = few_tasks_for(device, outputs, each),
         .down = 1,

@@ -55,13 +55,14 @@ static void clear_gradients(const struct recurrent_args *args, real *gates, real
     memset(extra + range.first, 0, bytes);
 }
 
-static void apply_cells(const struct recurrent_args *args, int64_t step, struct range range) {
+static void apply_cells(const struct recurrent_args *args, int64_t step, struct range rows,
+                        struct range range) {
     real *all_gates = gates_at(args, step), *extra = extra_at(args, step);
     const real *before = before_at(args, step);
     const real *dy = args->dy ? (const real *)args->dy + step * args->batch * args->hidden : NULL;
     real *dh = args->dh, *dc = args->dc;
     int64_t hidden = args->hidden, width = gate_width(args);
-    for (int64_t row = 0; row < args->batch; row++) {
+    for (int64_t row = rows.first; row < rows.end; row++) {
         real *gates = all_gates + row * width;
         if (is_padding(args, step, row)) {
             clear_gradients(args, gates, extra + row * hidden, range);
@@ -96,30 +97,36 @@ static void pack_task(const void *recurrence, struct task task) {
     (packed, gate_width(args), weight, gate_width(args), units.end - units.first);
 }
 
-/* Finishes dh with the gates of the turn after, which needed every task, and then does this one. */
-static void step_task(const void *recurrence, struct task task) {
-    const struct recurrence *job = recurrence;
+/* Adds what passes through the recurrent weight, from the gates of the turn after. */
+static void finish_dh(const struct recurrence *job, struct cells cells, int64_t share) {
     const struct recurrent_args *args = job->args;
-    real *packed = job->scratch + task.index * job->task_reals;
-    struct range units = units_of(args, task);
+    real *packed = job->scratch + share * job->task_reals;
+    struct range units = units_in_share(job, share);
     int64_t width = gate_width(args), block = cached_columns(width);
+    struct rows dgates = {gates_at(args, step_at(args, cells.turn + 1)), width};
     for (int64_t first = units.first; first < units.end; first += block) {
-        struct range range = {first, least(units.end, first + block)};
-        if (job->turn + 1 < args->steps) {
-            struct rows dh = {(real *)args->dh + first, args->hidden};
-            struct product product = {.m = args->batch,
-                                      .n = range.end - first,
-                                      .k = width,
-                                      .a = {gates_at(args, step_at(args, job->turn + 1)), width},
-                                      .b = {packed + (first - units.first) * width, TILE_COLUMNS},
-                                      .b_in_panels = true,
-                                      .start = dh,
-                                      .out = dh};
-            TUNED(multiply)(&product);
-        }
-        if (job->turn >= 0)
-            apply_cells(args, step_at(args, job->turn), range);
+        struct rows dh = rows_from((struct rows){args->dh, args->hidden}, cells.rows.first, first);
+        struct product product = {.m = cells.rows.end - cells.rows.first,
+                                  .n = least(block, units.end - first),
+                                  .k = width,
+                                  .a = rows_from(dgates, cells.rows.first, 0),
+                                  .b = {packed + (first - units.first) * width, TILE_COLUMNS},
+                                  .b_in_panels = true,
+                                  .start = dh,
+                                  .out = dh};
+        TUNED(multiply)(&product);
     }
+}
+
+/* The cells come after all the products, so that they read the reserve in long runs. */
+static void step_cells(const struct recurrence *job, struct cells cells) {
+    bool is_last = cells.turn + 1 == job->args->steps;
+    for (int64_t share = cells.shares.first; !is_last && share < cells.shares.end; share++)
+        finish_dh(job, cells, share);
+    struct range units = {units_in_share(job, cells.shares.first).first,
+                          units_in_share(job, cells.shares.end - 1).end};
+    if (cells.turn >= 0)
+        apply_cells(job->args, step_at(job->args, cells.turn), cells.rows, units);
 }
 
 static int64_t side_scratch(const struct device *device, struct side_gradients side) {
@@ -153,8 +160,8 @@ void TUNED(recurrent_backward)(struct device *device, const struct recurrent_arg
     struct recurrence job = plan(device, args);
     job.scratch = scratch;
     run_tasks(device, job.tasks, pack_task, &job);
-    for (job.turn = args->steps - 1; job.turn >= -1; job.turn--)
-        run_tasks(device, job.tasks, step_task, &job);
+    TUNED(take_turns)
+    (device, (struct turns){&job, step_cells, args->steps - 1, args->steps + 1, -1});
 
     run_side(device, side_gradients_of(args, false), scratch);
     if (args->cell == CELL_GRU) {

@@ -31,13 +31,14 @@ static struct row_step row_step_of(const struct recurrent_args *args, int64_t tu
         .hidden = args->hidden};
 }
 
-static void go_to_next_row(struct row_step *at, int gates) {
-    at->gates += gates * at->hidden;
-    at->extra += at->hidden;
-    at->before += at->hidden;
-    at->next_h += at->hidden;
-    at->next_c = at->next_c ? at->next_c + at->hidden : NULL;
-    at->y = at->y ? at->y + at->hidden : NULL;
+static void skip_rows(struct row_step *at, int gates, int64_t rows) {
+    int64_t units = rows * at->hidden;
+    at->gates += gates * units;
+    at->extra += units;
+    at->before += units;
+    at->next_h += units;
+    at->next_c = at->next_c ? at->next_c + units : NULL;
+    at->y = at->y ? at->y + units : NULL;
 }
 
 /* A vector of units, up to `count` of them, whose recurrent products are at `sums`. */
@@ -113,7 +114,7 @@ static void pass_through(const struct row_step *at, struct range range) {
         memset(at->y + range.first, 0, bytes);
 }
 
-/* The recurrent products of a range of units, for the whole batch. */
+/* The recurrent products of a range of units, for some rows of the batch. */
 struct sums {
     struct rows rows;
     int64_t gate_stride, vector_stride;
@@ -129,12 +130,14 @@ VECTOR_INLINE void along_row(void (*half)(const struct row_step *, struct units)
         half(at, units);
 }
 
-static void apply_cells(const struct recurrence *job, struct range range, struct sums sums) {
+static void apply_cells(const struct recurrence *job, struct cells cells, struct range range,
+                        struct sums sums) {
     const struct recurrent_args *args = job->args;
     const int32_t *symbols = job->symbols.of_row;
-    struct row_step at = row_step_of(args, job->turn);
-    int64_t step = step_at(args, job->turn);
-    for (int64_t row = 0; row < args->batch; row++) {
+    struct row_step at = row_step_of(args, cells.turn);
+    skip_rows(&at, gate_count(args->cell), cells.rows.first);
+    int64_t step = step_at(args, cells.turn);
+    for (int64_t row = cells.rows.first; row < cells.rows.end; row++) {
         at.inputs = symbols
                         ? rows_from(job->symbols.table, symbols[step * args->batch + row], 0).data
                         : at.gates;
@@ -147,7 +150,7 @@ static void apply_cells(const struct recurrence *job, struct range range, struct
             along_row(gru_gates, &at, range, sums);
             along_row(gru_output, &at, range, sums);
         }
-        go_to_next_row(&at, gate_count(args->cell));
+        skip_rows(&at, gate_count(args->cell), 1);
         sums.rows = rows_from(sums.rows, 1, 0);
     }
 }
@@ -162,13 +165,18 @@ static int64_t packed_reals(const struct recurrent_args *args, int tasks) {
     return round_up(columns * args->hidden, CACHE_LINE);
 }
 
+/* Of the sums of a block. */
+static int64_t sum_columns(const struct recurrent_args *args, int tasks) {
+    return gate_count(args->cell) * least(block_units(args), most_units(args, tasks));
+}
+
 static struct recurrence plan(const struct device *device, const struct recurrent_args *args) {
     int tasks = recurrence_tasks(device, args);
-    int64_t columns = gate_count(args->cell) * least(block_units(args), most_units(args, tasks));
     return (struct recurrence){.args = args,
                                .tasks = tasks,
-                               .task_reals = packed_reals(args, tasks) +
-                                             round_up(args->batch * columns, CACHE_LINE)};
+                               .task_reals =
+                                   packed_reals(args, tasks) +
+                                   round_up(args->batch * sum_columns(args, tasks), CACHE_LINE)};
 }
 
 static void pack_task(const void *recurrence, struct task task) {
@@ -191,26 +199,31 @@ static void pack_task(const void *recurrence, struct task task) {
     }
 }
 
-static void step_task(const void *recurrence, struct task task) {
-    const struct recurrence *job = recurrence;
+static void step_share(const struct recurrence *job, struct cells cells, int64_t share) {
     const struct recurrent_args *args = job->args;
-    real *packed = job->scratch + task.index * job->task_reals;
-    struct range units = units_of(args, task);
+    real *packed = job->scratch + share * job->task_reals;
+    struct rows before = {before_at(args, step_at(args, cells.turn)), args->hidden};
+    struct rows sums = {packed + packed_reals(args, job->tasks), sum_columns(args, job->tasks)};
+    struct range units = units_in_share(job, share);
     int64_t gates = gate_count(args->cell), block = block_units(args);
     for (int64_t first = units.first; first < units.end; first += block) {
         struct range range = {first, least(units.end, first + block)};
-        int64_t columns = gates * round_up(range.end - first, LANES);
         struct product product = {
-            .m = args->batch,
-            .n = columns,
+            .m = cells.rows.end - cells.rows.first,
+            .n = gates * round_up(range.end - first, LANES),
             .k = args->hidden,
-            .a = {before_at(args, step_at(args, job->turn)), args->hidden},
+            .a = rows_from(before, cells.rows.first, 0),
             .b = {packed + (first - units.first) * gates * args->hidden, TILE_COLUMNS},
             .b_in_panels = true,
-            .out = {packed + packed_reals(args, task.count), columns}};
+            .out = rows_from(sums, cells.rows.first, 0)};
         TUNED(multiply)(&product);
-        apply_cells(job, range, (struct sums){product.out, LANES, gates * LANES});
+        apply_cells(job, cells, range, (struct sums){product.out, LANES, gates * LANES});
     }
+}
+
+static void step_cells(const struct recurrence *job, struct cells cells) {
+    for (int64_t share = cells.shares.first; share < cells.shares.end; share++)
+        step_share(job, cells, share);
 }
 
 static void run_steps(struct device *device, const struct recurrent_args *args,
@@ -219,8 +232,7 @@ static void run_steps(struct device *device, const struct recurrent_args *args,
     job.symbols = symbols;
     job.scratch = scratch + TUNED(symbol_reals)(args);
     run_tasks(device, job.tasks, pack_task, &job);
-    for (job.turn = 0; job.turn < args->steps; job.turn++)
-        run_tasks(device, job.tasks, step_task, &job);
+    TUNED(take_turns)(device, (struct turns){&job, step_cells, 0, args->steps, 1});
 }
 
 /* As when decoding, where packing the weight would take longer than using it. */
@@ -239,7 +251,8 @@ static int64_t thin_reals(const struct recurrent_args *args) {
 static void run_thin_step(struct device *device, const struct recurrent_args *args, real *scratch) {
     struct matmul_args product = thin_product(args, scratch);
     ONCE(matmul)(device, &product, scratch + thin_reals(args));
-    apply_cells(&(struct recurrence){.args = args}, (struct range){0, args->hidden},
+    apply_cells(&(struct recurrence){.args = args}, (struct cells){.rows = {0, args->batch}},
+                (struct range){0, args->hidden},
                 (struct sums){{scratch, gate_width(args)}, args->hidden, LANES});
 }
 

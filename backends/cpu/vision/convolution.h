@@ -30,10 +30,10 @@ static inline int64_t operand_floats(const struct convolution_shape *shape, enum
 /* Each part of the batch has its own sums, so there are fewer of a large weight. The batch can be
  * cut into `units`. */
 static inline int weight_gradient_parts(const struct convolution_shape *shape, int64_t units) {
-    enum { SUM_FLOATS = 1 << 18, MULTIPLY_ADDS_PER_ELEMENT = 32 };
+    enum { SUM_FLOATS = 1 << 18 };
     int64_t weight = operand_floats(shape, OPERAND_WEIGHT);
-    int64_t worthwhile = worthwhile_tasks(shape->batch * out_plane(&shape->sliding),
-                                          divide_up(weight, MULTIPLY_ADDS_PER_ELEMENT));
+    int64_t worthwhile =
+        worthwhile_tasks(shape->batch * out_plane(&shape->sliding), product_cost(weight));
     return parts_up_to(least(least(units, worthwhile), most(2, SUM_FLOATS / weight)));
 }
 

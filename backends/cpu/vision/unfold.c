@@ -8,8 +8,6 @@
 
 enum { BAND_REALS = 1 << 16, PACKED_COLUMNS = 4 * TILE_COLUMNS };
 
-enum { MULTIPLY_ADDS_PER_ELEMENT = 32 }; /* as in matmul.c */
-
 static real *data_of(const struct convolution *job, enum operand operand) {
     return (void *)job->data[operand];
 }
@@ -34,8 +32,7 @@ static struct unfolding plan_unfolding(const struct device *device, const struct
     plan.lines =
         least(shape->sliding.axes[SLIDE_HEIGHT].out, most(1, BAND_REALS / plan.depth / width));
     plan.parts = tasks_for(device, shape->batch,
-                           operand_floats(shape, OPERAND_Y) *
-                               divide_up(plan.depth, MULTIPLY_ADDS_PER_ELEMENT));
+                           operand_floats(shape, OPERAND_Y) * product_cost(plan.depth));
     plan.column_reals = round_up(plan.depth * plan.lines * width, CACHE_LINE);
     if (job->result == OPERAND_WEIGHT) {
         plan.sum_reals = round_up(operand_floats(shape, OPERAND_WEIGHT), CACHE_LINE);
