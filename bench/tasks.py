@@ -7,6 +7,7 @@ Exits with 1 if the target is not met.
 import json
 import sys
 from collections import Counter
+from itertools import dropwhile
 from pathlib import Path
 
 from chat import RECIPE, RECIPE_DATA
@@ -20,11 +21,17 @@ CORES, SHARE = 32, 0.95
 GPT2 = Lm(depth=12, width=768, heads=12, context=1024, batch=1)
 
 
+def is_update(call: Line) -> bool:
+    return bool(call["cat"] == "update")
+
+
 def trace(bench: Bench, command: Command) -> list[Line]:
+    """The calls of the second step. The first also pays for the arena's pages."""
     path = bench.scratch / "trace.json"
     run(command.with_options("--steps=2", f"--trace={path}", "--overwrite"))
     events = json.loads(path.read_text())["traceEvents"]
-    return [event for event in events if "tasks" in event.get("args", ())]
+    calls = [event for event in events if "tasks" in event.get("args", ())]
+    return list(dropwhile(is_update, dropwhile(lambda call: not is_update(call), calls)))
 
 
 def share_in_kernels(command: Command) -> float:

@@ -46,7 +46,7 @@ static struct matrix as_matrix(const struct tensor *operand, neap_format *format
     return matrix;
 }
 
-/* A weight that is this thin is left to other libraries, and is widened for them. */
+/* A weight that is this thin is left to the kernels for any operand, and is widened for them. */
 enum { THIN_WEIGHT = 4 };
 
 static void multiply(struct tensor *out, const struct tensor *a, const struct tensor *b,

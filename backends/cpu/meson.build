@@ -34,6 +34,7 @@ real_sources = files(
   'matmul/blocked.c',
   'matmul/dots.c',
   'matmul/multiply.c',
+  'matmul/narrow.c',
   'matmul/pack.c',
   'recurrent/backward.c',
   'recurrent/recurrent.c',
@@ -104,5 +105,5 @@ library_args += onednn_args
 
 summary({
   'CPU threads': openmp.found() ? 'every core' : 'one by default, as OpenMP was not found',
-  'CPU matrix products': onednn.found() ? 'oneDNN and our own' : 'our own, without oneDNN',
+  'CPU convolution and bf16': onednn.found() ? 'oneDNN and our own' : 'our own, without oneDNN',
 })

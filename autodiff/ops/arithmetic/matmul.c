@@ -3,6 +3,7 @@
 #include "neap/ops.h"
 #include "tensor/call.h"
 #include "tensor/product.h"
+#include "tensor/storage/narrow.h"
 #include "tensor/view.h"
 
 enum { LEFT, RIGHT, SAVED_COUNT };
@@ -26,7 +27,8 @@ static struct tensor *times_right(const struct product_shape *plan, const struct
 
 static void matmul_backward(struct node *node) {
     const struct product_shape *plan = node->data;
-    const struct tensor *g = tensor_reshape(output_gradient(node, 0), plan->product);
+    /* A thin product rounds by its operands' layout, and a gradient's must not matter. */
+    const struct tensor *g = tensor_packed(tensor_reshape(output_gradient(node, 0), plan->product));
     if (wants(node, LEFT)) {
         const struct tensor *dleft = times_right(plan, g, flipped(saved(node, RIGHT)));
         give(node, LEFT,

@@ -9,10 +9,14 @@ enum { DEPTH = 256, HEIGHT = 8 * TILE_ROWS };
  * tiles take enough from each row to bear a gap. */
 enum { NEAR_ROWS = VECTOR_BITS == 512 ? 4 * TILE_COLUMNS : TILE_COLUMNS };
 
-static bool is_read_in_place(const struct piece *piece) {
+static bool may_be_read_in_place(const struct piece *piece) {
     bool is_read_twice_at_most = piece->m <= 2 * (int64_t)TILE_ROWS;
-    return !piece->b_format && !piece->b.transposed && piece->n % LANES == 0 &&
-           (piece->b.leading <= NEAR_ROWS || is_read_twice_at_most);
+    return !piece->b_format && !piece->b.transposed &&
+           (is_read_twice_at_most || (piece->b.leading <= NEAR_ROWS && piece->n % LANES == 0));
+}
+
+static bool is_read_in_place(const struct piece *piece, struct range columns) {
+    return may_be_read_in_place(piece) && (columns.end - columns.first) % LANES == 0;
 }
 
 /* Rows that are a power of two apart would compete for a few sets of the cache. */
@@ -47,10 +51,17 @@ struct b_block {
     struct range depths, columns;
 };
 
+/* Columns that fill no whole vector must be packed, so they may get a block of their own. */
+static struct b_block block_from(const struct piece *piece, int64_t column, int64_t width) {
+    int64_t whole = piece->n - piece->n % LANES;
+    int64_t end = column < whole && may_be_read_in_place(piece) ? whole : piece->n;
+    return (struct b_block){up_to(0, DEPTH, piece->k), up_to(column, width, end)};
+}
+
 static struct b_block block_after(const struct piece *piece, struct b_block block, int64_t width) {
     if (block.depths.end < piece->k)
         return (struct b_block){up_to(block.depths.end, DEPTH, piece->k), block.columns};
-    return (struct b_block){up_to(0, DEPTH, piece->k), up_to(block.columns.end, width, piece->n)};
+    return block_from(piece, block.columns.end, width);
 }
 
 /* In strips of LANES of b's lines, each of which is widened first if it has a format. */
@@ -106,7 +117,7 @@ static struct product band_product(const struct piece *piece, struct range rows,
                            .k = block.depths.end - block.depths.first,
                            .a = stored_from(&piece->a, rows.first, block.depths.first),
                            .b = panels,
-                           .b_in_panels = !is_read_in_place(piece),
+                           .b_in_panels = !is_read_in_place(piece, block.columns),
                            .out = rows_from(out, rows.first, block.columns.first)};
     if (!band.b_in_panels)
         band.b = stored_from(&piece->b, block.depths.first, block.columns.first);
@@ -143,10 +154,10 @@ void TUNED(blocked)(const struct piece *piece, int64_t columns, void *scratch) {
     int64_t depth = least(DEPTH, piece->k);
     struct rows turned = {(real *)scratch + round_up(depth * columns, CACHE_LINE),
                           turned_stride(depth)};
-    struct b_block block = {up_to(0, DEPTH, piece->k), up_to(0, columns, piece->n)};
+    struct b_block block = block_from(piece, 0, columns);
     while (block.columns.first < piece->n) {
         struct b_block next = block_after(piece, block, columns);
-        if (!is_read_in_place(piece))
+        if (!is_read_in_place(piece, block.columns))
             pack_panels(scratch, piece, block);
         multiply_block(piece, block, next, (struct rows){scratch, TILE_COLUMNS}, turned);
         block = next;

@@ -15,16 +15,15 @@ enum { PACKED_COLUMNS = 256, PACKED_COLUMNS_IN_ALL = 4096 };
 
 enum { MOST_BLOCK_TASKS = 8 }; /* for each worker */
 
-/* A small product has too few multiply-adds to pay for a call to oneDNN, and a thin one does not
- * pay for our packing. oneDNN cannot read a weight's formats. */
-enum { SMALL_PRODUCT = 1 << 16, THIN_SIDE = 4 };
+/* Each sums in one order, however the product is cut. The last two share theirs. */
+enum method { IN_BF16, MATVEC, DOTS, NARROW, BLOCKS };
 
 /* Each product is cut into a grid of `down` by `across` pieces. */
 struct partition {
     int tasks, workers, down, across;
     int64_t column_unit;
     int64_t packed_columns, scratch_floats; /* for each worker */
-    bool onednn;
+    enum method method;
     struct bf16_plan bf16;
 };
 
@@ -57,62 +56,77 @@ static void choose_grid(struct partition *plan, const struct matmul_args *args, 
     }
 }
 
-static bool suits_dots(const struct matmul_args *args) {
-    bool are_dense = (!args->a.transposed || args->a.leading == 1) &&
-                     (args->b.transposed || args->b.leading == 1);
-    return are_dense && !args->b_is_weight && args->precision != NEAP_PRECISION_BF16 &&
-           least(args->m, args->n) < THIN_SIDE && args->k >= CHAINED_LANES;
+static enum method method_for(const struct matmul_args *args) {
+    if (args->precision == NEAP_PRECISION_BF16)
+        return IN_BF16;
+    if (suits_matvec(args))
+        return MATVEC;
+    bool has_few_dots = are_dense_for_dots(args->a, args->b) ? least(args->m, args->n) < FEW_DOTS
+                                                             : most(args->m, args->n) <= FEW_DOTS;
+    if (has_few_dots && !args->b_is_weight && args->k >= CHAINED_LANES)
+        return DOTS;
+    int64_t lanes = (int64_t)(sizeof(floats) / element_bytes(args->dtype));
+    /* With more columns than depth, turning the result takes longer than it saves. */
+    bool is_narrow = 2 * args->n <= lanes && args->n <= args->k && args->m >= 2 * lanes;
+    return is_narrow && !args->b_format ? NARROW : BLOCKS;
 }
 
-static bool suits_onednn(const struct matmul_args *args) {
-    if (args->b_is_weight || suits_dots(args) || args->m * args->n < SMALL_PRODUCT / args->k)
-        return false;
-    return least(args->k, least(args->m, args->n)) <= THIN_SIDE;
+static int64_t packing_room(const struct partition *plan, const struct matmul_args *args) {
+    return least(args->dtype == NEAP_F32 ? PACKED_COLUMNS : PACKED_COLUMNS / 2,
+                 round_up(PACKED_COLUMNS_IN_ALL / plan->workers, TILE_COLUMNS));
+}
+
+static void plan_packing(struct partition *plan, const struct matmul_args *args, int64_t columns) {
+    plan->packed_columns = round_up(columns, TILE_COLUMNS);
+    plan->scratch_floats =
+        IN_DTYPE(args, blocked_bytes)(args, plan->packed_columns) / (int64_t)sizeof(float);
 }
 
 static void plan_blocks(struct partition *plan, const struct matmul_args *args) {
-    bool is_f32 = args->dtype == NEAP_F32;
-    int64_t room = least(is_f32 ? PACKED_COLUMNS : PACKED_COLUMNS / 2,
-                         round_up(PACKED_COLUMNS_IN_ALL / plan->workers, TILE_COLUMNS));
     /* A block is packed and meets all of `a` anyway, so it may as well be a task. */
-    int64_t widest = widest_piece(plan, args, plan->across), blocks = divide_up(widest, room);
+    int64_t room = packing_room(plan, args), widest = widest_piece(plan, args, plan->across);
+    int64_t blocks = divide_up(widest, room);
     if (plan->workers > 1 && (widest % room == 0 || blocks > MOST_BLOCK_TASKS))
         plan->across *= (int)least(blocks, MOST_BLOCK_TASKS);
-    plan->packed_columns = round_up(divide_up(widest, blocks), TILE_COLUMNS);
-    plan->scratch_floats =
-        (is_f32 ? TUNED(blocked_bytes) : IN_F64(blocked_bytes))(args, plan->packed_columns) /
-        (int64_t)sizeof(float);
+    plan_packing(plan, args, divide_up(widest, blocks));
+}
+
+static void plan_narrow(struct partition *plan, const struct matmul_args *args) {
+    struct matmul_args turned = *args;
+    turned.a = transposed(args->b);
+    plan_packing(plan, &turned, least(packing_room(plan, args), divide_up(args->m, plan->down)));
+}
+
+/* In elements of a simple loop. With a short side, the time goes into moving the operands. */
+static int64_t cost_of_product(const struct matmul_args *args) {
+    int64_t outputs = (args->m + ROWS_PER_PACKING) * round_up(args->n, LANES);
+    return outputs * (product_cost(args->k) + args->accumulate) + args->m * args->k;
 }
 
 static struct partition make_plan(const struct device *device, const struct matmul_args *args) {
-    /* With few rows or columns, the time goes into reading the other operand. */
-    int64_t outputs = args->batches * (args->m + ROWS_PER_PACKING) * round_up(args->n, LANES);
-    int64_t each = product_cost(args->k);
+    int64_t cost = args->batches * cost_of_product(args);
     struct partition plan = {
-        .workers = few_tasks_for(device, outputs, each),
+        .method = method_for(args),
+        .workers = few_tasks_for(device, cost, 1),
         .down = 1,
         .across = 1,
         .column_unit = args->precision == NEAP_PRECISION_BF16 ? TILE_COLUMNS : TILE_COLUMNS / 2};
     plan.tasks = plan.workers;
-    if (suits_matvec(args)) {
+    if (plan.method == MATVEC) {
         plan.across = plan.tasks;
         return plan;
     }
-    plan.onednn = HAVE_ONEDNN && args->dtype == NEAP_F32 &&
-                  args->precision != NEAP_PRECISION_BF16 && suits_onednn(args);
-    /* Our kernels sum in one order however they are cut, and oneDNN's do not. */
-    choose_grid(&plan, args, plan.onednn ? parts_for(outputs, each) : plan.workers);
-    if (args->precision == NEAP_PRECISION_BF16) {
+    choose_grid(&plan, args, plan.workers);
+    if (plan.method == IN_BF16) {
         plan.bf16 = TUNED(plan_bf16)(device, args, divide_up(args->m, plan.down),
                                      least(args->n, widest_piece(&plan, args, plan.across)));
         plan.scratch_floats =
             plan.bf16.scratch_floats + (args->b_format ? widened_floats(&plan.bf16) : 0);
         return plan;
     }
-    if (!plan.onednn && !suits_dots(args))
-        plan_blocks(&plan, args);
-    plan.tasks =
-        (int)least(args->batches * plan.down * plan.across, tasks_for(device, outputs, each));
+    if (plan.method != DOTS)
+        (plan.method == NARROW ? plan_narrow : plan_blocks)(&plan, args);
+    plan.tasks = (int)least(args->batches * plan.down * plan.across, tasks_for(device, cost, 1));
     return plan;
 }
 
@@ -150,18 +164,14 @@ static struct piece piece_of(const struct matmul_args *args, int64_t batch, stru
 /* Returns why it failed, or NULL. */
 static const char *multiply_piece(const struct matmul_args *args, const struct partition *plan,
                                   const struct piece *piece, float *scratch) {
-    if (args->precision == NEAP_PRECISION_BF16)
-        return TUNED(multiply_bf16)(&plan->bf16, piece, scratch);
-    if (plan->onednn)
-        return onednn_multiply(piece);
-    if (suits_matvec(args))
-        TUNED(matvec)(piece);
-    else if (suits_dots(args))
-        (args->dtype == NEAP_F32 ? TUNED(multiply_by_dots) : IN_F64(multiply_by_dots))(piece, 0,
-                                                                                       NULL);
-    else
-        (args->dtype == NEAP_F32 ? TUNED(blocked) : IN_F64(blocked))(piece, plan->packed_columns,
-                                                                     scratch);
+    int64_t columns = plan->packed_columns;
+    switch (plan->method) {
+    case IN_BF16: return TUNED(multiply_bf16)(&plan->bf16, piece, scratch);
+    case MATVEC: TUNED(matvec)(piece); break;
+    case DOTS: IN_DTYPE(args, multiply_by_dots)(piece, columns, scratch); break;
+    case NARROW: IN_DTYPE(args, multiply_narrow)(piece, columns, scratch); break;
+    case BLOCKS: IN_DTYPE(args, blocked)(piece, columns, scratch); break;
+    }
     return NULL;
 }
 
@@ -195,11 +205,10 @@ static void matmul_task(const void *matmul, struct task task) {
 
 static void note_plan(struct device *device, const struct matmul_args *args,
                       const struct partition *plan) {
-    if (plan->onednn || plan->bf16.primitive)
-        note_provider(device, plan->onednn ? "oneDNN" : "oneDNN in bf16", NULL);
-    else if (args->precision != NEAP_PRECISION_BF16)
-        note_provider(device, OWN_KERNELS,
-                      args->dtype == NEAP_F32 && suits_onednn(args) ? LACKS_ONEDNN : NULL);
+    if (plan->method != IN_BF16)
+        note_provider(device, OWN_KERNELS, NULL);
+    else if (plan->bf16.primitive)
+        note_provider(device, "oneDNN in bf16", NULL);
     else if (device->fast_precisions & NEAP_BIT(NEAP_PRECISION_BF16))
         note_provider(device, OWN_KERNELS, "bf16 instructions: the product is too small for them");
     else

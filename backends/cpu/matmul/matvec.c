@@ -6,12 +6,31 @@
 /* Rows that are summed side by side, for more chains of additions, and the bytes to fetch ahead. */
 enum { AT_ONCE = LANES == 16 ? 2 : 1, FETCH_DISTANCE = 4096, LINE_BYTES = 64 };
 
+/* The elements after a row's last whole group. Only formats without blocks can have any. */
+VECTOR_INLINE void add_tail(neap_format format, floats *sums, const uint8_t *row, const float *x,
+                            int64_t count) {
+    uint8_t padded[GROUP_LENGTH * sizeof(uint16_t)] = {0};
+    if (format != NEAP_FORMAT_PLAIN)
+        memcpy(padded, row, (size_t)format_bytes(format, count));
+    UNROLLED
+    for (int i = 0, place = 0; i < GROUP_VECTORS; i++, place += LANES) {
+        if (place >= count)
+            break;
+        floats weights = format == NEAP_FORMAT_PLAIN
+                             ? load_up_to(row + format_bytes(format, place), count - place)
+                             : widen_vector(format, padded, place);
+        sums[i] = multiply_add(weights, load_up_to(x + place, count - place), sums[i]);
+    }
+}
+
 /* Every format adds in the same order: a sum for each vector of a group. */
 VECTOR_INLINE void dot_rows(neap_format format, const uint8_t *const *rows, const float *x,
                             int64_t length, float *dots) {
     floats sums[AT_ONCE][GROUP_VECTORS] = {{{0}}};
     int64_t unit_bytes = format_bytes(format, unit_length(format)), at = 0;
-    for (const float *end = x + length; x < end; x += unit_length(format), at += unit_bytes) {
+    int64_t tail = is_quantized(format) ? 0 : length % GROUP_LENGTH;
+    for (const float *end = x + length - tail; x < end;
+         x += unit_length(format), at += unit_bytes) {
         UNROLLED
         for (int row = 0; row < AT_ONCE; row++) {
             UNROLLED
@@ -29,6 +48,8 @@ VECTOR_INLINE void dot_rows(neap_format format, const uint8_t *const *rows, cons
     }
     UNROLLED
     for (int row = 0; row < AT_ONCE; row++) {
+        if (tail > 0)
+            add_tail(format, sums[row], rows[row] + at, x, tail);
         UNROLLED
         for (int i = 1; i < GROUP_VECTORS; i++)
             sums[row][0] += sums[row][i];

@@ -11,7 +11,7 @@ enum { MOST_MATVEC_ROWS = 4 };
 static inline bool suits_matvec(const struct matmul_args *args) {
     return args->b_is_weight && args->precision != NEAP_PRECISION_BF16 &&
            args->m <= MOST_MATVEC_ROWS && !args->a.transposed && args->b.transposed &&
-           args->k % GROUP_LENGTH == 0;
+           args->k >= GROUP_LENGTH;
 }
 
 void TUNED(matvec)(const struct piece *piece);

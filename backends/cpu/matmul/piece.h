@@ -21,4 +21,9 @@ static inline int64_t offset_in(const struct matrix *matrix, int64_t row, int64_
     return matrix->transposed ? column * matrix->leading + row : row * matrix->leading + column;
 }
 
+static inline struct matrix transposed(struct matrix matrix) {
+    matrix.transposed = !matrix.transposed;
+    return matrix;
+}
+
 #endif

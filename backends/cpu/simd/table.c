@@ -29,19 +29,17 @@
     KERNEL(channel_norm, channel_norm_args, SCRATCH)               \
     KERNEL(channel_norm_backward, channel_norm_args, SCRATCH)
 
-/* Integers go with f64, whose lanes can hold any of them. */
-#define CHOOSE(name, args) ((args)->dtype == NEAP_F32 ? TUNED(name) : IN_F64(name))
 #define CHOOSE_NO_SCRATCH(name, arguments)
 #define CHOOSE_SCRATCH(name, arguments)                                                       \
     size_t IN_F64(name##_scratch)(const struct device *, const struct arguments *);           \
     static size_t name##_scratch(const struct device *device, const struct arguments *args) { \
-        return CHOOSE(name##_scratch, args)(device, args);                                    \
+        return IN_DTYPE(args, name##_scratch)(device, args);                                  \
     }
 #define CHOOSE_KERNEL(name, arguments, cpu)                                                      \
     CHOOSE_##cpu(name, arguments) void IN_F64(name)(struct device *, const struct arguments *,   \
                                                     void *);                                     \
     static void name##_run(struct device *device, const struct arguments *args, void *scratch) { \
-        CHOOSE(name, args)(device, args, scratch);                                               \
+        IN_DTYPE(args, name)(device, args, scratch);                                             \
     }
 FOR_EACH_KERNEL_ON_REALS(CHOOSE_KERNEL)
 

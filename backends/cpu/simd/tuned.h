@@ -16,6 +16,9 @@
 #define IN_F64(name) PREFIXED(INSTRUCTION_SET, f64_##name)
 #define TUNED(name) BY_DTYPE(ONCE(name), IN_F64(name))
 
+/* The copy for a kernel's arguments. Integers go with f64, whose lanes can hold any of them. */
+#define IN_DTYPE(args, name) ((args)->dtype == NEAP_F32 ? ONCE(name) : IN_F64(name))
+
 #define DECLARE_TUNED_KERNEL(name, arguments, ...) \
     void TUNED(name)(struct device * device, const struct arguments *args, void *scratch);
 FOR_EACH_KERNEL(DECLARE_TUNED_KERNEL)
