@@ -66,6 +66,11 @@ bool has_gradient_waiting(const struct node *node, int input) {
            input_port(node, input)->gradient;
 }
 
+bool starts_gradient(const struct node *node, int input) {
+    return wants(node, input) && !gathers(node->inputs[input].node) &&
+           !input_port(node, input)->gradient;
+}
+
 struct tensor *accumulator(struct node *node, int input) {
     if (!wants(node, input) || !is_healthy(node->ctx))
         return NULL;

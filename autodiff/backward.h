@@ -40,6 +40,9 @@ void give(struct node *node, int input, const struct tensor *gradient);
 /* Whether some of the gradient of an input that is no variable has arrived. */
 bool has_gradient_waiting(const struct node *node, int input);
 
+/* Whether what is given for a wanted input becomes its gradient, with nothing to add it to. */
+bool starts_gradient(const struct node *node, int input);
+
 /* The dense tensor that gathers an input's gradient, for a kernel to add to. NULL if not wanted. */
 struct tensor *accumulator(struct node *node, int input);
 

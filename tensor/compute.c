@@ -163,6 +163,17 @@ struct tensor *tensor_where(struct tensor *out, const struct tensor *condition,
     return out;
 }
 
+/* The elements that lie between each of x's and the next, if that is always the same. Else 0. */
+static int64_t gap_of(const struct tensor *x) {
+    int64_t step = 0, count = 1;
+    for (int axis = x->shape.rank - 1; axis >= 0; count *= x->shape.dims[axis--]) {
+        step = count == 1 ? x->strides[axis] : step;
+        if (x->shape.dims[axis] > 1 && x->strides[axis] != step * count)
+            return 0;
+    }
+    return count > 1 && step > 1 ? step - 1 : 0;
+}
+
 /* The kernel reduces one run of adjacent axes. This moves the set's axes together, after those of
  * the others that come before its last, and gives the three extents. */
 static struct tensor *gather_axes(const struct tensor *x, axis_set axes, struct reduce_args *args) {
@@ -183,7 +194,10 @@ static struct tensor *gather_axes(const struct tensor *x, axis_set axes, struct 
         if (axes >> axis & 1)
             args->length *= x->shape.dims[axis];
     }
-    return tensor_packed(tensor_permute(x, order));
+    struct tensor *lined_up = tensor_permute(x, order);
+    if (lined_up && args->op == REDUCE_SUM && is_float(x->dtype) && !is_encoded(x))
+        args->gap = gap_of(lined_up);
+    return args->gap > 0 ? lined_up : tensor_packed(lined_up);
 }
 
 /* The run of neighbouring axes in the set that has the most elements. */

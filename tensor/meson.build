@@ -11,6 +11,7 @@ library_sources += files(
   'product.c',
   'random.c',
   'shape.c',
+  'shift.c',
   'sparse.c',
   'stream.c',
   'tensor.c',

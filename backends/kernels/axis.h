@@ -23,13 +23,13 @@ struct shift_args {
     neap_dtype dtype;
     bool backwards;
     int64_t batch, outer, length, out_length, inner, padding;
-    const int32_t *starts; /* [batch] */
+    const int32_t *starts; /* [batch], or NULL for zeros */
     const void *x;
     void *out;
 };
 
 KERNEL_INLINE int64_t shift_of(const struct shift_args *args, int64_t example) {
-    int64_t shift = args->starts[example] - args->padding;
+    int64_t shift = (args->starts ? args->starts[example] : 0) - args->padding;
     return args->backwards ? -shift : shift;
 }
 

@@ -19,6 +19,7 @@ struct reduce_args {
     const void *x;
     void *out;
     void *rounded; /* fused, with a sum: gets a narrow copy of x, unless NULL */
+    int64_t gap;   /* sums of plain floats only: the elements to skip after each of x's */
 };
 
 HOST_INLINE struct cost reduce_cost(const struct reduce_args *args) {

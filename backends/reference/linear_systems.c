@@ -32,7 +32,7 @@ static void swap_rows(double *row, double *other, int64_t count) {
 }
 
 bool reference_eliminate_one(const struct eliminate_args *args, int64_t index) {
-    int64_t size = args->size, width = size + args->solutions;
+    int64_t size = args->size, width = args->width;
     double *system = args->systems + index * size * width;
     bool is_singular = false;
     for (int64_t column = 0; column < size; column++) {
@@ -48,7 +48,7 @@ bool reference_eliminate_one(const struct eliminate_args *args, int64_t index) {
         for (int64_t later = row + 1; later < size; later++)
             subtract_multiple(own + size, system + later * width + size, own[later],
                               args->solutions);
-        for (int64_t i = size; i < width; i++)
+        for (int64_t i = size; i < size + args->solutions; i++)
             own[i] /= own[row];
     }
     return !is_singular || args->solutions == 0;

@@ -6,7 +6,7 @@ static void sum_line(const struct reduce_args *args, int64_t first, int64_t at) 
     if (is_float(args->dtype)) {
         double sum = args->accumulate ? load_real(args->dtype, args->out, at) : 0;
         for (int64_t j = 0; j < args->length; j++)
-            sum += load_real(args->dtype, args->x, first + j * args->inner);
+            sum += load_real(args->dtype, args->x, (first + j * args->inner) * (1 + args->gap));
         store_real(args->dtype, args->out, at, sum);
     } else {
         int64_t sum = 0;

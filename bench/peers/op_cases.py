@@ -189,7 +189,7 @@ def _(d: Draw, name: str) -> Call:
     axis = d.randrange(len(dims))
     x = d.floats(with_dim(dims, axis, 2 * dims[axis]))
     text = f"neap_split({x}, {axis}, NULL, 2, rig->results), neap_copy(rig->results[1])"
-    return text, lambda x: x.split(dims[axis], axis)[1].clone()
+    return text, lambda x: peer("copy")(x.split(dims[axis], axis)[1])
 
 
 @case("concatenate stack")

@@ -11,7 +11,7 @@ struct along {
     int axis;
 };
 
-static struct tensor *cumsum(const struct tensor *x, int axis, bool backwards) {
+static struct tensor *sum_along(const struct tensor *x, int axis, bool backwards) {
     struct tensor *out = tensor_like(x);
     if (!out || out->count == 0)
         return out;
@@ -24,6 +24,13 @@ static struct tensor *cumsum(const struct tensor *x, int axis, bool backwards) {
                              .out = tensor_data(out)};
     launch_cumsum(x->ctx, &args);
     return out;
+}
+
+/* The order of the sums is that of the axis, so a permuted x is read as it lies. */
+static struct tensor *cumsum(const struct tensor *x, int axis, bool backwards) {
+    int places[NEAP_MAX_RANK] = {0};
+    const struct tensor *laid = tensor_in_memory_order(x, places);
+    return tensor_permute(sum_along(laid, places[axis], backwards), places);
 }
 
 /* Only a copy can read a negative stride, so the view goes no further. */

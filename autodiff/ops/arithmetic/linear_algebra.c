@@ -104,16 +104,26 @@ static struct fault_target singular(neap_ctx *ctx) {
     return (struct fault_target){fault_target(ctx).record, site};
 }
 
-/* The systems [leading.., n, n + k] after elimination. `b` may be NULL. */
+/* Rows that are a power of two apart would compete for a few sets of a CPU's cache. */
+static int64_t padding_for(int64_t width) {
+    enum { CROWDED_WIDTH = 64, LINE = 8 };
+    return width > 0 && width % CROWDED_WIDTH == 0 ? LINE : 0;
+}
+
+/* The systems [leading.., n, n + k or more] after elimination. `b` may be NULL. */
 static struct tensor *eliminate(neap_shape leading, const struct tensor *a,
                                 const struct tensor *b) {
     neap_ctx *ctx = a->ctx;
     int64_t n = shape_last(a->shape), k = b ? shape_last(b->shape) : 0;
-    struct tensor *systems = tensor_new(ctx, NEAP_F64, with_matrix(leading, n, n + k));
+    int64_t padding = padding_for(n + k), width = n + k + padding;
+    struct tensor *systems = tensor_new(ctx, NEAP_F64, with_matrix(leading, n, width));
+    if (padding > 0)
+        tensor_copy_into(tensor_slice(systems, leading.rank + 1, n + k, padding),
+                         tensor_full(ctx, NEAP_F64, NEAP_SCALAR, 0));
     tensor_copy_into(tensor_slice(systems, leading.rank + 1, 0, n), a);
     tensor_copy_into(tensor_slice(systems, leading.rank + 1, n, k), b);
     if (systems && systems->count > 0)
-        launch_eliminate(ctx, &(struct eliminate_args){shape_count(leading), n, k,
+        launch_eliminate(ctx, &(struct eliminate_args){shape_count(leading), n, k, width,
                                                        tensor_data(systems), singular(ctx)});
     return systems;
 }

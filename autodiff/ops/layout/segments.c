@@ -19,18 +19,19 @@ enum { INDICES, SAVED_COUNT };
 /* These work on rows [n, width]. */
 typedef neap_tensor segment_op(neap_tensor rows, neap_tensor indices, int64_t count);
 
+/* Sums, or with `starts` [count, 1] maxima that start from those. */
 static struct tensor *scatter_rows(const struct tensor *rows, const struct tensor *indices,
-                                   int64_t count, bool keeps_larger) {
+                                   int64_t count, const struct tensor *starts) {
     if (!rows || !indices)
         return NULL;
-    struct tensor *out = tensor_full(rows->ctx, rows->dtype, NEAP_SHAPE(count, rows->shape.dims[1]),
-                                     keeps_larger ? -INFINITY : 0);
+    struct tensor *out = tensor_new(rows->ctx, rows->dtype, NEAP_SHAPE(count, rows->shape.dims[1]));
+    out = starts ? tensor_copy_into(out, starts) : tensor_fill(out, 0);
     if (rows->count > 0)
         launch_scatter_add(rows->ctx,
                            &(struct gather_args){.dtype = rows->dtype,
                                                  .index_dtype = indices->dtype,
                                                  .whole_rows = true,
-                                                 .keeps_larger = keeps_larger,
+                                                 .keeps_larger = starts != NULL,
                                                  .outer = 1,
                                                  .size = count,
                                                  .picks = indices->count,
@@ -55,7 +56,7 @@ static const struct node_type sum_type = {.name = "segment_sum",
 static neap_tensor sum_rows(neap_tensor rows, neap_tensor indices, int64_t count) {
     const struct tensor *x = resolve(rows, sum_type.name),
                         *places = resolve(indices, sum_type.name);
-    struct tensor *out = scatter_rows(x, places, count, false);
+    struct tensor *out = scatter_rows(x, places, count, NULL);
     save(RECORD(&sum_type, out, x), INDICES, places);
     return handle_of(out);
 }
@@ -91,13 +92,14 @@ static const struct node_type max_type = {.name = "segment_max",
 static neap_tensor max_rows(neap_tensor rows, neap_tensor indices, int64_t count) {
     const struct tensor *x = resolve(rows, max_type.name),
                         *places = resolve(indices, max_type.name);
-    struct tensor *out = scatter_rows(x, places, count, true);
+    neap_tensor starts = neap_where(neap_cast(count_members(rows, indices, count), NEAP_BOOL),
+                                    neap_scalar_like(rows, -INFINITY), neap_scalar_like(rows, 0));
+    struct tensor *out = scatter_rows(x, places, count, resolve(starts, max_type.name));
     struct node *node = RECORD(&max_type, out, x);
     save(node, INDICES, places);
     save(node, SAVED_ROWS, x);
     save(node, SAVED_MAXIMA, out);
-    return neap_where(neap_cast(count_members(rows, indices, count), NEAP_BOOL), handle_of(out),
-                      neap_scalar_like(rows, 0));
+    return handle_of(out);
 }
 
 static bool check_segments(const struct tensor *x, const struct tensor *indices, int64_t count) {

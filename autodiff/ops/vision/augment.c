@@ -6,6 +6,7 @@
 #include "neap/augment.h"
 #include "neap/ops.h"
 #include "tensor/call.h"
+#include "tensor/shift.h"
 #include "tensor/view.h"
 
 #include <inttypes.h>
@@ -39,43 +40,16 @@ static bool check_room(const struct tensor *x, neap_shape size, int64_t padding)
 
 enum { STARTS, SAVED_COUNT };
 
-struct cut {
-    int axis;
-    int64_t padding;
-};
-
-/* Backwards, it puts a piece back where it was cut. */
-static struct tensor *shift(const struct tensor *x, const struct tensor *starts, struct cut cut,
-                            neap_shape shape, bool backwards) {
-    if (!x || x->count == 0)
-        return x ? tensor_full(x->ctx, x->dtype, shape, 0) : NULL;
-    struct tensor *out = tensor_new(x->ctx, x->dtype, shape);
-    struct shift_args args = {.dtype = x->dtype,
-                              .backwards = backwards,
-                              .batch = shape.dims[BATCH_AXIS],
-                              .outer = shape_span(shape, BATCH_AXIS + 1, cut.axis),
-                              .length = x->shape.dims[cut.axis],
-                              .out_length = shape.dims[cut.axis],
-                              .inner = shape_span(shape, cut.axis + 1, shape.rank),
-                              .padding = cut.padding,
-                              .starts = tensor_data(starts),
-                              .x = tensor_data(tensor_dense(x)),
-                              .out = tensor_data(out)};
-    if (args.out)
-        launch_shift(x->ctx, &args);
-    return out;
-}
-
 static void cut_backward(struct node *node) {
     if (wants(node, 0))
         give(node, 0,
-             shift(output_gradient(node, 0), saved(node, STARTS), *(const struct cut *)node->data,
-                   input_port(node, 0)->shape, true));
+             tensor_shift(output_gradient(node, 0), saved(node, STARTS),
+                          *(const struct cut *)node->data, input_port(node, 0)->shape, true));
 }
 
 static struct tensor *cut_tangent(const struct node *node, const struct tensor *x) {
-    return shift(x, saved(node, STARTS), *(const struct cut *)node->data, node->outputs[0].shape,
-                 false);
+    return tensor_shift(x, saved(node, STARTS), *(const struct cut *)node->data,
+                        node->outputs[0].shape, false);
 }
 
 static const struct node_type cut_type = {.name = "random_crop",
@@ -95,7 +69,7 @@ static neap_tensor cut_anywhere(neap_tensor handle, struct cut cut, int64_t size
     const struct tensor *x = resolve(handle, cut_type.name),
                         *starts = resolve(drawn, cut_type.name);
     shape.dims[cut.axis] = size;
-    struct tensor *out = shift(x, starts, cut, shape, false);
+    struct tensor *out = tensor_shift(x, starts, cut, shape, false);
     struct node *node = RECORD(&cut_type, out, x);
     save_data(node, &cut);
     save(node, STARTS, starts);

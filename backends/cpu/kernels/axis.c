@@ -24,25 +24,30 @@ static int64_t clamped(int64_t value, int64_t low, int64_t high) {
     return least(most(value, low), high);
 }
 
+/* Tasks count through the output's elements, since there may be only one slab. */
 static void shift_task(const void *job, struct task task) {
     const struct shift_args args = *(const struct shift_args *)job;
-    int64_t step = args.inner * (int64_t)element_bytes(args.dtype);
-    struct range slabs = share_of(task, args.batch * args.outer, 1);
-    for (int64_t slab = slabs.first; slab < slabs.end;) {
-        int64_t example = slab / args.outer, shift = shift_of(&args, example);
-        int64_t first = clamped(-shift, 0, args.out_length);
-        struct range kept = {first * step,
-                             clamped(args.length - shift, first, args.out_length) * step};
-        const char *x = (const char *)args.x + clamped(shift, 0, args.length) * step;
-        for (; slab < least(slabs.end, (example + 1) * args.outer); slab++)
-            write_padded((char *)args.out + slab * args.out_length * step, args.out_length * step,
-                         kept, x + slab * args.length * step);
+    int64_t bytes = (int64_t)element_bytes(args.dtype);
+    int64_t in_slab = args.length * args.inner, out_slab = args.out_length * args.inner;
+    struct range share = share_of(task, args.batch * args.outer * out_slab, CACHE_LINE);
+    for (int64_t slab = share.first / out_slab, at = share.first; at < share.end;) {
+        int64_t example = slab / args.outer, shift = shift_of(&args, example) * args.inner;
+        for (; at < share.end && slab < (example + 1) * args.outer; slab++) {
+            int64_t count = least(share.end, (slab + 1) * out_slab) - at;
+            int64_t source = at - slab * out_slab + shift, first = clamped(-source, 0, count);
+            struct range kept = {first * bytes, clamped(in_slab - source, first, count) * bytes};
+            write_padded((char *)args.out + at * bytes, count * bytes, kept,
+                         (const char *)args.x +
+                             (slab * in_slab + clamped(source, 0, in_slab)) * bytes);
+            at += count;
+        }
     }
 }
 
 void TUNED(shift)(struct device *device, const struct shift_args *args, void *scratch) {
-    run_tasks(device, tasks_for(device, args->batch * args->outer, args->out_length * args->inner),
-              shift_task, args);
+    int64_t count = args->batch * args->outer * args->out_length * args->inner;
+    if (count > 0)
+        run_tasks(device, tasks_for(device, count, 1), shift_task, args);
 }
 
 /* The rows that the diagonal does not cross go together, as one long row. */

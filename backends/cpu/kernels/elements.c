@@ -28,12 +28,32 @@ static void truncate_floats(int32_t *out, const float *x, int64_t count) {
     }
 }
 
+/* Likewise. Returns how many it has done, which is whole vectors. */
+static int64_t truncate_doubles(int32_t *out, const double *x, int64_t count) {
+    typedef int32_t half_ints __attribute__((vector_size(sizeof(ints) / 2)));
+    const doubles lowest = (doubles){0} + INT32_MIN, highest = (doubles){0} + INT32_MAX;
+    int64_t i = 0;
+    for (; i + LANES / 2 <= count; i += LANES / 2) {
+        doubles value = (doubles)load(x + i);
+        wide_words inside =
+            ((wide_words)value & (wide_words)((value > lowest) & (value < highest))) |
+            ((wide_words)lowest & (wide_words)(value <= lowest)) |
+            ((wide_words)highest & (wide_words)(value >= highest));
+        half_ints whole = __builtin_convertvector((doubles)inside, half_ints);
+        memcpy(out + i, &whole, sizeof whole);
+    }
+    return i;
+}
+
 VECTOR_INLINE void convert(neap_dtype from, neap_dtype to, struct block block) {
     if (from == NEAP_F32 && to == NEAP_I32) {
         truncate_floats(block.out, block.inputs[0], block.count);
         return;
     }
-    for (int64_t i = 0; i < block.count; i++)
+    int64_t done = from == NEAP_F64 && to == NEAP_I32
+                       ? truncate_doubles(block.out, block.inputs[0], block.count)
+                       : 0;
+    for (int64_t i = done; i < block.count; i++)
         convert_element(to, block.out, i, from, block.inputs[0], i);
 }
 
@@ -57,21 +77,32 @@ void TUNED(copy)(struct device *device, const struct copy_args *args, void *scra
 }
 
 /* Each loop keeps to its own type, and so fills a vector's lanes. */
-#define COMPARE_ALL(type, read, relation) \
-    for (int64_t i = 0; i < count; i++)   \
-    out[i] = read((const type *)x)[i] relation read((const type *)y)[i]
+#define COMPARE_EACH(type, read, relation, x_at, y_at) \
+    for (int64_t i = 0; i < count; i++)                \
+    out[i] = read((const type *)x)[x_at] relation read((const type *)y)[y_at]
 
-#define DEFINE_COMPARISON(name, type, read)                           \
-    static void name(const void *args, const struct block *block) {   \
-        const void *x = block->inputs[0], *y = block->inputs[1];      \
-        uint8_t *restrict out = block->out;                           \
-        int64_t count = block->count;                                 \
-        switch (((const struct compare_args *)args)->relation) {      \
-        case RELATION_EQUAL: COMPARE_ALL(type, read, ==); break;      \
-        case RELATION_NOT_EQUAL: COMPARE_ALL(type, read, !=); break;  \
-        case RELATION_LESS: COMPARE_ALL(type, read, <); break;        \
-        case RELATION_LESS_EQUAL: COMPARE_ALL(type, read, <=); break; \
-        }                                                             \
+/* One operand is often a single number. */
+#define COMPARE_ALL(type, read, relation)         \
+    if (x_mask && y_mask)                         \
+        COMPARE_EACH(type, read, relation, i, i); \
+    else if (x_mask)                              \
+        COMPARE_EACH(type, read, relation, i, 0); \
+    else if (y_mask)                              \
+        COMPARE_EACH(type, read, relation, 0, i); \
+    else                                          \
+        COMPARE_EACH(type, read, relation, 0, 0)
+
+#define DEFINE_COMPARISON(name, type, read)                                               \
+    static void name(const void *args, const struct block *block) {                       \
+        const void *x = block->inputs[0], *y = block->inputs[1];                          \
+        uint8_t *restrict out = block->out;                                               \
+        int64_t count = block->count, x_mask = block->masks[0], y_mask = block->masks[1]; \
+        switch (((const struct compare_args *)args)->relation) {                          \
+        case RELATION_EQUAL: COMPARE_ALL(type, read, ==); break;                          \
+        case RELATION_NOT_EQUAL: COMPARE_ALL(type, read, !=); break;                      \
+        case RELATION_LESS: COMPARE_ALL(type, read, <); break;                            \
+        case RELATION_LESS_EQUAL: COMPARE_ALL(type, read, <=); break;                     \
+        }                                                                                 \
     }
 DEFINE_COMPARISON(compare_f32, float, +)
 DEFINE_COMPARISON(compare_f64, double, +)
@@ -89,7 +120,8 @@ void TUNED(compare)(struct device *device, const struct compare_args *args, void
                               .out = {&args->out, NEAP_BOOL},
                               .inputs = {{&args->x, args->dtype}, {&args->y, args->dtype}},
                               .function = comparisons[args->dtype],
-                              .args = args};
+                              .args = args,
+                              .reads_masks = true};
     TUNED(walk_in_blocks)(device, &job);
 }
 

@@ -13,11 +13,11 @@ enum {
 
 struct system {
     double *data;
-    int64_t size, width;
+    int64_t size, width, stride;
 };
 
 static double *at(struct system system, int64_t row, int64_t column) {
-    return system.data + row * system.width + column;
+    return system.data + row * system.stride + column;
 }
 
 VECTOR_INLINE void subtract_tile(struct system system, int64_t row, int rows, struct range others,
@@ -127,7 +127,7 @@ static void substitute_task(const void *stage, struct task task) {
                                    .solutions = columns.end - columns.first,
                                    .matrices = system.data,
                                    .sides = system.data + columns.first};
-    if (!IN_F64(substitute_one)(&args, system.width, system.width))
+    if (!IN_F64(substitute_one)(&args, system.stride, system.stride))
         *job->is_singular = true;
 }
 
@@ -163,9 +163,9 @@ static void eliminate_task(const void *elimination, struct task task) {
     const struct elimination *job = elimination;
     const struct eliminate_args *args = job->args;
     struct range share = share_of(task, args->count, 1);
-    int64_t width = args->size + args->solutions;
     for (int64_t i = share.first; i < share.end; i++) {
-        struct system system = {args->systems + i * args->size * width, args->size, width};
+        struct system system = {args->systems + i * args->size * args->width, args->size,
+                                args->size + args->solutions, args->width};
         if (args->size >= LANES)
             solve(job->device, (struct stage){.system = system, .is_singular = job->is_singular});
         else if (!reference_eliminate_one(args, i))
@@ -175,8 +175,7 @@ static void eliminate_task(const void *elimination, struct task task) {
 
 void ONCE(eliminate)(struct device *device, const struct eliminate_args *args, void *scratch) {
     atomic_bool is_singular = false;
-    int tasks =
-        tasks_for(device, args->count, args->size * args->size * (args->size + args->solutions));
+    int tasks = tasks_for(device, args->count, args->size * args->size * args->width);
     run_tasks(device, tasks, eliminate_task,
               &(struct elimination){args, &is_singular, tasks == 1 ? device : NULL});
     if (is_singular)

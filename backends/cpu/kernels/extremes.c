@@ -83,11 +83,14 @@ static void find_in_columns(struct leaders *best, struct strip strip, struct ran
 static void pick_from_columns(real *out, struct strip strip, struct range along, real sign) {
     reals best[STRIP / LANES];
     for (int64_t row = along.first; row < along.end; row += ROWS_AT_ONCE) {
+        const real *rows[ROWS_AT_ONCE]; /* the last may repeat */
+        for (int j = 0; j < ROWS_AT_ONCE; j++)
+            rows[j] = strip.x + least(row + j, along.end - 1) * strip.stride;
         for (int64_t i = 0, left = strip.width; left > 0; i++, left -= LANES) {
             reals own = row == along.first ? splat(-INFINITY) : best[i];
-            for (int64_t j = row; j < least(along.end, row + ROWS_AT_ONCE); j++)
-                own = later_if_larger(
-                    own, sign * load_up_to(strip.x + j * strip.stride + i * LANES, left));
+            UNROLLED
+            for (int j = 0; j < ROWS_AT_ONCE; j++)
+                own = later_if_larger(own, sign * load_up_to(rows[j] + i * LANES, left));
             best[i] = own;
         }
     }
@@ -116,6 +119,20 @@ static void find_in_part(const struct reduce_args *args, const struct strip *str
             found[i * LANES + lane].position = best[i].positions[lane];
 }
 
+static void search_part(const struct reduce_args *args, const struct strip *strip,
+                        struct range along, union partial *found) {
+    if (gives_positions(args)) {
+        find_in_part(args, strip, along, found);
+    } else if (strip->stride == 1) {
+        found->extreme = strip->x[find_in_row(strip->x, along, sign_of(args))];
+    } else {
+        real best[STRIP];
+        pick_from_columns(best, *strip, along, sign_of(args));
+        for (int64_t i = 0; i < strip->width; i++)
+            found[i].extreme = best[i];
+    }
+}
+
 static void search_columns(const struct reduce_args *args, const struct strip *strip) {
     struct range along = {0, args->length};
     if (gives_positions(args))
@@ -140,7 +157,11 @@ static void search_rows(const struct reduce_args *args, struct range rows) {
     }
 }
 
-static void join_extremes(const struct reduce_args *args, union partial *partials, int parts) {
+static bool takes_lead(const struct reduce_args *args, real later, real leader) {
+    return !isnan(leader) && !(sign_of(args) * later <= sign_of(args) * leader);
+}
+
+static void join_positions(const struct reduce_args *args, union partial *partials, int parts) {
     int64_t outputs = args->outer * args->inner;
     for (int64_t i = 0; i < outputs; i++) {
         const real *x =
@@ -148,15 +169,27 @@ static void join_extremes(const struct reduce_args *args, union partial *partial
         int64_t best = partials[i].position;
         for (int64_t part = 1; part < parts; part++) {
             int64_t later = partials[part * outputs + i].position;
-            real leader = sign_of(args) * x[best * args->inner];
-            best = !isnan(leader) && !(sign_of(args) * x[later * args->inner] <= leader) ? later
-                                                                                         : best;
+            best = takes_lead(args, x[later * args->inner], x[best * args->inner]) ? later : best;
         }
-        if (gives_positions(args))
-            ((int64_t *)args->out)[i] = best;
-        else
-            ((real *)args->out)[i] = x[best * args->inner];
+        ((int64_t *)args->out)[i] = best;
     }
 }
 
-const struct reducer TUNED(extremes) = {search_rows, search_columns, find_in_part, join_extremes};
+static void join_extremes(const struct reduce_args *args, union partial *partials, int parts) {
+    if (gives_positions(args)) {
+        join_positions(args, partials, parts);
+        return;
+    }
+    int64_t outputs = args->outer * args->inner;
+    real *out = args->out, sign = sign_of(args);
+    for (int64_t i = 0, left = outputs; left > 0; i += LANES, left -= LANES) {
+        reals best = splat(-INFINITY);
+        for (int64_t part = 0; part < parts; part++)
+            best =
+                later_if_larger(best, sign * load_stepped(&partials[part * outputs + i].extreme,
+                                                          sizeof *partials / sizeof(real), left));
+        store_up_to(out + i, sign * best, left);
+    }
+}
+
+const struct reducer TUNED(extremes) = {search_rows, search_columns, search_part, join_extremes};

@@ -2,23 +2,46 @@
 #include "backends/cpu/kernels/gather.h"
 
 /* These return whether all their indices were in range. */
-VECTOR_INLINE bool gather_elements(neap_dtype index_dtype, struct gather_args args,
-                                   neap_dtype dtype, struct range share) {
-    int64_t slab = args.picks * args.inner, outer = share.first / slab,
-            column = share.first % args.inner;
+VECTOR_INLINE bool gather_run(neap_dtype index_dtype, struct gather_args args, neap_dtype dtype,
+                              struct range run, int64_t table, int64_t table_step) {
     bool is_good = true;
-    for (int64_t at = share.first; at < share.end; outer++) {
-        int64_t table = outer * args.size * args.inner;
-        for (int64_t end = least(share.end, (outer + 1) * slab); at < end; at++) {
-            int64_t index = load_integer(index_dtype, args.indices, at);
-            if (__builtin_expect((uint64_t)index < (uint64_t)args.size, 1)) {
-                move_element(dtype, args.picked, at, args.table,
-                             table + index * args.inner + column);
-            } else {
-                store_integer(dtype, args.picked, at, 0);
-                is_good = false;
-            }
-            column = column + 1 < args.inner ? column + 1 : 0;
+    for (int64_t at = run.first; at < run.end; at++, table += table_step) {
+        int64_t index = load_integer(index_dtype, args.indices, at);
+        if (__builtin_expect((uint64_t)index < (uint64_t)args.size, 1)) {
+            move_element(dtype, args.picked, at, args.table, table + index * args.inner);
+        } else {
+            store_integer(dtype, args.picked, at, 0);
+            is_good = false;
+        }
+    }
+    return is_good;
+}
+
+/* All the picks go through a strip of the table's columns while it is in the cache. */
+VECTOR_INLINE bool gather_elements(neap_dtype index_dtype, struct gather_args args,
+                                   neap_dtype dtype, struct task task) {
+    enum { STRIP_BYTES = 1 << 17, LEAST_COLUMNS = 4 * CACHE_LINE };
+    int64_t room = most(LEAST_COLUMNS, STRIP_BYTES / (args.size * (int64_t)element_bytes(dtype)));
+    int64_t across = divide_up(args.inner, room);
+    struct range share = share_of(task, args.outer * across * args.picks, 1);
+    bool is_good = true;
+    for (int64_t n = share.first, strip = n / args.picks; n < share.end; strip++) {
+        int64_t outer = across == 1 ? strip : strip / across,
+                table = outer * args.size * args.inner;
+        int64_t row = n + (outer - strip) * args.picks;
+        int64_t end = row + least(share.end, (strip + 1) * args.picks) - n;
+        n += end - row;
+        if (args.inner == 1) {
+            is_good &= gather_run(index_dtype, args, dtype, (struct range){row, end}, table, 0);
+            continue;
+        }
+        struct range columns = across == 1
+                                   ? (struct range){0, args.inner}
+                                   : share_of((struct task){(int)(strip % across), (int)across},
+                                              args.inner, CACHE_LINE);
+        for (; row < end; row++) {
+            struct range run = {row * args.inner + columns.first, row * args.inner + columns.end};
+            is_good &= gather_run(index_dtype, args, dtype, run, table + columns.first, 1);
         }
     }
     return is_good;
@@ -44,11 +67,10 @@ static bool gather_rows(struct gather_args args, struct range picks) {
 static bool gather_share(struct gather_args args, struct task task) {
     if (args.whole_rows)
         return gather_rows(args, share_of(task, args.outer * args.picks, 1));
-    struct range share = share_of(task, args.outer * args.picks * args.inner, CACHE_LINE);
     switch (element_bytes(args.dtype)) {
-    case sizeof(int64_t): return WITH_INDEX_DTYPE(gather_elements, args, NEAP_I64, share);
-    case sizeof(int32_t): return WITH_INDEX_DTYPE(gather_elements, args, NEAP_I32, share);
-    default: return WITH_INDEX_DTYPE(gather_elements, args, NEAP_U8, share);
+    case sizeof(int64_t): return WITH_INDEX_DTYPE(gather_elements, args, NEAP_I64, task);
+    case sizeof(int32_t): return WITH_INDEX_DTYPE(gather_elements, args, NEAP_I32, task);
+    default: return WITH_INDEX_DTYPE(gather_elements, args, NEAP_U8, task);
     }
 }
 

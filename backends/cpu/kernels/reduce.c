@@ -35,16 +35,22 @@ static struct strip strip_at(const struct reduction *job, int64_t index) {
     const struct reduce_args *args = job->args;
     int64_t outer = job->across == 1 ? index : index / job->across;
     int64_t column = (index - outer * job->across) * STRIP;
-    return (struct strip){(const real *)args->x + outer * args->length * args->inner + column,
-                          args->inner, outer * args->inner + column,
-                          least(STRIP, args->inner - column)};
+    int64_t step = 1 + args->gap;
+    return (struct strip){
+        (const real *)args->x + (outer * args->length * args->inner + column) * step,
+        args->inner * step, outer * args->inner + column, least(STRIP, args->inner - column), step};
 }
 
 static struct strip turned_strip(const struct reduce_args *args, int64_t index, real *buffer) {
     int64_t first = index * TURNED_STRIP, width = least(TURNED_STRIP, args->outer - first);
-    struct rows rows = {(real *)args->x + first * args->length, args->length};
-    TUNED(transpose)((struct rows){buffer, TURNED_STRIP}, rows, width, args->length);
-    return (struct strip){buffer, TURNED_STRIP, first, width};
+    int64_t step = 1 + args->gap;
+    struct rows rows = {(real *)args->x + first * args->length * step, args->length * step};
+    if (step == 1)
+        TUNED(transpose)((struct rows){buffer, TURNED_STRIP}, rows, width, args->length);
+    for (int64_t j = 0; step > 1 && j < args->length; j++)
+        for (int64_t i = 0; i < width; i++)
+            buffer[j * TURNED_STRIP + i] = *rows_from(rows, i, j * step).data;
+    return (struct strip){buffer, TURNED_STRIP, first, width, 1};
 }
 
 static void strips_task(const void *reduction, struct task task) {

@@ -14,10 +14,12 @@ struct strip {
     const real *x;
     int64_t stride;    /* along the reduced axis */
     int64_t at, width; /* in the output */
+    int64_t step;      /* between columns */
 };
 
 union partial {
     double sum;
+    real extreme;
     int64_t position;
 };
 

@@ -3,17 +3,19 @@
 
 VECTOR_INLINE void add_rows(real *sums, bool starts, struct strip strip, int64_t row, int rows) {
     const real *x = strip.x + row * strip.stride;
-    for (int64_t i = 0, left = strip.width; left > 0; i += LANES, left -= LANES) {
-        reals sum = load_up_to(x + i, left);
+    int64_t step = strip.step;
+    for (int64_t i = 0, left = strip.width; left > 0;
+         i += LANES, x += LANES * step, left -= LANES) {
+        reals sum = load_stepped(x, step, left);
         if (rows == ROWS_AT_ONCE)
-            sum = (sum + load_up_to(x + strip.stride + i, left)) +
-                  (load_up_to(x + 2 * strip.stride + i, left) +
-                   load_up_to(x + 3 * strip.stride + i, left));
+            sum = (sum + load_stepped(x + strip.stride, step, left)) +
+                  (load_stepped(x + 2 * strip.stride, step, left) +
+                   load_stepped(x + 3 * strip.stride, step, left));
         store(sums + i, sum + (starts ? splat(0) : load(sums + i)));
     }
 }
 
-static void add_up(real *sums, struct strip strip, struct range rows) {
+VECTOR_INLINE void add_all_rows(real *sums, struct strip strip, struct range rows) {
     int64_t row = rows.first;
     for (; row + ROWS_AT_ONCE <= rows.end; row += ROWS_AT_ONCE)
         add_rows(sums, row == rows.first, strip, row, ROWS_AT_ONCE);
@@ -21,10 +23,36 @@ static void add_up(real *sums, struct strip strip, struct range rows) {
         add_rows(sums, row == rows.first, strip, row, 1);
 }
 
+static void add_up(real *sums, struct strip strip, struct range rows) {
+    if (strip.step == 1) /* as a constant */
+        add_all_rows(sums, (struct strip){strip.x, strip.stride, strip.at, strip.width, 1}, rows);
+    else
+        add_all_rows(sums, strip, rows);
+}
+
+struct stepped {
+    const real *x;
+    int64_t step;
+};
+
+static inline reals stepped_term(const void *stepped, int64_t column, int64_t count) {
+    const struct stepped *row = stepped;
+    return load_stepped(row->x + column * row->step, row->step, count);
+}
+
+__attribute__((flatten)) static double sum_stepped(const real *x, int64_t step, int64_t length) {
+    return row_sum(stepped_term, &(struct stepped){x, step}, length);
+}
+
+VECTOR_INLINE double sum_line(const real *x, int64_t step, int64_t length) {
+    return step == 1 ? row_sum(plain_term, x, length) : sum_stepped(x, step, length);
+}
+
 static void sum_part(const struct reduce_args *args, const struct strip *strip, struct range along,
                      union partial *totals) {
-    if (strip->stride == 1) {
-        totals->sum = row_sum(plain_term, strip->x + along.first, along.end - along.first);
+    if (strip->stride == strip->step) {
+        totals->sum =
+            sum_line(strip->x + along.first * strip->step, strip->step, along.end - along.first);
         return;
     }
     _Alignas(reals) real sums[STRIP];
@@ -62,8 +90,9 @@ static void sum_columns(const struct reduce_args *args, const struct strip *stri
 
 static void sum_rows(const struct reduce_args *args, struct range rows) {
     real *out = args->out;
+    int64_t step = 1 + args->gap;
     for (int64_t i = rows.first; i < rows.end; i++) {
-        double sum = row_sum(plain_term, (const real *)args->x + i * args->length, args->length);
+        double sum = sum_line((const real *)args->x + i * args->length * step, step, args->length);
         out[i] = (real)(args->accumulate ? out[i] + sum : sum);
     }
 }

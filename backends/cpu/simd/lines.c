@@ -30,6 +30,7 @@ VECTOR_INLINE void move_line(neap_dtype dtype, char *to, int64_t to_stride, cons
                              int64_t from_stride, int64_t count) {
     switch (to_stride == 1 ? from_stride : INT64_MAX) {
     case 0: spread_element(dtype, to, from, count); break;
+    case -2: move_strided(dtype, to, 1, from, -2, count); break;
     case -1: move_strided(dtype, to, 1, from, -1, count); break;
     case 1: move_bytes(to, from, count * (int64_t)element_bytes(dtype)); break;
     case 2: move_strided(dtype, to, 1, from, 2, count); break;

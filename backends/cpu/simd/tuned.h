@@ -66,7 +66,7 @@ VECTOR_INLINE void move_element(neap_dtype dtype, void *to, int64_t to_index, co
 /* As memcpy, without the call where that would take longer than the copy. */
 VECTOR_INLINE void move_bytes(char *to, const char *from, int64_t bytes) {
     const int64_t size = sizeof(real);
-    if (bytes % size != 0 || bytes > 16 * (int64_t)sizeof(reals)) {
+    if (bytes % size != 0 || bytes > 256 * (int64_t)sizeof(reals)) {
         memcpy(to, from, (size_t)bytes);
         return;
     }

@@ -213,6 +213,24 @@ VECTOR_INLINE void store_up_to(void *to, reals value, int64_t count) {
 #endif
 }
 
+/* As load_up_to, for elements that lie `step` apart. It reads nothing past the last. */
+VECTOR_INLINE reals load_stepped(const real *from, int64_t step, int64_t count) {
+    if (step == 1)
+        return load_up_to(from, count);
+    if (step == 2 && count >= LANES) {
+#define EVEN(lane) (2 * (lane) + (2 * (lane) >= LANES))
+#define EVENS(first) QUAD_OF(EVEN(first), EVEN((first) + 1), EVEN((first) + 2), EVEN((first) + 3))
+        return SHUFFLE(load(from), load(from + LANES - 1), EVENS);
+#undef EVENS
+#undef EVEN
+    }
+    reals value = {0};
+    UNROLLED
+    for (int64_t lane = 0; lane < LANES; lane++)
+        value[lane] = lane < count ? from[lane * step] : 0;
+    return value;
+}
+
 /* Stores the chosen lanes side by side, and returns their number. It may write a whole vector. */
 VECTOR_INLINE int store_chosen(lane_int *to, ints is_chosen, ints x) {
 #if X86_BITS == 512

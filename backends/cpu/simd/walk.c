@@ -64,10 +64,19 @@ static int64_t fitted(int64_t dim, int64_t room) {
     return dim <= room || room < CACHE_LINE ? least(dim, room) : room / CACHE_LINE * CACHE_LINE;
 }
 
+/* Then a tile is read before any of it is written, and a small one lets the two overlap. */
+static bool skips_elements(const struct tiling *tiling) {
+    bool skips = false;
+    for (int i = 1; i < tiling->count; i++)
+        skips |= tiling->arrays[i].strides[tiling->rank - 1] > 1;
+    return skips;
+}
+
 /* Only the last axis and the tile's first may be cut. Returns the tile's lines. */
 static int64_t choose_tile(struct tiling *tiling, int64_t widest_element) {
     int last = tiling->rank - 1;
-    bool is_small = tiling->job->function && !tiling->is_crossed && tiling->dims[last] < LONG_LINE;
+    bool is_small = tiling->job->function && !tiling->is_crossed &&
+                    (tiling->dims[last] < LONG_LINE || skips_elements(tiling));
     int64_t room = (is_small ? SMALL_TILE_BYTES : TILE_BYTES) / widest_element;
     int64_t least_lines =
         tiling->is_crossed ? least(tiling->dims[last - 1], CROSSED_BYTES / widest_element) : 1;
@@ -263,7 +272,10 @@ static void dense_task(const void *elementwise, struct task task) {
 }
 
 static int count_tasks(const struct device *device, const struct elementwise *job) {
-    return tasks_for(device, job->walk->count, most(1, job->cost));
+    bool is_in_bytes = element_bytes(job->out.dtype) == 1;
+    for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++)
+        is_in_bytes &= element_bytes(job->inputs[i].dtype) == 1;
+    return tasks_for(device, job->walk->count / (is_in_bytes ? 8 : 1), most(1, job->cost));
 }
 
 static void run_tiles(const struct device *device, const struct elementwise *job) {

@@ -15,6 +15,12 @@ struct resample {
 
 static void mix_elements(const struct resample *job, const real *restrict x, real *restrict y) {
     const struct mix *mixes = job->mixes;
+    if (!job->args->axis.blends) {
+#pragma GCC unroll 4
+        for (int64_t i = 0, count = job->args->axis.out; i < count; i++)
+            y[i] = x[mixes[i].left];
+        return;
+    }
     for (int64_t i = 0; i < job->args->axis.out; i++) {
         real left = x[mixes[i].left], right = x[mixes[i].right];
         y[i] = mixes[i].right == mixes[i].left

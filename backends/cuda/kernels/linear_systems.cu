@@ -25,7 +25,7 @@ template <typename T> KERNEL sparse_product_kernel(IN_PLACE sparse_product_args 
 
 /* Each thread has its own columns. All of them read the pivot's, which only the swap changes. */
 DEVICE_INLINE void clear_column(const eliminate_args &args, double *system, int64_t column) {
-    int64_t width = args.size + args.solutions, best = find_pivot(&args, system, column);
+    int64_t width = args.width, best = find_pivot(&args, system, column);
     double *own = system + column * width;
     __syncthreads();
     for (int64_t i = column + threadIdx.x; best != column && i < width; i += blockDim.x) {
@@ -45,12 +45,12 @@ DEVICE_INLINE void clear_column(const eliminate_args &args, double *system, int6
 }
 
 KERNEL eliminate_kernel(IN_PLACE eliminate_args args) {
-    int64_t size = args.size, width = size + args.solutions;
+    int64_t size = args.size, width = args.width;
     for (int64_t index = blockIdx.x; index < args.count; index += gridDim.x) {
         double *system = args.systems + index * size * width;
         for (int64_t column = 0; column < size; column++)
             clear_column(args, system, column);
-        for (int64_t i = size + threadIdx.x; i < width; i += blockDim.x) {
+        for (int64_t i = size + threadIdx.x; i < size + args.solutions; i += blockDim.x) {
             for (int64_t row = size - 1; row >= 0; row--) {
                 double *own = system + row * width, rest = own[i];
                 for (int64_t later = row + 1; later < size; later++)
@@ -81,7 +81,7 @@ void run_sparse_product(gpu *gpu, const sparse_product_args &args, void *scratch
 
 void run_eliminate(gpu *gpu, const eliminate_args &args, void *scratch) {
     grid shape = grid_of_blocks(gpu, args.count);
-    shape.threads = grid_of_threads(gpu, args.size + args.solutions).threads;
+    shape.threads = grid_of_threads(gpu, args.width).threads;
     launch(gpu, &eliminate_kernel, shape, args);
 }
 

@@ -14,7 +14,7 @@ template <typename T> struct sum_rule {
         return 0;
     }
     DEVICE_INLINE T read(int64_t offset, int64_t position, int64_t column) const {
-        T x = load_float<T>(args.x, args.x_is_narrow, offset);
+        T x = load_float<T>(args.x, args.x_is_narrow, offset * (1 + args.gap));
         if (std::is_same_v<T, float> && args.rounded)
             store_float(args.rounded, true, offset, x);
         return x;

@@ -90,7 +90,7 @@ static inline struct side_gradients side_gradients_of(const struct recurrent_arg
                     is_input ? args->dinput_weight : args->drecurrent_weight),
         out_of_gates(args, rows, dgates, args->input_weight, args->in, is_input ? args->dx : NULL),
         {args->dtype, REDUCE_SUM, true, false, 1, rows, gate_width(args), dgates,
-         is_input ? args->dinput_bias : args->drecurrent_bias, NULL}};
+         is_input ? args->dinput_bias : args->drecurrent_bias, NULL, 0}};
     side.weight.accumulate = true;
     return side;
 }

@@ -26,6 +26,24 @@ TEST_ON_EACH_SET(edges, products_match_for_every_shape_of_tile) {
     close_contest(&contest);
 }
 
+static neap_tensor product_of_a_transpose(const neap_tensor *x) {
+    return neap_matmul(neap_transpose(x[0], -1, -2), x[1]);
+}
+
+TEST_ON_EACH_SET(edges, thin_products_match) {
+    struct contest contest = open_contest(device, 5e-5);
+    /* Narrow ones past a strip, few long dot products, and rows that end inside a vector. */
+    const int sizes[][3] = {{531, 1, 1},  {531, 3, 1}, {300, 270, 8}, {257, 9, 2}, {40, 70, 4},
+                            {3, 1100, 4}, {1, 67, 3},  {1, 47, 35},   {4, 784, 9}, {2, 1, 515}};
+    for (int i = 0; i < LENGTH(sizes); i++) {
+        int m = sizes[i][0], k = sizes[i][1], n = sizes[i][2];
+        COMPARE(linear, NEAP_SHAPE(m, k), NEAP_SHAPE(n, k), NEAP_SHAPE(n));
+        COMPARE(product, NEAP_SHAPE(m, k), NEAP_SHAPE(k, n));
+        COMPARE(product_of_a_transpose, NEAP_SHAPE(2, k, m), NEAP_SHAPE(2, k, n));
+    }
+    close_contest(&contest);
+}
+
 TEST_ON_EACH_SET(edges, products_match_across_blocks_batches_and_threads) {
     struct contest contest = open_contest(device, 5e-5);
     const int sizes[][3] = {
@@ -122,6 +140,25 @@ static neap_tensor mean(const neap_tensor *x) {
     return neap_mean(neap_add_scalar(x[0], 100), .axes = NEAP_AXES(1));
 }
 
+/* Of views that have a gap after each element, and end where their buffer does. */
+static neap_tensor stepped_sums(const neap_tensor *x) {
+    neap_tensor sums[2];
+    for (int step = 2; step <= 3; step++) {
+        neap_shape shape = neap_shape_of(x[0]);
+        neap_tensor all = neap_repeat_interleave(neap_reshape(x[0], NEAP_SHAPE(-1)), 0, step);
+        all = neap_add(
+            all, neap_sin(neap_range(x->ctx, neap_dtype_of(all), 0, (double)neap_count(all), 1)));
+        sums[step - 2] = mean((neap_tensor[]){
+            neap_reshape(neap_slice_step(all, 0, step - 1, NEAP_TO_END, step), shape)});
+    }
+    return neap_stack(sums, 2, 0);
+}
+
+static neap_tensor running_sums(const neap_tensor *x) {
+    return neap_add(neap_cumsum(x[0], 1),
+                    neap_transpose(neap_cumsum(neap_transpose(x[0], 0, 1), 0), 0, 1));
+}
+
 /* Clamping makes ties, and the logarithm NaN. */
 static neap_tensor first_extremes(const neap_tensor *x) {
     neap_tensor found[] = {neap_argmax(neap_clamp(x[0], -1, 0.9), .axes = NEAP_AXES(1)),
@@ -145,6 +182,8 @@ TEST_ON_EACH_SET(edges, reductions_match_however_they_are_cut_up) {
                             {40, 65, 19}, {300, 31, 1}, {40, 1301, 1},  {3, 6, 1100}};
     for (int i = 0; i < LENGTH(sizes); i++) {
         COMPARE(mean, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
+        COMPARE(stepped_sums, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
+        COMPARE(running_sums, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
         COMPARE(extremes, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
         COMPARE(first_extremes, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
     }
@@ -220,7 +259,7 @@ static neap_tensor solutions(const neap_tensor *x) {
 
 TEST_ON_EACH_SET(edges, systems_match_across_panels_and_a_repeated_row_is_singular) {
     struct contest contest = open_contest(device, 1e-5);
-    const int sizes[][2] = {{8, 1}, {17, 3}, {35, 1}, {50, 41}};
+    const int sizes[][2] = {{8, 1}, {17, 3}, {35, 1}, {50, 41}, {61, 3}};
     for (int i = 0; i < LENGTH(sizes); i++)
         COMPARE(solutions, NEAP_SHAPE(3, sizes[i][0], sizes[i][0]),
                 NEAP_SHAPE(3, sizes[i][0], sizes[i][1]));
@@ -240,10 +279,29 @@ static neap_tensor cuts(const neap_tensor *x) {
     return neap_stack(parts, LENGTH(parts), -1);
 }
 
-TEST_ON_EACH_SET(edges, triangles_crops_and_flips_have_the_reference_bits) {
+static neap_tensor slices(const neap_tensor *x) {
+    neap_tensor y = neap_neg(x[0]);
+    for (int axis = 0; axis < 3; axis++)
+        y = neap_slice(y, axis, axis % 2, axis % 2 ? NEAP_TO_END : -1);
+    return y;
+}
+
+static neap_tensor picks(const neap_tensor *x) {
+    neap_shape shape = neap_shape_of(x[0]);
+    int32_t size = (int32_t)shape.dims[1];
+    shape.dims[1] = 7;
+    return neap_detach(neap_gather(
+        x[0], 1, neap_random_integers(x->ctx, NEAP_I32, shape, 0, size, neap_make_key(1))));
+}
+
+TEST_ON_EACH_SET(edges, triangles_crops_flips_slices_and_picks_have_the_reference_bits) {
     struct contest contest = open_contest(device, 0);
     const int sizes[][3] = {{9, 2, 3}, {2, 9001, 2}, {3, 5, 4001}, {5, 97, 101}};
-    for (int i = 0; i < LENGTH(sizes); i++)
+    for (int i = 0; i < LENGTH(sizes); i++) {
         COMPARE(cuts, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
+        COMPARE(slices, NEAP_SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]));
+    }
+    COMPARE(picks, NEAP_SHAPE(3, 300, 333)); /* in strips of the table */
+    COMPARE(picks, NEAP_SHAPE(9000, 5, 1));
     close_contest(&contest);
 }

@@ -119,6 +119,18 @@ TEST_ON_EACH_SET(functions, gelu_is_as_accurate_as_erf_allows) {
     close_context(ctx);
 }
 
+TEST_ON_EACH_SET(functions, casts_to_int32_saturate_in_whole_vectors) {
+    const double given[] = {NAN, INFINITY, -INFINITY, 0x1p31, -0x1p31, 3e9, -3e9, -7.75};
+    const double expected[] = {0,         INT32_MAX, INT32_MIN, INT32_MAX,
+                               INT32_MIN, INT32_MAX, INT32_MIN, -7};
+    neap_ctx *ctx = open_with_threads(device, 1);
+    neap_tensor x = neap_repeat(neap_from_array(ctx, NEAP_F64, NEAP_SHAPE(8), given), 0, 3);
+    neap_tensor y = neap_repeat(neap_from_array(ctx, NEAP_F64, NEAP_SHAPE(8), expected), 0, 3);
+    expect_same_bits("f64", values_of(neap_cast(x, NEAP_I32)), values_of(y));
+    expect_same_bits("f32", values_of(neap_cast(neap_cast(x, NEAP_F32), NEAP_I32)), values_of(y));
+    close_context(ctx);
+}
+
 TEST_ON_EACH_SET(functions, an_element_has_the_same_bits_in_any_lane_or_tail) {
     neap_ctx *ctx = open_with_threads(device, 0);
     neap_tensor x = neap_mul_scalar(noise(ctx, NEAP_F32, NEAP_SHAPE(150), 1), 5);

@@ -43,15 +43,21 @@ static struct values run(neap_ctx *ctx, bool is_gru, struct trial trial) {
 static void compare(const char *device, struct trial trial) {
     for (int is_gru = 0; is_gru <= 1; is_gru++) {
         struct values expected = run(open_with_threads("reference", 1), is_gru, trial);
-        for (int threads = 1; threads <= 3; threads += 2)
-            expect_close(HERE, run(open_with_threads(device, threads), is_gru, trial), expected,
-                         1e-5, 1e-5);
+        struct values alone = run(open_with_threads(device, 1), is_gru, trial);
+        expect_close(HERE, alone, expected, 1e-5, 1e-5);
+        for (int threads = 2; threads <= 8; threads += 3)
+            expect_same_bits(HERE, run(open_with_threads(device, threads), is_gru, trial), alone);
     }
 }
 
 TEST_ON_EACH_SET(recurrent, shares_and_blocks_match_the_reference) {
     compare(device, (struct trial){7, 2, 197, NOISE});
     compare(device, (struct trial){2, 1, 37, NOISE});
+}
+
+/* Two threads divide this batch, and five or more the units. */
+TEST_ON_EACH_SET(recurrent, dividing_the_batch_or_the_units_gives_the_same_bits) {
+    compare(device, (struct trial){35, 3, 150, NOISE});
 }
 
 TEST_ON_EACH_SET(recurrent, one_hot_inputs_and_their_lookalikes_match_the_reference) {

@@ -93,6 +93,7 @@ TEST(thread_counts, change_no_bit_of_an_op_or_its_gradients) {
         {"bands of one line", convolve_with_gaps, {S(3, 24, 2, 901), S(33, 24, 3, 4), S(33)}},
         {"a product", multiply, {S(301, 530), S(70, 530), S(70)}},
         {"a thin product", multiply, {S(9000, 3), S(70, 3), S(70)}},
+        {"a narrow product", multiply, {S(2000, 300), S(8, 300), S(8)}},
         {"one row", multiply, {S(1, 700), S(900, 700), S(900)}},
         {"layer norm", normalise, {S(3000, 50), S(50), S(50)}},
         {"batch norm", normalise_batch, {S(30, 5, 1000), S(5), S(5)}},
