@@ -3,8 +3,8 @@
 
 #include "backends/cpu/simd/row.h"
 
-/* Rows that are summed side by side, for more chains of additions, and the bytes to fetch ahead. */
-enum { AT_ONCE = LANES == 16 ? 2 : 1, FETCH_DISTANCE = 4096, LINE_BYTES = 64 };
+/* Rows that are summed side by side, for more chains of additions. */
+enum { AT_ONCE = LANES == 16 ? 2 : 1, LINE_BYTES = 64 };
 
 /* The elements after a row's last whole group. Only formats without blocks can have any. */
 VECTOR_INLINE void add_tail(neap_format format, floats *sums, const uint8_t *row, const float *x,
@@ -34,9 +34,8 @@ VECTOR_INLINE void dot_rows(neap_format format, const uint8_t *const *rows, cons
         UNROLLED
         for (int row = 0; row < AT_ONCE; row++) {
             UNROLLED
-            for (int64_t line = 0; line < unit_bytes; line += LINE_BYTES) /* it may pass the end */
-                __builtin_prefetch((const void *)((uintptr_t)rows[row] +  /* NOLINT(*-int-to-ptr) */
-                                                  (uintptr_t)(at + line + FETCH_DISTANCE)));
+            for (int64_t line = 0; line < unit_bytes; line += LINE_BYTES)
+                fetch_ahead(rows[row] + at + line);
             UNROLLED
             for (int group = 0; group < unit_length(format); group += GROUP_LENGTH) {
                 UNROLLED

@@ -179,6 +179,12 @@ VECTOR_INLINE void store(void *to, reals value) {
     memcpy(to, &value, sizeof value);
 }
 
+/* For a loop over more than the caches hold. The address may be past the array's end. */
+VECTOR_INLINE void fetch_ahead(const void *from) {
+    enum { DISTANCE = 4096 };
+    __builtin_prefetch((const void *)((uintptr_t)from + DISTANCE)); /* NOLINT(*-int-to-ptr) */
+}
+
 typedef lane_word __attribute__((may_alias, aligned(1))) any_word;
 
 /* Reads at most `count` elements, and gives zeros for the rest. */

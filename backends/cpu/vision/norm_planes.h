@@ -26,6 +26,9 @@ VECTOR_INLINE reals affine_gradient(struct map map, reals deviation, reals dy) {
 
 VECTOR_INLINE void add_terms(reals sums[2], const real *x, const real *dy, struct map map,
                              int64_t at, int64_t count) {
+    fetch_ahead(x + at);
+    if (dy)
+        fetch_ahead(dy + at);
     reals deviation = keep_up_to(load_up_to(x + at, count) - map.centre, count, splat(0));
     reals weight = dy ? affine_gradient(map, deviation, load_up_to(dy + at, count)) : deviation;
     sums[0] += weight;
@@ -99,8 +102,11 @@ VECTOR_INLINE void normalise_plane(const struct channel_norm_args *args, int64_t
     const real *x = (const real *)args->x + plane * args->plane;
     real *y = (real *)args->y + plane * args->plane;
     reals lowest = splat(map.relu ? 0 : -INFINITY);
-    for (int64_t j = 0, left = args->plane; left > 0; j += LANES, left -= LANES)
+    for (int64_t j = 0, left = args->plane; left > 0; j += LANES, left -= LANES) {
+        fetch_ahead(x + j);
+        fetch_ahead(y + j);
         store_up_to(y + j, larger(lowest, affine(map, load_up_to(x + j, left) - map.centre)), left);
+    }
 }
 
 VECTOR_INLINE struct moments weigh_plane(const struct channel_norm_args *args, int64_t plane,
@@ -130,6 +136,9 @@ VECTOR_INLINE void differentiate_plane(const struct channel_norm_args *args, int
     real *dx = (real *)args->dx + at;
     bool is_fixed = args->fixed;
     for (int64_t j = 0, left = args->plane; left > 0; j += LANES, left -= LANES) {
+        fetch_ahead(x + j);
+        fetch_ahead(dy + j);
+        fetch_ahead(dx + j);
         reals deviation = load_up_to(x + j, left) - map.centre;
         reals gradient = affine_gradient(map, deviation, load_up_to(dy + j, left));
         reals rest = is_fixed ? splat(0)
