@@ -32,6 +32,14 @@ struct provider {
 
 /* A back end embeds this in its own struct. Calls take effect in the order they are made. One that
  * fails writes `failure`, and the context turns that into its sticky error and clears it. */
+/* The end of the arena, past every buffer. A CPU's kernel may write there until it returns. */
+struct idle_memory {
+    char *end;
+    size_t bytes;
+};
+
+enum { IDLE_BYTES_PER_THREAD = 320 << 10 };
+
 struct device {
     const struct backend *backend;
     struct kernels kernels;
@@ -43,6 +51,7 @@ struct device {
     char failure[DEVICE_TEXT_BYTES];
     struct provider provider; /* of the running kernel, if an observer has cleared it */
     int tasks;                /* likewise: the most that it has given a CPU's threads at once */
+    struct idle_memory idle;  /* while a kernel that has scratch runs, or else empty */
     int64_t memory_bytes;
     int64_t chunk_rows; /* the default for reversible stacks */
     size_t alignment;   /* of every block in the arena; a power of two */

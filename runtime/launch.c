@@ -63,10 +63,17 @@ static void launch(neap_ctx *ctx, const struct kernel_kind *kind, struct device_
     if (scratch_bytes && !scratch)
         return;
     call.scratch = scratch ? scratch->data : NULL;
+    if (scratch)
+        ctx->device->idle =
+            arena_lend_idle(&ctx->arena, (size_t)ctx->device->threads * IDLE_BYTES_PER_THREAD);
     if (ctx->observers)
         call_observed(ctx, kind, call, spare);
     else
         call.run(ctx->device, call.args, call.scratch);
+    if (scratch) {
+        arena_take_back_idle(&ctx->arena, ctx->device->idle);
+        ctx->device->idle.bytes = 0;
+    }
     device_check(ctx);
     buffer_release(ctx, scratch);
     /* Where looking costs nothing, a fault stops the very call that raised it. */

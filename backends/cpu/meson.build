@@ -75,8 +75,8 @@ tuned_sources = files(
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {
-    'avx2': ['-mavx2', '-mfma', '-mf16c'],
-    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma', '-mf16c'],
+    'avx2': ['-mavx2', '-mfma', '-mf16c', '-mprfchw'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma', '-mf16c', '-mprfchw'],
   }
 endif
 

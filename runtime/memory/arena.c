@@ -243,6 +243,18 @@ struct extent *arena_allocate_at(struct arena *arena, size_t offset, size_t byte
     return extent;
 }
 
+struct idle_memory arena_lend_idle(const struct arena *arena, size_t most) {
+    size_t used = arena->top ? arena->top->offset + arena->top->bytes : 0;
+    size_t bytes = is_host_memory(arena) ? arena->held - used : 0;
+    bytes = bytes < most ? bytes : most;
+    unpoison(arena, arena->held - bytes, bytes);
+    return (struct idle_memory){arena->base + arena->held, bytes};
+}
+
+void arena_take_back_idle(const struct arena *arena, struct idle_memory idle) {
+    poison(arena, arena->held - idle.bytes, idle.bytes);
+}
+
 static void absorb_if_gap(struct arena *arena, struct extent *extent, struct extent *neighbour) {
     if (!neighbour || !neighbour->is_gap)
         return;

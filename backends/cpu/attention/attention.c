@@ -98,8 +98,9 @@ static void attention_task(const void *attention, struct task task) {
     for (int64_t n = share.first; n < share.end; n++) {
         /* Later queries see more keys, so a share takes them from both ends in turn. */
         int64_t turn = n % tiles, index = turn % 2 ? tiles - 1 - turn / 2 : turn / 2;
-        attend(tile_at(args, n / tiles, index),
-               job->scratch + current_worker() * reals_per_task(args));
+        attend(
+            tile_at(args, n / tiles, index),
+            own_scratch(job->device, job->scratch, reals_per_task(args) * (int64_t)sizeof(real)));
     }
 }
 
@@ -108,5 +109,5 @@ void TUNED(attention)(struct device *device, const struct attention_args *args, 
         TUNED(attend_single)(device, args);
     else
         run_tasks(device, forward_tasks(device, args), attention_task,
-                  &(struct attention){args, scratch});
+                  &(struct attention){args, scratch, device});
 }

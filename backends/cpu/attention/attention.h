@@ -13,6 +13,7 @@ enum { TILE_QUERIES = 64, BLOCK_KEYS = 64, DIAGONAL_KEYS = 16 };
 struct attention {
     const struct attention_args *args;
     real *scratch;
+    const struct device *device;
 };
 
 struct query_tile {

@@ -187,6 +187,7 @@ static void attend_group_backward(const struct attention_args *args, int64_t gro
 /* The first `whole` jobs are not split. Each of the others is `ranges` of keys, and then its tiles.
  */
 struct division {
+    const struct device *device;
     const struct attention_args *args;
     real *scratch;
     int64_t whole, split, ranges, pieces;
@@ -201,10 +202,14 @@ static void run_whole_job(const struct attention_args *args, int64_t index,
             attend_group_backward(args, example * args->key_heads + group, all, space);
 }
 
+static struct workspace own_workspace(const struct division *job) {
+    int64_t bytes = reals_per_task(job->args) * (int64_t)sizeof(real);
+    return lay_out(job->args, own_scratch(job->device, job->scratch, bytes));
+}
+
 static void whole_task(const void *division, struct task task) {
     const struct division *job = division;
-    struct workspace space =
-        lay_out(job->args, job->scratch + current_worker() * reals_per_task(job->args));
+    struct workspace space = own_workspace(job);
     struct range share = share_of(task, job->whole, 1);
     for (int64_t n = share.first; n < share.end; n++)
         run_whole_job(job->args, n, &space);
@@ -213,7 +218,7 @@ static void whole_task(const void *division, struct task task) {
 static void split_task(const void *division, struct task task) {
     const struct division *job = division;
     const struct attention_args *args = job->args;
-    struct workspace space = lay_out(args, job->scratch + current_worker() * reals_per_task(args));
+    struct workspace space = own_workspace(job);
     for (int64_t n = task.index; n < job->split * job->pieces; n += task.count) {
         int64_t group = job->whole + n % job->split, piece = n / job->split,
                 tile = piece - job->ranges;
@@ -232,7 +237,8 @@ static void split_task(const void *division, struct task task) {
 void TUNED(attention_backward)(struct device *device, const struct attention_args *args,
                                void *scratch) {
     enum { WHOLE_PRODUCTS = 5, SPLIT_PRODUCTS = 8 }; /* with the packing that it repeats */
-    struct division job = {args, scratch, .whole = jobs_of(args).examples * jobs_of(args).groups};
+    struct division job = {device, args, scratch,
+                           .whole = jobs_of(args).examples * jobs_of(args).groups};
     int64_t workers = workers_for(device, attention_tasks(device, args, INT64_MAX)),
             odd = job.whole % workers;
     if (!args->dbias.data && SPLIT_PRODUCTS * odd <= WHOLE_PRODUCTS * workers && odd > 0) {

@@ -176,6 +176,7 @@ static const char *multiply_piece(const struct matmul_args *args, const struct p
 }
 
 struct matmul {
+    const struct device *device;
     const struct matmul_args *args;
     struct partition plan;
     float *scratch;
@@ -197,8 +198,9 @@ static void matmul_task(const void *matmul, struct task task) {
         if (rows.first == rows.end || columns.first == columns.end)
             continue;
         struct piece piece = piece_of(args, n / pieces, rows, columns);
-        failure = multiply_piece(args, &plan, &piece,
-                                 job->scratch + current_worker() * plan.scratch_floats);
+        failure = multiply_piece(
+            args, &plan, &piece,
+            own_scratch(job->device, job->scratch, plan.scratch_floats * (int64_t)sizeof(float)));
     }
     job->failures[task.index] = failure;
 }
@@ -218,7 +220,7 @@ static void note_plan(struct device *device, const struct matmul_args *args,
 
 void TUNED(matmul)(struct device *device, const struct matmul_args *args, void *scratch) {
     const char *failures[NEAP_MAX_THREADS];
-    struct matmul job = {args, make_plan(device, args), scratch, failures};
+    struct matmul job = {device, args, make_plan(device, args), scratch, failures};
     note_plan(device, args, &job.plan);
     run_tasks(device, job.plan.tasks, matmul_task, &job);
     for (int task = 0; task < job.plan.tasks; task++)

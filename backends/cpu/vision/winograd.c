@@ -34,6 +34,7 @@ bool TUNED(suits_winograd)(const struct convolution_shape *shape) {
 
 /* Tiles count across, then down, and on through the batch. */
 struct winograd {
+    const struct device *device;
     const struct convolution *job;
     struct images in, out;
     int64_t tiles_across, tiles_per_image;
@@ -54,7 +55,8 @@ static struct images images_of(const struct convolution *job, enum operand opera
 
 static struct winograd make_plan(const struct device *device, const struct convolution *job) {
     bool is_turned = job->result == OPERAND_X;
-    struct winograd plan = {.job = job,
+    struct winograd plan = {.device = device,
+                            .job = job,
                             .in = images_of(job, is_turned ? OPERAND_Y : OPERAND_X),
                             .out = images_of(job, is_turned ? OPERAND_X : OPERAND_Y)};
     plan.in.padding_above = (plan.out.height + WINDOW_SIDE - 1 - plan.in.height) / 2;
@@ -161,7 +163,8 @@ static void run_block(const struct winograd *plan, struct range tiles, struct po
 
 static void blocks_task(const void *winograd, struct task part) {
     const struct winograd *plan = winograd;
-    float *points = plan->scratch + points_offset(plan, current_worker());
+    float *points = own_scratch(plan->device, plan->scratch + points_offset(plan, 0),
+                                plan->worker_floats * (int64_t)sizeof(float));
     /* The inputs start one slot in, so that each point's product overwrites the last one's. */
     struct point_product first = {.inputs = plan->in.channels,
                                   .outputs = plan->out.channels,
