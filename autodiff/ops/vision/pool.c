@@ -125,13 +125,20 @@ neap_tensor neap_apply_average_pool_with(neap_tensor x, neap_shape window,
     return apply(&average_pool_type, x, window, options);
 }
 
-/* Of [batch, channels, plane]. Unlike neap_max, it gives all of the gradient to one element. */
-static neap_tensor first_largest(neap_tensor planes) {
+/* Unlike neap_max, it gives all of the gradient to one element. */
+static neap_tensor first_largest(neap_tensor x) {
+    neap_shape shape = neap_shape_of(x);
+    neap_tensor planes =
+        neap_reshape(x, NEAP_SHAPE(shape.dims[BATCH_AXIS], shape.dims[CHANNEL_AXIS],
+                                   shape_span(shape, FIRST_SPATIAL_AXIS, shape.rank)));
     return neap_gather(planes, -1, neap_argmax(planes, .axes = NEAP_AXES(-1), .keep_dims = true));
 }
 
-static neap_tensor plane_means(neap_tensor planes) {
-    return neap_mean(planes, .axes = NEAP_AXES(-1));
+static neap_tensor plane_means(neap_tensor x) {
+    neap_axes spatial = {0};
+    for (int axis = FIRST_SPATIAL_AXIS; axis < neap_shape_of(x).rank; axis++)
+        spatial.at[spatial.count++] = axis;
+    return neap_mean(x, .axes = spatial);
 }
 
 static bool check_image(const struct tensor *x) {
@@ -144,17 +151,15 @@ static bool check_image(const struct tensor *x) {
 }
 
 static neap_tensor pool_globally(const char *op, neap_tensor x,
-                                 neap_tensor (*reduce)(neap_tensor planes)) {
+                                 neap_tensor (*reduce)(neap_tensor x)) {
     struct call call = {.op = op};
     const struct tensor *input = call_operand(&call, x);
     if (!call_begin(&call) || !check_image(input))
         return call_end(&call, NULL);
     neap_shape out = input->shape;
-    neap_shape planes = NEAP_SHAPE(out.dims[BATCH_AXIS], out.dims[CHANNEL_AXIS],
-                                   shape_span(out, FIRST_SPATIAL_AXIS, out.rank));
     for (int axis = FIRST_SPATIAL_AXIS; axis < out.rank; axis++)
         out.dims[axis] = 1;
-    return call_end_handle(&call, neap_reshape(reduce(neap_reshape(x, planes)), out));
+    return call_end_handle(&call, neap_reshape(reduce(x), out));
 }
 
 neap_tensor neap_apply_global_max_pool(neap_tensor x) {

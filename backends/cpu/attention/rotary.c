@@ -1,5 +1,5 @@
 /* Rotary positions. A task takes some steps, and works out each sine once for all heads. */
-#include "backends/cpu/recurrent/direction.h"
+#include "backends/cpu/simd/direction.h"
 #include "backends/cpu/simd/tuned.h"
 
 /* A task goes through the columns in strips of this many, whose frequencies it keeps. */

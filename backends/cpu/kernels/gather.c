@@ -17,9 +17,23 @@ VECTOR_INLINE bool gather_run(neap_dtype index_dtype, struct gather_args args, n
     return is_good;
 }
 
+VECTOR_INLINE bool gather_in_rows(neap_dtype index_dtype, struct gather_args args, neap_dtype dtype,
+                                  struct range share) {
+    bool is_good = true;
+    for (int64_t at = share.first, outer = at / args.picks; at < share.end; outer++) {
+        struct range run = {at, least(share.end, (outer + 1) * args.picks)};
+        is_good &= gather_run(index_dtype, args, dtype, run, outer * args.size, 0);
+        at = run.end;
+    }
+    return is_good;
+}
+
 /* All the picks go through a strip of the table's columns while it is in the cache. */
 VECTOR_INLINE bool gather_elements(neap_dtype index_dtype, struct gather_args args,
                                    neap_dtype dtype, struct task task) {
+    if (args.inner == 1)
+        return gather_in_rows(index_dtype, args, dtype,
+                              share_of(task, args.outer * args.picks, CACHE_LINE));
     enum { STRIP_BYTES = 1 << 17, LEAST_COLUMNS = 4 * CACHE_LINE };
     int64_t room = most(LEAST_COLUMNS, STRIP_BYTES / (args.size * (int64_t)element_bytes(dtype)));
     int64_t across = divide_up(args.inner, room);
@@ -31,10 +45,6 @@ VECTOR_INLINE bool gather_elements(neap_dtype index_dtype, struct gather_args ar
         int64_t row = n + (outer - strip) * args.picks;
         int64_t end = row + least(share.end, (strip + 1) * args.picks) - n;
         n += end - row;
-        if (args.inner == 1) {
-            is_good &= gather_run(index_dtype, args, dtype, (struct range){row, end}, table, 0);
-            continue;
-        }
         struct range columns = across == 1
                                    ? (struct range){0, args.inner}
                                    : share_of((struct task){(int)(strip % across), (int)across},

@@ -29,14 +29,14 @@
 typedef reals expression(reals x, reals y, reals z, reals g, reals p, reals q);
 
 /* Once the expression is inlined, the loads that it does not need disappear. */
-VECTOR_INLINE void map_block(expression *compute, const struct map_args *args,
-                             const struct block *block) {
-    const real *x = block->inputs[0], *y = block->inputs[1];
-    const real *z = block->inputs[2], *g = block->inputs[3];
+VECTOR_INLINE void map_line(expression *compute, reals p, reals q, const struct block *block,
+                            int64_t line) {
+#define LINE_OF(input) ((const real *)block->inputs[input] + block->starts[input][line])
+    const real *x = LINE_OF(0), *y = LINE_OF(1), *z = LINE_OF(2), *g = LINE_OF(3);
+#undef LINE_OF
     const int64_t x_mask = block->masks[0], y_mask = block->masks[1];
     const int64_t z_mask = block->masks[2], g_mask = block->masks[3];
-    real *out = block->out;
-    reals p = K(args->p), q = K(args->q);
+    real *out = (real *)block->out + block->out_starts[line];
     int64_t i = 0, count = block->count;
 #define OPERANDS(at, left)                                                    \
     load_up_to(x + ((at)&x_mask), left), load_up_to(y + ((at)&y_mask), left), \
@@ -54,6 +54,13 @@ VECTOR_INLINE void map_block(expression *compute, const struct map_args *args,
     for (int64_t left = count - i; left > 0; i += LANES, left -= LANES)
         store_up_to(out + i, compute(OPERANDS(i, left)), left);
 #undef OPERANDS
+}
+
+VECTOR_INLINE void map_block(expression *compute, const struct map_args *args,
+                             const struct block *block) {
+    reals p = K(args->p), q = K(args->q);
+    for (int64_t line = 0; line < block->lines; line++)
+        map_line(compute, p, q, block, line);
 }
 
 #define DEFINE_LOOP(name, formula)                                                   \
@@ -87,6 +94,7 @@ void TUNED(map)(struct device *device, const struct map_args *args, void *scratc
         .function = loops[args->op][args->part],
         .args = args,
         .reads_masks = true,
+        .takes_lines = true,
         .cost = BY_DTYPE(1, 2) * (args->op > POINTWISE_clamp ? 2 : 1),
     };
     ONCE(walk_in_blocks)(device, &job);

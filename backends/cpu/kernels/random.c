@@ -1,7 +1,7 @@
 /* Philox on vectors, and the kernels that draw from it. The words are those of philox.h. */
 #include "backends/cpu/kernels/random.h"
 
-#include "backends/cpu/recurrent/direction.h"
+#include "backends/cpu/simd/direction.h"
 #include "backends/kernels/math/philox.h"
 
 /* Words are drawn this many at a time. A word costs about as much as WORD_COST simple elements. */

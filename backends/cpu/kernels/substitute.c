@@ -87,29 +87,39 @@ bool IN_F64(substitute_one)(const struct substitute_args *args, int64_t matrix_s
     return args->dtype == NEAP_F32 ? solve(NEAP_F32, system) : solve(NEAP_F64, system);
 }
 
+/* A system is cut into `bands` of its sides, which are solved apart. */
 struct substitution {
     const struct substitute_args *args;
+    int bands;
     atomic_bool *is_singular;
 };
 
 static void substitute_task(const void *substitution, struct task task) {
     const struct substitution *job = substitution;
-    struct substitute_args one = *job->args;
-    struct range share = share_of(task, one.count, 1);
-    for (int64_t i = share.first; i < share.end; i++) {
-        one.matrices = (const char *)job->args->matrices +
+    const struct substitute_args *args = job->args;
+    struct substitute_args one = *args;
+    struct range share = share_of(task, args->count * job->bands, 1);
+    for (int64_t n = share.first; n < share.end; n++) {
+        int64_t i = job->bands == 1 ? n : n / job->bands;
+        struct range sides = {0, args->solutions};
+        if (job->bands > 1)
+            sides = share_of((struct task){(int)(n % job->bands), job->bands}, args->solutions,
+                             CHAINED_LANES);
+        one.matrices = (const char *)args->matrices +
                        i * one.size * one.size * (int64_t)element_bytes(one.dtype);
-        one.sides = job->args->sides + i * one.size * one.solutions;
-        if (!IN_F64(substitute_one)(&one, one.size, one.solutions))
+        one.sides = args->sides + i * one.size * args->solutions + sides.first;
+        one.solutions = sides.end - sides.first;
+        if (!IN_F64(substitute_one)(&one, one.size, args->solutions))
             *job->is_singular = true;
     }
 }
 
 void ONCE(substitute)(struct device *device, const struct substitute_args *args, void *scratch) {
     atomic_bool is_singular = false;
-    int tasks =
-        tasks_for(device, args->count, args->size * args->size * round_up(args->solutions, 4));
-    run_tasks(device, tasks, substitute_task, &(struct substitution){args, &is_singular});
+    int bands = (int)least(most(1, args->solutions / CHAINED_LANES), MOST_PARTS);
+    int tasks = tasks_for(device, args->count * bands,
+                          args->size * args->size * round_up(args->solutions / bands, 4));
+    run_tasks(device, tasks, substitute_task, &(struct substitution){args, bands, &is_singular});
     if (is_singular)
         fault_raise(args->fault, FAULT_ARGUMENT, 0, 0);
 }

@@ -44,25 +44,48 @@ __attribute__((flatten)) static double sum_stepped(const real *x, int64_t step, 
     return row_sum(stepped_term, &(struct stepped){x, step}, length);
 }
 
+static inline reals fetching_term(const void *row, int64_t column, int64_t count) {
+    fetch_ahead((const real *)row + column);
+    return plain_term(row, column, count);
+}
+
 VECTOR_INLINE double sum_line(const real *x, int64_t step, int64_t length) {
-    return step == 1 ? row_sum(plain_term, x, length) : sum_stepped(x, step, length);
+    return step == 1 ? row_sum(fetching_term, x, length) : sum_stepped(x, step, length);
+}
+
+static void total_columns(union partial *totals, struct strip strip, struct range along) {
+    _Alignas(reals) real sums[STRIP];
+    memset(sums, 0, (size_t)strip.width * sizeof *sums);
+    memset(totals, 0, (size_t)strip.width * sizeof *totals);
+    for (int64_t first = along.first; first < along.end; first += TERMS_IN_F32) {
+        add_up(sums, strip, (struct range){first, least(along.end, first + TERMS_IN_F32)});
+        for (int64_t i = 0; i < strip.width; i++)
+            totals[i].sum += sums[i];
+    }
+}
+
+/* Many short rows that lie end to end are read as fewer long ones, which fill the lanes. */
+static void total_short_rows(union partial *totals, struct strip strip, struct range along) {
+    union partial folded[LANES * LANES];
+    int64_t rows = (along.end - along.first) / LANES;
+    struct strip wide = {strip.x + along.first * strip.stride, LANES * strip.stride, 0,
+                         LANES * strip.width, strip.step};
+    total_columns(folded, wide, (struct range){0, rows});
+    total_columns(totals, strip, (struct range){along.first + rows * LANES, along.end});
+    for (int64_t row = 0; row < LANES; row++)
+        for (int64_t i = 0; i < strip.width; i++)
+            totals[i].sum += folded[row * strip.width + i].sum;
 }
 
 static void sum_part(const struct reduce_args *args, const struct strip *strip, struct range along,
                      union partial *totals) {
-    if (strip->stride == strip->step) {
+    if (strip->stride == strip->step)
         totals->sum =
             sum_line(strip->x + along.first * strip->step, strip->step, along.end - along.first);
-        return;
-    }
-    _Alignas(reals) real sums[STRIP];
-    memset(sums, 0, (size_t)strip->width * sizeof *sums);
-    memset(totals, 0, (size_t)strip->width * sizeof *totals);
-    for (int64_t first = along.first; first < along.end; first += TERMS_IN_F32) {
-        add_up(sums, *strip, (struct range){first, least(along.end, first + TERMS_IN_F32)});
-        for (int64_t i = 0; i < strip->width; i++)
-            totals[i].sum += sums[i];
-    }
+    else if (args->inner < LANES && along.end - along.first >= (int64_t)LANES * LANES)
+        total_short_rows(totals, *strip, along);
+    else
+        total_columns(totals, *strip, along);
 }
 
 static void write_sums(const struct reduce_args *args, int64_t at, const union partial *totals,

@@ -11,6 +11,19 @@ VECTOR_INLINE void move_strided(neap_dtype dtype, char *restrict to, int64_t to_
         move_element(dtype, to, i * to_stride, from, i * from_stride);
 }
 
+/* In two loops, since the compiler can vectorise a step or a reversal, but not both. */
+VECTOR_INLINE void move_mirrored(neap_dtype dtype, char *to, const char *from, int64_t step,
+                                 int64_t count) {
+    enum { PIECE = 256 };
+    _Alignas(reals) char forwards[PIECE * sizeof(int64_t)];
+    int64_t bytes = (int64_t)element_bytes(dtype);
+    for (int64_t done = 0; done < count; done += PIECE) {
+        int64_t piece = least(PIECE, count - done);
+        move_strided(dtype, forwards, 1, from - (done + piece - 1) * step * bytes, step, piece);
+        move_strided(dtype, to + done * bytes, 1, forwards + (piece - 1) * bytes, -1, piece);
+    }
+}
+
 VECTOR_INLINE void spread_element(neap_dtype dtype, char *to, const char *from, int64_t count) {
     if (dtype == NEAP_U8) {
         memset(to, *from, (size_t)count);
@@ -22,15 +35,19 @@ VECTOR_INLINE void spread_element(neap_dtype dtype, char *to, const char *from, 
     floats value =
         dtype == NEAP_I64 ? (floats)((wide_words){0} + wide) : (floats)((words){0} + narrow);
     count *= dtype == NEAP_I64 ? 2 : 1;
-    for (int64_t i = 0; i < count; i += LANES)
-        store_up_to(to + i * (int64_t)sizeof(float), value, count - i);
+    if (count < LANES) {
+        store_up_to(to, value, count);
+        return;
+    }
+    for (int64_t i = 0; i + LANES < count; i += LANES)
+        store(to + i * (int64_t)sizeof(float), value);
+    store(to + (count - LANES) * (int64_t)sizeof(float), value);
 }
 
 VECTOR_INLINE void move_line(neap_dtype dtype, char *to, int64_t to_stride, const char *from,
                              int64_t from_stride, int64_t count) {
     switch (to_stride == 1 ? from_stride : INT64_MAX) {
-    case 0: spread_element(dtype, to, from, count); break;
-    case -2: move_strided(dtype, to, 1, from, -2, count); break;
+    case -2: move_mirrored(dtype, to, from, 2, count); break;
     case -1: move_strided(dtype, to, 1, from, -1, count); break;
     case 1: move_bytes(to, from, count * (int64_t)element_bytes(dtype)); break;
     case 2: move_strided(dtype, to, 1, from, 2, count); break;
@@ -58,6 +75,12 @@ VECTOR_INLINE void move_short_lines(neap_dtype dtype, struct move move, int64_t 
 
 VECTOR_INLINE void move_all(neap_dtype dtype, struct move move, int64_t length) {
     int64_t bytes = (int64_t)element_bytes(dtype);
+    if (move.to_stride == 1 && move.from_stride == 0 && length >= SHORT_LINE) {
+        for (int64_t i = 0; i < move.count; i++)
+            spread_element(dtype, move.to + move.to_starts[i] * bytes,
+                           move.from + move.from_starts[i] * bytes, length);
+        return;
+    }
     _Static_assert(SHORT_LINE == 6, "each short length has a case");
     switch (length) {
     case 2: move_short_lines(dtype, move, 2); break;

@@ -223,10 +223,12 @@ VECTOR_INLINE void store_up_to(void *to, reals value, int64_t count) {
 VECTOR_INLINE reals load_stepped(const real *from, int64_t step, int64_t count) {
     if (step == 1)
         return load_up_to(from, count);
-    if (step == 2 && count >= LANES) {
+    if (step == 2) {
+        int64_t rest = 2 * count - LANES;
+        reals upper = rest > 1 ? load_up_to(from + LANES - 1, rest) : splat(0);
 #define EVEN(lane) (2 * (lane) + (2 * (lane) >= LANES))
 #define EVENS(first) QUAD_OF(EVEN(first), EVEN((first) + 1), EVEN((first) + 2), EVEN((first) + 3))
-        return SHUFFLE(load(from), load(from + LANES - 1), EVENS);
+        return SHUFFLE(load_up_to(from, 2 * count - 1), upper, EVENS);
 #undef EVENS
 #undef EVEN
     }

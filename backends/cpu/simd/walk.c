@@ -7,8 +7,8 @@
 /* A tile that is transposed on its way has enough lines to use whole cache lines. */
 enum { SMALL_TILE_BYTES = 1 << 12, TILE_BYTES = 1 << 14, CROSSED_BYTES = 256 };
 
-/* A long line is worth a call of its own, which reads it in place. */
-enum { LONG_LINE = 64, OPERANDS = 1 + MAX_INPUTS };
+/* A long line is read in place. It is worth a call of its own, or in bytes a loop. */
+enum { LONG_LINE = 64, LONG_LINE_BYTES = 128, OPERANDS = 1 + MAX_INPUTS };
 
 /* The output comes first. */
 struct array {
@@ -16,6 +16,7 @@ struct array {
     int64_t strides[NEAP_MAX_RANK];
     struct lines lines; /* of a tile */
     int original;       /* the first input that is the same as this one */
+    bool is_one_run;    /* each line of a tile goes on where the one before ends */
     bool is_buffered;
     bool is_constant; /* along a line, so that its buffer has a vector for each */
 };
@@ -75,8 +76,9 @@ static bool skips_elements(const struct tiling *tiling) {
 /* Only the last axis and the tile's first may be cut. Returns the tile's lines. */
 static int64_t choose_tile(struct tiling *tiling, int64_t widest_element) {
     int last = tiling->rank - 1;
+    int64_t long_line = tiling->job->takes_lines ? LONG_LINE_BYTES / widest_element : LONG_LINE;
     bool is_small = tiling->job->function && !tiling->is_crossed &&
-                    (tiling->dims[last] < LONG_LINE || skips_elements(tiling));
+                    (tiling->dims[last] < long_line || skips_elements(tiling));
     int64_t room = (is_small ? SMALL_TILE_BYTES : TILE_BYTES) / widest_element;
     int64_t least_lines =
         tiling->is_crossed ? least(tiling->dims[last - 1], CROSSED_BYTES / widest_element) : 1;
@@ -89,7 +91,7 @@ static int64_t choose_tile(struct tiling *tiling, int64_t widest_element) {
             break;
     }
     tiling->goes_by_line =
-        tiling->steps[last] >= LONG_LINE || tiling->steps[last] < tiling->dims[last];
+        tiling->steps[last] >= long_line || tiling->steps[last] < tiling->dims[last];
     tiling->tiles = 1;
     for (int axis = 0; axis <= last; axis++)
         tiling->tiles *= divide_up(tiling->dims[axis], tiling->steps[axis]);
@@ -99,18 +101,19 @@ static int64_t choose_tile(struct tiling *tiling, int64_t widest_element) {
 static void place_lines(const struct tiling *tiling, struct array *array) {
     int last = tiling->rank - 1;
     int64_t lines = 1;
-    bool is_one_run = true;
+    array->is_one_run = true;
     array->lines.stride = array->strides[last];
     array->lines.are_evenly_spaced = tiling->is_crossed;
     array->lines.starts[0] = 0;
     for (int axis = last - 1; axis >= 0; lines *= tiling->steps[axis--]) {
-        is_one_run &=
-            tiling->steps[axis] == 1 || array->strides[axis] == lines * tiling->steps[last];
+        array->is_one_run &=
+            tiling->steps[axis] == 1 ||
+            array->strides[axis] == lines * tiling->steps[last] * array->strides[last];
         for (int64_t step = 1, at = lines; step < tiling->steps[axis]; step++)
             for (int64_t line = 0; line < lines; line++)
                 array->lines.starts[at++] = array->lines.starts[line] + step * array->strides[axis];
     }
-    array->is_buffered = array->strides[last] != 1 || !(is_one_run || tiling->goes_by_line);
+    array->is_buffered = array->strides[last] != 1 || !(array->is_one_run || tiling->goes_by_line);
     array->is_constant = tiling->job->reads_masks && tiling->goes_by_line &&
                          array->strides[last] == 0 &&
                          tiling->steps[last] * array->lines.element_bytes >= (int64_t)sizeof(reals);
@@ -180,7 +183,10 @@ static char *stage(const struct tiling *tiling, int index, char *tile, int64_t l
         return tile;
     length = array->is_constant ? (int64_t)sizeof(reals) / array->lines.element_bytes : length;
     if (buffer->source != tile || buffer->lines < lines || buffer->length < length) {
-        ONCE(move_lines)(buffer->bytes, &tiling->buffer_lines, tile, &array->lines, lines, length);
+        int64_t joined = array->is_one_run && length == tiling->steps[tiling->rank - 1] ? lines : 1;
+        ONCE(move_lines)
+        (buffer->bytes, &tiling->buffer_lines, tile, &array->lines, lines / joined,
+         length * joined);
         buffer->source = tile;
         buffer->lines = lines;
         buffer->length = length;
@@ -188,11 +194,22 @@ static char *stage(const struct tiling *tiling, int index, char *tile, int64_t l
     return buffer->bytes;
 }
 
-static char *line_of(const struct tiling *tiling, int index, char *const *staged, int64_t line) {
-    int original = tiling->arrays[index].original;
-    const struct array *array = &tiling->arrays[original];
-    const struct lines *lines = array->is_buffered ? &tiling->buffer_lines : &array->lines;
-    return staged[original] + lines->starts[line] * array->lines.element_bytes;
+/* Where the function finds an array's lines. */
+struct staged {
+    char *data;
+    const int64_t *starts;
+    int64_t element_bytes;
+};
+
+static struct staged staged_at(const struct tiling *tiling, int index, char *data) {
+    const struct array *array = &tiling->arrays[index];
+    return (struct staged){data,
+                           (array->is_buffered ? &tiling->buffer_lines : &array->lines)->starts,
+                           array->lines.element_bytes};
+}
+
+static char *line_of(struct staged staged, int64_t line) {
+    return staged.data + staged.starts[line] * staged.element_bytes;
 }
 
 static void run_tile(const struct tiling *tiling, const int64_t *corner, struct buffer *buffers) {
@@ -201,26 +218,38 @@ static void run_tile(const struct tiling *tiling, const int64_t *corner, struct 
     for (int axis = 0; axis < last; axis++)
         lines *= least(tiling->steps[axis], tiling->dims[axis] - corner[axis]);
     const struct array *arrays = tiling->arrays;
-    char *out = tile_of(tiling, 0, corner), *staged[OPERANDS];
+    char *out = tile_of(tiling, 0, corner);
     if (!tiling->job->function) {
         ONCE(move_lines)
         (out, &arrays[0].lines, tile_of(tiling, 1, corner), &arrays[1].lines, lines, length);
         return;
     }
-    staged[0] = arrays[0].is_buffered ? buffers[0].bytes : out;
-    for (int i = 1; i < tiling->count; i++)
-        if (arrays[i].original == i)
-            staged[i] = stage(tiling, i, tile_of(tiling, i, corner), lines, length, buffers + i);
+    struct staged staged[OPERANDS];
+    staged[0] = staged_at(tiling, 0, arrays[0].is_buffered ? buffers[0].bytes : out);
+    for (int i = 1; i < OPERANDS; i++) {
+        int original = i < tiling->count ? arrays[i].original : 0;
+        staged[i] = original < i ? staged[original]
+                                 : staged_at(tiling, i,
+                                             stage(tiling, i, tile_of(tiling, i, corner), lines,
+                                                   length, buffers + i));
+    }
     struct block block = {.count = tiling->goes_by_line ? length : lines * length,
                           .masks = tiling->masks};
-    for (int64_t line = 0; line < (tiling->goes_by_line ? lines : 1); line++) {
-        block.out = line_of(tiling, 0, staged, line);
-        for (int i = 1; i < tiling->count; i++)
-            block.inputs[i - 1] = line_of(tiling, i, staged, line);
+    int64_t runs = tiling->goes_by_line ? lines : 1;
+    block.lines = tiling->job->takes_lines ? runs : 1;
+    block.out_starts = staged[0].starts;
+    for (int i = 0; i < MAX_INPUTS; i++)
+        block.starts[i] = staged[1 + i].starts;
+    for (int64_t line = 0; line < runs; line += block.lines) {
+        block.out = line_of(staged[0], line);
+        UNROLLED
+        for (int i = 0; i < MAX_INPUTS; i++)
+            block.inputs[i] = line_of(staged[1 + i], line);
         tiling->job->function(tiling->job->args, &block);
     }
     if (arrays[0].is_buffered)
-        ONCE(move_lines)(out, &arrays[0].lines, staged[0], &tiling->buffer_lines, lines, length);
+        ONCE(move_lines)
+    (out, &arrays[0].lines, staged[0].data, &tiling->buffer_lines, lines, length);
 }
 
 static void tiles_task(const void *job, struct task task) {
@@ -255,9 +284,13 @@ static char *dense_at(struct operand operand, int64_t index) {
 }
 
 VECTOR_INLINE void run_dense(const struct elementwise *job, struct range range) {
-    static const int64_t masks[MAX_INPUTS] = {-1, -1, -1, -1};
-    struct block block = {
-        .count = range.end - range.first, .masks = masks, .out = dense_at(job->out, range.first)};
+    static const int64_t masks[MAX_INPUTS] = {-1, -1, -1, -1}, start = 0;
+    struct block block = {.count = range.end - range.first,
+                          .masks = masks,
+                          .out = dense_at(job->out, range.first),
+                          .lines = 1,
+                          .out_starts = &start,
+                          .starts = {&start, &start, &start, &start}};
     for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++)
         block.inputs[i] = dense_at(job->inputs[i], range.first);
     if (job->function)
@@ -271,10 +304,12 @@ static void dense_task(const void *elementwise, struct task task) {
     run_dense(job, share_of(task, job->walk->count, CACHE_LINE));
 }
 
+/* Dense bytes are done many at a time. */
 static int count_tasks(const struct device *device, const struct elementwise *job) {
     bool is_in_bytes = element_bytes(job->out.dtype) == 1;
     for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++)
-        is_in_bytes &= element_bytes(job->inputs[i].dtype) == 1;
+        is_in_bytes &= element_bytes(job->inputs[i].dtype) == 1 &&
+                       job->inputs[i].array->strides[job->walk->rank - 1] <= 1;
     return tasks_for(device, job->walk->count / (is_in_bytes ? 8 : 1), most(1, job->cost));
 }
 

@@ -19,6 +19,9 @@ struct block {
     /* To mask an input's index with. 0 for one that is the same all along, and is then one vector.
      */
     const int64_t *masks;
+    /* For a function that takes lines: each has `count` elements, from these offsets on. */
+    int64_t lines;
+    const int64_t *out_starts, *starts[MAX_INPUTS];
 };
 
 typedef void block_function(const void *args, const struct block *block);
@@ -29,6 +32,7 @@ struct elementwise {
     block_function *function; /* NULL to copy the one input */
     const void *args;
     bool reads_masks; /* or else every input is whole */
+    bool takes_lines; /* several in one block */
     int cost;         /* of an element, if it is more than that of a simple loop */
 };
 

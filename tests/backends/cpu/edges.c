@@ -259,7 +259,7 @@ static neap_tensor solutions(const neap_tensor *x) {
 
 TEST_ON_EACH_SET(edges, systems_match_across_panels_and_a_repeated_row_is_singular) {
     struct contest contest = open_contest(device, 1e-5);
-    const int sizes[][2] = {{8, 1}, {17, 3}, {35, 1}, {50, 41}, {61, 3}};
+    const int sizes[][2] = {{8, 1}, {17, 3}, {35, 1}, {50, 41}, {61, 3}, {20, 75}};
     for (int i = 0; i < LENGTH(sizes); i++)
         COMPARE(solutions, NEAP_SHAPE(3, sizes[i][0], sizes[i][0]),
                 NEAP_SHAPE(3, sizes[i][0], sizes[i][1]));
@@ -273,9 +273,10 @@ TEST_ON_EACH_SET(edges, systems_match_across_panels_and_a_repeated_row_is_singul
 
 static neap_tensor cuts(const neap_tensor *x) {
     neap_shape side = NEAP_SHAPE(neap_dim(x[0], -2), neap_dim(x[0], -1));
-    neap_tensor parts[] = {neap_tril(x[0], -2), neap_triu(x[0], 3),
-                           neap_apply_random_crop(x[0], side, 4, neap_make_key(3)),
-                           neap_flip(x[0], -1)};
+    neap_tensor parts[] = {
+        neap_tril(x[0], -2), neap_triu(x[0], 3),
+        neap_apply_random_crop(x[0], side, 4, neap_make_key(3)), neap_flip(x[0], -1),
+        neap_flip(neap_slice_step(neap_repeat(x[0], -1, 2), -1, 1, NEAP_TO_END, 2), -1)};
     return neap_stack(parts, LENGTH(parts), -1);
 }
 

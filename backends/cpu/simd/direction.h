@@ -1,6 +1,6 @@
 /* Sines and cosines on vectors of f64, to about 1e-15 plus the rounding of the angle. */
-#ifndef NEAP_BACKENDS_CPU_RECURRENT_DIRECTION_H
-#define NEAP_BACKENDS_CPU_RECURRENT_DIRECTION_H
+#ifndef NEAP_BACKENDS_CPU_SIMD_DIRECTION_H
+#define NEAP_BACKENDS_CPU_SIMD_DIRECTION_H
 
 #include "backends/cpu/simd/vector.h"
 
