@@ -26,6 +26,19 @@ TEST(formats, a_stored_weight_gives_the_bits_of_its_values_in_floats) {
     }
 }
 
+TEST(formats, a_row_times_a_16_bit_weight_of_any_width_gives_the_bits_of_floats) {
+    for (neap_format format = NEAP_FORMAT_F16; format <= NEAP_FORMAT_BF16; format++) {
+        for (int64_t width = 33; width < 96; width += 13) {
+            neap_tensor weight = noise(ctx, NEAP_F32, NEAP_SHAPE(CLASSES, width), 1);
+            neap_set_format(weight, format);
+            neap_tensor floats = tensor_of(ctx, NEAP_F32, neap_shape_of(weight), values_of(weight));
+            neap_tensor x = noise(ctx, NEAP_F32, NEAP_SHAPE(2, width), 2);
+            EXPECT_SAME_BITS(values_of(neap_apply_linear(x, weight, NEAP_NONE)),
+                             values_of(neap_apply_linear(x, floats, NEAP_NONE)));
+        }
+    }
+}
+
 TEST(formats, f16_rounds_to_even_and_keeps_its_smallest_numbers) {
     neap_tensor x = VECTOR(ctx, NEAP_F32, 1 + 0x1p-11, 1 + 0x3p-11, 0x1p-24, 0x1p-26, -65504);
     neap_set_format(x, NEAP_FORMAT_F16);

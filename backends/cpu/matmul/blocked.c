@@ -52,10 +52,10 @@ struct b_block {
 };
 
 /* Columns that fill no whole vector must be packed, so they may get a block of their own. */
-static struct b_block block_from(const struct piece *piece, int64_t column, int64_t width) {
+static struct b_block block_from(const struct piece *piece, int64_t first, int64_t width) {
     int64_t whole = piece->n - piece->n % LANES;
-    int64_t end = column < whole && may_be_read_in_place(piece) ? whole : piece->n;
-    return (struct b_block){up_to(0, DEPTH, piece->k), up_to(column, width, end)};
+    int64_t end = first < whole && may_be_read_in_place(piece) ? whole : piece->n;
+    return (struct b_block){up_to(0, DEPTH, piece->k), up_to(first, width, end)};
 }
 
 static struct b_block block_after(const struct piece *piece, struct b_block block, int64_t width) {

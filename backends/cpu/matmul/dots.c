@@ -33,12 +33,12 @@ static void multiply_in_place(const struct piece *piece) {
 enum { STRIP = 512 };
 
 /* Some columns of a matrix's rows, in the buffer unless they are dense. */
-static struct rows dense_rows(struct matrix matrix, int64_t rows, int64_t first, int64_t count,
+static struct rows dense_rows(struct matrix matrix, int64_t lines, int64_t first, int64_t count,
                               real *buffer) {
     struct rows stored = stored_from(&matrix, 0, first);
     if (!matrix.transposed || matrix.leading == 1)
         return stored;
-    TUNED(transpose)((struct rows){buffer, STRIP}, stored, count, rows);
+    TUNED(transpose)((struct rows){buffer, STRIP}, stored, count, lines);
     return (struct rows){buffer, STRIP};
 }
 
