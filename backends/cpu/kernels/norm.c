@@ -38,30 +38,49 @@ static double sum_squares(const struct norm_row *row, int64_t width) {
     return sum;
 }
 
-static void find_statistics(const struct norm_args *args, struct norm_row *row) {
-    double share = 1 / (double)args->width;
+/* A stage is a long chain of steps for one row, so short rows take each stage together. */
+enum { MOST_ROWS_AT_ONCE = 16, ELEMENTS_AT_ONCE = 1024 };
+
+static void find_statistics(const struct norm_args *args, struct norm_row *rows, int64_t count) {
+    int64_t width = args->width;
+    double share = 1 / (double)width, squares[MOST_ROWS_AT_ONCE];
     /* The second pass takes out the first's rounding, which would swamp a small variance. */
     for (int pass = 0; args->centered && pass < 2; pass++)
-        row->mean += (real)(share * row_sum(deviation, row, args->width));
-    row->rstd = (real)(1 / sqrt(share * sum_squares(row, args->width) + args->eps));
+        for (int64_t i = 0; i < count; i++)
+            rows[i].mean += (real)(share * row_sum(deviation, &rows[i], width));
+    for (int64_t i = 0; i < count; i++)
+        squares[i] = sum_squares(&rows[i], width);
+    for (int64_t i = 0; i < count; i++)
+        rows[i].rstd = (real)(1 / sqrt(share * squares[i] + args->eps));
 }
 
-static void norm_task(const void *job, struct task task) {
-    const struct norm_args *args = job;
+static void write_output(const struct norm_args *args, struct norm_row row, real *y) {
     const real *shift = args->shift;
-    real *statistics = args->statistics;
-    struct range rows = share_of(task, args->rows, 1);
-    for (int64_t i = rows.first; i < rows.end; i++) {
-        struct norm_row row = {.x = (const real *)args->x + i * args->width, .scale = args->scale};
-        find_statistics(args, &row);
-        statistics[2 * i] = row.mean;
-        statistics[2 * i + 1] = row.rstd;
+    for (int64_t j = 0, left = args->width; left > 0; j += LANES, left -= LANES) {
+        fetch_ahead(row.x + j);
+        fetch_ahead(y + j);
+        reals offset = shift ? load_up_to(shift + j, left) : splat(0);
+        store_up_to(y + j, multiply_add(normal(&row, j, left), scale_at(&row, j, left), offset),
+                    left);
+    }
+}
 
-        real *y = (real *)args->y + i * args->width;
-        for (int64_t j = 0, left = args->width; left > 0; j += LANES, left -= LANES) {
-            reals offset = shift ? load_up_to(shift + j, left) : splat(0);
-            store_up_to(y + j, multiply_add(normal(&row, j, left), scale_at(&row, j, left), offset),
-                        left);
+__attribute__((flatten)) static void norm_task(const void *job, struct task task) {
+    const struct norm_args args = *(const struct norm_args *)job;
+    real *statistics = args.statistics;
+    struct range share = share_of(task, args.rows, 1);
+    int64_t at_once = least(MOST_ROWS_AT_ONCE, divide_up(ELEMENTS_AT_ONCE, args.width));
+    for (int64_t first = share.first; first < share.end; first += at_once) {
+        struct norm_row rows[MOST_ROWS_AT_ONCE];
+        int64_t count = least(at_once, share.end - first);
+        for (int64_t i = 0; i < count; i++)
+            rows[i] = (struct norm_row){.x = (const real *)args.x + (first + i) * args.width,
+                                        .scale = args.scale};
+        find_statistics(&args, rows, count);
+        for (int64_t i = 0; i < count; i++) {
+            statistics[2 * (first + i)] = rows[i].mean;
+            statistics[2 * (first + i) + 1] = rows[i].rstd;
+            write_output(&args, rows[i], (real *)args.y + (first + i) * args.width);
         }
     }
 }
@@ -84,6 +103,9 @@ static void write_input_gradient(const struct norm_args *args, struct norm_row r
     real through_mean = args->centered ? (real)(share * row_sum(dnormal, &row, args->width)) : 0;
     real through_rstd = (real)(share * row_sum(dnormal_times_normal, &row, args->width));
     for (int64_t j = 0, left = args->width; left > 0; j += LANES, left -= LANES) {
+        fetch_ahead(row.x + j);
+        fetch_ahead(row.dy + j);
+        fetch_ahead(dx + j);
         reals shared =
             multiply_add(normal(&row, j, left), splat(through_rstd), splat(through_mean));
         store_up_to(dx + j, row.rstd * (dnormal(&row, j, left) - shared), left);
@@ -121,7 +143,8 @@ static void backward_rows(const struct norm_backward *job, struct range rows, re
     }
 }
 
-static void norm_backward_task(const void *norm_backward, struct task task) {
+__attribute__((flatten)) static void norm_backward_task(const void *norm_backward,
+                                                        struct task task) {
     const struct norm_backward *job = norm_backward;
     int64_t sums = 2 * job->padded;
     double *totals = job->totals + task.index * sums;

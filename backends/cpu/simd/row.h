@@ -58,8 +58,12 @@ typedef reals term_function(const void *row, int64_t column, int64_t count);
 /* Calls `term` once for each vector of the row, in order. */
 VECTOR_INLINE double row_sum(term_function *term, const void *row, int64_t width) {
     double total = 0;
-    if (width <= LANES)
-        return total + sum_of_lanes(keep_up_to(term(row, 0, width), width, splat(0)));
+    if (width < CHAINED_LANES) {
+        reals sum = {0};
+        for (int64_t j = 0; j < width; j += LANES)
+            sum += keep_up_to(term(row, j, width - j), width - j, splat(0));
+        return sum_of_lanes(sum);
+    }
     for (int64_t j = 0; j < width;) {
         int64_t end = least(width, j + (int64_t)TERMS_IN_F32 * CHAINED_LANES);
         reals sums[CHAINS] = {{0}};
