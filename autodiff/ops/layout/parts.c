@@ -22,12 +22,14 @@ static struct tensor *view_of(const struct tensor *x, const struct range *range)
 static void slice_backward(struct node *node) {
     const struct range *range = node->data;
     const struct tensor *g = output_gradient(node, 0);
-    if (range->step == 1 && starts_gradient(node, 0))
+    if (!starts_gradient(node, 0))
+        tensor_add_into(view_of(accumulator(node, 0), range), g);
+    else if (range->step == 1)
         give(node, 0,
              tensor_shift(g, NULL, (struct cut){range->axis, -range->start},
                           input_port(node, 0)->shape, true));
     else
-        tensor_add_into(view_of(accumulator(node, 0), range), g);
+        tensor_copy_into(view_of(accumulator(node, 0), range), g);
 }
 
 static struct tensor *slice_tangent(const struct node *node, const struct tensor *x) {

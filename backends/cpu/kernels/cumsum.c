@@ -42,6 +42,11 @@ static void cumsum_task(const void *job, struct task task) {
     int64_t inner = args->inner, across = divide_up(inner, CACHE_LINE);
     int64_t start = args->backwards ? args->length - 1 : 0;
     struct range share = share_of(task, args->outer * across, 1);
+    if (inner == 1) {
+        for (int64_t row = share.first; row < share.end; row++)
+            sum_few_lines(args, row * args->length + start, 1);
+        return;
+    }
     int64_t outer = share.first / across, column = share.first % across * CACHE_LINE;
     for (int64_t left = share.end - share.first; left > 0;) {
         int64_t count = least(STRIP, least(inner - column, left * CACHE_LINE));

@@ -285,12 +285,13 @@ static char *dense_at(struct operand operand, int64_t index) {
 
 VECTOR_INLINE void run_dense(const struct elementwise *job, struct range range) {
     static const int64_t masks[MAX_INPUTS] = {-1, -1, -1, -1}, start = 0;
-    struct block block = {.count = range.end - range.first,
-                          .masks = masks,
-                          .out = dense_at(job->out, range.first),
-                          .lines = 1,
-                          .out_starts = &start,
-                          .starts = {&start, &start, &start, &start}};
+    static const struct block one_line = {.masks = masks,
+                                          .lines = 1,
+                                          .out_starts = &start,
+                                          .starts = {&start, &start, &start, &start}};
+    struct block block = one_line;
+    block.count = range.end - range.first;
+    block.out = dense_at(job->out, range.first);
     for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++)
         block.inputs[i] = dense_at(job->inputs[i], range.first);
     if (job->function)
