@@ -30,8 +30,6 @@ struct provider {
 
 #define OWN_KERNELS "neap"
 
-/* A back end embeds this in its own struct. Calls take effect in the order they are made. One that
- * fails writes `failure`, and the context turns that into its sticky error and clears it. */
 /* The end of the arena, past every buffer. A CPU's kernel may write there until it returns. */
 struct idle_memory {
     char *end;
@@ -40,6 +38,8 @@ struct idle_memory {
 
 enum { IDLE_BYTES_PER_THREAD = 320 << 10 };
 
+/* A back end embeds this in its own struct. Calls take effect in the order they are made. One that
+ * fails writes `failure`, and the context turns that into its sticky error and clears it. */
 struct device {
     const struct backend *backend;
     struct kernels kernels;
