@@ -39,7 +39,7 @@ static void call_in_turn(neap_ctx *ctx, const struct captured_graph *graph,
         if (is_timed && site->kind)
             time_call(ctx, call, *site);
         else
-            call->run(ctx->device, call->args, call->scratch);
+            make_call(ctx, call);
         device_check(ctx);
         /* Whether an overflow is an error is for the next wait to say. */
         if (!ctx->device->queued && fault->code != FAULT_NONE && fault->code != FAULT_RANGE)

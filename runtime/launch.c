@@ -18,6 +18,16 @@ struct kernel_site kernel_site(const neap_ctx *ctx, const struct kernel_kind *ki
                                 frame->op ? frame->op : kind->name};
 }
 
+void make_call(neap_ctx *ctx, const struct device_call *call) {
+    struct device *device = ctx->device;
+    if (call->scratch)
+        device->idle =
+            arena_lend_idle(&ctx->arena, (size_t)device->threads * IDLE_BYTES_PER_THREAD);
+    call->run(device, call->args, call->scratch);
+    if (call->scratch)
+        arena_take_back_idle(&ctx->arena, &device->idle);
+}
+
 static int64_t time_when_idle(struct device *device) {
     device->backend->synchronize(device);
     return clock_nanoseconds();
@@ -28,7 +38,7 @@ void time_call(neap_ctx *ctx, const struct device_call *call, struct kernel_site
     struct kernel_run run = {.site = site, .start = time_when_idle(ctx->device)};
     ctx->device->provider = (struct provider){0};
     ctx->device->tasks = !ctx->device->queued;
-    call->run(ctx->device, call->args, call->scratch);
+    make_call(ctx, call);
     note_provider(ctx->device, OWN_KERNELS, NULL);
     run.provider = ctx->device->provider;
     run.tasks = ctx->device->tasks;
@@ -53,7 +63,7 @@ static void call_observed(neap_ctx *ctx, const struct kernel_kind *kind, struct 
     if (observer_needs(ctx).timing && !lacks_values(ctx))
         time_call(ctx, &call, kernel_site(ctx, kind));
     else
-        call.run(ctx->device, call.args, call.scratch);
+        make_call(ctx, &call);
 }
 
 static void launch(neap_ctx *ctx, const struct kernel_kind *kind, struct device_call call,
@@ -63,17 +73,10 @@ static void launch(neap_ctx *ctx, const struct kernel_kind *kind, struct device_
     if (scratch_bytes && !scratch)
         return;
     call.scratch = scratch ? scratch->data : NULL;
-    if (scratch)
-        ctx->device->idle =
-            arena_lend_idle(&ctx->arena, (size_t)ctx->device->threads * IDLE_BYTES_PER_THREAD);
     if (ctx->observers)
         call_observed(ctx, kind, call, spare);
     else
-        call.run(ctx->device, call.args, call.scratch);
-    if (scratch) {
-        arena_take_back_idle(&ctx->arena, ctx->device->idle);
-        ctx->device->idle.bytes = 0;
-    }
+        make_call(ctx, &call);
     device_check(ctx);
     buffer_release(ctx, scratch);
     /* Where looking costs nothing, a fault stops the very call that raised it. */

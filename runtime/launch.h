@@ -22,6 +22,9 @@ void run_transfer(struct device *device, const void *args, void *scratch);
 /* That of a call from the current frame. */
 struct kernel_site kernel_site(const neap_ctx *ctx, const struct kernel_kind *kind);
 
+/* Lends the arena's idle end to a call that has scratch, for as long as it runs. */
+void make_call(neap_ctx *ctx, const struct device_call *call);
+
 /* Makes the call on an idle device, waits for it, and tells the observers how long it took. */
 void time_call(neap_ctx *ctx, const struct device_call *call, struct kernel_site site);
 

@@ -251,8 +251,9 @@ struct idle_memory arena_lend_idle(const struct arena *arena, size_t most) {
     return (struct idle_memory){arena->base + arena->held, bytes};
 }
 
-void arena_take_back_idle(const struct arena *arena, struct idle_memory idle) {
-    poison(arena, arena->held - idle.bytes, idle.bytes);
+void arena_take_back_idle(const struct arena *arena, struct idle_memory *idle) {
+    poison(arena, arena->held - idle->bytes, idle->bytes);
+    idle->bytes = 0;
 }
 
 static void absorb_if_gap(struct arena *arena, struct extent *extent, struct extent *neighbour) {

@@ -46,7 +46,7 @@ struct extent *arena_set_aside(struct arena *arena, size_t offset, size_t bytes)
 /* Lends up to `most` of the bytes that are held above the top, until they are given back. Nothing
  * may be allocated in between. There are none unless this is the host's memory. */
 struct idle_memory arena_lend_idle(const struct arena *arena, size_t most);
-void arena_take_back_idle(const struct arena *arena, struct idle_memory idle);
+void arena_take_back_idle(const struct arena *arena, struct idle_memory *idle);
 
 void arena_free(struct arena *arena, struct extent *extent);
 

@@ -83,8 +83,11 @@ static bool take_offer(struct member *member) {
 
 static _Thread_local int own_number;
 
-int current_worker(void) {
-    return own_number;
+void *own_scratch(const struct device *device, void *scratch, int64_t bytes) {
+    size_t worker = (size_t)own_number, depth = (worker + 1) * IDLE_BYTES_PER_THREAD;
+    return bytes <= IDLE_BYTES_PER_THREAD && depth <= device->idle.bytes
+               ? device->idle.end - depth
+               : (char *)scratch + worker * (size_t)bytes;
 }
 
 static void work(struct crew *crew, int number) {

@@ -20,18 +20,10 @@ typedef void task_function(const void *job, struct task task);
 /* Runs all `tasks` shares of the job, and returns when they are done. */
 void run_tasks(const struct device *device, int tasks, task_function *function, const void *job);
 
-/* Which of its job's workers runs the calling task. */
-int current_worker(void);
-
 /* The calling worker's `bytes`, which keep nothing from one task to the next. `scratch` has that
  * many for each worker, but was last written by any core. Idle memory is better: a worker has the
  * same part of it in every kernel, and so in its own cache. */
-static inline void *own_scratch(const struct device *device, void *scratch, int64_t bytes) {
-    size_t worker = (size_t)current_worker(), depth = (worker + 1) * IDLE_BYTES_PER_THREAD;
-    return bytes <= IDLE_BYTES_PER_THREAD && depth <= device->idle.bytes
-               ? device->idle.end - depth
-               : (char *)scratch + worker * (size_t)bytes;
-}
+void *own_scratch(const struct device *device, void *scratch, int64_t bytes);
 
 /* The threads of a device for which `requested` were asked, where 0 means every usable core. */
 int threads_to_use(int requested);

@@ -27,20 +27,21 @@ bool TUNED(is_thin)(const struct convolution_shape *shape) {
 }
 
 struct thin {
+    const struct device *device;
     const struct convolution *job;
     enum operand from, to; /* for the weight's gradient, x and dy */
     int64_t inputs, outputs, height, width;
     int64_t vectors, plane_floats; /* that cover a copy's pixels, and its distance from the next */
     int workers, parts;
     int64_t weight_floats, worker_floats;
-    float
-        *scratch; /* the packed weight or each part's sums for it, and then each worker's planes */
+    float *scratch; /* the packed weight or each part's sums for it, then each worker's planes */
 };
 
 static struct thin make_plan(const struct device *device, const struct convolution *job) {
     const struct convolution_shape *shape = job->shape;
     bool is_turned = job->result == OPERAND_X;
-    struct thin plan = {.job = job,
+    struct thin plan = {.device = device,
+                        .job = job,
                         .from = is_turned ? OPERAND_Y : OPERAND_X,
                         .to = is_turned ? OPERAND_X : OPERAND_Y,
                         .inputs = is_turned ? shape->out_channels : shape->in_channels,
@@ -209,7 +210,8 @@ static void correlate_image(const struct thin *plan, int64_t example, float *pla
 static void thin_task(const void *thin, struct task task) {
     const struct thin *plan = thin;
     bool is_for_weight = plan->job->result == OPERAND_WEIGHT;
-    float *planes = plan->scratch + planes_offset(plan, current_worker());
+    float *planes = own_scratch(plan->device, plan->scratch + planes_offset(plan, 0),
+                                plan->worker_floats * (int64_t)sizeof(float));
     float *sums = is_for_weight ? plan->scratch + task.index * plan->weight_floats : NULL;
     memset(planes, 0, (size_t)plan->worker_floats * sizeof *planes);
     if (sums)

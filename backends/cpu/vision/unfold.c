@@ -14,6 +14,7 @@ static real *data_of(const struct convolution *job, enum operand operand) {
 
 /* A group's weight is [outputs, depth], and a band's columns are [depth, lines * width]. */
 struct unfolding {
+    const struct device *device;
     const struct convolution *job;
     int workers, parts;
     int64_t inputs, outputs, depth, lines;
@@ -24,7 +25,8 @@ struct unfolding {
 
 static struct unfolding plan_unfolding(const struct device *device, const struct convolution *job) {
     const struct convolution_shape *shape = job->shape;
-    struct unfolding plan = {.job = job,
+    struct unfolding plan = {.device = device,
+                             .job = job,
                              .inputs = shape->in_channels / shape->groups,
                              .outputs = shape->out_channels / shape->groups};
     int64_t width = shape->sliding.axes[SLIDE_WIDTH].out;
@@ -172,7 +174,8 @@ static void convolve_group(const struct unfolding *plan, struct band band, real 
 
 static void unfolding_task(const void *unfolding, struct task part) {
     const struct unfolding *plan = unfolding;
-    real *scratch = plan->scratch + current_worker() * plan->worker_reals;
+    real *scratch =
+        own_scratch(plan->device, plan->scratch, plan->worker_reals * (int64_t)sizeof(real));
     const struct convolution *job = plan->job;
     memset(plan->scratch + sums_offset(plan, part.index), 0,
            (size_t)plan->sum_reals * sizeof *scratch);
