@@ -45,25 +45,32 @@ static int64_t truncate_doubles(int32_t *out, const double *x, int64_t count) {
     return i;
 }
 
-VECTOR_INLINE void convert(neap_dtype from, neap_dtype to, struct block block) {
+VECTOR_INLINE void convert_line(neap_dtype to, void *out, neap_dtype from, const void *x,
+                                int64_t count) {
     if (from == NEAP_F32 && to == NEAP_I32) {
-        truncate_floats(block.out, block.inputs[0], block.count);
+        truncate_floats(out, x, count);
         return;
     }
-    int64_t done = from == NEAP_F64 && to == NEAP_I32
-                       ? truncate_doubles(block.out, block.inputs[0], block.count)
-                       : 0;
-    for (int64_t i = done; i < block.count; i++)
-        convert_element(to, block.out, i, from, block.inputs[0], i);
+    int64_t done = from == NEAP_F64 && to == NEAP_I32 ? truncate_doubles(out, x, count) : 0;
+    for (int64_t i = done; i < count; i++)
+        convert_element(to, out, i, from, x, i);
 }
 
-VECTOR_INLINE void convert_to(neap_dtype to, neap_dtype from, struct block block) {
+VECTOR_INLINE void convert(neap_dtype from, neap_dtype to, const struct block *block) {
+    for (int64_t line = 0; line < block->lines; line++)
+        convert_line(
+            to, (char *)block->out + block->out_starts[line] * (int64_t)element_bytes(to), from,
+            (const char *)block->inputs[0] + block->starts[0][line] * (int64_t)element_bytes(from),
+            block->count);
+}
+
+VECTOR_INLINE void convert_to(neap_dtype to, neap_dtype from, const struct block *block) {
     WITH_CONSTANT_DTYPE(convert, from, to, block);
 }
 
 __attribute__((flatten)) static void copy_block(const void *job, const struct block *block) {
     const struct copy_args *args = job;
-    WITH_CONSTANT_DTYPE(convert_to, args->out_dtype, args->x_dtype, *block);
+    WITH_CONSTANT_DTYPE(convert_to, args->out_dtype, args->x_dtype, block);
 }
 
 void TUNED(copy)(struct device *device, const struct copy_args *args, void *scratch) {
@@ -77,31 +84,34 @@ void TUNED(copy)(struct device *device, const struct copy_args *args, void *scra
 }
 
 /* Each loop keeps to its own type, and so fills a vector's lanes. */
-#define COMPARE_EACH(type, read, relation, x_at, y_at) \
-    for (int64_t i = 0; i < count; i++)                \
-    out[i] = read((const type *)x)[x_at] relation read((const type *)y)[y_at]
+#define COMPARE_EACH(read, relation, x_at, y_at) \
+    for (int64_t i = 0; i < count; i++)          \
+    out[i] = read x[x_at] relation read y[y_at]
 
 /* One operand is often a single number. */
-#define COMPARE_ALL(type, read, relation)         \
-    if (x_mask && y_mask)                         \
-        COMPARE_EACH(type, read, relation, i, i); \
-    else if (x_mask)                              \
-        COMPARE_EACH(type, read, relation, i, 0); \
-    else if (y_mask)                              \
-        COMPARE_EACH(type, read, relation, 0, i); \
-    else                                          \
-        COMPARE_EACH(type, read, relation, 0, 0)
+#define COMPARE_ALL(read, relation)         \
+    if (x_mask && y_mask)                   \
+        COMPARE_EACH(read, relation, i, i); \
+    else if (x_mask)                        \
+        COMPARE_EACH(read, relation, i, 0); \
+    else if (y_mask)                        \
+        COMPARE_EACH(read, relation, 0, i); \
+    else                                    \
+        COMPARE_EACH(read, relation, 0, 0)
 
 #define DEFINE_COMPARISON(name, type, read)                                               \
     static void name(const void *args, const struct block *block) {                       \
-        const void *x = block->inputs[0], *y = block->inputs[1];                          \
-        uint8_t *restrict out = block->out;                                               \
         int64_t count = block->count, x_mask = block->masks[0], y_mask = block->masks[1]; \
-        switch (((const struct compare_args *)args)->relation) {                          \
-        case RELATION_EQUAL: COMPARE_ALL(type, read, ==); break;                          \
-        case RELATION_NOT_EQUAL: COMPARE_ALL(type, read, !=); break;                      \
-        case RELATION_LESS: COMPARE_ALL(type, read, <); break;                            \
-        case RELATION_LESS_EQUAL: COMPARE_ALL(type, read, <=); break;                     \
+        for (int64_t line = 0; line < block->lines; line++) {                             \
+            const type *x = INPUT_LINE(type, block, 0, line);                             \
+            const type *y = INPUT_LINE(type, block, 1, line);                             \
+            uint8_t *restrict out = OUT_LINE(uint8_t, block, line);                       \
+            switch (((const struct compare_args *)args)->relation) {                      \
+            case RELATION_EQUAL: COMPARE_ALL(read, ==); break;                            \
+            case RELATION_NOT_EQUAL: COMPARE_ALL(read, !=); break;                        \
+            case RELATION_LESS: COMPARE_ALL(read, <); break;                              \
+            case RELATION_LESS_EQUAL: COMPARE_ALL(read, <=); break;                       \
+            }                                                                             \
         }                                                                                 \
     }
 DEFINE_COMPARISON(compare_f32, float, +)
@@ -126,16 +136,19 @@ void TUNED(compare)(struct device *device, const struct compare_args *args, void
 }
 
 /* Both are read, since a branch would be unpredictable. */
-#define DEFINE_CHOICE(name, type)                                           \
-    static void name(const void *args, const struct block *block) {         \
-        typedef type __attribute__((may_alias)) bits;                       \
-        const uint8_t *condition = block->inputs[0];                        \
-        const bits *x = block->inputs[1], *y = block->inputs[2];            \
-        bits *restrict out = block->out;                                    \
-        for (int64_t i = 0, count = block->count; i < count; i++) {         \
-            bits yes = x[i], no = y[i], mask = condition[i] ? (bits)-1 : 0; \
-            out[i] = (bits)((yes & mask) | (no & ~mask));                   \
-        }                                                                   \
+#define DEFINE_CHOICE(name, type)                                               \
+    static void name(const void *args, const struct block *block) {             \
+        typedef type __attribute__((may_alias)) bits;                           \
+        for (int64_t line = 0; line < block->lines; line++) {                   \
+            const uint8_t *condition = INPUT_LINE(uint8_t, block, 0, line);     \
+            const bits *x = INPUT_LINE(bits, block, 1, line);                   \
+            const bits *y = INPUT_LINE(bits, block, 2, line);                   \
+            bits *restrict out = OUT_LINE(bits, block, line);                   \
+            for (int64_t i = 0, count = block->count; i < count; i++) {         \
+                bits yes = x[i], no = y[i], mask = condition[i] ? (bits)-1 : 0; \
+                out[i] = (bits)((yes & mask) | (no & ~mask));                   \
+            }                                                                   \
+        }                                                                       \
     }
 DEFINE_CHOICE(choose_bytes, uint8_t)
 DEFINE_CHOICE(choose_words, uint32_t)

@@ -31,12 +31,11 @@ typedef reals expression(reals x, reals y, reals z, reals g, reals p, reals q);
 /* Once the expression is inlined, the loads that it does not need disappear. */
 VECTOR_INLINE void map_line(expression *compute, reals p, reals q, const struct block *block,
                             int64_t line) {
-#define LINE_OF(input) ((const real *)block->inputs[input] + block->starts[input][line])
-    const real *x = LINE_OF(0), *y = LINE_OF(1), *z = LINE_OF(2), *g = LINE_OF(3);
-#undef LINE_OF
+    const real *x = INPUT_LINE(real, block, 0, line), *y = INPUT_LINE(real, block, 1, line);
+    const real *z = INPUT_LINE(real, block, 2, line), *g = INPUT_LINE(real, block, 3, line);
     const int64_t x_mask = block->masks[0], y_mask = block->masks[1];
     const int64_t z_mask = block->masks[2], g_mask = block->masks[3];
-    real *out = (real *)block->out + block->out_starts[line];
+    real *out = OUT_LINE(real, block, line);
     int64_t i = 0, count = block->count;
 #define OPERANDS(at, left)                                                    \
     load_up_to(x + ((at)&x_mask), left), load_up_to(y + ((at)&y_mask), left), \
@@ -94,7 +93,6 @@ void TUNED(map)(struct device *device, const struct map_args *args, void *scratc
         .function = loops[args->op][args->part],
         .args = args,
         .reads_masks = true,
-        .takes_lines = true,
         .cost = BY_DTYPE(1, 2) * (args->op > POINTWISE_clamp ? 2 : 1),
     };
     ONCE(walk_in_blocks)(device, &job);

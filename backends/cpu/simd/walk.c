@@ -7,8 +7,8 @@
 /* A tile that is transposed on its way has enough lines to use whole cache lines. */
 enum { SMALL_TILE_BYTES = 1 << 12, TILE_BYTES = 1 << 14, CROSSED_BYTES = 256 };
 
-/* A long line is read in place. It is worth a call of its own, or in bytes a loop. */
-enum { LONG_LINE = 64, LONG_LINE_BYTES = 128, OPERANDS = 1 + MAX_INPUTS };
+/* A line that is this long in every operand is worth a loop of its own, and is read in place. */
+enum { LONG_LINE_BYTES = 128, OPERANDS = 1 + MAX_INPUTS };
 
 /* The output comes first. */
 struct array {
@@ -31,6 +31,12 @@ struct tiling {
     bool is_crossed, goes_by_line;
     struct array arrays[OPERANDS];
 };
+
+static const int64_t whole_masks[MAX_INPUTS] = {-1, -1, -1, -1}, origin = 0;
+static const struct block one_line = {.lines = 1,
+                                      .out_starts = &origin,
+                                      .starts = {&origin, &origin, &origin, &origin},
+                                      .masks = whole_masks};
 
 /* The axis along which an input is dense, if that is not the last. Otherwise the last. */
 static int crossing_axis(const struct elementwise *job) {
@@ -74,9 +80,13 @@ static bool skips_elements(const struct tiling *tiling) {
 }
 
 /* Only the last axis and the tile's first may be cut. Returns the tile's lines. */
-static int64_t choose_tile(struct tiling *tiling, int64_t widest_element) {
+static int64_t choose_tile(struct tiling *tiling) {
     int last = tiling->rank - 1;
-    int64_t long_line = tiling->job->takes_lines ? LONG_LINE_BYTES / widest_element : LONG_LINE;
+    int64_t widest_element = 1, long_line = 1;
+    for (int i = 0; i < tiling->count; i++) {
+        widest_element = most(widest_element, tiling->arrays[i].lines.element_bytes);
+        long_line = most(long_line, LONG_LINE_BYTES / tiling->arrays[i].lines.element_bytes);
+    }
     bool is_small = tiling->job->function && !tiling->is_crossed &&
                     (tiling->dims[last] < long_line || skips_elements(tiling));
     int64_t room = (is_small ? SMALL_TILE_BYTES : TILE_BYTES) / widest_element;
@@ -142,10 +152,7 @@ static void plan_tiles(struct tiling *tiling, const struct elementwise *job) {
     add_array(tiling, job->out, crossing);
     for (int i = 0; i < MAX_INPUTS && job->inputs[i].array; i++)
         add_array(tiling, job->inputs[i], crossing);
-    int64_t widest_element = 1;
-    for (int i = 0; i < tiling->count; i++)
-        widest_element = most(widest_element, tiling->arrays[i].lines.element_bytes);
-    int64_t lines = choose_tile(tiling, widest_element);
+    int64_t lines = choose_tile(tiling);
     tiling->buffer_lines.element_bytes = 0;
     tiling->buffer_lines.stride = 1;
     tiling->buffer_lines.are_evenly_spaced = false;
@@ -195,21 +202,9 @@ static char *stage(const struct tiling *tiling, int index, char *tile, int64_t l
 }
 
 /* Where the function finds an array's lines. */
-struct staged {
-    char *data;
-    const int64_t *starts;
-    int64_t element_bytes;
-};
-
-static struct staged staged_at(const struct tiling *tiling, int index, char *data) {
+static const int64_t *starts_of(const struct tiling *tiling, int index) {
     const struct array *array = &tiling->arrays[index];
-    return (struct staged){data,
-                           (array->is_buffered ? &tiling->buffer_lines : &array->lines)->starts,
-                           array->lines.element_bytes};
-}
-
-static char *line_of(struct staged staged, int64_t line) {
-    return staged.data + staged.starts[line] * staged.element_bytes;
+    return (array->is_buffered ? &tiling->buffer_lines : &array->lines)->starts;
 }
 
 static void run_tile(const struct tiling *tiling, const int64_t *corner, struct buffer *buffers) {
@@ -224,32 +219,22 @@ static void run_tile(const struct tiling *tiling, const int64_t *corner, struct 
         (out, &arrays[0].lines, tile_of(tiling, 1, corner), &arrays[1].lines, lines, length);
         return;
     }
-    struct staged staged[OPERANDS];
-    staged[0] = staged_at(tiling, 0, arrays[0].is_buffered ? buffers[0].bytes : out);
-    for (int i = 1; i < OPERANDS; i++) {
-        int original = i < tiling->count ? arrays[i].original : 0;
-        staged[i] = original < i ? staged[original]
-                                 : staged_at(tiling, i,
-                                             stage(tiling, i, tile_of(tiling, i, corner), lines,
-                                                   length, buffers + i));
+    struct block block = one_line;
+    block.lines = tiling->goes_by_line ? lines : 1;
+    block.count = tiling->goes_by_line ? length : lines * length;
+    block.masks = tiling->masks;
+    block.out = arrays[0].is_buffered ? buffers[0].bytes : out;
+    block.out_starts = starts_of(tiling, 0);
+    for (int i = 1; i < tiling->count; i++) {
+        int original = arrays[i].original;
+        block.starts[i - 1] = starts_of(tiling, original);
+        block.inputs[i - 1] =
+            original < i ? block.inputs[original - 1]
+                         : stage(tiling, i, tile_of(tiling, i, corner), lines, length, buffers + i);
     }
-    struct block block = {.count = tiling->goes_by_line ? length : lines * length,
-                          .masks = tiling->masks};
-    int64_t runs = tiling->goes_by_line ? lines : 1;
-    block.lines = tiling->job->takes_lines ? runs : 1;
-    block.out_starts = staged[0].starts;
-    for (int i = 0; i < MAX_INPUTS; i++)
-        block.starts[i] = staged[1 + i].starts;
-    for (int64_t line = 0; line < runs; line += block.lines) {
-        block.out = line_of(staged[0], line);
-        UNROLLED
-        for (int i = 0; i < MAX_INPUTS; i++)
-            block.inputs[i] = line_of(staged[1 + i], line);
-        tiling->job->function(tiling->job->args, &block);
-    }
+    tiling->job->function(tiling->job->args, &block);
     if (arrays[0].is_buffered)
-        ONCE(move_lines)
-    (out, &arrays[0].lines, staged[0].data, &tiling->buffer_lines, lines, length);
+        ONCE(move_lines)(out, &arrays[0].lines, block.out, &tiling->buffer_lines, lines, length);
 }
 
 static void tiles_task(const void *job, struct task task) {
@@ -284,11 +269,6 @@ static char *dense_at(struct operand operand, int64_t index) {
 }
 
 VECTOR_INLINE void run_dense(const struct elementwise *job, struct range range) {
-    static const int64_t masks[MAX_INPUTS] = {-1, -1, -1, -1}, start = 0;
-    static const struct block one_line = {.masks = masks,
-                                          .lines = 1,
-                                          .out_starts = &start,
-                                          .starts = {&start, &start, &start, &start}};
     struct block block = one_line;
     block.count = range.end - range.first;
     block.out = dense_at(job->out, range.first);

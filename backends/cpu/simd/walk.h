@@ -12,17 +12,19 @@ struct operand {
     neap_dtype dtype;
 };
 
+/* Some lines, of `count` elements each. An operand's lines begin that many elements into it. */
 struct block {
-    int64_t count;
+    int64_t lines, count;
     void *out;
     const void *inputs[MAX_INPUTS];
-    /* To mask an input's index with. 0 for one that is the same all along, and is then one vector.
-     */
-    const int64_t *masks;
-    /* For a function that takes lines: each has `count` elements, from these offsets on. */
-    int64_t lines;
     const int64_t *out_starts, *starts[MAX_INPUTS];
+    /* To mask an input's index with. 0 for one that is the same all along, and so is one vector. */
+    const int64_t *masks;
 };
+
+#define OUT_LINE(type, block, line) ((type *)(block)->out + (block)->out_starts[line])
+#define INPUT_LINE(type, block, input, line) \
+    ((const type *)(block)->inputs[input] + (block)->starts[input][line])
 
 typedef void block_function(const void *args, const struct block *block);
 
@@ -32,7 +34,6 @@ struct elementwise {
     block_function *function; /* NULL to copy the one input */
     const void *args;
     bool reads_masks; /* or else every input is whole */
-    bool takes_lines; /* several in one block */
     int cost;         /* of an element, if it is more than that of a simple loop */
 };
 
