@@ -1,9 +1,9 @@
 /* Running sums along an axis, in strips of neighbouring lines. */
-#include "backends/cpu/simd/tuned.h"
+#include "backends/cpu/kernels/strips.h"
 
 enum { STRIP = 512 };
 
-/* Sums `count` lines at once, from the element at `at`. */
+/* Sums `count` lines at once, whose first elements begin at `at`. */
 VECTOR_INLINE void sum_lines(const struct axis_args *args, int64_t at, int64_t count,
                              double *restrict sums) {
     int64_t stride = args->backwards ? -args->inner : args->inner, length = args->length;
@@ -11,6 +11,7 @@ VECTOR_INLINE void sum_lines(const struct axis_args *args, int64_t at, int64_t c
     real *restrict out = args->out;
     for (int64_t i = 0; i < count; i++)
         sums[i] = 0;
+    at += args->backwards ? (length - 1) * args->inner : 0;
     for (int64_t step = 0; step < length; step++, at += stride)
         for (int64_t i = 0; i < count; i++)
             out[at + i] = (real)(sums[i] += x[at + i]);
@@ -22,7 +23,8 @@ VECTOR_INLINE void sum_few_lines(const struct axis_args *args, int64_t at, int c
     sum_lines(args, at, count, sums);
 }
 
-static void sum_strip(const struct axis_args *args, int64_t at, int64_t count) {
+static void sum_strip(const void *job, int64_t at, int64_t count) {
+    const struct axis_args *args = job;
     double sums[STRIP];
     switch (count) {
     case 1: sum_few_lines(args, at, 1); break;
@@ -36,25 +38,19 @@ static void sum_strip(const struct axis_args *args, int64_t at, int64_t count) {
     }
 }
 
-/* Tasks count through the columns of every slab, a cache line at a time. */
-static void cumsum_task(const void *job, struct task task) {
+static struct strips strips_of(const struct axis_args *args) {
+    return (struct strips){args->outer, args->length, args->inner, STRIP};
+}
+
+static void columns_task(const void *job, struct task task) {
+    for_each_strip(strips_of(job), task, sum_strip, job);
+}
+
+static void rows_task(const void *job, struct task task) {
     const struct axis_args *args = job;
-    int64_t inner = args->inner, across = divide_up(inner, CACHE_LINE);
-    int64_t start = args->backwards ? args->length - 1 : 0;
-    struct range share = share_of(task, args->outer * across, 1);
-    if (inner == 1) {
-        for (int64_t row = share.first; row < share.end; row++)
-            sum_few_lines(args, row * args->length + start, 1);
-        return;
-    }
-    int64_t outer = share.first / across, column = share.first % across * CACHE_LINE;
-    for (int64_t left = share.end - share.first; left > 0;) {
-        int64_t count = least(STRIP, least(inner - column, left * CACHE_LINE));
-        sum_strip(args, (outer * args->length + start) * inner + column, count);
-        left -= divide_up(count, CACHE_LINE);
-        column = column + count < inner ? column + count : 0;
-        outer += column == 0;
-    }
+    struct range rows = share_of(task, args->outer, 1);
+    for (int64_t row = rows.first; row < rows.end; row++)
+        sum_few_lines(args, row * args->length, 1);
 }
 
 void TUNED(cumsum)(struct device *device, const struct axis_args *args, void *scratch) {
@@ -62,8 +58,6 @@ void TUNED(cumsum)(struct device *device, const struct axis_args *args, void *sc
         reference_cumsum(device, args, scratch);
         return;
     }
-    int64_t wide_enough = most(device->threads, args->outer * divide_up(args->inner, STRIP));
-    int tasks = tasks_for(device, args->outer * divide_up(args->inner, CACHE_LINE),
-                          args->length * least(args->inner, CACHE_LINE));
-    run_tasks(device, (int)least(tasks, wide_enough), cumsum_task, args);
+    run_tasks(device, tasks_for_strips(device, strips_of(args), 1),
+              args->inner > 1 ? columns_task : rows_task, args);
 }

@@ -1,5 +1,6 @@
 /* Softmax, along a row or down a strip of columns. */
 #include "backends/cpu/kernels/exponentials.h"
+#include "backends/cpu/kernels/strips.h"
 #include "backends/cpu/matmul/multiply.h"
 
 /* Short rows would waste most lanes, so a strip of them is transposed there and back. */
@@ -133,15 +134,16 @@ static void run_strip(struct strip strip) {
     (strip.dy ? softmax_backward_strip : softmax_strip)(strip);
 }
 
+static struct strips strips_of(const struct softmax_args *args) {
+    return (struct strips){args->rows, args->width, args->inner, STRIP};
+}
+
+static void run_strip_at(const void *args, int64_t at, int64_t width) {
+    run_strip(strip_at(args, at, width));
+}
+
 static void columns_task(const void *job, struct task task) {
-    const struct softmax_args *args = job;
-    int64_t across = divide_up(args->inner, CACHE_LINE);
-    struct range share = share_of(task, args->rows * across, 1);
-    for (int64_t n = share.first, width; n < share.end; n += divide_up(width, CACHE_LINE)) {
-        int64_t column = n % across * CACHE_LINE;
-        width = least(STRIP, least(args->inner - column, (share.end - n) * CACHE_LINE));
-        run_strip(strip_at(args, n / across * args->width * args->inner + column, width));
-    }
+    for_each_strip(strips_of(job), task, run_strip_at, job);
 }
 
 static void short_rows_task(const void *job, struct task task) {
@@ -183,11 +185,7 @@ void TUNED(softmax)(struct device *device, const struct softmax_args *args, void
     task_function *function = args->inner > 1           ? columns_task
                               : args->width < SHORT_ROW ? short_rows_task
                                                         : rows_task;
-    int64_t wide_enough = args->inner > 1
-                              ? most(device->threads, args->rows * divide_up(args->inner, STRIP))
-                              : args->rows;
-    int tasks = tasks_for(device, args->rows * args->inner, EXP_COST * args->width);
-    run_tasks(device, (int)least(tasks, wide_enough), function, args);
+    run_tasks(device, tasks_for_strips(device, strips_of(args), EXP_COST), function, args);
 }
 
 void TUNED(softmax_backward)(struct device *device, const struct softmax_args *args,

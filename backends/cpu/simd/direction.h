@@ -17,10 +17,17 @@ VECTOR_INLINE doubles taylor_series(doubles square, int last) {
     return sum;
 }
 
+/* x - whole * pi / 2. All parts of that constant but the last are so short that their products are
+ * exact. */
+VECTOR_INLINE doubles less_quarter_turns(doubles x, doubles whole) {
+    x -= whole * 0x1.921fb544p0;
+    return BY_DTYPE(x - whole * 0x1.0b4611a626331p-34,
+                    x - whole * 0x1.0b4611a6p-34 - whole * 0x1.3198a2e037073p-69);
+}
+
 /* `whole` is the nearest number of quarter turns, and `quarters` has its two lowest bits. */
 VECTOR_INLINE struct direction direction_near(doubles radians, doubles whole, wide_words quarters) {
-    const double half_pi_high = 0x1.921fb544p0, half_pi_low = 0x1.0b4611a626331p-34;
-    doubles rest = radians - whole * half_pi_high - whole * half_pi_low;
+    doubles rest = less_quarter_turns(radians, whole);
     wide_words cosine = (wide_words)taylor_series(rest * rest, 16);
     wide_words sine = (wide_words)(rest * taylor_series(rest * rest, 15));
     /* Each quarter turn swaps the two and negates the new cosine. */

@@ -3,6 +3,7 @@
 #ifndef NEAP_BACKENDS_CPU_SIMD_VECTOR_MATH_H
 #define NEAP_BACKENDS_CPU_SIMD_VECTOR_MATH_H
 
+#include "backends/cpu/simd/direction.h"
 #include "backends/cpu/simd/series.h"
 
 enum { FRACTION_BITS = BY_DTYPE(23, 52), EXPONENT_BIAS = BY_DTYPE(127, 1023) };
@@ -121,14 +122,6 @@ VECTOR_INLINE reals normal_cdf(reals x) {
     reals tail = zero_if_below(x, -6, times_power_of_two(fraction, whole));
     return choose(x < 0, tail, 1 - tail);
 #endif
-}
-
-/* x - whole * pi / 2. All parts of that constant but the last are so short that their products are
- * exact. */
-VECTOR_INLINE doubles less_quarter_turns(doubles x, doubles whole) {
-    x -= whole * 0x1.921fb544p0;
-    return BY_DTYPE(x - whole * 0x1.0b4611a626331p-34,
-                    x - whole * 0x1.0b4611a6p-34 - whole * 0x1.3198a2e037073p-69);
 }
 
 /* The sine of x plus some quarter turns. libm takes the lanes that are too large to reduce. */
