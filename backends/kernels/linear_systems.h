@@ -39,22 +39,29 @@ HOST_INLINE struct cost sparse_product_cost(const struct sparse_product_args *ar
                        array_bytes(NEAP_I32, 3 * args->entries + args->rows));
 }
 
-/* Gaussian elimination in place, on f64 systems [count, size, width] that have their
- * right-hand sides beside them, and then any zeros for padding. Those become the solutions, and the
- * diagonal's product becomes the determinant. A column's pivot is the first of its largest
- * elements. If there are solutions, a pivot of 0 raises FAULT_ARGUMENT. */
+/* Gaussian elimination in place, on f64 systems [count, size, size + solutions] that have their
+ * right-hand sides beside them. Those become the solutions, and the diagonal's product becomes the
+ * determinant. A column's pivot is the first of its largest elements. If there are solutions, a
+ * pivot of 0 raises FAULT_ARGUMENT. */
 struct eliminate_args {
-    int64_t count, size, solutions, width;
+    int64_t count, size, solutions;
     double *systems;
     struct fault_target fault;
 };
 
+/* From one row of a system to the next. A power of two would crowd a few sets of a cache. Nothing
+ * reads the gap. */
+KERNEL_INLINE int64_t system_stride(int64_t width) {
+    enum { CROWDED_WIDTH = 64, GAP = 8 };
+    return width + (width > 0 && width % CROWDED_WIDTH == 0 ? GAP : 0);
+}
+
 /* The row, from the column's own on. */
 KERNEL_INLINE int64_t find_pivot(const struct eliminate_args *args, const double *system,
                                  int64_t column) {
-    int64_t width = args->width, best = column;
+    int64_t stride = system_stride(args->size + args->solutions), best = column;
     for (int64_t row = column + 1; row < args->size; row++)
-        if (fabs(system[row * width + column]) > fabs(system[best * width + column]))
+        if (fabs(system[row * stride + column]) > fabs(system[best * stride + column]))
             best = row;
     return best;
 }

@@ -32,21 +32,21 @@ static void swap_rows(double *row, double *other, int64_t count) {
 }
 
 bool reference_eliminate_one(const struct eliminate_args *args, int64_t index) {
-    int64_t size = args->size, width = args->width;
-    double *system = args->systems + index * size * width;
+    int64_t size = args->size, width = size + args->solutions, stride = system_stride(width);
+    double *system = args->systems + index * size * stride;
     bool is_singular = false;
     for (int64_t column = 0; column < size; column++) {
-        double *own = system + column * width + column;
-        swap_rows(own, system + find_pivot(args, system, column) * width + column, width - column);
+        double *own = system + column * stride + column;
+        swap_rows(own, system + find_pivot(args, system, column) * stride + column, width - column);
         is_singular |= *own == 0;
         for (int64_t below = 1; *own != 0 && below < size - column; below++)
-            subtract_multiple(own + below * width + 1, own + 1, own[below * width] / *own,
+            subtract_multiple(own + below * stride + 1, own + 1, own[below * stride] / *own,
                               width - column - 1);
     }
     for (int64_t row = size - 1; row >= 0; row--) {
-        double *own = system + row * width;
+        double *own = system + row * stride;
         for (int64_t later = row + 1; later < size; later++)
-            subtract_multiple(own + size, system + later * width + size, own[later],
+            subtract_multiple(own + size, system + later * stride + size, own[later],
                               args->solutions);
         for (int64_t i = size; i < size + args->solutions; i++)
             own[i] /= own[row];

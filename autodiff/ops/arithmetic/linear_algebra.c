@@ -33,19 +33,24 @@ static neap_tensor transposed(neap_tensor x) {
     return neap_transpose(x, -1, -2);
 }
 
+/* Of matrices [.., n, n or more]. */
+static struct tensor *diagonal_view(const struct tensor *matrices) {
+    struct tensor *diagonal = tensor_view(matrices);
+    if (!diagonal)
+        return NULL;
+    int last = matrices->shape.rank - 1;
+    diagonal->shape = shape_leading(matrices->shape, last);
+    diagonal->strides[last - 1] += matrices->strides[last];
+    diagonal->count = shape_count(diagonal->shape);
+    return diagonal;
+}
+
 /* Zeros, with `values` [.., n] broadcast along each diagonal. */
 static struct tensor *with_diagonal(neap_shape leading, int64_t n, const struct tensor *values) {
     if (!values)
         return NULL;
     struct tensor *out = tensor_full(values->ctx, values->dtype, with_matrix(leading, n, n), 0);
-    struct tensor *diagonal = tensor_view(out);
-    if (!diagonal)
-        return NULL;
-    diagonal->shape = shape_leading(out->shape, leading.rank + 1);
-    diagonal->strides[leading.rank] = n + 1;
-    diagonal->count = shape_count(diagonal->shape);
-    tensor_copy_into(diagonal, values);
-    return out;
+    return tensor_copy_into(diagonal_view(out), values) ? out : NULL;
 }
 
 neap_tensor neap_eye(neap_ctx *ctx, neap_dtype dtype, int64_t n) {
@@ -77,21 +82,17 @@ neap_tensor neap_diag(neap_tensor x) {
     return call_end(&call, out);
 }
 
-static neap_tensor diagonal_of(neap_tensor wide, int64_t n) {
-    neap_shape flat = neap_shape_of(wide);
-    if (flat.rank < 2)
-        return wide;
-    int64_t width = flat.dims[--flat.rank];
-    flat.dims[flat.rank - 1] *= width;
-    return neap_slice_step(neap_reshape(wide, flat), -1, 0, n * width, width + 1);
+static neap_tensor diagonal_of(neap_tensor a, neap_shape flat) {
+    int64_t n = flat.dims[--flat.rank];
+    flat.dims[flat.rank - 1] *= n;
+    return neap_slice_step(neap_reshape(a, flat), -1, 0, n * n, n + 1);
 }
 
 neap_tensor neap_diagonal(neap_tensor a) {
     struct call call = {.op = "diagonal"};
     const struct tensor *matrix = call_operand(&call, a);
     bool can_go_on = call_begin(&call) && require_square(matrix);
-    return call_end_handle(&call,
-                           can_go_on ? diagonal_of(a, shape_last(matrix->shape)) : NEAP_NONE);
+    return call_end_handle(&call, can_go_on ? diagonal_of(a, matrix->shape) : NEAP_NONE);
 }
 
 /* A full matrix, unless it is triangular. */
@@ -104,26 +105,18 @@ static struct fault_target singular(neap_ctx *ctx) {
     return (struct fault_target){fault_target(ctx).record, site};
 }
 
-/* Rows that are a power of two apart would compete for a few sets of a CPU's cache. */
-static int64_t padding_for(int64_t width) {
-    enum { CROWDED_WIDTH = 64, LINE = 8 };
-    return width > 0 && width % CROWDED_WIDTH == 0 ? LINE : 0;
-}
-
-/* The systems [leading.., n, n + k or more] after elimination. `b` may be NULL. */
+/* The systems [leading.., n, n + k] after elimination, and then a gap that holds anything. `b` may
+ * be NULL. */
 static struct tensor *eliminate(neap_shape leading, const struct tensor *a,
                                 const struct tensor *b) {
     neap_ctx *ctx = a->ctx;
     int64_t n = shape_last(a->shape), k = b ? shape_last(b->shape) : 0;
-    int64_t padding = padding_for(n + k), width = n + k + padding;
-    struct tensor *systems = tensor_new(ctx, NEAP_F64, with_matrix(leading, n, width));
-    if (padding > 0)
-        tensor_copy_into(tensor_slice(systems, leading.rank + 1, n + k, padding),
-                         tensor_full(ctx, NEAP_F64, NEAP_SCALAR, 0));
+    struct tensor *systems =
+        tensor_new(ctx, NEAP_F64, with_matrix(leading, n, system_stride(n + k)));
     tensor_copy_into(tensor_slice(systems, leading.rank + 1, 0, n), a);
     tensor_copy_into(tensor_slice(systems, leading.rank + 1, n, k), b);
     if (systems && systems->count > 0)
-        launch_eliminate(ctx, &(struct eliminate_args){shape_count(leading), n, k, width,
+        launch_eliminate(ctx, &(struct eliminate_args){shape_count(leading), n, k,
                                                        tensor_data(systems), singular(ctx)});
     return systems;
 }
@@ -258,8 +251,7 @@ neap_tensor neap_log_determinant(neap_tensor a, neap_tensor *sign) {
     struct tensor *results[2] = {0};
     if (call_begin(&call) && require_float(matrix) && require_square(matrix)) {
         neap_shape leading = shape_leading(matrix->shape, matrix->shape.rank - 2);
-        neap_tensor pivots =
-            diagonal_of(handle_of(eliminate(leading, matrix, NULL)), shape_last(matrix->shape));
+        neap_tensor pivots = handle_of(diagonal_view(eliminate(leading, matrix, NULL)));
         neap_tensor total = neap_sum(neap_log(neap_abs(pivots)), .axes = NEAP_AXES(-1));
         results[0] = resolve(neap_cast(total, matrix->dtype), call.op);
         if (sign)

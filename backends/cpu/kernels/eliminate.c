@@ -162,10 +162,10 @@ struct elimination {
 static void eliminate_task(const void *elimination, struct task task) {
     const struct elimination *job = elimination;
     const struct eliminate_args *args = job->args;
+    int64_t width = args->size + args->solutions, stride = system_stride(width);
     struct range share = share_of(task, args->count, 1);
     for (int64_t i = share.first; i < share.end; i++) {
-        struct system system = {args->systems + i * args->size * args->width, args->size,
-                                args->size + args->solutions, args->width};
+        struct system system = {args->systems + i * args->size * stride, args->size, width, stride};
         if (args->size >= LANES)
             solve(job->device, (struct stage){.system = system, .is_singular = job->is_singular});
         else if (!reference_eliminate_one(args, i))
@@ -175,7 +175,8 @@ static void eliminate_task(const void *elimination, struct task task) {
 
 void ONCE(eliminate)(struct device *device, const struct eliminate_args *args, void *scratch) {
     atomic_bool is_singular = false;
-    int tasks = tasks_for(device, args->count, args->size * args->size * args->width);
+    int tasks =
+        tasks_for(device, args->count, args->size * args->size * (args->size + args->solutions));
     run_tasks(device, tasks, eliminate_task,
               &(struct elimination){args, &is_singular, tasks == 1 ? device : NULL});
     if (is_singular)

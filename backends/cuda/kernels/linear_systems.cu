@@ -25,36 +25,37 @@ template <typename T> KERNEL sparse_product_kernel(IN_PLACE sparse_product_args 
 
 /* Each thread has its own columns. All of them read the pivot's, which only the swap changes. */
 DEVICE_INLINE void clear_column(const eliminate_args &args, double *system, int64_t column) {
-    int64_t width = args.width, best = find_pivot(&args, system, column);
-    double *own = system + column * width;
+    int64_t width = args.size + args.solutions, stride = system_stride(width);
+    int64_t best = find_pivot(&args, system, column);
+    double *own = system + column * stride;
     __syncthreads();
     for (int64_t i = column + threadIdx.x; best != column && i < width; i += blockDim.x) {
         double held = own[i];
-        own[i] = system[best * width + i];
-        system[best * width + i] = -held;
+        own[i] = system[best * stride + i];
+        system[best * stride + i] = -held;
     }
     __syncthreads();
     if (own[column] == 0 && args.solutions > 0)
         raise_fault(args.fault, FAULT_ARGUMENT);
     for (int64_t row = column + 1; own[column] != 0 && row < args.size; row++) {
-        double factor = system[row * width + column] / own[column];
+        double factor = system[row * stride + column] / own[column];
         for (int64_t i = column + 1 + threadIdx.x; factor != 0 && i < width; i += blockDim.x)
-            system[row * width + i] -= factor * own[i];
+            system[row * stride + i] -= factor * own[i];
     }
     __syncthreads();
 }
 
 KERNEL eliminate_kernel(IN_PLACE eliminate_args args) {
-    int64_t size = args.size, width = args.width;
+    int64_t size = args.size, stride = system_stride(size + args.solutions);
     for (int64_t index = blockIdx.x; index < args.count; index += gridDim.x) {
-        double *system = args.systems + index * size * width;
+        double *system = args.systems + index * size * stride;
         for (int64_t column = 0; column < size; column++)
             clear_column(args, system, column);
         for (int64_t i = size + threadIdx.x; i < size + args.solutions; i += blockDim.x) {
             for (int64_t row = size - 1; row >= 0; row--) {
-                double *own = system + row * width, rest = own[i];
+                double *own = system + row * stride, rest = own[i];
                 for (int64_t later = row + 1; later < size; later++)
-                    rest -= own[later] == 0 ? 0 : own[later] * system[later * width + i];
+                    rest -= own[later] == 0 ? 0 : own[later] * system[later * stride + i];
                 own[i] = rest / own[row];
             }
         }
@@ -81,7 +82,7 @@ void run_sparse_product(gpu *gpu, const sparse_product_args &args, void *scratch
 
 void run_eliminate(gpu *gpu, const eliminate_args &args, void *scratch) {
     grid shape = grid_of_blocks(gpu, args.count);
-    shape.threads = grid_of_threads(gpu, args.width).threads;
+    shape.threads = grid_of_threads(gpu, args.size + args.solutions).threads;
     launch(gpu, &eliminate_kernel, shape, args);
 }
 
