@@ -4,7 +4,6 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 
 import torch
 from torch import Tensor
@@ -16,12 +15,13 @@ Maker = Callable[[Dims], Tensor]
 SIZES = {"small": (6, 11), "odd": (14, 20), "large": (20, 22)}
 
 
-class Layout(IntEnum):
-    """As in programs/op_rig.c."""
+@dataclass(frozen=True)
+class Layout:
+    is_transposed: bool = False
+    step: int = 1  # along the last axis
 
-    contiguous = 0
-    transposed = 1
-    stepped = 2
+    def __str__(self) -> str:
+        return " transposed" * self.is_transposed + f" by {self.step}" * (self.step > 1)
 
 
 @dataclass(frozen=True)
@@ -38,21 +38,21 @@ class Operand:
         return f"rig->operands[{self.index}]"
 
     def describe(self) -> str:
-        return f"{list(self.dims)} {self.layout.name}".removesuffix(" contiguous")
+        return f"{list(self.dims)}{self.layout}"
 
     def stored(self) -> Tensor:
         dims = self.dims
-        if self.layout == Layout.transposed:
+        if self.layout.is_transposed:
             dims = (*dims[:-2], dims[-1], dims[-2])
-        elif self.layout == Layout.stepped:
-            dims = (*dims[:-1], 2 * dims[-1])
+        elif self.layout.step > 1:
+            dims = (*dims[:-1], self.layout.step * dims[-1])
         return self.make(dims)
 
     def view_of(self, stored: Tensor) -> Tensor:
-        if self.layout == Layout.transposed:
+        if self.layout.is_transposed:
             stored = stored.mT
-        elif self.layout == Layout.stepped:
-            stored = stored[..., ::2]
+        elif self.layout.step > 1:
+            stored = stored[..., :: self.layout.step]
         return stored.detach()
 
 
@@ -100,8 +100,8 @@ class Draw(random.Random):
         return self.randrange(len(x.dims))
 
     def operand(self, dims: Dims, make: Maker, has_gradient: bool, is_plain: bool) -> Operand:
-        layout = self.choices(list(Layout), (4, len(dims) > 1, 1))[0]
-        layout = Layout.contiguous if is_plain else layout
+        layouts = Layout(), Layout(is_transposed=True), Layout(step=self.choice((2, 2, 3, 4, 5)))
+        layout = Layout() if is_plain else self.choices(layouts, (4, len(dims) > 1, 1))[0]
         self.operands.append(Operand(len(self.operands), dims, layout, make, has_gradient))
         return self.operands[-1]
 

@@ -95,7 +95,8 @@ def load_operands(rig: c.CDLL, draw: Draw) -> list[Tensor]:
     for operand in draw.operands:
         stored = operand.stored()
         dims = (c.c_int64 * stored.ndim)(*stored.shape)
-        traits = int(operand.layout), c.c_bool(operand.has_gradient)
+        layout = operand.layout
+        traits = c.c_bool(layout.is_transposed), layout.step, c.c_bool(operand.has_gradient)
         rig.rig_add(CODES[stored.dtype], stored.ndim, dims, address(stored), *traits)
         tensors.append(operand.view_of(stored))
     if draw.matrix:

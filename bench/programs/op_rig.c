@@ -6,12 +6,10 @@
 
 #include <string.h>
 
-enum layout { CONTIGUOUS, TRANSPOSED, STEPPED };
-
 NEAP_API const char *rig_open(const char *device, int threads);
 NEAP_API void rig_clear(void);
 NEAP_API void rig_add(neap_dtype dtype, int rank, const int64_t *dims, const void *elements,
-                      enum layout layout, bool has_gradient);
+                      bool is_transposed, int step, bool has_gradient);
 NEAP_API void rig_add_matrix(int64_t size, const int32_t *rows, const int32_t *columns,
                              int64_t entries);
 NEAP_API const char *rig_result(op_call *call, double *elements, int64_t count);
@@ -46,15 +44,15 @@ void rig_clear(void) {
 
 /* The operand is a view of the elements. */
 void rig_add(neap_dtype dtype, int rank, const int64_t *dims, const void *elements,
-             enum layout layout, bool has_gradient) {
+             bool is_transposed, int step, bool has_gradient) {
     neap_shape shape = {.rank = rank};
     memcpy(shape.dims, dims, (size_t)rank * sizeof *dims);
     neap_tensor x = neap_from_array(rig.ctx, dtype, shape, elements);
     x = has_gradient ? neap_variable(x) : x;
-    if (layout == TRANSPOSED)
+    if (is_transposed)
         x = neap_transpose(x, -2, -1);
-    else if (layout == STEPPED)
-        x = neap_slice_step(x, -1, 0, NEAP_TO_END, 2);
+    else if (step > 1)
+        x = neap_slice_step(x, -1, 0, NEAP_TO_END, step);
     rig.operands[operand_count++] = x;
     if (has_gradient)
         inputs[input_count++] = x;
