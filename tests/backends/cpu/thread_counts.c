@@ -66,8 +66,8 @@ static struct values results_on(const char *device, int threads, neap_precision 
 
 static void expect_the_same_bits(const struct work *work, neap_precision precision) {
     struct values alone = results_on("cpu", 1, precision, work);
-    const int counts[] = {2, 3, 8, 32};
-    for (int i = 0; i < LENGTH(counts); i++)
+    const int counts[] = {3, 2, 8, 32};
+    for (int i = 0; i < heavy(LENGTH(counts), 1); i++)
         expect_same_bits(
             text("%s in precision %d on %d threads", work->name, (int)precision, counts[i]),
             results_on("cpu", counts[i], precision, work), alone);
