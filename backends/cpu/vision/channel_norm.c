@@ -63,7 +63,9 @@ static void run_sets(const struct device *device, const struct channel_norm_args
 
 size_t TUNED(channel_norm_scratch)(const struct device *device,
                                    const struct channel_norm_args *args) {
-    return args->groups > 0 || suits_columns(args) ? 0 : TUNED(batch_norm_scratch)(args);
+    if (args->groups > 0)
+        return 0;
+    return suits_columns(args) ? TUNED(column_norm_scratch)(args) : TUNED(batch_norm_scratch)(args);
 }
 
 void TUNED(channel_norm)(struct device *device, const struct channel_norm_args *args,
@@ -71,7 +73,7 @@ void TUNED(channel_norm)(struct device *device, const struct channel_norm_args *
     if (args->groups > 0)
         run_sets(device, args, NULL);
     else if (suits_columns(args))
-        TUNED(column_norm)(device, args);
+        TUNED(column_norm)(device, args, scratch);
     else
         TUNED(batch_norm)(device, args, scratch);
 }
@@ -97,7 +99,7 @@ void TUNED(channel_norm_backward)(struct device *device, const struct channel_no
     if (args->groups > 0)
         group_norm_backward(device, args, scratch);
     else if (suits_columns(args))
-        TUNED(column_norm_backward)(device, args);
+        TUNED(column_norm)(device, args, scratch);
     else
         TUNED(batch_norm_backward)(device, args, scratch);
 }

@@ -8,8 +8,9 @@ static inline bool suits_columns(const struct channel_norm_args *args) {
     return args->plane == 1 && args->groups == 0;
 }
 
-/* As the kernels channel_norm and channel_norm_backward, with no scratch. */
-void TUNED(column_norm)(const struct device *device, const struct channel_norm_args *args);
-void TUNED(column_norm_backward)(const struct device *device, const struct channel_norm_args *args);
+/* As the kernel channel_norm, or with dy as channel_norm_backward. */
+size_t TUNED(column_norm_scratch)(const struct channel_norm_args *args);
+void TUNED(column_norm)(const struct device *device, const struct channel_norm_args *args,
+                        void *scratch);
 
 #endif
