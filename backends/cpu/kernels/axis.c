@@ -12,6 +12,12 @@ VECTOR_INLINE void clear_bytes(char *to, int64_t bytes) {
 /* Writes `bytes`, of which those in `kept` come from `from` and the others are 0. Without `from`
  * they are 1. */
 VECTOR_INLINE void write_padded(char *to, int64_t bytes, struct range kept, const char *from) {
+    enum { SHORT_BYTES = 1024 }; /* the CPU does not see a stream in pieces as short as that */
+    for (int64_t at = 0; bytes < SHORT_BYTES && at < bytes; at += REALS_PER_LINE * sizeof(real)) {
+        fetch_ahead(to + at);
+        if (from && at < kept.end - kept.first)
+            fetch_ahead(from + at);
+    }
     clear_bytes(to, kept.first);
     if (from)
         move_bytes(to + kept.first, from, kept.end - kept.first);

@@ -1,4 +1,5 @@
-/* A loop for each usual pair of strides, so that it can be vectorised. */
+/* A loop for each usual pair of strides, so that it can be vectorised. Steps of 2 to 4 pick one
+ * part of complex numbers, or one colour of pixels. */
 #include "backends/cpu/simd/lines.h"
 
 #include "backends/cpu/matmul/multiply.h"
@@ -52,6 +53,7 @@ VECTOR_INLINE void move_line(neap_dtype dtype, char *to, int64_t to_stride, cons
     case 1: move_bytes(to, from, count * (int64_t)element_bytes(dtype)); break;
     case 2: move_strided(dtype, to, 1, from, 2, count); break;
     case 3: move_strided(dtype, to, 1, from, 3, count); break;
+    case 4: move_strided(dtype, to, 1, from, 4, count); break;
     default: move_strided(dtype, to, to_stride, from, from_stride, count);
     }
 }

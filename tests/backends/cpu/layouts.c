@@ -22,7 +22,7 @@ static neap_tensor draw_view(neap_ctx *ctx, neap_dtype dtype, neap_shape shape, 
         places.at[other] = axis;
     }
     int odd = next_below(&state, shape.rank), kind = next_below(&state, 6),
-        step = kind < 3 ? kind + 1 : 1;
+        step = kind < 3 ? 1 + next_below(&state, 5) : 1;
     neap_shape stored = shape;
     for (int axis = 0; axis < shape.rank; axis++)
         stored.dims[places.at[axis]] = shape.dims[axis];
