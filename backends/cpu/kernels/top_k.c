@@ -26,16 +26,21 @@ static int count_tasks(const struct device *device, const struct top_k_args *arg
     return few_tasks_for(device, args->rows, args->width + SORTING_COST * capacity_for(args));
 }
 
+/* How many of a vector's first `count` keys come before each of them. */
+VECTOR_INLINE ints places_within(ints keys, int64_t count) {
+    ints places = {0};
+    for (int64_t i = 0; i < count; i++)
+        places -= (keys[i] > keys) | ((keys[i] == keys) & (lane_numbers() > (lane_int)i));
+    return places;
+}
+
 static void sort_run(struct list to, struct list from, struct range run) {
     for (int64_t first = run.first; first < run.end; first += LANES) {
         ints own = (ints)load_up_to(from.keys + first, run.end - first);
-        ints places = (ints){0} + (lane_int)run.first;
         int64_t end = least(run.end, first + LANES);
+        ints places = places_within(own, end - first) + (lane_int)run.first;
         for (int64_t i = run.first; i < first; i++)
             places -= from.keys[i] >= own;
-        for (int64_t i = first; i < end; i++)
-            places -= (from.keys[i] > own) |
-                      ((from.keys[i] == own) & (lane_numbers() > (lane_int)(i - first)));
         for (int64_t i = end; i < run.end; i++)
             places -= from.keys[i] > own;
         for (int64_t i = first; i < end; i++) {
@@ -108,14 +113,27 @@ static void rank_row(const struct ranking *job, int64_t row, struct list lists[2
         args.positions[row * args.k + i] = lists[0].positions[i];
 }
 
+/* A row that fits a vector needs no list. */
+static void rank_short_rows(const struct top_k_args args, struct range rows) {
+    int64_t unwanted;
+    for (int64_t row = rows.first; row < rows.end; row++) {
+        ints places = places_within(keys_at(&args, row * args.width, args.width), args.width);
+        for (int64_t i = 0; i < args.width; i++)
+            *(places[i] < args.k ? args.positions + row * args.k + places[i] : &unwanted) = i;
+    }
+}
+
 static void top_k_task(const void *ranking, struct task task) {
     const struct ranking *job = ranking;
     lane_int *own = job->scratch + 4 * job->capacity * task.index;
     struct list lists[2] = {{own, own + job->capacity},
                             {own + 2 * job->capacity, own + 3 * job->capacity}};
     struct range rows = share_of(task, job->args->rows, 1);
-    for (int64_t row = rows.first; row < rows.end; row++)
-        rank_row(job, row, lists);
+    if (job->args->width <= LANES)
+        rank_short_rows(*job->args, rows);
+    else
+        for (int64_t row = rows.first; row < rows.end; row++)
+            rank_row(job, row, lists);
 }
 
 size_t TUNED(top_k_scratch)(const struct device *device, const struct top_k_args *args) {

@@ -238,7 +238,8 @@ static neap_tensor rankings(const neap_tensor *x) {
 
 TEST_ON_EACH_SET(edges, rankings_match_for_one_a_few_and_all) {
     struct contest contest = open_contest(device, 0);
-    const int sizes[][3] = {{3, 5, 5}, {70, 183, 5}, {2, 3001, 1}, {2, 1500, 50}, {2, 300, 300}};
+    const int sizes[][3] = {{3, 5, 5},    {300, 4, 2},   {9, 16, 7},   {70, 183, 5},
+                            {2, 3001, 1}, {2, 1500, 50}, {2, 300, 300}};
     for (int i = 0; i < LENGTH(sizes); i++) {
         wanted_ranks = sizes[i][2];
         COMPARE(rankings, NEAP_SHAPE(sizes[i][0], sizes[i][1]));
