@@ -1,6 +1,8 @@
 /* Known values of the ops for graphs and linear algebra, and what they refuse. */
 #include "tests/support/support.h"
 
+#include <math.h>
+
 TEST(systems, segments_gather_rows_and_leave_empty_ones_zero) {
     neap_tensor x = TENSOR(ctx, NEAP_F32, NEAP_SHAPE(3, 2), -1, 2, 3, 4, -5, 2);
     neap_tensor indices = VECTOR(ctx, NEAP_I64, 2, 0, 2);
@@ -50,4 +52,16 @@ TEST(systems, determinants_have_their_signs_and_a_singular_matrix_has_no_inverse
     EXPECT_REFUSED(neap_inverse(a), ARGUMENT, "singular");
     EXPECT_REFUSED(neap_inverse(sign), SHAPE, "[.., n, n]");
     EXPECT_REFUSED(neap_solve(a, sign), SHAPE, "[3, 2, 2] and [3]");
+}
+
+/* 2I + ones has the eigenvalue n + 2 once, and 2 otherwise. */
+TEST(systems, of_width_64_ignore_the_gap_between_their_rows) {
+    for (int n = 61; n <= 64; n += 3) {
+        neap_tensor twos = neap_full(ctx, NEAP_F64, NEAP_SHAPE(2, n), 2);
+        neap_tensor a = neap_add_scalar(neap_diag(twos), 1);
+        neap_tensor b = noise(ctx, NEAP_F64, NEAP_SHAPE(2, n, 3), 1);
+        EXPECT_CLOSE(neap_matmul(a, neap_solve(a, b)), b, 1e-10);
+        double expected = log(n + 2) + (n - 1) * M_LN2;
+        EXPECT_NEAR(neap_log_determinant(a, NULL), 1e-10, expected, expected);
+    }
 }
