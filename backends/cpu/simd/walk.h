@@ -12,7 +12,7 @@ struct operand {
     neap_dtype dtype;
 };
 
-/* Some lines, of `count` elements each. An operand's lines begin that many elements into it. */
+/* Some lines, of `count` elements each. Line i of an operand begins at its element starts[i]. */
 struct block {
     int64_t lines, count;
     void *out;

@@ -55,6 +55,10 @@ static struct sums *sums_of(const struct column_norm *job, const struct tile *ti
     return job->sums + part * divide_up(tile->args.channels, LANES) + tile->first / LANES;
 }
 
+static struct sums *cleared_sums(const struct column_norm *job, const struct tile *tile) {
+    return memset(sums_of(job, tile, tile->part), 0, (size_t)tile->vectors * sizeof(struct sums));
+}
+
 static struct sums total_of(const struct column_norm *job, const struct tile *tile, int64_t i) {
     struct sums total = sums_of(job, tile, 0)[i];
     for (int64_t part = 1; part < job->parts.slabs; part++) {
@@ -117,8 +121,7 @@ VECTOR_INLINE void sum_rows(const struct tile *tile, const struct map *maps, str
 /* Each run of rows is summed about its own centre, and moved in f64 to that of the first run. */
 __attribute__((flatten)) static void measure(const void *job, int64_t at, int64_t width) {
     const struct tile tile = tile_at(job, at, width);
-    struct sums *totals =
-        memset(sums_of(job, &tile, tile.part), 0, (size_t)tile.vectors * sizeof *totals);
+    struct sums *totals = cleared_sums(job, &tile);
     struct map maps[STRIP_VECTORS];
     reals centres[STRIP_VECTORS], sums[STRIP_VECTORS][2];
     for (int64_t i = 0; i < tile.vectors; i++)
@@ -139,7 +142,8 @@ __attribute__((flatten)) static void measure(const void *job, int64_t at, int64_
     }
 }
 
-/* Every part works the statistics out, and the first writes them. */
+/* Every part works the statistics out, and the first writes them. Each reads the first rows of x
+ * again, so y may not be x. */
 static struct map measured_map(const struct column_norm *job, const struct tile *tile, int64_t i) {
     struct sums total = total_of(job, tile, i);
     reals mean = centre_from(tile, 0, i), variance = {0};
@@ -173,8 +177,7 @@ __attribute__((flatten)) static void normalise(const void *job, int64_t at, int6
 
 __attribute__((flatten)) static void weigh(const void *job, int64_t at, int64_t width) {
     const struct tile tile = tile_at(job, at, width);
-    struct sums *totals =
-        memset(sums_of(job, &tile, tile.part), 0, (size_t)tile.vectors * sizeof *totals);
+    struct sums *totals = cleared_sums(job, &tile);
     struct map maps[STRIP_VECTORS];
     reals sums[STRIP_VECTORS][2];
     for (int64_t i = 0; i < tile.vectors; i++)
